@@ -1,0 +1,19 @@
+"""Writes datasets: images or a table in, sharded TFRecords out."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from beam_pipeline.launch import build
+    from beam_pipeline.tools.dataframe import read_dataframe
+    from beam_pipeline.transform import BuildDataset
+
+__all__ = ["BuildDataset", "build", "read_dataframe"]
+_HOMES = {"BuildDataset": "transform", "build": "launch", "read_dataframe": "tools.dataframe"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use: Beam takes seconds to load, and neither `--help` nor a pool worker needs it."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

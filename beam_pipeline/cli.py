@@ -1,0 +1,127 @@
+"""The command line of `python -m beam_pipeline`. Each command imports what it needs, so `--help` is instant."""
+
+import argparse
+import gc
+import json
+import logging
+import re
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+
+from beam_pipeline.options import BuildOptions
+from shardmill.cli import Parser, exit_status, refuse_unknown
+from shardmill.errors import UsageError
+from shardmill.options import whole_number
+
+_RECORDS = "A dataset (DIR or DIR/v3), or any TFRecord file, folder or quoted glob."
+# Beam has a --labels too, for billing, and a template launch passes it.
+_CLOUD_LABELS = re.compile(r"--labels=(\{.*\}|[a-z][\w-]*=[\w-]*(,.*)?)")
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="shardmill", description="Images or a table in, sharded TFRecords out.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, help: str) -> Parser:
+        added = commands.add_parser(name, help=help, description=help)
+        added.add_switch("--json", "Print the result as JSON.")
+        return added
+
+    build = command("build", "Build the next version of a dataset. Any Beam option passes through.")
+    build.add_argument("--input", metavar="SRC", help="A folder of images, an IDX or CIFAR file or folder, or a table.")
+    build.add_argument("--output", metavar="DIR", help="A new folder, or a dataset that was built before.")
+    BuildOptions.add_flags(build)
+    build.add_switch("--verbose", "Show Beam's log.")
+
+    inspect = command("inspect", "Show the counts, the schema, the class balance and the first records.")
+    inspect.add_argument("records", nargs="+", metavar="DIR", help=_RECORDS)
+    inspect.add_argument("--split", help="Show records of this split only.")
+    inspect.add_argument("--head", default="3", metavar="N", help="How many records to show (default: 3).")
+
+    verify = command("verify", "Check every shard, and that no picture or group lies in two splits.")
+    verify.add_argument("dataset", metavar="DIR")
+
+    restore = command("restore", "Turn records back into image files.")
+    restore.add_argument("records", nargs="+", metavar="DIR", help=_RECORDS)
+    restore.add_argument("folder", metavar="FOLDER")
+    restore.add_argument("--split", help="Restore this split only.")
+    restore.add_argument("--format", default="jpg", choices=("jpg", "png"), help="png is lossless (default: jpg).")
+    restore.add_argument(
+        "--layout", default="flat", choices=("flat", "folders"), help="INDEX-LABEL.jpg (default), or LABEL/INDEX.jpg."
+    )
+    restore.add_switch("--overwrite", "Replace files that exist.")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_status(lambda: _run(list(sys.argv[1:] if argv is None else argv)))
+
+
+def _run(words: list[str]) -> int:
+    cloud_labels = [word for word in words if _CLOUD_LABELS.fullmatch(word)]
+    arguments, others = _parser().parse_known_args([word for word in words if word not in cloud_labels])
+    if arguments.command == "build":
+        return _build(arguments, others + cloud_labels)
+    refuse_unknown(others, vars(arguments))
+    return {"inspect": _inspect, "verify": _verify, "restore": _restore}[arguments.command](arguments)
+
+
+def _build(arguments: argparse.Namespace, beam_args: list[str]) -> int:
+    began = time.monotonic()
+    if not (arguments.input and arguments.output):
+        refuse_unknown(beam_args if arguments.input or arguments.output else [], ["input", "output"])
+        raise UsageError("build needs --input and --output. See `shardmill build --help`.")
+    options = BuildOptions.pick(vars(arguments))
+    logging.basicConfig(level=logging.INFO if arguments.verbose else logging.CRITICAL)
+    if not arguments.verbose:
+        logging.disable(logging.CRITICAL)
+        warnings.simplefilter("ignore")
+    # Loading Beam makes many objects and no garbage, and looking for some would take a fifth of the time.
+    gc.set_threshold(1_000_000)
+
+    from beam_pipeline import launch
+
+    outcome = launch.run(arguments.input, arguments.output, options, beam_args, progress=True)
+    gc.freeze()  # Likewise at exit.
+    if outcome is None:
+        handed_over = "The job was checked or handed to Dataflow, and not waited for. A job that runs publishes by itself."
+        print(json.dumps({"published": None}) if arguments.json else handed_over)
+    elif arguments.json:
+        dataset, is_new = outcome
+        print(json.dumps({"published": is_new, "folder": dataset.folder} | json.loads(dataset.manifest.to_json())))
+    else:
+        from beam_pipeline import summary
+
+        print(summary.of_build(*outcome, time.monotonic() - began))
+    return 0
+
+
+def _inspect(arguments: argparse.Namespace) -> int:
+    from beam_pipeline.tools import inspection, records
+
+    try:
+        head = whole_number(0)(arguments.head)
+    except ValueError as expected:
+        raise UsageError(f"--head={arguments.head} is not valid: expected {expected}.") from None
+    found = inspection.inspect(records.find(arguments.records, arguments.split), head)
+    print(json.dumps(found.as_json()) if arguments.json else found.as_text())
+    return 0
+
+
+def _verify(arguments: argparse.Namespace) -> int:
+    from beam_pipeline.tools import verify
+
+    verdict = verify.verify(arguments.dataset)
+    print(json.dumps({"ok": not verdict.problems} | vars(verdict)) if arguments.json else verdict.as_text())
+    return 1 if verdict.problems else 0
+
+
+def _restore(arguments: argparse.Namespace) -> int:
+    from beam_pipeline.tools import records, restore
+
+    found = records.find(arguments.records, arguments.split)
+    count = restore.restore(found, arguments.folder, arguments.format, arguments.layout, arguments.overwrite)
+    print(json.dumps({"restored": count}) if arguments.json else f"Restored {count:,} images to {arguments.folder}.")
+    return 0

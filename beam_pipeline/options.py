@@ -1,0 +1,99 @@
+"""The options of `build`."""
+
+import codecs
+import dataclasses
+import re
+from fractions import Fraction
+
+from shardmill.errors import UsageError
+from shardmill.image_options import ImageOptions
+from shardmill.options import one_of, option, switch, whole_number
+
+SPLITS = ("train", "eval", "test")
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+
+
+def _split(text: str) -> str:
+    if text.lower() == "none":
+        return "none"
+    shares = [Fraction(share) for share in text.split("/")] if re.fullmatch(rf"{_NUMBER}(/{_NUMBER}){{1,2}}", text) else []
+    if sum(shares) != 100 or 0 in shares:
+        raise ValueError("two or three shares above 0 that add up to 100, such as 70/30 or 80/10/10, or none")
+    return "/".join(f"{float(share):g}" for share in shares)
+
+
+def _labels(text: str) -> str:
+    try:
+        if text in ("folder", "filename") or "label" in re.compile(text).groupindex:
+            return text
+    except re.error as error:
+        raise ValueError(f"folder, filename or a valid regex ({error})") from None
+    raise ValueError(r"folder, filename, or a regex with a label group, such as '(?P<label>[a-z]+)\.\d+\.jpg'")
+
+
+def _share_or_count(text: str) -> str:
+    if re.fullmatch(r"[0-9]+", text) or (re.fullmatch(f"{_NUMBER}%", text) and float(text[:-1]) <= 100):
+        return text
+    raise ValueError("a share such as 10%, or a count such as 25")
+
+
+def _text_encoding(text: str) -> str:
+    try:
+        "".encode(text)
+        return codecs.lookup(text).name
+    except LookupError:
+        raise ValueError("the name of a text encoding, such as cp1252, utf-16 or shift_jis") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class BuildOptions(ImageOptions):
+    split: str | None = option(
+        None,
+        _split,
+        "Shares of train/eval or train/eval/test, or none. By default the input's own split, or else 70/30.",
+    )
+    split_by: str = option(
+        "hash", one_of("hash", "order"), "hash is stratified and shuffled; with order the first images are train."
+    )
+    resplit: bool = option(False, switch, "Forget the splits of earlier versions.")
+    seed: int = option(0, whole_number(0), "Decides the split and the order of records.")
+    labels: str | None = option(
+        None, _labels, "folder, filename (INDEX-LABEL.jpg), or a regex with a label group. By default worked out."
+    )
+    group: str | None = option(None, str, "A table's column, such as a patient id, whose rows share a split.")
+    path_column: str | None = option(None, str, "A table's column of image paths, or none for a plain table.")
+    label_column: str | None = option(None, str, "A table's column of labels, or none.")
+    split_column: str | None = option(None, str, "A table's column of split names, or none.")
+    image_root: str | None = option(None, str, "The folder that a table's paths start from. By default the table's.")
+    table_encoding: str = option("utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.")
+    compression: str = option("gzip", one_of("gzip", "zlib", "none"), "Of the shards: gzip, zlib or none.")
+    shards: int | None = option(None, whole_number(1, 99_999), "Shards per split. By default about 100 MB each.")
+    max_rejected: str = option("10%", _share_or_count, "The share or count of unusable inputs that is tolerated.")
+    keep: int | None = option(None, whole_number(1), "Keep only this many versions. By default none is deleted.")
+    force: bool = option(False, switch, "Publish even if more than half of the records would be lost.")
+    reread: bool = option(False, switch, "Read every file again, even if its size and time stamp are unchanged.")
+    workers: int | None = option(None, whole_number(1, 1024), "Processes of a local run. By default one per core.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split_by == "order" and self.grouped:
+            raise UsageError("--split_by=order would cut through groups. Leave out either it or the group.")
+
+    @property
+    def label_regex(self) -> re.Pattern[str] | None:
+        return re.compile(self.labels) if self.labels and self.labels not in ("folder", "filename") else None
+
+    @property
+    def grouped(self) -> bool:
+        regex = self.label_regex
+        return bool(self.group or (regex and "group" in regex.groupindex))
+
+    def rejects_allowed(self, inputs: int) -> int:
+        if self.max_rejected.endswith("%"):
+            return int(Fraction(self.max_rejected[:-1]) * inputs / 100)
+        return int(self.max_rejected)
+
+    def recorded(self) -> dict[str, object]:
+        """The options that describe the dataset, rather than one run."""
+        of_the_run = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
+        return {name: value for name, value in dataclasses.asdict(self).items() if name not in of_the_run}

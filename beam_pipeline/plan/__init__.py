@@ -1,0 +1,1 @@
+"""Step 3, plan: from the rows alone, a split, a shard and a place for each record."""

@@ -1,0 +1,153 @@
+"""How many units of each kind go to each split. Only counts are involved, never rows.
+
+A unit is what must stay together: one picture, its copies, or a group. Its kind is its count per label.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beam_pipeline.rows import Ints
+
+Kind = tuple[tuple[str, int], ...]
+Floats = NDArray[np.float64]
+
+_PLACED_ONE_BY_ONE = 64  # Of a more common kind, the others are shared out in proportion first.
+_MOST_KINDS_TO_SWAP = 400  # Swapping is quadratic, and with more kinds the greedy result is already close.
+
+
+def allot(
+    free: Mapping[Kind, int], pinned: Mapping[tuple[str, str], int], shares: Mapping[str, Fraction]
+) -> dict[Kind, list[int]]:
+    """`free` counts units by kind. `pinned` counts, by label and split, the rows that cannot move."""
+    splits = list(shares)
+    labels = sorted({label for kind in free for label, _ in kind} | {label for label, _ in pinned})
+    place = {label: number for number, label in enumerate(labels)}
+    have = np.zeros((len(labels), len(splits)), np.int64)
+    for (label, split), count in pinned.items():
+        if split in splits:
+            have[place[label], splits.index(split)] += count
+    totals = have.sum(axis=1)
+    for kind, units in free.items():
+        for label, count in kind:
+            totals[place[label]] += count * units
+
+    weights = np.array([int(share * 10**8) for share in shares.values()])
+    ideal = totals[:, None] * (weights / weights.sum())
+    overall = apportion(int(totals.sum()), weights)
+    quota = np.array([apportion(int(total), weights) for total in totals]).reshape(have.shape)
+    lone = totals == 1
+    quota[lone] = np.eye(len(splits), dtype=np.int64)[0]
+    _even_out(quota, quota * ~lone[:, None], ideal, overall)
+
+    sets = _Sets({kind: units for kind, units in free.items() if _size(kind) > 1}, place, quota - have, weights)
+    have = quota - sets.room
+    singles = np.zeros_like(have)
+    for label, number in place.items():
+        singles[number] = apportion(free.get(((label, 1),), 0), np.maximum(sets.room[number], 0))
+    movable = singles * ~lone[:, None]
+    fixed = have + singles - movable
+    counts = have + singles
+    _even_out(counts, movable, ideal, overall)
+    singles = np.where(lone[:, None], singles, counts - fixed)
+    return {
+        kind: (sets.placed[kind] if kind in sets.placed else singles[place[kind[0][0]]]).tolist() for kind in free
+    }
+
+
+def apportion(total: int, weights: Ints) -> Ints:
+    """Whole shares of `total` by largest remainder. Ties go to the earlier share."""
+    whole = int(weights.sum()) or 1
+    shares, remainders = np.array([divmod(total * int(weight), whole) for weight in weights]).T
+    shares[np.argsort(-remainders, kind="stable")[: total - shares.sum()]] += 1
+    return shares
+
+
+def _size(kind: Kind) -> int:
+    return sum(count for _, count in kind)
+
+
+def _even_out(counts: Ints, movable: Ints, ideal: Floats, overall: Ints) -> None:
+    """Moves single images until the splits' totals are exact, keeping each class within one of its ideal."""
+
+    def best_class(giver: int, taker: int) -> int | None:
+        excess = np.round(counts - ideal, 6)
+        able = (movable[:, giver] > 0) & (excess[:, giver] > 0) & (excess[:, taker] < 0)
+        return int(np.where(able, excess[:, giver] - excess[:, taker], -np.inf).argmax()) if able.any() else None
+
+    def routes() -> list[Sequence[int]]:
+        surplus = counts.sum(axis=0) - overall
+        every = (route for length in (2, 3) for route in itertools.permutations(range(len(overall)), length))
+        return [route for route in every if surplus[route[0]] > 0 > surplus[route[-1]]]
+
+    def follow(route: Sequence[int]) -> bool:
+        hops = [(best_class(giver, taker), giver, taker) for giver, taker in itertools.pairwise(route)]
+        if any(label is None for label, _, _ in hops):
+            return False
+        for (label, giver, taker), table in itertools.product(hops, (counts, movable)):
+            table[label, giver] -= 1
+            table[label, taker] += 1
+        return True
+
+    while any(map(follow, routes())):
+        pass
+
+
+class _Sets:
+    """Places the units of several rows, largest first, so that they overflow the quotas as little as possible."""
+
+    def __init__(self, free: Mapping[Kind, int], place: Mapping[str, int], room: Ints, weights: Ints) -> None:
+        self.room = room  # By label and split; negative where a quota is overrun.
+        self.placed: dict[Kind, Ints] = {}
+        self._contents: dict[Kind, tuple[Ints, Ints]] = {}
+        for kind in sorted(free, key=lambda kind: (-_size(kind), kind)):
+            labels, sizes = np.array([(place[label], count) for label, count in kind]).T
+            self._contents[kind] = labels, sizes
+            self.placed[kind] = np.zeros(len(weights), np.int64)
+            in_bulk = max(0, free[kind] - _PLACED_ONE_BY_ONE)
+            self._add(kind, apportion(in_bulk, np.maximum(room[labels], 0).sum(axis=0)))
+            for _ in range(free[kind] - in_bulk):
+                self._add(kind, np.eye(len(weights), dtype=np.int64)[self._neediest(labels, sizes, weights)])
+        if len(free) <= _MOST_KINDS_TO_SWAP:
+            while self._improve():
+                pass
+
+    def _add(self, kind: Kind, units: Ints) -> None:
+        labels, sizes = self._contents[kind]
+        self.placed[kind] += units
+        self.room[labels] -= np.outer(sizes, units)
+
+    def _neediest(self, labels: Ints, sizes: Ints, weights: Ints) -> int:
+        room = self.room[labels]
+        overflow = (_overflow(room - sizes[:, None]) - _overflow(room)).sum(axis=0)
+        return int(np.lexsort((-(sizes @ (room - sizes[:, None] / 2)) / weights, overflow))[0])
+
+    def _improve(self) -> bool:
+        """Makes the best move or swap between some two splits, if one helps."""
+        if self.room.min(initial=0) >= 0:
+            return False
+        kinds = list(self.placed)
+        vectors = np.zeros((len(kinds) + 1, len(self.room)), np.int64)  # The last is "no unit".
+        for number, (labels, sizes) in enumerate(self._contents.values()):
+            vectors[number, labels] = sizes
+        for pair in itertools.combinations(range(self.room.shape[1]), 2):
+            first, second = ([n for n, kind in enumerate(kinds) if self.placed[kind][split]] + [-1] for split in pair)
+            first_room, second_room = self.room[:, pair].T
+            shifts = (vectors[leaving] - vectors[second] for leaving in first)
+            costs = np.array([(_overflow(first_room + by) + _overflow(second_room - by)).sum(axis=1) for by in shifts])
+            if costs.min() < costs[-1, -1]:
+                row, column = np.unravel_index(costs.argmin(), costs.shape)
+                across = np.zeros(self.room.shape[1], np.int64)
+                across[list(pair)] = -1, 1
+                for number, move in ((first[row], across), (second[column], -across)):
+                    if number >= 0:
+                        self._add(kinds[number], move)
+                return True
+        return False
+
+
+def _overflow(room: Ints) -> Ints:
+    return np.minimum(room, 0) ** 2

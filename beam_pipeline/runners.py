@@ -1,0 +1,111 @@
+"""Beam's options and runners, and Beam's failures turned back into ours."""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    StandardOptions,
+    _BeamArgumentParser,
+)
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.runner import PipelineRunner, PipelineState, create_runner
+
+from beam_pipeline import dataflow, transform
+from beam_pipeline.job import Job
+from beam_pipeline.options import BuildOptions
+from shardmill.cli import refuse_unknown
+from shardmill.errors import ShardmillError, UsageError
+
+_BEAMS_POSTSCRIPT = re.compile(r" \[while running '.*", re.DOTALL)
+
+
+@dataclasses.dataclass
+class Runner:
+    engine: PipelineRunner
+    options: PipelineOptions
+    ends_with_us: bool  # False where a job outlives the process that started it.
+    may_be_running: bool = False
+
+    @property
+    def is_dry_run(self) -> bool:
+        return not self.ends_with_us and bool(self.options.get_all_options().get("dry_run"))
+
+    def run(self, job: Job) -> None:
+        try:
+            pipeline = beam.Pipeline(self.engine, self.options)
+        except ValueError as error:
+            raise UsageError(f"Beam refused its options. {error}") from None
+        transform.apply(pipeline, job)
+        try:
+            result = pipeline.run()
+            self.may_be_running = not self.ends_with_us
+            if self.is_dry_run or self._only_hands_over():
+                return
+            state = result.wait_until_finish()
+        except ShardmillError as error:
+            raise type(error)(_BEAMS_POSTSCRIPT.sub("", str(error))) from None
+        except OSError as error:
+            raise ShardmillError(
+                f"Storage failed: {_BEAMS_POSTSCRIPT.sub('', str(error))}. The last version is untouched. "
+                "Fix the cause and run the build again."
+            ) from None
+        except dataflow.FAILURES as error:
+            raise ShardmillError(f"Dataflow did not finish the job. {error}") from None
+        self.may_be_running = False
+        if state not in (PipelineState.DONE, None):
+            raise ShardmillError(f"The job ended as {state}, so nothing was published. See the runner's logs.")
+
+    def _only_hands_over(self) -> bool:
+        return not self.ends_with_us and bool(
+            self.options.view_as(GoogleCloudOptions).template_location
+            or self.options.view_as(StandardOptions).no_wait_until_finish
+        )
+
+
+@contextlib.contextmanager
+def chosen(beam_args: list[str], is_local: bool, data: Any, output: str | os.PathLike[str]) -> Iterator[Runner]:
+    _check_flags(beam_args)
+    options = PipelineOptions(beam_args, pipeline_type_check=False)
+    if is_local:
+        if options.view_as(DirectOptions).direct_running_mode != "in_memory":
+            raise UsageError(
+                "--direct_running_mode opens ports on every interface and hangs if a worker dies. Use --workers."
+            )
+        # Not DirectRunner, which would download Prism and run that instead.
+        options.view_as(StandardOptions).runner = "FnApiRunner"
+        yield Runner(FnApiRunner(), options, ends_with_us=True)
+        return
+    try:
+        engine = create_runner(options.view_as(StandardOptions).runner)
+    except (ValueError, ImportError) as error:
+        raise UsageError(f"--runner is not available. {error}") from None
+    if type(engine).__name__ != "DataflowRunner":
+        yield Runner(engine, options, ends_with_us=True)
+        return
+    with dataflow.prepared(options, data, output):
+        yield Runner(engine, options, ends_with_us=False)
+
+
+def _check_flags(beam_args: list[str]) -> None:
+    """Beam passes over a flag that it does not know, which hides a typing mistake."""
+    if not beam_args:
+        return
+    if any(word.startswith("--dask_") for word in beam_args):
+        import apache_beam.runners.dask.dask_runner  # noqa: F401  (declares these flags)
+    parser = _BeamArgumentParser(allow_abbrev=False, conflict_handler="resolve", exit_on_error=False)
+    for group in PipelineOptions.__subclasses__():
+        group._add_argparse_args(parser)
+    try:
+        known, unknown = parser.parse_known_args(beam_args)
+    except argparse.ArgumentError as error:
+        raise UsageError(f"Beam refused {error}.") from None
+    refuse_unknown(unknown, ["input", "output", "json", "verbose", *BuildOptions.names(), *vars(known)])

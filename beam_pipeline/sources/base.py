@@ -1,0 +1,141 @@
+"""What every kind of input offers to the pipeline."""
+
+import abc
+import dataclasses
+import itertools
+import posixpath
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, ClassVar
+
+from beam_pipeline import rows
+from beam_pipeline.rows import Rows
+from beam_pipeline.staging import Staging
+from shardmill import image_names, storage
+from shardmill.decoding import Pixels
+from shardmill.errors import Rejected, Unavailable
+from shardmill.manifest import Column
+from shardmill.storage import Entry
+
+CHUNK_ROWS = 16_384
+ENTRIES_LOOKED_AT = 20_000  # The launcher's look at a folder is bounded. The pipeline lists all of it.
+PART_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "dev"), "eval"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+Image = bytes | Pixels | Rejected
+
+
+class NotAnImage(Rejected):
+    """Neither its name nor its first bytes are an image's, so it is passed over rather than rejected."""
+
+
+class Source(abc.ABC):
+    """An input. It travels in the job graph, so it holds no list of files or rows."""
+
+    kind: ClassVar[str]
+    root: str
+    has_images = True
+    has_labels = True
+    has_own_split = False
+    is_sorted_by_label = False  # If so, `--split_by=order` cuts each class by itself.
+    columns: list[Column] = []
+    warnings: list[str] = []
+
+    @abc.abstractmethod
+    def tasks(self, staging: Staging) -> Iterable[Any]:
+        """Cuts the listing into small picklable tasks, which run in parallel."""
+
+    @abc.abstractmethod
+    def scan(self, task: Any, staging: Staging) -> Iterator[Rows]:
+        """A row for each input of the task, with its source, size, stamp, label and any split of its own."""
+
+    @abc.abstractmethod
+    def read(self, table: Rows) -> Iterator[Image]:
+        """For each row, a file's bytes, bare pixels, or the reason why there are none."""
+
+    def detached(self, staging: Staging) -> "Source":
+        """This source, with anything that lives only in the launcher's memory moved to staging."""
+        return self
+
+    def details(self) -> dict[str, Any]:
+        """What the manifest should say about it."""
+        return {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """The launcher's first look at `--input`: one file, or the top of a folder."""
+
+    path: str
+    output: str
+    is_file: bool
+    entries: list[Entry]
+
+    @classmethod
+    def look(cls, path: str, output: str) -> "Location":
+        if found := storage.at(path).stat(path):
+            return cls(path, output, True, [found._replace(name=posixpath.basename(path))])
+        entries = itertools.islice(storage.at(path).children(path), ENTRIES_LOOKED_AT)
+        visible = (entry for entry in entries if not image_names.is_litter(entry.name))
+        return cls(path, output, False, sorted(entry for entry in visible if storage.join(path, entry.name) != output))
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.path) if self.is_file else self.path
+
+    @property
+    def files(self) -> dict[str, Entry]:
+        return {entry.name: entry for entry in self.entries if not entry.is_folder}
+
+
+def own_splits(parts: Collection[str]) -> dict[str, str]:
+    """Which split each of an input's parts becomes. A single part is not a split."""
+    if len(set(parts)) < 2:
+        return {}
+    return {part: "eval" if part == "test" and "eval" not in parts else part for part in parts}
+
+
+def label_name(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def chunks(items: Iterable[Any], size: int = CHUNK_ROWS) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while chunk := list(itertools.islice(remaining, size)):
+        yield chunk
+
+
+def read_files(root: str, table: Rows, others_may_be_there: bool) -> Iterator[Image]:
+    """Reads the files that the rows name. Any storage error but a missing or forbidden file fails the build."""
+
+    def read(row: tuple[str, int]) -> Image:
+        source, size = row
+        path = locate(root, source)
+        store = storage.at(path)
+        try:
+            if others_may_be_there and not looks_like_image(path):
+                return NotAnImage()
+            if size > image_names.MAX_FILE_BYTES:
+                return Rejected(f"its {size:,} bytes are over the limit of {image_names.MAX_FILE_BYTES:,}")
+            return store.read(path)
+        except FileNotFoundError:
+            return Unavailable("the file is missing: it vanished during the build, or is a broken link")
+        except PermissionError:
+            return Unavailable("there is no permission to read the file")
+
+    sources = list(rows.tuples(table, "source", "size"))
+    return storage.at(locate(root, sources[0][0])).each(read, sources)
+
+
+def locate(root: str, source: str) -> str:
+    return source if source.startswith(("/", "gs://")) else f"{root}/{source}"
+
+
+def looks_like_image(path: str) -> bool:
+    extension = image_names.extension(path)
+    if extension in image_names.IMAGE_EXTENSIONS or extension in image_names.OTHER_EXTENSIONS:
+        return extension in image_names.IMAGE_EXTENSIONS
+    return image_names.has_image_signature(storage.at(path).read(path, 0, image_names.SIGNATURE_BYTES))

@@ -1,0 +1,52 @@
+"""How both command lines parse flags and end."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+from shardmill.errors import ShardmillError, UsageError, suggestion
+from shardmill.options import switch
+
+INTERRUPTED = 130
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+    def add_switch(self, flag: str, help: str) -> None:
+        """A switch that also takes `=true`, which is all that a Flex Template can pass."""
+        self.add_argument(flag, nargs="?", const=True, default=False, type=switch, metavar="true", help=help)
+
+
+def refuse_unknown(words: list[str], known: Iterable[str]) -> None:
+    """Fails on the first word that no parser took. `known` holds option names without dashes."""
+    if words:
+        word = words[0].partition("=")[0]
+        raise UsageError(f"Unknown argument {word}.{suggestion(word, (f'--{name}' for name in known))}")
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Runs a command, and turns the failures that users can act on into a message and a status."""
+    # Schedulers stop a job with SIGTERM, which should clean up as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return command()
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (ShardmillError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return getattr(error, "exit_status", 1)
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to try again.", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,103 @@
+"""Options declared once, as dataclass fields, for the command line, the Python API and the template."""
+
+import argparse
+import dataclasses
+import math
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from shardmill.errors import UsageError, suggestion
+
+Parser = Callable[[str], Any]
+T = TypeVar("T", bound="Options")
+
+
+def option(default: Any, parse: Parser, help: str) -> Any:
+    """A field whose value goes through `parse`, which raises ValueError with what it expected."""
+    return dataclasses.field(default=default, metadata={"parse": parse, "help": help})
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Checks and normalises every field once, whether it came as text or as a Python value."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            try:
+                parsed = field.default if value is None else field.metadata["parse"](str(value))
+            except ValueError as error:
+                raise UsageError(f"--{field.name}={value} is not valid: expected {error}.") from None
+            object.__setattr__(self, field.name, parsed)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def from_keywords(cls: type[T], keywords: dict[str, Any]) -> T:
+        for name in keywords.keys() - cls.names():
+            raise UsageError(f"There is no option {name}.{suggestion(name, cls.names())}")
+        return cls(**keywords)
+
+    @classmethod
+    def pick(cls: type[T], values: dict[str, Any]) -> T:
+        """These options, out of a mapping that holds others too."""
+        return cls(**{name: values.get(name) for name in cls.names()})
+
+    @classmethod
+    def add_flags(cls, parser: argparse.ArgumentParser) -> None:
+        for field in dataclasses.fields(cls):
+            text = field.metadata["help"].replace("%", "%%")
+            if field.metadata["parse"] is switch:
+                parser.add_argument(f"--{field.name}", nargs="?", const="true", metavar="true", help=text)
+            else:
+                default = "" if field.default is None else f" (default: {field.default})".replace("%", "%%")
+                parser.add_argument(f"--{field.name}", help=text + default)
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError("true or false")
+    return text.lower() == "true"
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError("one of " + ", ".join(choices))
+        return text.lower()
+
+    return parse
+
+
+def whole_number(least: int, most: int = 2**31 - 1) -> Parser:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,18}", text) or not least <= int(text) <= most:
+            raise ValueError(f"a whole number from {least} to {most:,}")
+        return int(text)
+
+    return parse
+
+
+def positive_number(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise ValueError("a number above 0, such as 0.01")
+    return number
+
+
+def image_size(text: str) -> str:
+    match = re.fullmatch(r"([1-9][0-9]{0,3})(?:x([1-9][0-9]{0,3}))?", text.lower())
+    if not match:
+        raise ValueError("a side such as 224, or WIDTHxHEIGHT such as 320x240, below 10,000")
+    return f"{match[1]}x{match[2] or match[1]}"
+
+
+def width_and_height(size: str) -> tuple[int, int]:
+    width, height = size.split("x")
+    return int(width), int(height)

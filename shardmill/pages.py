@@ -1,0 +1,30 @@
+"""Self-contained HTML reports. Jinja escapes every value, so users' text stays text."""
+
+import base64
+from typing import Any
+
+import jinja2
+
+from shardmill import pictures
+from shardmill.decoding import Pixels
+from shardmill.text import size_text
+
+THUMBNAIL_SIDE = 96
+
+
+def thumbnail(pixels: Pixels) -> str:
+    """A data URI. Small images keep their exact pixels, so that the page shows what the model sees."""
+    height, width = pixels.shape[:2]
+    scale = min(1, THUMBNAIL_SIDE / max(height, width))
+    small = pictures.fit(pixels, max(1, round(width * scale)), max(1, round(height * scale)), "stretch")
+    encoding = "png" if height * width <= 32 * 32 else "jpeg"
+    return f"data:image/{encoding};base64,{base64.b64encode(pictures.encode(small, encoding, 80)).decode()}"
+
+
+def render(package: str, template: str, **values: Any) -> bytes:
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name, "") for name in (package, "shardmill")])
+    pages = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    pages.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "size": size_text}
+    return pages.get_template(template).render(values).encode()

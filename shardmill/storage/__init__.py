@@ -1,0 +1,53 @@
+"""Local files and `gs://` objects behind one interface.
+
+Beam's FileSystems is not used: the trainer cannot import it, its `match` and `delete` read names as
+globs, and it builds a new GCS client for every call.
+"""
+
+import functools
+import os
+import posixpath
+
+from shardmill.errors import UsageError
+from shardmill.storage.base import Entry, Range, Store
+from shardmill.storage.local import LocalStore
+
+__all__ = ["Entry", "Range", "Store", "at", "is_remote", "join", "normalise", "read", "write"]
+
+join = posixpath.join
+_LOCAL = LocalStore()
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith("gs://")
+
+
+def normalise(path: str | os.PathLike[str]) -> str:
+    """A user's path in the form that every worker understands."""
+    text = os.fspath(path)
+    if is_remote(text):
+        return text.rstrip("/")
+    if "://" in text or not text:
+        raise UsageError(f"The path {text!r} is not supported. Give a local path or gs://BUCKET/PATH.")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def at(path: str) -> Store:
+    return _remote(os.getpid()) if is_remote(path) else _LOCAL
+
+
+@functools.cache
+def _remote(process: int) -> Store:
+    """One client for each process, as connections do not survive a fork."""
+    from shardmill.storage.gcs import GcsStore
+
+    return GcsStore()
+
+
+def read(path: str) -> bytes:
+    return at(path).read(path)
+
+
+def write(path: str, data: bytes) -> None:
+    with at(path).create(path) as file:
+        file.write(data)

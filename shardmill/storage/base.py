@@ -1,0 +1,78 @@
+"""What a place that holds files must offer. Every name is literal, never a pattern."""
+
+import abc
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import IO, NamedTuple, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int = 0
+    stamp: int = 0  # Changes when the file does. 0 means unknown.
+    is_folder: bool = False
+
+
+class Range(NamedTuple):
+    path: str
+    offset: int
+    size: int
+
+
+class Store(abc.ABC):
+    """Every failure is an OSError. A passing one has been retried by the time it is raised."""
+
+    @abc.abstractmethod
+    def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes: ...
+
+    @abc.abstractmethod
+    def open(self, path: str) -> IO[bytes]:
+        """A seekable stream."""
+
+    @abc.abstractmethod
+    def stat(self, path: str) -> Entry | None:
+        """The file at `path`; None for a folder or for nothing."""
+
+    @abc.abstractmethod
+    def children(self, folder: str) -> Iterator[Entry]:
+        """What lies directly in a folder, in no order. A missing folder is empty."""
+
+    @abc.abstractmethod
+    def walk(self, folder: str, leave_out: str = "") -> Iterator[Entry]:
+        """Every file at any depth, named relative to `folder`, except those in the folder `leave_out`."""
+
+    @abc.abstractmethod
+    def create(self, path: str, durable: bool = True) -> AbstractContextManager[IO[bytes]]:
+        """A file that appears whole when the block ends, or not at all. A durable one survives a power cut."""
+
+    @abc.abstractmethod
+    def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
+        """In one step, writes `data` only if the file holds `expected` (None: only if it is absent)."""
+
+    @abc.abstractmethod
+    def link(self, source: str, target: str) -> None:
+        """Makes `target` a copy of `source` without moving the bytes through this machine, if possible."""
+
+    @abc.abstractmethod
+    def delete(self, path: str) -> None:
+        """Deletes one file, if it is there."""
+
+    @abc.abstractmethod
+    def delete_within(self, folder: str, chosen: Callable[[str], object]) -> None:
+        """Deletes the files whose relative names are chosen, and folders left empty. Follows no link."""
+
+    @abc.abstractmethod
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """`map`, with a bounded number of calls overlapping where requests have latency."""
+
+    def read_ranges(self, ranges: Iterable[Range]) -> list[bytes]:
+        return list(self.each(lambda where: self.read(*where), ranges))
+
+    def read_if_present(self, path: str) -> bytes | None:
+        try:
+            return self.read(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None

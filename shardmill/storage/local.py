@@ -1,0 +1,182 @@
+"""Files on this machine or on a mounted disk."""
+
+import contextlib
+import errno
+import fcntl
+import functools
+import os
+import re
+import shutil
+import stat
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, ParamSpec
+
+from shardmill.storage.base import Entry, R, Range, Store, T
+
+P = ParamSpec("P")
+UNFINISHED_FILE = re.compile(r"\.[0-9a-f]{32}\.tmp")
+RETRY_PAUSES = (0.1, 0.4, 1.6)
+_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.EBUSY, errno.ENOTCONN, errno.ECONNRESET}
+
+
+def _retried(function: Callable[P, R]) -> Callable[P, R]:
+    """A plain loop, because a retry library costs more per call than reading a small file does."""
+
+    @functools.wraps(function)
+    def retrying(*args: P.args, **kwargs: P.kwargs) -> R:
+        for pause in RETRY_PAUSES:
+            try:
+                return function(*args, **kwargs)
+            except OSError as error:
+                if error.errno not in _PASSING:
+                    raise
+                time.sleep(pause)
+        return function(*args, **kwargs)
+
+    return retrying
+
+
+@contextlib.contextmanager
+def locked(path: str, wait: bool) -> Iterator[None]:
+    """A lock that the system releases when its holder dies. Without `wait`, BlockingIOError if it is held."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+class LocalStore(Store):
+    @_retried
+    def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall() if size is None else _read_at(file.fileno(), offset, size)
+
+    @_retried
+    def _read_ranges(self, ranges: list[Range]) -> list[bytes]:
+        pieces = [b""] * len(ranges)
+        places: dict[str, list[int]] = {}
+        for place, where in enumerate(ranges):
+            places.setdefault(where.path, []).append(place)
+        for path, wanted in places.items():
+            with open(path, "rb", buffering=0) as file:
+                for place in wanted:
+                    pieces[place] = _read_at(file.fileno(), ranges[place].offset, ranges[place].size)
+        return pieces
+
+    def read_ranges(self, ranges: Iterable[Range]) -> list[bytes]:
+        return self._read_ranges(list(ranges))
+
+    @_retried
+    def open(self, path: str) -> IO[bytes]:
+        return open(path, "rb")
+
+    @_retried
+    def stat(self, path: str) -> Entry | None:
+        try:
+            found = os.stat(path)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
+                return None
+            raise
+        return Entry(path, found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
+
+    def children(self, folder: str) -> Iterator[Entry]:
+        try:
+            entries = _retried(os.scandir)(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        with entries:
+            for entry in entries:
+                try:
+                    found = _stat(entry)
+                except OSError as error:
+                    if error.errno not in (errno.ENOENT, errno.ELOOP):
+                        raise
+                    yield Entry(entry.name)  # A broken link: reading it will say so.
+                    continue
+                if stat.S_ISREG(found.st_mode):
+                    yield Entry(entry.name, found.st_size, found.st_mtime_ns)
+                elif stat.S_ISDIR(found.st_mode):
+                    yield Entry(entry.name, is_folder=True)
+
+    def walk(self, folder: str, leave_out: str = "") -> Iterator[Entry]:
+        # A link back to a folder above would never end.
+        closed = {os.path.realpath(above) for above in Path(folder).parents}
+        return self._walk(folder, "", closed | {os.path.realpath(leave_out)} if leave_out else closed)
+
+    def _walk(self, folder: str, prefix: str, closed: set[str]) -> Iterator[Entry]:
+        real = os.path.realpath(folder)
+        if real in closed:
+            return
+        for entry in self.children(folder):
+            if entry.is_folder:
+                yield from self._walk(f"{folder}/{entry.name}", f"{prefix}{entry.name}/", closed | {real})
+            else:
+                yield Entry(prefix + entry.name, entry.size, entry.stamp) if prefix else entry
+
+    @contextlib.contextmanager
+    def create(self, path: str, durable: bool = True) -> Iterator[IO[bytes]]:
+        with _appearing_whole(path) as unfinished, open(unfinished, "wb", buffering=1 << 20) as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+
+    def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
+        with locked(os.path.join(os.path.dirname(path), ".swap.lock"), wait=True):
+            if self.read_if_present(path) != expected:
+                return False
+            with self.create(path) as file:
+                file.write(data)
+            return True
+
+    @_retried
+    def link(self, source: str, target: str) -> None:
+        with _appearing_whole(target) as unfinished:
+            try:
+                os.link(source, unfinished)
+            except OSError:  # exFAT and many network disks have no hard links.
+                shutil.copyfile(source, unfinished)
+
+    def delete(self, path: str) -> None:
+        Path(path).unlink(missing_ok=True)
+
+    def delete_within(self, folder: str, chosen: Callable[[str], object]) -> None:
+        if os.path.islink(folder):
+            return
+        for parent, _, names in os.walk(folder, topdown=False):
+            for name in names:
+                path = os.path.join(parent, name)
+                if chosen(os.path.relpath(path, folder)):
+                    self.delete(path)
+            with contextlib.suppress(OSError):  # It holds something that was not chosen.
+                os.rmdir(parent)
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        return map(function, items)
+
+
+_stat = _retried(os.DirEntry.stat)
+
+
+def _read_at(descriptor: int, offset: int, size: int) -> bytes:
+    """Up to `size` bytes: a network disk may return fewer at a time."""
+    data = os.pread(descriptor, size, offset)
+    while len(data) < size and (more := os.pread(descriptor, size - len(data), offset + len(data))):
+        data += more
+    return data
+
+
+@contextlib.contextmanager
+def _appearing_whole(path: str) -> Iterator[str]:
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    unfinished = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield unfinished
+        os.replace(unfinished, path)
+    finally:
+        Path(unfinished).unlink(missing_ok=True)

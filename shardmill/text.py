@@ -1,0 +1,53 @@
+"""Ordering and showing users' text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+_DIGITS = re.compile(r"[0-9]+")
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def natural_key(text: str) -> str:
+    """A string that sorts `c2` before `c10`. The tail breaks ties such as `7` and `007`."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(24), text) + "\x01" + text
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would act on."""
+    return _CONTROLS.sub(lambda control: repr(control[0])[1:-1], text)
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    out = io.StringIO()
+    csv.writer(out).writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
+        for row in rows
+    )
+    return out.getvalue()
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, and how many were left out."""
+    shown = ", ".join(map(printable, names[:limit]))
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> str:
+    """An indented table with the first column flush left and the others flush right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells
+    )

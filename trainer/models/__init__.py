@@ -1,0 +1,31 @@
+"""The models. A new one is a module here with `recipe`, `network` and `compile`, and a line below."""
+
+from typing import Protocol
+
+import keras
+
+from trainer.augment import Images
+from trainer.models import default, pretrained, tutorial
+from trainer.options import TrainOptions
+from trainer.recipe import Recipe, Task
+
+
+class Design(Protocol):
+    def recipe(self, task: Task, options: TrainOptions) -> Recipe: ...
+
+    def network(self, recipe: Recipe, sample: Images) -> keras.Model:
+        """From pixels of 0 to 255 to class probabilities. `sample` is some of the train split."""
+
+    def compile(self, model: keras.Model, recipe: Recipe, jit: bool) -> None: ...
+
+
+_BY_NAME: dict[str, Design] = {
+    "default": default,
+    "tutorial": tutorial,
+}
+
+
+def named(name: str) -> Design:
+    if name not in _BY_NAME:
+        pretrained.check_name(name, list(_BY_NAME))
+    return _BY_NAME.get(name, pretrained)

@@ -1,0 +1,34 @@
+"""The classic small network of the TFRecord tutorials, unimproved on purpose."""
+
+import keras
+from keras import layers
+from keras.initializers import TruncatedNormal
+
+from trainer.augment import Images
+from trainer.options import TrainOptions
+from trainer.recipe import Recipe, Task
+
+
+def recipe(task: Task, options: TrainOptions) -> Recipe:
+    return Recipe.settle(
+        task, options, batch_size=100, learning_rate=0.05, augment="none", fewest_steps=1000, steps_per_report=100
+    )
+
+
+def network(recipe: Recipe, sample: Images) -> keras.Model:
+    return keras.Sequential(
+        [
+            keras.Input(tuple(recipe.task.shape)),
+            layers.Rescaling(1 / 255),
+            layers.Conv2D(32, 3, padding="same", activation="relu", kernel_initializer=TruncatedNormal(stddev=0.1)),
+            layers.MaxPooling2D(2, padding="same"),
+            layers.Flatten(),
+            layers.Dense(100, "sigmoid", kernel_initializer=TruncatedNormal(stddev=1.0)),
+            layers.Dense(recipe.task.classes, "softmax", kernel_initializer=TruncatedNormal(stddev=1.0), dtype="float32"),
+        ]
+    )
+
+
+def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
+    optimizer = keras.optimizers.SGD(recipe.learning_rate)
+    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=jit)

@@ -1,0 +1,61 @@
+"""Every number that training needs, settled once from the data's shape and size and the user's options."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from trainer.options import TrainOptions
+
+
+class Shape(NamedTuple):
+    height: int
+    width: int
+    channels: int
+
+
+class Task(NamedTuple):
+    shape: Shape
+    classes: int
+    records: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    task: Task
+    options: TrainOptions
+    batch_size: int
+    steps: int
+    learning_rate: float
+    augment: str
+    steps_per_report: int
+
+    @classmethod
+    def settle(
+        cls,
+        task: Task,
+        options: TrainOptions,
+        *,
+        batch_size: int,
+        learning_rate: float,
+        augment: str = "shift",
+        epochs: float = 0,
+        fewest_steps: int = 1,
+        steps_per_report: int | None = None,
+    ) -> "Recipe":
+        """A model gives its own defaults, and the user's options outrank them."""
+        batch_size = min(options.batch_size or batch_size, task.records)
+        per_epoch = task.records // batch_size
+        steps = options.steps or (options.epochs or 0) * per_epoch or max(fewest_steps, math.ceil(epochs * per_epoch))
+        return cls(
+            task,
+            options,
+            batch_size,
+            steps,
+            options.learning_rate or learning_rate,
+            options.augment or augment,
+            steps_per_report or min(max(per_epoch, steps // 30, 10), 1000),
+        )
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.task.records // self.batch_size
