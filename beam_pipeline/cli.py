@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from beam_pipeline.options import BuildOptions
 from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.errors import UsageError
-from shardmill.options import whole_number
+from shardmill.options import parsed, whole_number
 
 _RECORDS = "A dataset (DIR or DIR/v3), or any TFRecord file, folder or quoted glob."
 # Beam has a --labels too, for billing, and a template launch passes it.
@@ -86,7 +86,9 @@ def _build(arguments: argparse.Namespace, beam_args: list[str]) -> int:
     outcome = launch.run(arguments.input, arguments.output, options, beam_args, progress=True)
     gc.freeze()  # Likewise at exit.
     if outcome is None:
-        handed_over = "The job was checked or handed to Dataflow, and not waited for. A job that runs publishes by itself."
+        handed_over = (
+            "The job was checked or handed to Dataflow, and not waited for. A job that runs publishes by itself."
+        )
         print(json.dumps({"published": None}) if arguments.json else handed_over)
     elif arguments.json:
         dataset, is_new = outcome
@@ -101,10 +103,7 @@ def _build(arguments: argparse.Namespace, beam_args: list[str]) -> int:
 def _inspect(arguments: argparse.Namespace) -> int:
     from beam_pipeline.tools import inspection, records
 
-    try:
-        head = whole_number(0)(arguments.head)
-    except ValueError as expected:
-        raise UsageError(f"--head={arguments.head} is not valid: expected {expected}.") from None
+    head = parsed("head", arguments.head, whole_number(0))
     found = inspection.inspect(records.find(arguments.records, arguments.split), head)
     print(json.dumps(found.as_json()) if arguments.json else found.as_text())
     return 0

@@ -45,7 +45,9 @@ def prepared(options: PipelineOptions, data: Any, output: str | os.PathLike[str]
 def _check(cloud: GoogleCloudOptions, data: Any, output: str | os.PathLike[str]) -> None:
     # Without a region Beam runs gcloud, and without a location it creates a bucket.
     if missing := [f"--{name}" for name in ("project", "region", "temp_location") if not getattr(cloud, name)]:
-        raise UsageError(f"Dataflow needs {' and '.join(missing)}. Add --project=P --region=R --temp_location=gs://B/tmp.")
+        raise UsageError(
+            f"Dataflow needs {' and '.join(missing)}. Add --project=P --region=R --temp_location=gs://B/tmp."
+        )
     if not isinstance(data, str | os.PathLike):
         raise UsageError("Dataflow cannot read a DataFrame on this machine. Save it as Parquet under gs:// first.")
     paths = {"input": data, "output": output}

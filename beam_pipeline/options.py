@@ -16,7 +16,9 @@ _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 def _split(text: str) -> str:
     if text.lower() == "none":
         return "none"
-    shares = [Fraction(share) for share in text.split("/")] if re.fullmatch(rf"{_NUMBER}(/{_NUMBER}){{1,2}}", text) else []
+    shares = (
+        [Fraction(share) for share in text.split("/")] if re.fullmatch(rf"{_NUMBER}(/{_NUMBER}){{1,2}}", text) else []
+    )
     if sum(shares) != 100 or 0 in shares:
         raise ValueError("two or three shares above 0 that add up to 100, such as 70/30 or 80/10/10, or none")
     return "/".join(f"{float(share):g}" for share in shares)

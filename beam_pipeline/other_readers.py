@@ -28,7 +28,9 @@ def _tfx_schema(manifest: Manifest) -> str:
             feature.presence.min_fraction = 1
             feature.shape.dim.add(size=1)
             if name == "label":
-                feature.int_domain.MergeFrom(schema_pb2.IntDomain(min=0, max=len(manifest.labels) - 1, is_categorical=True))
+                feature.int_domain.MergeFrom(
+                    schema_pb2.IntDomain(min=0, max=len(manifest.labels) - 1, is_categorical=True)
+                )
     return text_format.MessageToString(schema)
 
 
@@ -54,7 +56,14 @@ def _tfds_features(manifest: Manifest) -> str:
     features = {
         # The older `type` form is the one that holds class names itself, rather than in a file of lines.
         "label": {"type": f"{_TFDS}.class_label_feature.ClassLabel", "content": {"names": manifest.labels}},
-        "image": {"type": f"{_TFDS}.image_feature.Image", "content": {"shape": [None if side < 0 else side for side in shape], "dtype": "uint8", "encoding_format": None}},
+        "image": {
+            "type": f"{_TFDS}.image_feature.Image",
+            "content": {
+                "shape": [None if side < 0 else side for side in shape],
+                "dtype": "uint8",
+                "encoding_format": None,
+            },
+        },
         "source": {"type": f"{_TFDS}.text_feature.Text", "content": {"use_encoder": False}},
     }
     return json.dumps({"type": f"{_TFDS}.features_dict.FeaturesDict", "content": features}, indent=1)

@@ -24,7 +24,9 @@ class Payloads:
         )
         if not is_earlier.any():
             return staged
-        earlier = itertools.starmap(self._earlier, rows.tuples(table.filter(is_earlier), "shard", "place", "payload_hash"))
+        earlier = itertools.starmap(
+            self._earlier, rows.tuples(table.filter(is_earlier), "shard", "place", "payload_hash")
+        )
         new = iter(staged)
         return [next(earlier if from_shard else new) for from_shard in is_earlier]
 

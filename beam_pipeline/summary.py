@@ -38,7 +38,9 @@ def of_build(dataset: Dataset, is_new: bool, seconds: float) -> str:
         lines.append("Changes: " + ", ".join(f"{count:,} {change}" for change, count in manifest.changes.items()) + ".")
     if manifest.columns:
         lines.append("Columns: " + some([f"{column.feature} ({column.kind})" for column in manifest.columns], 12) + ".")
-    lines.append(f"Rejected: {manifest.rejected:,}" + (f", see {dataset.folder}/rejected.csv" * bool(manifest.rejected)))
+    lines.append(
+        f"Rejected: {manifest.rejected:,}" + (f", see {dataset.folder}/rejected.csv" * bool(manifest.rejected))
+    )
     if manifest.passed_over:
         kinds = [f"{count:,} {kind or 'with no extension'}" for kind, count in manifest.passed_over.items()]
         lines.append(f"Passed over: {sum(manifest.passed_over.values()):,} ({some(kinds)})")

@@ -116,5 +116,7 @@ def _thumbnails(job: Job, table: Rows) -> list[Thumbnail]:
         for batch in _batches(table):
             described = rows.tuples(batch, "key", "label", "source", "height", "width", "channels", "encoding")
             for payload, (key, label, source, *form) in zip(payloads.of(batch), described, strict=True):
-                thumbnails.append((key, label, source, pages.thumbnail(Picture(payload, *form).pixels(pages.THUMBNAIL_SIDE))))
+                thumbnails.append(
+                    (key, label, source, pages.thumbnail(Picture(payload, *form).pixels(pages.THUMBNAIL_SIDE)))
+                )
     return thumbnails

@@ -18,6 +18,13 @@ def option(default: Any, parse: Parser, help: str) -> Any:
     return dataclasses.field(default=default, metadata={"parse": parse, "help": help})
 
 
+def parsed(name: str, value: object, parse: Parser) -> Any:
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise UsageError(f"--{name}={value} is not valid: expected {error}.") from None
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """Checks and normalises every field once, whether it came as text or as a Python value."""
@@ -25,11 +32,8 @@ class Options:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            try:
-                parsed = field.default if value is None else field.metadata["parse"](str(value))
-            except ValueError as error:
-                raise UsageError(f"--{field.name}={value} is not valid: expected {error}.") from None
-            object.__setattr__(self, field.name, parsed)
+            checked = field.default if value is None else parsed(field.name, value, field.metadata["parse"])
+            object.__setattr__(self, field.name, checked)
 
     @classmethod
     def names(cls) -> list[str]:

@@ -123,7 +123,9 @@ def _check_storable(height: int, width: int, channels: int) -> None:
 def with_channels(pixels: Pixels, channels: int) -> Pixels:
     if pixels.shape[2] == channels:
         return pixels
-    return np.repeat(pixels, 3, axis=2) if channels == 3 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    return (
+        np.repeat(pixels, 3, axis=2) if channels == 3 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    )
 
 
 def fit(pixels: Pixels, width: int, height: int, how: str) -> Pixels:

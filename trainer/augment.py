@@ -15,7 +15,9 @@ def augmented(images: Images, how: str, seed: int, step: int) -> Images:
     up, across = height // _SHIFT_SHARE, width // _SHIFT_SHARE
     padded = np.pad(images, ((0, 0), (up, up), (across, across), (0, 0)), "reflect")
     windows = np.lib.stride_tricks.sliding_window_view(padded, images.shape[1:], axis=(1, 2, 3))
-    images = windows[np.arange(count), random.integers(2 * up + 1, size=count), random.integers(2 * across + 1, size=count), 0]
+    images = windows[
+        np.arange(count), random.integers(2 * up + 1, size=count), random.integers(2 * across + 1, size=count), 0
+    ]
     if how == "flip":
         mirrored = random.random(count) < 0.5
         images[mirrored] = images[mirrored, :, ::-1]

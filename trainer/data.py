@@ -65,6 +65,12 @@ def for_training(records: Records, recipe: Recipe, step: int) -> Iterator[Any]:
     return parsed.as_numpy_iterator()
 
 
+def first_images(records: Records, shape: Shape, count: int) -> Any:
+    manifest = records.dataset.manifest
+    batch = _untuned(records.first(count).batch(count)).get_single_element()
+    return tf.function(lambda: _parse(batch, manifest, shape, manifest.options["fit"]))()[0].numpy()
+
+
 def with_sources(records: Records, shape: Shape, fit: str, batch_size: int) -> Iterator[Any]:
     """Every record once, in batches of images, labels and sources."""
 
@@ -76,13 +82,27 @@ def with_sources(records: Records, shape: Shape, fit: str, batch_size: int) -> I
 
 
 def _mapped(batches: tf.data.Dataset, parse: Any) -> tf.data.Dataset:
-    return batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True).prefetch(2)
+    return _untuned(batches.map(parse, num_parallel_calls=os.cpu_count(), deterministic=True).prefetch(2))
+
+
+def as_keras_input(batches: Iterator[Any], shape: Shape) -> tf.data.Dataset:
+    signature = tf.TensorSpec([None, *shape], tf.uint8), tf.TensorSpec([None], tf.int64)
+    return _untuned(tf.data.Dataset.from_generator(lambda: batches, output_signature=signature).prefetch(2))
+
+
+def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Closing an autotuned iterator often waits out the tuner's sleep, which grows to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
 
 
 def _parse(batch: tf.Tensor, manifest: Manifest, shape: Shape, fit: str) -> tuple[tf.Tensor, tf.Tensor]:
     ready = list(manifest.encodings) == ["raw"] and all(list(shape) == sides for sides in manifest.shape_range.values())
     names = ["image", "label"] if ready else ["image", "label", "encoding", *_SIDES]
-    found = tf.io.parse_example(batch, {name: tf.io.FixedLenFeature([], _TYPES[manifest.schema[name]]) for name in names})
+    found = tf.io.parse_example(
+        batch, {name: tf.io.FixedLenFeature([], _TYPES[manifest.schema[name]]) for name in names}
+    )
     if ready:
         return tf.reshape(tf.io.decode_raw(found["image"], tf.uint8), [-1, *shape]), found["label"]
     images = tf.map_fn(
@@ -97,6 +117,8 @@ def _parse(batch: tf.Tensor, manifest: Manifest, shape: Shape, fit: str) -> tupl
 def _table_features(manifest: Manifest) -> dict[str, Any]:
     lists = {column.feature for column in manifest.columns if column.is_list}
     return {
-        name: tf.io.RaggedFeature(_TYPES[kind]) if name in lists else tf.io.FixedLenFeature([], _TYPES[kind], _MISSING[kind])
+        name: tf.io.RaggedFeature(_TYPES[kind])
+        if name in lists
+        else tf.io.FixedLenFeature([], _TYPES[kind], _MISSING[kind])
         for name, kind in manifest.schema.items()
     }

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError
 from trainer.augment import Images, augmented
-from trainer.recipe import Recipe
+from trainer.recipe import Recipe, Shape
 
 Batch = tuple[Images, NDArray[np.int64]]
 
@@ -27,13 +27,23 @@ class Report(NamedTuple):
     input_seconds: float  # Spent on getting batches. Close to `seconds` if the input is the limit.
 
 
-def train(model: keras.Model, recipe: Recipe, batches: Iterator[Batch], step: int = 0) -> Iterator[Report]:
-    """Trains from `step` to the end. The model's state is whole whenever a report is given."""
+def train(
+    model: keras.Model,
+    recipe: Recipe,
+    batches: Iterator[Batch],
+    step: int = 0,
+    as_input: Callable[[Iterator[Batch], Shape], Any] = lambda batches, shape: batches,
+) -> Iterator[Report]:
+    """Trains from `step` to the end. The model's state is whole whenever a report is given.
+
+    `as_input` lets a backend wrap the augmented batches in its own kind of input.
+    """
     while step < recipe.steps:
         steps = range(step, min(recipe.steps, step + recipe.steps_per_report))
         feed = _Feed(batches, recipe)
         began = time.perf_counter()
-        history = model.fit(feed.of(steps), steps_per_epoch=len(steps), shuffle=False, verbose=0).history
+        inputs = as_input(feed.of(steps), recipe.task.shape)
+        history = model.fit(inputs, steps_per_epoch=len(steps), shuffle=False, verbose=0).history
         loss, step = history["loss"][0], steps.stop
         if not math.isfinite(loss) or not all(np.isfinite(weight).all() for weight in model.get_weights()):
             raise ShardmillError(

@@ -34,6 +34,9 @@ class Records:
     def in_order(self) -> tf.data.Dataset:
         return self._read(self._shards) if self._cached is None else self._cached
 
+    def first(self, count: int) -> tf.data.Dataset:
+        return self._read(self._shards).take(count)
+
     def shuffled(self, seed: int | tf.Tensor | None, anew_each_pass: bool) -> tf.data.Dataset:
         records = self._cached
         if records is None:
@@ -41,12 +44,8 @@ class Records:
         return records.shuffle(self.buffer_records, seed, anew_each_pass)
 
     def _read(self, shards: tf.data.Dataset) -> tf.data.Dataset:
-        records = shards.interleave(
-            self._read_shard,
-            cycle_length=min(_PARALLEL_SHARDS, len(self.split.shards)),
-            num_parallel_calls=tf.data.AUTOTUNE,
-            deterministic=True,
-        )
+        at_once = min(_PARALLEL_SHARDS, len(self.split.shards))
+        records = shards.interleave(self._read_shard, at_once, num_parallel_calls=at_once, deterministic=True)
         return records.unbatch().apply(tf.data.experimental.assert_cardinality(self.split.records))
 
     def _read_shard(self, path: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:

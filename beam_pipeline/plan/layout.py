@@ -120,7 +120,9 @@ def cut(job: Job, buckets: list[Sorted]) -> list[ShardTask | IndexTask | Draft]:
         runs = collections.deque(bucket.runs[split] for bucket in buckets if split in bucket.runs)
         for number, size in enumerate(sizes):
             name = f"part-{number:05}-of-{len(sizes):05}{tfrecord.SUFFIXES[job.options.compression]}"
-            tasks.append(ShardTask(split, f"v{job.claim.version}/{split}/{name}", _take(runs, size), names, thumbnail_keys))
+            tasks.append(
+                ShardTask(split, f"v{job.claim.version}/{split}/{name}", _take(runs, size), names, thumbnail_keys)
+            )
     return tasks + [IndexTask(bucket.bucket, where) for bucket in buckets for where in bucket.absent]
 
 

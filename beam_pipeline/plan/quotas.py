@@ -53,9 +53,7 @@ def allot(
     counts = have + singles
     _even_out(counts, movable, ideal, overall)
     singles = np.where(lone[:, None], singles, counts - fixed)
-    return {
-        kind: (sets.placed[kind] if kind in sets.placed else singles[place[kind[0][0]]]).tolist() for kind in free
-    }
+    return {kind: (sets.placed[kind] if kind in sets.placed else singles[place[kind[0][0]]]).tolist() for kind in free}
 
 
 def apportion(total: int, weights: Ints) -> Ints:

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 from beam_pipeline import rows
 from beam_pipeline.rows import Rows
 from beam_pipeline.staging import Staging
-from shardmill import image_names, storage
+from shardmill import image_files, image_names, storage
 from shardmill.decoding import Pixels
-from shardmill.errors import Rejected, Unavailable
+from shardmill.errors import Rejected
 from shardmill.manifest import Column
 from shardmill.storage import Entry
 
@@ -109,22 +109,16 @@ def chunks(items: Iterable[Any], size: int = CHUNK_ROWS) -> Iterator[list[Any]]:
 
 
 def read_files(root: str, table: Rows, others_may_be_there: bool) -> Iterator[Image]:
-    """Reads the files that the rows name. Any storage error but a missing or forbidden file fails the build."""
+    """Reads the files that the rows name, overlapping the requests where that helps."""
 
     def read(row: tuple[str, int]) -> Image:
-        source, size = row
-        path = locate(root, source)
-        store = storage.at(path)
+        path = locate(root, row[0])
         try:
-            if others_may_be_there and not looks_like_image(path):
+            if others_may_be_there and not image_files.looks_like_image(path):
                 return NotAnImage()
-            if size > image_names.MAX_FILE_BYTES:
-                return Rejected(f"its {size:,} bytes are over the limit of {image_names.MAX_FILE_BYTES:,}")
-            return store.read(path)
-        except FileNotFoundError:
-            return Unavailable("the file is missing: it vanished during the build, or is a broken link")
-        except PermissionError:
-            return Unavailable("there is no permission to read the file")
+            return image_files.read(path, row[1])
+        except Rejected as reason:
+            return reason
 
     sources = list(rows.tuples(table, "source", "size"))
     return storage.at(locate(root, sources[0][0])).each(read, sources)
@@ -132,10 +126,3 @@ def read_files(root: str, table: Rows, others_may_be_there: bool) -> Iterator[Im
 
 def locate(root: str, source: str) -> str:
     return source if source.startswith(("/", "gs://")) else f"{root}/{source}"
-
-
-def looks_like_image(path: str) -> bool:
-    extension = image_names.extension(path)
-    if extension in image_names.IMAGE_EXTENSIONS or extension in image_names.OTHER_EXTENSIONS:
-        return extension in image_names.IMAGE_EXTENSIONS
-    return image_names.has_image_signature(storage.at(path).read(path, 0, image_names.SIGNATURE_BYTES))

@@ -12,7 +12,7 @@ from beam_pipeline.options import BuildOptions
 from beam_pipeline.rows import Rows
 from beam_pipeline.sources import base, folder_layout
 from beam_pipeline.staging import Staging
-from shardmill import image_names, storage
+from shardmill import image_files, image_names, storage
 from shardmill.storage import Entry
 
 _MOST_TASKS = 256
@@ -108,8 +108,9 @@ class FolderSource(base.Source):
                 problem = f"its name does not match {'INDEX-LABEL' if self.labelling == 'filename' else '--labels'}"
         if not problem:
             return source, entry.size, entry.stamp, rows.UNREAD, "", label, group, split
-        is_image = extension in image_names.IMAGE_EXTENSIONS or (entry.size and base.looks_like_image(self._path(source)))
-        return _unusable(source, rows.REJECTED, problem) if is_image else _unusable(source, rows.PASSED_OVER, extension)
+        if image_files.looks_like_image(self._path(source)):
+            return _unusable(source, rows.REJECTED, problem)
+        return _unusable(source, rows.PASSED_OVER, extension)
 
 
 def _is_utf8(name: str) -> bool:
@@ -128,4 +129,6 @@ def find(location: base.Location, options: BuildOptions) -> FolderSource | None:
     if not folder_layout.has_images(location):
         return None
     parts = folder_layout.parts(location)
-    return FolderSource(location.path, location.output, options.labels or folder_layout.labelling(location, parts), parts)
+    return FolderSource(
+        location.path, location.output, options.labels or folder_layout.labelling(location, parts), parts
+    )

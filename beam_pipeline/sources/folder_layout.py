@@ -1,13 +1,13 @@
 """Works out, from a bounded look, whether a folder is already split and where its labels are."""
 
-import contextlib
 import itertools
 import re
 from collections.abc import Iterable
 
-from beam_pipeline.sources.base import ENTRIES_LOOKED_AT, PART_NAMES, Location, looks_like_image, own_splits
+from beam_pipeline.sources.base import ENTRIES_LOOKED_AT, PART_NAMES, Location, own_splits
 from shardmill import image_names, storage
 from shardmill.errors import ShardmillError
+from shardmill.image_files import looks_like_image
 from shardmill.text import some
 
 INDEX_LABEL = re.compile(r"(?:^|/)[0-9]+-(?P<label>[^/]+?)(?:\.[A-Za-z][A-Za-z0-9]{1,4})?$")
@@ -15,12 +15,8 @@ _ENOUGH = 200
 
 
 def _images(folder: str, names: Iterable[str], most: int) -> list[str]:
-    def is_image(name: str) -> bool:
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            return not image_names.is_litter(name) and looks_like_image(storage.join(folder, name))
-        return False
-
-    return list(itertools.islice(filter(is_image, names), most))
+    visible = itertools.filterfalse(image_names.is_litter, names)
+    return list(itertools.islice((name for name in visible if looks_like_image(f"{folder}/{name}")), most))
 
 
 def _loose_images(location: Location) -> list[str]:

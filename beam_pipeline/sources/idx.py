@@ -79,6 +79,8 @@ def find(location: base.Location, options: BuildOptions) -> IdxSource | None:
             )
         shapes[entry.name] = height, width, channels = (*shape, 1)[:3]
         if channels not in (1, 3) or not 0 < height * width <= image_names.MAX_PIXELS:
-            raise ShardmillError(f"{folder}/{entry.name} has images of shape {shape}, which is not a grey or RGB picture.")
+            raise ShardmillError(
+                f"{folder}/{entry.name} has images of shape {shape}, which is not a grey or RGB picture."
+            )
         files.append(RecordFile(entry.name, entry.stamp, _part(name), count, 8 + 4 * len(shape), math.prod(shape)))
     return IdxSource(folder, files, {entry.name: labels[name].name for name, entry in images.items()}, shapes)

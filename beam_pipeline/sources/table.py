@@ -138,7 +138,9 @@ def _with_values(table: Rows, values: list[bytes], staging: Staging) -> Rows:
     with staging.create() as (name, file):
         file.writelines(values)
     hashes = [rows.hash_bytes(row) for row in values]
-    return rows.put(table, values_file=name, values_offset=sizes.cumsum() - sizes, values_size=sizes, values_hash=hashes)
+    return rows.put(
+        table, values_file=name, values_offset=sizes.cumsum() - sizes, values_size=sizes, values_hash=hashes
+    )
 
 
 def is_table(name: str) -> bool:
@@ -166,7 +168,12 @@ def from_dataframe(frame: Any, options: BuildOptions) -> TableSource:
 
 
 def _surveyed(
-    root: str, file: str | pa.Table, chunks: Iterable[pa.Table], folder: str, options: BuildOptions, dtypes: dict[str, str]
+    root: str,
+    file: str | pa.Table,
+    chunks: Iterable[pa.Table],
+    folder: str,
+    options: BuildOptions,
+    dtypes: dict[str, str],
 ) -> TableSource:
     """Streams the table once before the job starts, since a column's type depends on all of its values."""
     chunks = filter(len, chunks)

@@ -35,7 +35,9 @@ def _named(first: pa.Table, flag: str, wanted: str) -> str:
     for name in sorted(names, key=lambda name: name != wanted):
         if _simplified(name) == _simplified(wanted):
             return name
-    raise UsageError(f"--{flag}={wanted} is not one of the table's columns ({some(names, 20)}).{suggestion(wanted, names)}")
+    raise UsageError(
+        f"--{flag}={wanted} is not one of the table's columns ({some(names, 20)}).{suggestion(wanted, names)}"
+    )
 
 
 def _fits(first: pa.Table, role: str, name: str) -> bool:

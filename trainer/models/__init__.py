@@ -19,13 +19,13 @@ class Design(Protocol):
     def compile(self, model: keras.Model, recipe: Recipe, jit: bool) -> None: ...
 
 
-_BY_NAME: dict[str, Design] = {
+BUILT_IN: dict[str, Design] = {
     "default": default,
     "tutorial": tutorial,
 }
 
 
 def named(name: str) -> Design:
-    if name not in _BY_NAME:
-        pretrained.check_name(name, list(_BY_NAME))
-    return _BY_NAME.get(name, pretrained)
+    if name not in BUILT_IN:
+        pretrained.check_name(name, list(BUILT_IN))
+    return BUILT_IN.get(name, pretrained)

@@ -25,4 +25,6 @@ class Triangle(keras.optimizers.schedules.LearningRateSchedule):
 
     def __call__(self, step: Any) -> Any:
         step = ops.cast(step, "float32")
-        return self._peak * ops.minimum((step + 1) / self._rising, (self._steps - step) / (self._steps - self._rising + 1))
+        return self._peak * ops.minimum(
+            (step + 1) / self._rising, (self._steps - step) / (self._steps - self._rising + 1)
+        )

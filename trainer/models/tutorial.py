@@ -24,7 +24,9 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
             layers.MaxPooling2D(2, padding="same"),
             layers.Flatten(),
             layers.Dense(100, "sigmoid", kernel_initializer=TruncatedNormal(stddev=1.0)),
-            layers.Dense(recipe.task.classes, "softmax", kernel_initializer=TruncatedNormal(stddev=1.0), dtype="float32"),
+            layers.Dense(
+                recipe.task.classes, "softmax", kernel_initializer=TruncatedNormal(stddev=1.0), dtype="float32"
+            ),
         ]
     )
 

@@ -1,0 +1,1 @@
+"""Commands that read what was written. None loads Beam or TensorFlow."""

@@ -1,0 +1,77 @@
+"""The Examples of a dataset, or of TFRecord files that any other tool wrote."""
+
+import dataclasses
+import fnmatch
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from beam_pipeline import examples
+from shardmill import image_names, storage, tfrecord
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.manifest import MANIFEST, Dataset
+from shardmill.text import natural_key
+
+Features = dict[str, Any]
+_LABEL_KEYS = ("image/class/text", "label", "image/class/label")
+_WILDCARD = re.compile(r"[*?[]")
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordFiles:
+    files: dict[str, int | None]  # Each path, with its count of records if a manifest gives one.
+    dataset: Dataset | None = None
+
+    def __iter__(self) -> Iterator[Features]:
+        for path, expected in self.files.items():
+            count = 0
+            for record in tfrecord.read(path):
+                try:
+                    features = examples.decode(record)
+                except RuntimeError:
+                    raise ShardmillError(f"Record {count} of {path} is not a tf.train.Example.") from None
+                yield {name: [] if values is None else values for name, values in features.items()}
+                count += 1
+            if expected is not None and count != expected:
+                raise tfrecord.DamagedFile(path, f"it has {count:,} records, not {expected:,}")
+
+    def label(self, features: Features) -> str | None:
+        if self.dataset:
+            labels = self.dataset.manifest.labels
+            return labels[features["label"][0]] if labels else None
+        value = next((features[key][0] for key in _LABEL_KEYS if len(features.get(key, []))), None)
+        if value is None:
+            return None
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def of_dataset(dataset: Dataset, split: str | None = None) -> RecordFiles:
+    shards = dataset.split(split).shards if split else dataset.manifest.shards
+    return RecordFiles({dataset.path(shard.path): shard.records for shard in shards}, dataset)
+
+
+def find(places: list[str], split: str | None) -> RecordFiles:
+    paths = [storage.normalise(place) for place in places]
+    if len(paths) == 1 and storage.at(paths[0]).stat(storage.join(paths[0], MANIFEST)):
+        return of_dataset(Dataset.open(paths[0]), split)
+    if split:
+        raise UsageError(f"--split={split} needs a dataset, and {places[0]} has no {MANIFEST}. Name the files instead.")
+    return RecordFiles({file: None for path in paths for file in _files(path)})
+
+
+def _files(path: str) -> list[str]:
+    """A name that exists is taken literally, and only otherwise as a glob."""
+    store = storage.at(path)
+    if store.stat(path):
+        return [path]
+    folder, pattern = path, "*"
+    if not any(store.children(path)) and (wildcard := _WILDCARD.search(path)):
+        folder = path[: wildcard.start()].rpartition("/")[0]
+        pattern = path[len(folder) + 1 :]
+    entries = store.walk(folder) if "/" in pattern else store.children(folder)
+    names = (entry.name for entry in entries if not entry.is_folder and not image_names.is_litter(entry.name))
+    files = [f"{folder}/{name}" for name in sorted(names, key=natural_key) if fnmatch.fnmatchcase(name, pattern)]
+    files = [file for file in files if tfrecord.compression_of(store.read(file, 0, 12))]
+    if not files:
+        raise ShardmillError(f"There is no dataset and no TFRecord file at {path}. Check the path or the glob.")
+    return files

@@ -1,0 +1,94 @@
+"""`restore`: records back to image files."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from beam_pipeline.sources.folder_layout import INDEX_LABEL
+from beam_pipeline.tools.records import Features, RecordFiles
+from shardmill import decoding, image_names, pictures, storage
+from shardmill.errors import Rejected, ShardmillError
+from shardmill.image_options import ImageOptions
+
+_QUALITY = 95
+_MOST_LABEL_BYTES = 200
+_IMAGE_KEYS = ("image", "image/encoded", "image_raw")
+_UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.")
+
+
+def restore(records: RecordFiles, folder: str, extension: str, layout: str, overwrite: bool) -> int:
+    """Returns how many files were written."""
+    folder = storage.normalise(folder)
+    store = storage.at(folder)
+    if not overwrite and (existing := {entry.name for entry in store.walk(folder)}):
+        # Checked first, so that a refusal leaves nothing half done.
+        for name, _ in _named(records, extension, layout):
+            if name in existing:
+                raise ShardmillError(
+                    f"{folder}/{name} exists. Give an empty folder, or --overwrite. Nothing was written."
+                )
+
+    def write(named: tuple[str, Features]) -> None:
+        name, features = named
+        try:
+            data = _file(features, "jpeg" if extension == "jpg" else "png")
+        except Rejected as reason:
+            raise ShardmillError(f"The record for {name} cannot be restored: {reason}.") from None
+        with store.create(storage.join(folder, name), durable=False) as file:
+            file.write(data)
+
+    return sum(1 for _ in store.each(write, _named(records, extension, layout)))
+
+
+def _named(records: RecordFiles, extension: str, layout: str) -> Iterator[tuple[str, Features]]:
+    first_numbers = records.dataset.manifest.source.get("first_numbers", {}) if records.dataset else {}
+    taken: set[tuple[int, str]] = set()
+    spare = records.dataset.manifest.records if records.dataset else 0
+    for position, features in enumerate(records):
+        label = _safe(records.label(features) or "unlabelled")
+        own = _own_number(features, first_numbers) if records.dataset else None
+        index = position if own is None else own
+        # Folded, as many disks do not tell `Cat` from `cat`.
+        while (index, label.casefold()) in taken:
+            index, spare = spare, spare + 1
+        taken.add((index, label.casefold()))
+        yield f"{label}/{index}.{extension}" if layout == "folders" else f"{index}-{label}.{extension}", features
+
+
+def _own_number(features: Features, first_numbers: dict[str, int]) -> int | None:
+    source = features["source"][0].decode()
+    file, _, number = source.rpartition("#")
+    if file in first_numbers:
+        return first_numbers[file] + int(number)
+    match = INDEX_LABEL.search(source)
+    return int(match[0].lstrip("/").partition("-")[0]) if match else None
+
+
+def _safe(label: str) -> str:
+    """A single, visible name, so that a label such as `../x` stays inside the folder."""
+    return _UNSAFE.sub("_", label).encode()[:_MOST_LABEL_BYTES].decode(errors="ignore")
+
+
+def _first(features: Features, *keys: str) -> object:
+    return next((features[key][0] for key in keys if len(features.get(key, []))), None)
+
+
+def _file(features: Features, encoding: str) -> bytes:
+    payload = _first(features, *_IMAGE_KEYS)
+    if not isinstance(payload, bytes):
+        raise Rejected(f"it has no image bytes under {' or '.join(_IMAGE_KEYS)}, only {', '.join(sorted(features))}")
+    height, width = (int(str(_first(features, side, f"image/{side}") or 0)) for side in ("height", "width"))
+    channels, leftover = divmod(len(payload), height * width) if height > 0 < width else (0, 0)
+    is_encoded = image_names.has_image_signature(payload)
+    if _first(features, "encoding", "image/format") == b"raw" or not is_encoded:
+        if leftover or channels not in (1, 3, 4):
+            raise Rejected(f"its {len(payload):,} bytes are neither an image file nor {height}x{width} 8-bit pixels")
+        pixels = np.frombuffer(payload, np.uint8).reshape(height, width, channels)
+        if channels == 4:
+            opacity = pixels[..., 3:] / 255
+            pixels = np.round(pixels[..., :3] * opacity + 255 * (1 - opacity)).astype(np.uint8)
+        return pictures.encode(pixels, encoding, _QUALITY)
+    if encoding == "jpeg" and payload.startswith(decoding.JPEG_START):
+        return payload
+    return pictures.prepare(payload, ImageOptions(encoding=encoding, quality=_QUALITY)).payload

@@ -1,0 +1,100 @@
+"""`verify`: is every shard whole, and is every picture and group in one split?"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_pipeline import index, rows
+from beam_pipeline.rows import Conflict
+from shardmill import tfrecord
+from shardmill.errors import ShardmillError
+from shardmill.manifest import Dataset, Shard
+from shardmill.text import printable, some
+
+_ROWS_AT_ONCE = 2_000_000
+_LEAKS_NAMED = 20
+
+
+@dataclasses.dataclass
+class Verdict:
+    folder: str
+    shards: int
+    records: int
+    problems: list[str] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def as_text(self) -> str:
+        lines = [*(f"Warning: {text}" for text in self.warnings), *(f"FAILED: {text}" for text in self.problems)]
+        if self.problems:
+            lines.append(f"{self.folder} is damaged. Copy it again, or build again with --reread.")
+        else:
+            lines.append(f"{self.folder} is whole: {self.records:,} records in {self.shards:,} shards.")
+        return "\n".join(map(printable, lines))
+
+
+def verify(folder: str) -> Verdict:
+    dataset = Dataset.open(folder)
+    manifest = dataset.manifest
+    verdict = Verdict(dataset.folder, len(manifest.shards), manifest.records)
+    verdict.problems += [f"{shard.path}: {damage}" for shard in manifest.shards if (damage := _damage(dataset, shard))]
+    try:
+        for shared, what, conflict in (
+            ("digest", "picture" if manifest.has_images else "row", Conflict.picture_in_two_splits),
+            ("group", "group", Conflict.group_in_two_splits),
+        ):
+            _check_leaks(dataset, shared, what, conflict, verdict)
+    except ShardmillError as error:
+        verdict.problems.append(str(error))
+    return verdict
+
+
+def _damage(dataset: Dataset, shard: Shard) -> str | None:
+    if damage := dataset.damage(shard, checksum=True):
+        return damage
+    try:
+        count = sum(1 for _ in tfrecord.read(dataset.path(shard.path)))
+    except tfrecord.DamagedFile as error:
+        return error.problem
+    return None if count == shard.records else f"it has {count:,} records, not {shard.records:,}"
+
+
+def _slices(dataset: Dataset, shared: str) -> Iterator[pa.Table]:
+    """The present rows, a range of the column's hash at a time, so that memory stays bounded."""
+    passes = math.ceil(dataset.manifest.records / _ROWS_AT_ONCE)
+    for current in range(passes):
+        kept, present = [], 0
+        for part in dataset.manifest.index:
+            table = index.read(dataset.path(part))
+            table = table.filter(rows.having(table, "status", rows.PRESENT))
+            present += len(table)
+            in_range = rows.hash_range(rows.hashes(table[shared].to_pylist()), passes) == current
+            kept.append(
+                table.filter(in_range & ~rows.having(table, shared, "")).select(
+                    [shared, "source", "split", "conflicts"]
+                )
+            )
+        if present != dataset.manifest.records:
+            raise ShardmillError(f"The index lists {present:,} records, not {dataset.manifest.records:,}.")
+        yield pa.concat_tables(kept)
+
+
+def _check_leaks(dataset: Dataset, shared: str, what: str, conflict: Conflict, verdict: Verdict) -> None:
+    leaks: dict[bool, list[str]] = {True: [], False: []}
+    for table in _slices(dataset, shared):
+        splits = table.group_by(shared).aggregate([("split", "count_distinct")])
+        leaked = splits.filter(pc.greater(splits["split_count_distinct"], 1))[shared].combine_chunks()
+        members: dict[str, list[tuple[str, str, int]]] = {}
+        for key, *member in rows.tuples(table.filter(pc.is_in(table[shared], leaked)), *table.column_names):
+            members.setdefault(key, []).append(tuple(member))
+        for together in members.values():
+            reported = all(conflicts & conflict for _, _, conflicts in together)
+            one_per_split = {split: source for source, split, _ in sorted(together, reverse=True)}
+            leaks[reported].append(some([f"{source} ({split})" for split, source in sorted(one_per_split.items())]))
+    for reported, found in leaks.items():
+        out, note = (verdict.warnings, ", as the build reported") if reported else (verdict.problems, "")
+        out += [f"One {what} lies in two splits{note}: {names}" for names in sorted(found)[:_LEAKS_NAMED]]
+        if len(found) > _LEAKS_NAMED:
+            out.append(f"So do {len(found) - _LEAKS_NAMED:,} more.")

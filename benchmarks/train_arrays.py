@@ -1,0 +1,70 @@
+"""Trains the default model from arrays, on whichever Keras backend and device is present.
+
+    KERAS_BACKEND=jax python -m benchmarks.train_arrays TRAIN.npz EVAL.npz [--preset=wide --augment=flip]
+
+Each file holds `images` (uint8, NHWC) and `labels`. It needs only Keras and NumPy.
+"""
+
+import argparse
+import dataclasses
+import time
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+
+from trainer import loop, models
+from trainer.augment import Images
+from trainer.options import TrainOptions
+from trainer.recipe import Recipe, Shape, Task
+
+
+def gpu_name() -> str | None:
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return next((device.device_kind for device in jax.devices() if device.platform == "gpu"), None)
+    import tensorflow as tf
+
+    details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    return next((detail["device_name"] for detail in details), None)
+
+
+def batches(images: Images, labels: np.ndarray, recipe: Recipe) -> Iterator[loop.Batch]:
+    random = np.random.default_rng(recipe.options.seed)
+    while True:
+        order = random.permutation(len(images))[: recipe.steps_per_epoch * recipe.batch_size]
+        yield from ((images[chosen], labels[chosen]) for chosen in order.reshape(-1, recipe.batch_size))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("train")
+    parser.add_argument("eval")
+    TrainOptions.add_flags(parser)
+    arguments = parser.parse_args()
+    options = TrainOptions.pick(vars(arguments))
+    train, held_out = dict(np.load(arguments.train)), dict(np.load(arguments.eval))
+    images, labels = train["images"], train["labels"]
+
+    began = time.perf_counter()
+    gpu = gpu_name()
+    keras.mixed_precision.set_global_policy("mixed_bfloat16" if gpu else "float32")
+    keras.utils.set_random_seed(options.seed)
+    design = models.named(options.model)
+    recipe = design.recipe(Task(Shape(*images.shape[1:]), int(labels.max()) + 1, len(images)), options)
+    model = design.network(recipe, images[:1000])
+    design.compile(model, recipe, jit=bool(gpu) or keras.backend.backend() == "jax")
+    reports = list(loop.train(model, recipe, batches(images, labels, recipe)))
+    seconds = time.perf_counter() - began
+
+    accuracy = (model.predict(held_out["images"], 1000, verbose=0).argmax(axis=1) == held_out["labels"]).mean()
+    last = reports[-1]
+    print(f"{keras.backend.backend()} on {gpu or 'CPU'}, {keras.mixed_precision.global_policy().name}")
+    print({name: value for name, value in dataclasses.asdict(options).items() if value is not None})
+    print(f"{seconds:.1f} s for {recipe.steps:,} steps, with compilation; {last.images / last.seconds:,.0f} images/s")
+    print(f"accuracy {accuracy:.2%} on {len(held_out['labels']):,}")
+
+
+if __name__ == "__main__":
+    main()

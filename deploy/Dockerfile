@@ -1,0 +1,19 @@
+# One image that is both the Flex Template's launcher and the workers' container. Build it from the project's root.
+# Keep the Beam version equal to the one in constraints.txt.
+FROM apache/beam_python3.11_sdk:2.78.0
+
+COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:latest \
+    /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
+
+WORKDIR /opt/shardmill
+COPY setup.py pyproject.toml constraints.txt ./
+COPY shardmill shardmill
+COPY beam_pipeline beam_pipeline
+COPY deploy/launch.py deploy/launch.py
+RUN pip install --no-cache-dir --constraint constraints.txt ".[heic]"
+
+ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/shardmill/deploy/launch.py
+# The workers have the code already, so a launch stages none.
+ENV SHARDMILL_IN_IMAGE=1
+
+ENTRYPOINT ["/opt/apache/beam/boot"]

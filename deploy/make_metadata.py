@@ -1,0 +1,32 @@
+"""Prints the Flex Template's metadata from the options: python deploy/make_metadata.py > deploy/metadata.json"""
+
+import dataclasses
+import json
+
+from beam_pipeline.options import BuildOptions
+
+
+def parameter(name: str, help: str, **more: object) -> dict[str, object]:
+    return {"name": name, "label": name.replace("_", " ").capitalize(), "helpText": help, **more}
+
+
+def metadata() -> dict[str, object]:
+    in_gcs = ["^gs://.+"]
+    return {
+        "name": "Shardmill",
+        "description": "Builds the next version of a TFRecord dataset from images or a table.",
+        "parameters": [
+            parameter("input", "A folder of images, an IDX or CIFAR file or folder, or a table.", regexes=in_gcs),
+            parameter("output", "A new folder, or a dataset that was built before.", regexes=in_gcs),
+            parameter("sdk_container_image", "The workers' image: give the template's own."),
+            *(
+                parameter(field.name, field.metadata["help"], isOptional=True)
+                for field in dataclasses.fields(BuildOptions)
+                if field.name != "workers"  # Dataflow sizes its own pool.
+            ),
+        ],
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(metadata(), indent=2))

@@ -1,0 +1,66 @@
+"""Declares the project. Dataflow's `--setup_file` runs this too, to ship the code to its workers."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.search(r'__version__ = "(.+)"', (HERE / "shardmill" / "__init__.py").read_text())[1]
+
+setup(
+    name="shardmill",
+    version=VERSION,
+    description="Raw images to sharded TFRecords with Apache Beam, and a trainer that reads them.",
+    python_requires=">=3.10,<3.14",
+    packages=find_packages(include=["beam_pipeline*", "shardmill*", "trainer*"]),
+    package_data={"": ["*.html"]},
+    entry_points={"console_scripts": ["shardmill = beam_pipeline.cli:main", "shardmill-trainer = trainer.cli:main"]},
+    install_requires=[
+        "apache-beam[gcp]>=2.78,<3",
+        "build>=1.2",  # With setuptools, packs the code for Dataflow.
+        "cykooz.resizer>=4,<5",
+        "google-api-core",
+        "google-auth",
+        "google-cloud-storage>=3",
+        "google-crc32c>=1.5",
+        "isal>=1.7",
+        "jinja2>=3.1",
+        "keras>=3.12,<4",
+        "loky>=3.5",
+        "msgpack>=1",
+        "numpy>=2",
+        "pandas>=2.2",
+        "pillow>=12",
+        "protobuf",
+        "pyarrow>=19",
+        "requests",
+        "setuptools",
+        "simplejpeg>=1.9",
+        "tensorflow>=2.21,<2.22",
+        "tensorflow-metadata",
+        "tfx-bsl>=1.21,<1.22",
+        "tqdm>=4.66",
+        "xxhash>=3.4",
+    ],
+    extras_require={
+        "demo": ["mlxtend"],
+        "gpu": ["tensorflow[and-cuda]; sys_platform == 'linux'"],
+        "heic": ["pillow-heif"],
+        # keras-hub 0.32 fails to import on Keras 3.16.
+        "pretrained": ["keras-hub>=0.32,<0.33", "keras<3.16", "huggingface_hub", "safetensors"],
+        "test": [
+            "dask[distributed]",
+            "gcp-storage-emulator",
+            "import-linter",
+            "importlib_resources",
+            "jax",
+            "mypy",
+            "psutil",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "tensorflow-datasets",
+        ],
+    },
+)

@@ -1,0 +1,27 @@
+"""Reading one image file, within the limit on its size."""
+
+from shardmill import image_names, storage
+from shardmill.errors import Rejected, Unavailable
+
+
+def looks_like_image(path: str) -> bool:
+    """By its extension if that is a known one, or else by its first bytes."""
+    extension = image_names.extension(path)
+    if extension in image_names.IMAGE_EXTENSIONS or extension in image_names.OTHER_EXTENSIONS:
+        return extension in image_names.IMAGE_EXTENSIONS
+    try:
+        return image_names.has_image_signature(storage.at(path).read(path, 0, image_names.SIGNATURE_BYTES))
+    except (FileNotFoundError, PermissionError):
+        return False
+
+
+def read(path: str, size: int) -> bytes:
+    """Raises Rejected for this file's own troubles. Any other storage error is no reason to leave it out."""
+    if size > image_names.MAX_FILE_BYTES:
+        raise Rejected(f"its {size:,} bytes are over the limit of {image_names.MAX_FILE_BYTES:,}")
+    try:
+        return storage.at(path).read(path)
+    except FileNotFoundError:
+        raise Unavailable("the file is missing: it has just vanished, or is a broken link") from None
+    except PermissionError:
+        raise Unavailable("there is no permission to read the file") from None

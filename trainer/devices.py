@@ -1,0 +1,79 @@
+"""Chooses the CPU or the GPUs, and the precision that suits them."""
+
+import dataclasses
+import glob
+import importlib.util
+import os
+import sys
+
+import tensorflow as tf
+
+from shardmill.errors import ShardmillError
+
+_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    description: str
+    strategy: tf.distribute.Strategy
+    precision: str = "float32"  # Mixed precision is far slower on a CPU without the instructions for it.
+    jit: bool = False
+
+
+def choose(wanted: str) -> Devices:
+    """`wanted` is auto, cpu or gpu."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus and wanted != "cpu":
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+        capability = min(detail.get("compute_capability", (0, 0)) for detail in details)
+        precision = "mixed_bfloat16" if capability >= (8, 0) else "mixed_float16" if capability >= (7, 0) else "float32"
+        names = ", ".join(detail.get("device_name", "unnamed") for detail in details)
+        # XLA cannot compile the exchange of gradients between GPUs.
+        return Devices(f"GPU ({names}), {precision}", _strategy("GPU"), precision, jit=len(gpus) == 1)
+    if wanted == "gpu":
+        raise ShardmillError(f"--device=gpu, but TensorFlow sees no GPU. {_why_unseen()}")
+    if gpus:
+        tf.config.set_visible_devices([], "GPU")
+    elif wanted == "auto" and has_nvidia_card():
+        print(
+            f"Warning: this machine has an NVIDIA card, but TensorFlow cannot see it. {_why_unseen()}", file=sys.stderr
+        )
+    tf.config.experimental.enable_op_determinism()
+    strategy = _strategy("CPU")
+    replicas = strategy.num_replicas_in_sync
+    return Devices("CPU, float32" + f", {replicas} replicas" * (replicas > 1), strategy)
+
+
+def _strategy(kind: str) -> tf.distribute.Strategy:
+    names = [device.name for device in tf.config.list_logical_devices(kind)]
+    return tf.distribute.MirroredStrategy(names) if len(names) > 1 else tf.distribute.get_strategy()
+
+
+def _has_driver() -> bool:
+    return any(map(os.path.exists, ("/proc/driver/nvidia/version", "/usr/lib/wsl/lib/libcuda.so.1")))
+
+
+def has_nvidia_card() -> bool:
+    def starts(device: str, file: str, text: str) -> bool:
+        with open(f"{device}/{file}") as attribute:
+            return attribute.read().startswith(text)
+
+    devices = glob.glob("/sys/bus/pci/devices/*")
+    return _has_driver() or any(
+        starts(at, "vendor", _NVIDIA_VENDOR) and starts(at, "class", _DISPLAY_CLASS) for at in devices
+    )
+
+
+def _why_unseen() -> str:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides it: unset that."
+    if not has_nvidia_card():
+        return "No NVIDIA card was found. In a container, start it with --gpus=all."
+    if not _has_driver():
+        return "NVIDIA's driver is not loaded: install it, and check with nvidia-smi."
+    if not importlib.util.find_spec("nvidia"):
+        return 'The CUDA libraries are missing. In the checkout, run: pip install ".[gpu]"'
+    return "The driver may be too old for these CUDA libraries. --verbose shows which one fails to load."

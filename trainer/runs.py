@@ -1,0 +1,117 @@
+"""A run's folder: what was asked for, the latest checkpoint, and the results. It may be under `gs://`."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from shardmill import storage
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.manifest import Dataset
+from shardmill.storage.local import UNFINISHED_FILE, locked
+from shardmill.text import some
+
+FORMAT_VERSION = 1
+RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
+HISTORY, PICTURES, LOCK = "history.json", "trained_on.npy", ".lock"
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """`run.json`, written before the first step."""
+
+    data: str
+    version: int
+    fingerprint: str
+    labels: list[str]
+    image_options: dict[str, Any]
+    input_shape: list[int]
+    options: dict[str, Any]
+    recipe: dict[str, Any]
+    format_version: int = FORMAT_VERSION
+
+    def dataset(self) -> Dataset:
+        """The version that the run was started on."""
+        dataset = Dataset.open(storage.join(self.data, f"v{self.version}"))
+        if dataset.manifest.fingerprint != self.fingerprint:
+            raise ShardmillError(
+                f"{dataset.folder} is not the data that this run was trained on: it has been replaced since. "
+                "Name a dataset with --data to evaluate on it, or train in a new --run."
+            )
+        return dataset
+
+
+class Run:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = storage.normalise(folder)
+        self._store = storage.at(self.folder)
+
+    def path(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+    def has(self, name: str) -> bool:
+        return self._store.stat(self.path(name)) is not None
+
+    def write_json(self, name: str, value: Any) -> None:
+        storage.write(self.path(name), json.dumps(value, indent=1).encode())
+
+    def read_json(self, name: str) -> Any:
+        try:
+            return json.loads(storage.read(self.path(name)))
+        except ValueError as error:
+            raise ShardmillError(f"{self.path(name)} is damaged ({error}). Restore it, or train a new --run.") from None
+
+    def record(self) -> Record:
+        if not self.has(RECORD):
+            raise ShardmillError(f"There is no run at {self.folder}: it has no {RECORD}. Give the --run of a `train`.")
+        fields = self.read_json(RECORD)
+        if fields.get("format_version") != FORMAT_VERSION:
+            raise ShardmillError(
+                f"{self.path(RECORD)} is from another program or a later Shardmill. Upgrade Shardmill."
+            )
+        return Record(**{field.name: fields[field.name] for field in dataclasses.fields(Record)})
+
+    def refusal(self, why: str) -> UsageError:
+        stem, number = re.sub(r"-[0-9]+$", "", self.folder), 2
+        while any(self._store.children(f"{stem}-{number}")):
+            number += 1
+        return UsageError(f"{self.folder} {why}. Start a new run, such as --run={stem}-{number}.")
+
+    def check_is_ours(self) -> None:
+        names = sorted(entry.name for entry in self._store.children(self.folder) if not entry.name.startswith("."))
+        if names and RECORD not in names:
+            raise self.refusal(f"holds other things ({some(names)})")
+
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if not storage.is_remote(self.folder):
+                try:
+                    stack.enter_context(locked(self.path(LOCK), wait=False))
+                except BlockingIOError:
+                    raise ShardmillError(f"Another trainer is using {self.folder}. Wait, or use a new --run.") from None
+                self._store.delete_within(self.folder, UNFINISHED_FILE.fullmatch)
+            yield
+
+    @contextlib.contextmanager
+    def local_copy(self, name: str) -> Iterator[str]:
+        """For libraries that take only a path on this machine."""
+        with tempfile.TemporaryDirectory() as folder:
+            with self._store.open(self.path(name)) as source, open(f"{folder}/{name}", "wb") as copy:
+                shutil.copyfileobj(source, copy)
+            yield f"{folder}/{name}"
+
+
+def copy_files(folder: str, target: str) -> None:
+    """Copies what a library wrote on this machine. Each file appears whole."""
+    for entry in storage.at(folder).walk(folder):
+        with (
+            open(f"{folder}/{entry.name}", "rb") as source,
+            storage.at(target).create(f"{target}/{entry.name}") as copy,
+        ):
+            shutil.copyfileobj(source, copy)
