@@ -64,6 +64,6 @@ def _tfds_features(manifest: Manifest) -> str:
                 "encoding_format": None,
             },
         },
-        "source": {"type": f"{_TFDS}.text_feature.Text", "content": {"use_encoder": False}},
+        "source": {"type": f"{_TFDS}.text_feature.Text", "content": {}},
     }
     return json.dumps({"type": f"{_TFDS}.features_dict.FeaturesDict", "content": features}, indent=1)

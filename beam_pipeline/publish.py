@@ -33,10 +33,7 @@ def publish(job: Job, written: list[Written]) -> list[str]:
 
 def _is_published(job: Job) -> bool:
     """A released claim leaves a manifest behind only if it was published, whatever has become current since."""
-    if versions.is_held(job.claim):
-        folder = job.claim.root
-    else:
-        folder = job.claim.folder
+    folder = job.claim.root if versions.is_held(job.claim) else job.claim.folder
     present = storage.at(folder).stat(storage.join(folder, MANIFEST))
     return present is not None and Dataset.open(folder).manifest.build_id == job.claim.build_id
 

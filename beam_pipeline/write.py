@@ -72,7 +72,8 @@ def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
             size, sha256 = tfrecord.write(file, _encoded(job, table), job.options.compression)
         path = job.staging.path(name)
     shard = Shard(task.path, len(table), size, sha256, fingerprint, f"{table['key'][0].as_py():016x}")
-    shown = table.filter(rows.having(table, "key", *task.thumbnail_keys))
+    places = pc.index_in(pa.array(sorted(set(task.thumbnail_keys)), pa.int64()), table["key"].combine_chunks())
+    shown = table.take(places.drop_null())
     return WrittenShard(task.split, shard, path, _thumbnails(job, shown), {"images_written": len(table)})
 
 

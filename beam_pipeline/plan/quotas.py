@@ -16,6 +16,7 @@ Kind = tuple[tuple[str, int], ...]
 Floats = NDArray[np.float64]
 
 _PLACED_ONE_BY_ONE = 64  # Of a more common kind, the others are shared out in proportion first.
+_MOST_CHOICES = 1 << 16  # Ways to place all units, times labels, up to which each way is tried.
 _MOST_KINDS_TO_SWAP = 400  # Swapping is quadratic, and with more kinds the greedy result is already close.
 
 
@@ -109,7 +110,9 @@ class _Sets:
             self._add(kind, apportion(in_bulk, np.maximum(room[labels], 0).sum(axis=0)))
             for _ in range(free[kind] - in_bulk):
                 self._add(kind, np.eye(len(weights), dtype=np.int64)[self._neediest(labels, sizes, weights)])
-        if len(free) <= _MOST_KINDS_TO_SWAP:
+        if len(weights) ** min(sum(free.values()), 64) * len(room) <= _MOST_CHOICES:
+            self._try_every_way(free)
+        elif len(free) <= _MOST_KINDS_TO_SWAP:
             while self._improve():
                 pass
 
@@ -123,14 +126,31 @@ class _Sets:
         overflow = (_overflow(room - sizes[:, None]) - _overflow(room)).sum(axis=0)
         return int(np.lexsort((-(sizes @ (room - sizes[:, None] / 2)) / weights, overflow))[0])
 
+    def _vectors(self) -> Ints:
+        """Each kind's count per label, and last a row of zeros for "no unit"."""
+        vectors = np.zeros((len(self.placed) + 1, len(self.room)), np.int64)
+        for number, (labels, sizes) in enumerate(self._contents.values()):
+            vectors[number, labels] = sizes
+        return vectors
+
+    def _try_every_way(self, free: Mapping[Kind, int]) -> None:
+        if self.room.min(initial=0) >= 0 or not any(free.values()):
+            return
+        greedy, splits = _overflow(self.room).sum(), self.room.shape[1]
+        owners = np.repeat(np.arange(len(self.placed)), [free[kind] for kind in self.placed])
+        vectors = self._vectors()
+        quota = self.room + vectors[:-1].T @ np.array(list(self.placed.values()))
+        ways = np.eye(splits, dtype=np.int64)[list(itertools.product(range(splits), repeat=len(owners))),]
+        costs = _overflow(quota - vectors[owners].T @ ways).sum(axis=(1, 2))
+        if costs.min() < greedy:
+            for number, kind in enumerate(self.placed):
+                self._add(kind, ways[costs.argmin(), owners == number].sum(axis=0) - self.placed[kind])
+
     def _improve(self) -> bool:
         """Makes the best move or swap between some two splits, if one helps."""
         if self.room.min(initial=0) >= 0:
             return False
-        kinds = list(self.placed)
-        vectors = np.zeros((len(kinds) + 1, len(self.room)), np.int64)  # The last is "no unit".
-        for number, (labels, sizes) in enumerate(self._contents.values()):
-            vectors[number, labels] = sizes
+        kinds, vectors = list(self.placed), self._vectors()
         for pair in itertools.combinations(range(self.room.shape[1]), 2):
             first, second = ([n for n, kind in enumerate(kinds) if self.placed[kind][split]] + [-1] for split in pair)
             first_room, second_room = self.room[:, pair].T

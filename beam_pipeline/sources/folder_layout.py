@@ -43,10 +43,10 @@ def parts(location: Location) -> dict[str, str]:
     """The top folders that are parts of a split, each with its split; with none, if it is the only part."""
     folders = [entry.name for entry in location.entries if entry.is_folder]
     named = {name: PART_NAMES[name.lower()] for name in _image_folders(location, filter(_is_part_name, folders))}
-    if named and any(_image_folders(location, itertools.filterfalse(_is_part_name, folders))):
-        # Beside `car/` and `bus/`, a `train/` that directly holds images is a label.
-        if not any(any(_image_folders(_inside(location, name))) for name in named):
-            return {}
+    # Beside `car/` and `bus/`, a `train/` that directly holds images is a label.
+    has_others = named and any(_image_folders(location, itertools.filterfalse(_is_part_name, folders)))
+    if has_others and not any(any(_image_folders(_inside(location, name))) for name in named):
+        return {}
     splits = own_splits(set(named.values()))
     return {name: splits.get(part, "") for name, part in named.items()}
 

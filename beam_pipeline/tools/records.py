@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -65,8 +66,8 @@ def _files(path: str) -> list[str]:
     if store.stat(path):
         return [path]
     folder, pattern = path, "*"
-    if not any(store.children(path)) and (wildcard := _WILDCARD.search(path)):
-        folder = path[: wildcard.start()].rpartition("/")[0]
+    while _WILDCARD.search(folder) and not any(store.children(folder)):
+        folder = posixpath.dirname(folder)
         pattern = path[len(folder) + 1 :]
     entries = store.walk(folder) if "/" in pattern else store.children(folder)
     names = (entry.name for entry in entries if not entry.is_folder and not image_names.is_litter(entry.name))

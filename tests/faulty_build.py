@@ -1,0 +1,21 @@
+"""Runs the command line, and signals itself just before its Nth change to the output: faulty_build.py SIGNAL N ..."""
+
+import os
+import signal
+import sys
+
+from beam_pipeline.cli import main
+
+name, left = sys.argv[1], int(sys.argv[2])
+
+
+def count_down(event, arguments):
+    global left
+    if event in ("os.rename", "os.link", "os.rmdir") and str(arguments[0]).startswith(sys.argv[-1]):
+        left -= 1
+        if left == 0:
+            os.kill(os.getpid(), signal.Signals[name])
+
+
+sys.addaudithook(count_down)
+sys.exit(main(sys.argv[3:]))

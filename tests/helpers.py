@@ -1,0 +1,121 @@
+"""Makes inputs, and reads outputs the way an outsider would."""
+
+import collections
+import gzip
+import io
+import struct
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+import beam_pipeline
+from shardmill import storage
+from shardmill.manifest import Dataset
+
+ROOT = Path(__file__).parent.parent
+
+
+def noise(seed, height=8, width=8, channels=3):
+    random = np.random.default_rng(zlib.crc32(str(seed).encode()))
+    return random.integers(0, 256, (height, width, channels), np.uint8)
+
+
+def smooth(seed, height, width):
+    """A picture that survives JPEG, with no symmetry."""
+    return np.asarray(Image.fromarray(noise(seed, 3, 4)).resize((width, height), Image.BICUBIC))
+
+
+def encoded(image, form="PNG", **settings):
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(image[..., 0] if image.ndim == 3 and image.shape[2] == 1 else image)
+    file = io.BytesIO()
+    image.save(file, form, **settings)
+    return file.getvalue()
+
+
+def put(path, content=None):
+    """Writes bytes, text or pixels; by default a picture that follows from the file's folder and name."""
+    if content is None:
+        content = noise(Path(path).parts[-2:])
+    if isinstance(content, np.ndarray):
+        content = encoded(content, "JPEG" if str(path).endswith(".jpg") else "PNG")
+    with storage.at(str(path)).create(str(path), durable=False) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def label_folders(root, **counts):
+    for label, count in counts.items():
+        for number in range(count):
+            put(f"{root}/{label}/{number}.png")
+    return root
+
+
+def put_idx(folder, name, images, labels, packed=True, separator="-"):
+    for role, array in (("images", images), ("labels", np.array(labels, np.uint8))):
+        data = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape) + array.tobytes()
+        path = f"{folder}/{name}-{role}{separator}idx{array.ndim}-ubyte"
+        put(path + ".gz" * packed, gzip.compress(data) if packed else data)
+
+
+def build(data, output, **options):
+    return beam_pipeline.build(data, output, **{"workers": 1} | options)
+
+
+def index(output):
+    dataset = Dataset.open(output)
+    parts = (pq.ParquetFile(pa.BufferReader(storage.read(dataset.path(part)))) for part in dataset.manifest.index)
+    return [row for part in parts for row in part.read().to_pylist()]
+
+
+def splits(output, key="source"):
+    return {row[key]: row["split"] for row in index(output) if row["status"] == "present"}
+
+
+def rejects(output):
+    return {row["source"]: row["reason"] for row in index(output) if row["status"] == "rejected"}
+
+
+def sizes(manifest):
+    return {name: split.records for name, split in manifest.splits.items()}
+
+
+def read_with_tensorflow(output, split=None):
+    """Every record, in order, as a dict of single values or lists."""
+    import tensorflow as tf
+
+    dataset = Dataset.open(output)
+    shards = dataset.split(split).shards if split else dataset.manifest.shards
+    compression = {"gzip": "GZIP", "zlib": "ZLIB", "none": ""}[dataset.manifest.compression]
+    records = []
+    for data in tf.data.TFRecordDataset([dataset.path(shard.path) for shard in shards], compression):
+        features = tf.train.Example.FromString(data.numpy()).features.feature
+        lists = {name: list(getattr(value, value.WhichOneof("kind")).value) for name, value in features.items()}
+        records.append({name: values[0] if len(values) == 1 else values for name, values in lists.items()})
+    return records
+
+
+def pixels_of(record):
+    return np.frombuffer(record["image"], np.uint8).reshape(record["height"], record["width"], record["channels"])
+
+
+def splits_by(output, key):
+    found = collections.defaultdict(set)
+    for row in index(output):
+        if row["status"] == "present":
+            found[row[key]].add(row["split"])
+    return found
+
+
+def files_under(folder):
+    return sorted(entry.name for entry in storage.at(str(folder)).walk(str(folder)))
+
+
+def command(*words, **settings):
+    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, timeout=300, **settings)

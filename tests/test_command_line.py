@@ -1,0 +1,65 @@
+import json
+
+import pytest
+from helpers import command, put, smooth
+
+from beam_pipeline.cli import main
+
+WATCHED = """
+import runpy, sys
+def refuse(event, arguments):
+    # urllib3 binds ::1 once at import, to see whether there is IPv6.
+    assert not (event == "socket.bind" and arguments[1][0] != "::1"), arguments
+sys.addaudithook(refuse)
+try:
+    runpy.run_module(sys.argv.pop(1), run_name="__main__")
+finally:
+    print("loaded:", [name for name in ("apache_beam", "tensorflow", "keras") if name in sys.modules])
+"""
+
+
+def test_a_build_is_quiet_opens_no_port_and_loads_no_tensorflow(pets, out):
+    put(pets / "cat/large.jpg", smooth(0, 600, 800))
+    put(pets / "cat/bad.jpg", b"")
+    done = command("-c", WATCHED, "beam_pipeline", "build", "--input", pets, "--output", out, "--runner=DirectRunner")
+    assert (done.returncode, done.stderr) == (0, "")
+    for expected in ("21 records", "total     15     6", "Rejected: 1", "--size=224", "Next: python -m trainer train"):
+        assert expected in done.stdout
+    assert done.stdout.endswith("loaded: ['apache_beam']\n")
+    for words in (["inspect", out], ["verify", out], ["restore", out, out.with_name("back")]):
+        assert command("-c", WATCHED, "beam_pipeline", *words).stdout.endswith("loaded: []\n")
+
+
+@pytest.mark.parametrize("words", [["beam_pipeline", "build"], ["trainer", "train"]])
+def test_help_loads_nothing_heavy(words):
+    done = command("-c", WATCHED, *words, "--help")
+    assert "--seed" in done.stdout and done.stdout.endswith("loaded: []\n")
+
+
+def test_json(pets, out, capsys):
+    for published in (True, False):
+        assert main(["build", f"--input={pets}", f"--output={out}", "--workers=1", "--json=true", "--job_name=x"]) == 0
+        result = json.loads(capsys.readouterr().out)
+        assert (result["published"], result["splits"]["train"]["records"]) == (published, 14)
+
+
+@pytest.mark.parametrize(
+    "flag, message",
+    [
+        ("--shard=3", "Did you mean --shards?"),
+        ("--num_worker=3", "Did you mean --num_workers?"),
+        ("--split=70/20", "add up to 100"),
+        ("--size=big", "such as 224"),
+        ("--labels=(", "valid regex"),
+        ("--max_rejected=0.1", "a share such as 10%"),
+        ("--group=patient", "(?P<group>...)"),
+        ("--runner=Nonsense", "--runner is not available"),
+        ("--direct_running_mode=multi_processing", "Use --workers"),
+        ("--input=s3://bucket", "gs://BUCKET/PATH"),
+        ("stray", "Unknown argument stray"),
+    ],
+)
+def test_wrong_usage(pets, out, capsys, flag, message):
+    assert main(["build", f"--input={pets}", f"--output={out}", "--workers=1", flag]) == 2
+    assert message in capsys.readouterr().err
+    assert not out.exists()

@@ -1,0 +1,48 @@
+import subprocess
+import sys
+
+import pytest
+from distributed import Client, LocalCluster
+from distributed.comm.inproc import global_manager
+from helpers import build, label_folders, put
+
+# Dask would find its own address by probing a route to the internet.
+WORKER = """
+import asyncio, sys
+from distributed import Worker
+from distributed.comm.inproc import global_manager
+global_manager._ip = "127.0.0.1"
+async def serve():
+    async with Worker(sys.argv[1], host="127.0.0.1", nthreads=1, dashboard_address="127.0.0.1:0") as worker:
+        await worker.finished()
+asyncio.run(serve())
+"""
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setattr(global_manager, "_ip", "127.0.0.1")
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as scheduler:
+        workers = [subprocess.Popen([sys.executable, "-c", WORKER, scheduler.scheduler_address]) for _ in range(2)]
+        try:
+            with Client(scheduler) as client:
+                client.wait_for_workers(2, timeout=120)
+                yield client
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_dask_gives_the_local_fingerprint(cluster, src, out, tmp_path):
+    label_folders(src, **dict.fromkeys("abcdefghij", 10))
+    on_dask = [
+        f"--dask_client_address={cluster.scheduler.address}",
+        "--runner=apache_beam.runners.dask.dask_runner.DaskRunner",
+    ]
+    for night in range(2):
+        put(src / f"a/night{night}.png")
+        expected = build(src, out, shards=3).fingerprint
+        assert build(src, tmp_path / "on dask", shards=3, beam_args=on_dask).fingerprint == expected
+    loaded = cluster.run(lambda: ("beam_pipeline.write" in sys.modules, "tensorflow" in sys.modules))
+    assert (True, False) in loaded.values() and not any(tensorflow for _, tensorflow in loaded.values())

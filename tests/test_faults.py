@@ -1,0 +1,160 @@
+import errno
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from helpers import ROOT, build, command, files_under, label_folders, put, rejects
+
+from beam_pipeline import ingest, stages, versions
+from beam_pipeline.tools import verify
+from shardmill import ShardmillError, tfrecord
+from shardmill.manifest import Dataset
+from shardmill.storage import local as local_storage
+
+
+@pytest.fixture
+def second_night(pets, out):
+    build(pets, out)
+    put(pets / "cat/new.png")
+
+
+def assert_recovers(pets, out):
+    assert not verify.verify(out).problems
+    assert build(pets, out).records == 21
+    assert not verify.verify(out).problems
+    assert {name for name in files_under(out) if "/." in f"/{name}"} == {".build.lock", ".swap.lock"}
+    assert all((folder / "manifest.json").exists() for folder in out.glob("v*"))
+
+
+@pytest.mark.usefixtures("second_night")
+def test_a_kill_at_every_moment(pets, out, tmp_path):
+    """A kill leaves the folder as it is at that moment, so each moment is copied and then built into."""
+    moments, watching = [], [True]
+
+    def copy_the_moment(event, arguments):
+        if event in ("os.rename", "os.link", "os.remove") and watching[0] and str(arguments[0]).startswith(f"{out}/"):
+            if os.path.exists(arguments[0]):
+                moments.append(shutil.copytree(out, tmp_path / f"moment{len(moments)}"))
+
+    sys.addaudithook(copy_the_moment)
+    build(pets, out)
+    watching[0] = False
+    assert {Dataset.open(moment).manifest.version for moment in moments} == {1, 2}
+    for moment in moments:
+        assert_recovers(pets, moment)
+
+
+@pytest.mark.usefixtures("second_night")
+@pytest.mark.parametrize("name, status", [("SIGKILL", -9), ("SIGINT", 130), ("SIGTERM", 130)])
+def test_real_signals(pets, out, name, status):
+    ended = command(ROOT / "tests/faulty_build.py", name, 4, "build", "--workers=2", "--input", pets, "--output", out)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (status, False)
+    assert Dataset.open(out).manifest.version == 1
+    assert_recovers(pets, out)
+
+
+@pytest.mark.usefixtures("second_night")
+def test_a_dead_worker(pets, out):
+    words = [sys.executable, "-m", "beam_pipeline", "build", "--workers=2", "--input", pets, "--output", out]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        workers = []
+        while not workers and process.poll() is None:
+            time.sleep(0.01)
+            workers = [
+                child for child in psutil.Process(process.pid).children() if "popen_loky" in str(child.cmdline())
+            ]
+        workers[0].kill()
+        errors = process.communicate(timeout=120)[1]
+    assert (process.returncode, errors.startswith("error: A worker process died")) == (1, True)
+    assert_recovers(pets, out)
+
+
+@pytest.mark.usefixtures("second_night")
+def test_a_full_disk(pets, out, monkeypatch):
+    write = tfrecord.write
+    with monkeypatch.context() as patch, open("/dev/full", "wb", buffering=0) as full:
+        patch.setattr(tfrecord, "write", lambda file, *rest: write(full, *rest))
+        with pytest.raises(ShardmillError, match="No space left on device"):
+            build(pets, out)
+    assert not (out / "v2").exists()
+    assert_recovers(pets, out)
+
+
+def test_a_file_that_vanishes(pets, out, monkeypatch):
+    units = ingest.units
+    with monkeypatch.context() as patch:
+        patch.setattr(ingest, "units", lambda *both: (pets / "cat/3.png").rename(pets / ".away") and units(*both))
+        build(pets, out)
+    assert "vanished" in rejects(out)["cat/3.png"]
+    (pets / ".away").rename(pets / "cat/3.png")
+    assert build(pets, out).records == 20
+
+
+@pytest.mark.parametrize("failures", [2, 99])
+def test_a_storage_error_is_retried_and_never_a_reject(pets, out, monkeypatch, failures):
+    attempts = itertools.count()
+
+    def flaky(path, *arguments, **settings):
+        if str(path).endswith("cat/3.png") and next(attempts) < failures:
+            raise OSError(errno.EIO, "Input/output error", path)
+        return open(path, *arguments, **settings)
+
+    monkeypatch.setattr(local_storage, "open", flaky, raising=False)
+    monkeypatch.setattr(local_storage, "RETRY_PAUSES", (0, 0, 0))
+    if failures == 2:
+        assert build(pets, out).records == 20
+    else:
+        with pytest.raises(ShardmillError, match="Storage failed.*cat/3.png"):
+            build(pets, out)
+
+
+@pytest.mark.usefixtures("second_night")
+def test_every_step_run_twice(pets, out, tmp_path, monkeypatch):
+    expected = build(pets, shutil.copytree(out, tmp_path / "once")).fingerprint
+    then = stages.Stages.work
+
+    def twice(step):
+        def repeated(job, element):
+            first = list(step(job, element))
+            list(step(job, element))
+            return first
+
+        repeated.__name__ = step.__name__
+        return repeated
+
+    decide, finish = stages.Stages.decide, stages.Stages.finish
+    for name, method in (("work", then), ("decide", decide), ("finish", finish)):
+        monkeypatch.setattr(stages.Stages, name, lambda self, step, method=method: method(self, twice(step)))
+    assert build(pets, out).fingerprint == expected
+    assert_recovers(pets, out)
+
+
+@pytest.mark.usefixtures("second_night")
+def test_a_second_build_at_once_fails_and_touches_nothing(pets, out, monkeypatch):
+    write = tfrecord.write
+    seen = []
+
+    def while_writing(*arguments):
+        if not seen:
+            before = files_under(out)
+            seen.append(command("-m", "beam_pipeline", "build", "--workers=1", "--input", pets, "--output", out))
+            assert files_under(out) == before
+        return write(*arguments)
+
+    monkeypatch.setattr(tfrecord, "write", while_writing)
+    assert build(pets, out).version == 2
+    assert (seen[0].returncode, "Another build is writing" in seen[0].stderr) == (1, True)
+
+
+def test_a_claim_without_a_lock_is_cleared_only_when_old(src, out, monkeypatch):
+    elsewhere = versions.claim(str(out), None, holds_lock=False)
+    assert build(label_folders(src, a=2, b=2), out).version == 2
+    assert versions.is_held(elsewhere)
+    monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)
+    build(src, out)
+    assert not (out / "v1").exists()

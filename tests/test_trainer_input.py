@@ -1,0 +1,106 @@
+import gzip
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import build, label_folders, noise, pixels_of, put, read_with_tensorflow, smooth
+
+import trainer
+from shardmill import ShardmillError, pictures
+from shardmill.manifest import Dataset
+from trainer import augment, data, shards
+from trainer.options import TrainOptions
+from trainer.recipe import Recipe, Shape, Task
+
+
+def everything(dataset):
+    images, labels = zip(*dataset.as_numpy_iterator(), strict=True)
+    return np.concatenate(images), np.concatenate(labels)
+
+
+def as_set(images, labels):
+    return sorted((image.tobytes(), label) for image, label in zip(images, labels, strict=True))
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib", "encoding": "png"}, {"compression": "none"}])
+@pytest.mark.parametrize("memory", [shards.MEMORY_BYTES, 3000])
+def test_load_gives_each_record_once_and_shuffles_only_train(pets, out, tmp_path, monkeypatch, options, memory):
+    monkeypatch.setattr(shards, "MEMORY_BYTES", memory)
+    build(pets, out, shards=3, **options)
+    build(pets, tmp_path / "raw")
+    for split in ("train", "eval"):
+        records = read_with_tensorflow(tmp_path / "raw", split)
+        dataset = trainer.load(out, split, batch_size=4, seed=1)
+        first, second = everything(dataset), everything(dataset)
+        assert (first[0].dtype, first[1].dtype) == (np.uint8, np.int64)
+        assert as_set(*first) == as_set(*second) == as_set(map(pixels_of, records), [r["label"] for r in records])
+        assert np.array_equal(first[0], second[0]) == (split == "eval")
+
+
+@pytest.mark.parametrize("fit", ["crop", "pad", "stretch"])
+def test_mixed_photos_batch_together_as_build_would_fit_them(src, out, fit):
+    photos = {
+        "a/big.jpg": smooth(0, 300, 400),
+        "b/small.png": smooth(1, 40, 20),
+        "c/grey.png": smooth(2, 90, 90)[..., :1],
+    }
+    for name, photo in photos.items():
+        put(src / name, photo)
+    build(src, out, fit=fit, split="none")
+    assert trainer.load(out, "all").element_spec[0].shape[1:] == (224, 224, 3)
+    for image, label in zip(*everything(trainer.load(out, "all", image_size="48x32")), strict=True):
+        expected = pictures.fit(list(photos.values())[label], 48, 32, fit)
+        assert np.abs(image.astype(int) - expected).mean() < 2
+
+
+def test_a_plain_table_loads_as_dicts(out):
+    build(pd.DataFrame({"age": [3, None], "name": ["a", "b"], "tags": [[1], [2, 3]]}), out)
+    (batch,) = trainer.load(out, "all")
+    rows = dict(
+        zip(batch["name"].numpy(), zip(batch["age"].numpy(), batch["tags"].to_list(), strict=True), strict=True)
+    )
+    assert rows[b"a"] == (3, [1]) and np.isnan(rows[b"b"][0]) and rows[b"b"][1] == [2, 3]
+
+
+def test_training_batches_resume_at_any_step_and_outlive_a_new_version(src, out):
+    build(label_folders(src, a=15, b=15), out)
+    records = shards.Records(Dataset.open(out), "train")
+    recipe = Recipe.settle(Task(Shape(8, 8, 3), 2, 21), TrainOptions(), batch_size=5, learning_rate=1)
+    whole = [images for images, _ in itertools.islice(data.for_training(records, recipe, 0), 12)]
+    assert not np.array_equal(whole[:4], whole[4:8])
+    build(label_folders(src, c=9), out)
+    resumed = data.for_training(shards.Records(Dataset.open(out / "v1"), "train"), recipe, 6)
+    assert np.array_equal([images for images, _ in itertools.islice(resumed, 6)], whole[6:])
+
+
+@pytest.mark.parametrize("checksum_bytes", [shards.CHECKSUM_BYTES, 0])
+@pytest.mark.parametrize("damage", ["missing", "truncated", "altered", "cut between records"])
+def test_a_damaged_shard_is_named(pets, out, monkeypatch, damage, checksum_bytes):
+    monkeypatch.setattr(shards, "CHECKSUM_BYTES", checksum_bytes)
+    shard = build(pets, out, shards=2).splits["eval"].shards[1]
+    path = out / shard.path
+    content = path.read_bytes()
+    plain = gzip.decompress(content)
+    first = gzip.compress(plain[: 16 + int.from_bytes(plain[:8], "little")])
+    # A file name in the header pads it to the right size, so that only counting can tell.
+    padded = first[:3] + b"\x08" + first[4:10] + b"x" * (len(content) - len(first) - 1) + b"\0" + first[10:]
+    path.unlink()
+    if damage != "missing":
+        put(path, {"truncated": content[:-9], "altered": content[:99] + b"??" + content[101:]}.get(damage, padded))
+    with pytest.raises(ShardmillError, match=shard.path):
+        records = shards.Records(Dataset.open(out), "eval")
+        with records.naming_damage():
+            list(data.with_sources(records, Shape(8, 8, 3), "crop", 4))
+
+
+def test_augmentation_shifts_and_flips_only_when_asked():
+    image = noise(0, 28, 28, 3)
+    batch = np.stack([image] * 200)
+    shifts = {image[2 + y : 26 + y, 2 + x : 26 + x].tobytes() for y in range(-2, 3) for x in range(-2, 3)}
+    seen = {
+        how: {one[2:26, 2:26].tobytes() for one in augment.augmented(batch, how, 0, 0)} for how in ("shift", "flip")
+    }
+    assert seen["shift"] == shifts
+    assert seen["flip"] - shifts and seen["flip"] & shifts
+    assert np.array_equal(augment.augmented(batch, "none", 0, 0), np.stack([image] * 200))

@@ -1,0 +1,235 @@
+import csv
+import io
+import json
+import os
+import shutil
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from helpers import ROOT, build, command, encoded, files_under, noise, put, splits
+from PIL import Image
+
+import trainer
+from trainer import devices, metrics, saving
+from trainer.cli import main
+from trainer.models import tutorial
+from trainer.options import TrainOptions
+from trainer.recipe import Shape, Task
+
+SHORT = ["--preset=quick", "--steps=30", "--batch_size=16"]
+
+
+def stripes(label, seed, side=16):
+    lines = np.indices((side, side))[["rows", "columns"].index(label)] * 8 // side % 2
+    return (lines[..., None] * 150 + noise(seed, side, side) // 3).astype(np.uint8)
+
+
+def striped_folder(folder, count=30):
+    for label in ("rows", "columns"):
+        for number in range(count):
+            put(f"{folder}/{label}/{number}.png", stripes(label, number, 16 + number % 3 * 8))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    home = tmp_path_factory.mktemp("trained")
+    images = striped_folder(home / "images")
+    put(images / "rows/<b>mislabelled.png", stripes("columns", "odd"))
+    build(images, home / "data", size=16, split_by="order")
+    done = command("-m", "trainer", "train", "--data", home / "data", "--run", home / "run", *SHORT)
+    assert done.returncode == 0, done.stderr
+    return home, done
+
+
+def run(capsys, *words):
+    status = main([*map(str, words), "--verbose"])
+    return status, *capsys.readouterr()
+
+
+def weights(folder):
+    return keras.saving.load_model(folder / "model.keras").get_weights()
+
+
+def test_it_learns_and_says_so_without_noise(trained):
+    home, done = trained
+    results = json.loads((home / "run/metrics.json").read_text())
+    assert (results["examples"], results["confusion_matrix"]) == (18, [[9, 0], [1, 8]])
+    assert results["per_class"]["columns"] == {"examples": 9, "precision": 0.9, "recall": 1.0}
+    assert len(results["first_true"]) == len(results["first_predicted"]) == 15
+    assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training", "step", "step", "step"]
+    for expected in ("Accuracy: 94.44% on 18", "images/s on CPU", "is the limit", "--augment=flip"):
+        assert expected in done.stdout
+    assert "rows/&lt;b&gt;mislabelled.png" in (home / "run/report.html").read_text()
+    (events,) = (home / "run/tensorboard").iterdir()
+    logged = tf.compat.v1.train.summary_iterator(str(events))
+    assert [event.step for event in logged for value in event.summary.value if value.tag == "loss"] == [10, 20, 30]
+
+
+def test_a_stopped_run_resumes_on_its_own_version_to_the_same_weights(trained, tmp_path, capsys, monkeypatch):
+    home = shutil.copytree(trained[0], tmp_path / "home")
+    words = ["train", "--data", home / "data", "--run", tmp_path / "run", *SHORT]
+    write = saving.write_checkpoint
+    with monkeypatch.context() as patch:
+        patch.setattr(saving, "write_checkpoint", lambda *state: write(*state) or os.kill(os.getpid(), 15))
+        assert run(capsys, *words)[0] == 130
+    assert "has not finished" in run(capsys, "evaluate", "--run", tmp_path / "run")[2]
+    build(striped_folder(home / "images", 32), home / "data", size=16, split_by="order")
+
+    done = command("-m", "trainer", *words)
+    assert "Resuming from step 10" in done.stderr and "on 18 eval" in done.stdout
+    for ours, uninterrupted in zip(weights(tmp_path / "run"), weights(home / "run"), strict=True):
+        np.testing.assert_allclose(ours, uninterrupted, atol=0.02)
+
+    for more, why in (([], "v2 holds other data"), (["--seed=1"], "--seed=0, not --seed=1")):
+        status, _, errors = run(capsys, *words, *more)
+        assert status == 2 and why in errors and f"--run={tmp_path}/run-2" in errors
+
+
+def test_predict_evaluate_and_the_export_agree(trained, tmp_path, capsys):
+    home = trained[0]
+    folder, held_out = home / "run", [name for name, split in splits(home / "data").items() if split == "eval"]
+    exif = Image.Exif()
+    exif[274] = 6
+    turned = put(tmp_path / "turned.jpg", encoded(stripes("rows", 0, 64), "JPEG", exif=exif, quality=95))
+    files = [*(home / "images" / name for name in held_out), turned]
+    predictions = json.loads(run(capsys, "predict", "--run", folder, *files, "--json")[1])
+    assert predictions[-1]["label"] == "columns"
+
+    model = keras.saving.load_model(folder / "model.keras")
+    ((images, _),) = trainer.load(home / "data", "eval")
+    probabilities = [prediction["probability"] for prediction in predictions]
+    np.testing.assert_allclose(probabilities[:-1], model(images).numpy().max(axis=1), atol=1e-5)
+
+    assert run(capsys, "export", "--run", folder, "--output", tmp_path / "export")[0] == 0
+    assert run(capsys, "export", "--run", folder, "--output", tmp_path / "export")[0] == 1
+    signatures = tf.saved_model.load(str(tmp_path / "export")).signatures
+    served = signatures["serving_default"](image_bytes=tf.constant([file.read_bytes() for file in files]))
+    assert [label.decode() for label in served["label"].numpy()] == [result["label"] for result in predictions]
+    np.testing.assert_allclose(served["probabilities"].numpy().max(axis=1), probabilities, atol=0.03)
+    np.testing.assert_allclose(signatures["pixels"](pixels=images)["probabilities"], model(images), atol=1e-5)
+
+
+def test_predict_goes_on_past_a_bad_file(trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    put(tmp_path / "=x/a.jpg", b"")
+    put(tmp_path / "=x/b.png", stripes("rows", 1)[..., :1])
+    put(tmp_path / "=x/notes.txt", "no image")
+    status, text, _ = run(capsys, "predict", "--run", trained[0] / "run", "=x", "--csv")
+    rows = [(row["path"], row["label"], row["error"]) for row in csv.DictReader(io.StringIO(text))]
+    assert (status, rows) == (1, [("'=x/a.jpg", "", "the file is empty"), ("'=x/b.png", "rows", "")])
+
+
+def test_another_dataset_is_matched_by_name_and_checked_for_overlap(trained, src, out, capsys):
+    home = trained[0]
+    put(src / "aaa/new.png", stripes("rows", "new"))
+    put(src / "rows/seen.png", (home / "images/rows/0.png").read_bytes())
+    build(src, out, split="none", size=16)
+    before = (home / "run/metrics.json").read_text()
+    results = json.loads(run(capsys, "evaluate", "--run", home / "run", "--data", out, "--split=all", "--json")[1])
+    assert (results["accuracy"], results["per_class"]["rows"]["recall"]) == (0.5, 1.0)
+    assert "trained on 1 of these" in results["warnings"][0] and "never learnt aaa" in results["warnings"][1]
+    assert (home / "run/metrics.json").read_text() == before
+
+
+def test_every_command_on_gcs(bucket, src, capsys):
+    build(striped_folder(f"{bucket}/images", 5), f"{bucket}/data", size=16)
+    where = ["--run", f"{bucket}/run"]
+    assert run(capsys, "train", "--data", f"{bucket}/data", *where, "--model=tutorial", "--steps=3")[0] == 0
+    assert json.loads(run(capsys, "evaluate", *where, "--json")[1])["examples"] == 3
+    assert len(json.loads(run(capsys, "predict", *where, f"{bucket}/images/rows", "--json")[1])) == 5
+    assert run(capsys, "export", *where)[0] == 0
+    assert {"export/1/saved_model.pb", "model.keras", "report.html"} < set(files_under(f"{bucket}/run"))
+
+
+def test_refusals(trained, tmp_path, capsys):
+    data, new = ["--data", trained[0] / "data"], ["--run", tmp_path / "run"]
+    build(pd.DataFrame({"age": [1]}), tmp_path / "table")
+    for words, status, message in (
+        (["--data", tmp_path / "table", *new], 1, "needs images"),
+        (["--data", tmp_path / "nothing", *new], 1, "no dataset"),
+        ([*data, "--run", trained[0] / "images"], 2, "holds other things"),
+        ([*data, *new, "--device=gpu"], 1, "CUDA_VISIBLE_DEVICES"),
+        ([*data, *new, "--model=tutoral"], 2, "Did you mean tutorial?"),
+        ([*data, *new, "--epoch=3"], 2, "Did you mean --epochs?"),
+        ([*data, *new, "--model=tutorial", "--learning_rate=1e39", "--steps=3"], 1, "NaN"),
+    ):
+        ended = run(capsys, "train", *words)
+        assert ended[0] == status and message in ended[2]
+
+
+def test_an_unseen_card_is_not_passed_over(monkeypatch, capsys):
+    monkeypatch.setattr(devices, "has_nvidia_card", lambda: True)
+    assert devices.choose("auto").description == "CPU, float32"
+    assert "has an NVIDIA card, but TensorFlow cannot see it" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("precision", ["float32", "mixed_float16"])
+def test_mirrored_on_two_logical_cpus(trained, tmp_path, precision):
+    script = f"""
+import dataclasses, sys, tensorflow as tf
+from trainer import cli, devices
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+choose = devices.choose
+devices.choose = lambda wanted: dataclasses.replace(choose(wanted), precision="{precision}")
+sys.exit(cli.main())
+"""
+    done = command("-c", script, "train", "--data", trained[0] / "data", "--run", tmp_path, *SHORT)
+    assert "2 replicas" in done.stderr and "Accuracy: 94.44% on 18" in done.stdout, done.stderr
+    assert {layer.compute_dtype for layer in keras.saving.load_model(tmp_path / "model.keras").layers} == {"float32"}
+
+
+def test_the_model_and_loop_run_on_jax_without_tensorflow(tmp_path):
+    labels = np.arange(64) % 2
+    images = np.stack([stripes(["rows", "columns"][label], seed) for seed, label in enumerate(labels)])
+    np.savez(tmp_path / "arrays.npz", images=images, labels=labels)
+    script = """
+import runpy, sys
+class NoTensorFlow:
+    def find_spec(self, name, *_):
+        if name == "tensorflow":
+            raise ImportError(name)
+sys.meta_path.insert(0, NoTensorFlow())
+runpy.run_module("benchmarks.train_arrays", run_name="__main__")
+"""
+    files = [tmp_path / "arrays.npz"] * 2
+    done = command(
+        "-c", script, *files, *SHORT, env=os.environ | {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}, cwd=ROOT
+    )
+    assert "jax on CPU" in done.stdout and "accuracy 100.00%" in done.stdout, done.stderr
+
+
+def test_a_local_backbone_is_fine_tuned_with_its_own_normalisation(trained, tmp_path, capsys):
+    import keras_hub
+
+    backbone = keras_hub.models.ResNetBackbone([8], [3], [8], [1], [1], "basic_block")
+    backbone.save_to_preset(str(tmp_path / "backbone"))
+    keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.03], offset=-1.0).save_to_preset(
+        str(tmp_path / "backbone")
+    )
+    words = ["--data", trained[0] / "data", "--run", tmp_path / "run", f"--model={tmp_path}/backbone", "--steps=3"]
+    assert run(capsys, "train", *words)[0] == 0
+    layers = keras.saving.load_model(tmp_path / "run/model.keras").layers
+    rescaling = next(layer for layer in layers if isinstance(layer, keras.layers.Rescaling))
+    assert (list(rescaling.scale), rescaling.offset) == ([0.01, 0.02, 0.03], -1.0)
+    tuned = next(layer for layer in layers if isinstance(layer, keras_hub.models.Backbone))
+    assert 0 < np.abs(tuned.get_weights()[0] - backbone.get_weights()[0]).max() < 0.01
+
+
+def test_the_tutorial_network_is_the_classic_one():
+    recipe = tutorial.recipe(Task(Shape(28, 28, 1), 10, 7000), TrainOptions())
+    assert (recipe.batch_size, recipe.steps, recipe.learning_rate, recipe.steps_per_report) == (100, 1000, 0.05, 100)
+    keras.utils.set_random_seed(1)
+    found = tutorial.network(recipe, None).get_weights()
+    assert [weight.shape for weight in found[::2]] == [(3, 3, 1, 32), (14 * 14 * 32, 100), (100, 10)]
+    assert [np.abs(weight).max() for weight in found[::2]] == pytest.approx([0.2, 2, 2], rel=0.05)
+    assert not any(bias.any() for bias in found[1::2])
+
+
+def test_the_confidence_interval():
+    assert metrics.wilson_interval(81, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)
+    assert metrics.wilson_interval(0, 20) == pytest.approx([0, 0.1611], abs=1e-4)
