@@ -118,4 +118,4 @@ def files_under(folder):
 
 
 def command(*words, **settings):
-    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, timeout=300, **settings)
+    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, timeout=180, **settings)

@@ -37,9 +37,9 @@ def test_a_kill_at_every_moment(pets, out, tmp_path):
     moments, watching = [], [True]
 
     def copy_the_moment(event, arguments):
-        if event in ("os.rename", "os.link", "os.remove") and watching[0] and str(arguments[0]).startswith(f"{out}/"):
-            if os.path.exists(arguments[0]):
-                moments.append(shutil.copytree(out, tmp_path / f"moment{len(moments)}"))
+        changes = watching[0] and event in ("os.rename", "os.link", "os.remove")
+        if changes and str(arguments[0]).startswith(f"{out}/") and os.path.exists(arguments[0]):
+            moments.append(shutil.copytree(out, tmp_path / f"moment{len(moments)}"))
 
     sys.addaudithook(copy_the_moment)
     build(pets, out)

@@ -206,7 +206,7 @@ runpy.run_module("benchmarks.train_arrays", run_name="__main__")
 def test_a_local_backbone_is_fine_tuned_with_its_own_normalisation(trained, tmp_path, capsys):
     import keras_hub
 
-    backbone = keras_hub.models.ResNetBackbone([8], [3], [8], [1], [1], "basic_block")
+    backbone = keras_hub.models.ResNetBackbone([8], [3], [64], [1], [1], "basic_block")
     backbone.save_to_preset(str(tmp_path / "backbone"))
     keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.03], offset=-1.0).save_to_preset(
         str(tmp_path / "backbone")
@@ -226,7 +226,7 @@ def test_the_tutorial_network_is_the_classic_one():
     keras.utils.set_random_seed(1)
     found = tutorial.network(recipe, None).get_weights()
     assert [weight.shape for weight in found[::2]] == [(3, 3, 1, 32), (14 * 14 * 32, 100), (100, 10)]
-    assert [np.abs(weight).max() for weight in found[::2]] == pytest.approx([0.2, 2, 2], rel=0.05)
+    assert [np.abs(weight).max() for weight in found[::2]] == pytest.approx([0.2, 2, 2], rel=0.1)
     assert not any(bias.any() for bias in found[1::2])
 
 

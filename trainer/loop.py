@@ -47,8 +47,9 @@ def train(
         loss, step = history["loss"][0], steps.stop
         if not math.isfinite(loss) or not all(np.isfinite(weight).all() for weight in model.get_weights()):
             raise ShardmillError(
-                f"The loss or a weight became NaN or infinite by step {step:,}, so training stopped. The learning rate "
-                f"of {recipe.learning_rate:g} is probably too high: try a tenth of it with --learning_rate, in a new --run."
+                f"The loss or a weight became NaN or infinite by step {step:,}, so training stopped. The learning "
+                f"rate of {recipe.learning_rate:g} is probably too high: try a tenth of it with --learning_rate, "
+                "in a new --run."
             )
         seconds = time.perf_counter() - began
         yield Report(step, loss, history["accuracy"][0], len(steps) * recipe.batch_size, seconds, feed.seconds)
@@ -63,6 +64,6 @@ class _Feed:
         for step in steps:
             began = time.perf_counter()
             images, labels = next(self._batches)
-            images = augmented(images, self._recipe.augment, self._recipe.options.seed, step)
+            images = augmented(images, self._recipe.augment, self._recipe.shift, self._recipe.options.seed, step)
             self.seconds += time.perf_counter() - began
             yield images, labels

@@ -57,5 +57,13 @@ class Recipe:
         )
 
     @property
+    def shift(self) -> int:
+        """The largest shift in pixels. A model that sees each image many times needs more variety."""
+        side = min(self.task.shape[:2])
+        if self.steps > 20 * self.steps_per_epoch:
+            return side // 10
+        return side // (14 if self.task.records < 20_000 else 16)
+
+    @property
     def steps_per_epoch(self) -> int:
         return self.task.records // self.batch_size

@@ -119,9 +119,8 @@ def _fit(run: runs.Run, model: keras.Model, recipe: Recipe, records: Records, hi
             saving.write_checkpoint(run, model, history)
             next_checkpoint = began + (time.monotonic() - began) / _CHECKPOINT_SHARE
         seconds = sum(past.seconds for past in history)
-        _say(
-            f"step {report.step:>6,} of {recipe.steps:,}  loss {report.loss:.4f}  accuracy {report.accuracy:.4f}  {seconds:.1f} s"
-        )
+        figures = f"loss {report.loss:.4f}  accuracy {report.accuracy:.4f}  {seconds:.1f} s"
+        _say(f"step {report.step:>6,} of {recipe.steps:,}  {figures}")
     return history
 
 

@@ -26,8 +26,8 @@ class Preset(NamedTuple):
 
 PRESETS = {
     "quick": Preset((16, 32, 64), False, 4, 128, 0.06),
-    "standard": Preset((32, 64, 128), False, 8, 128, 0.06),
-    "long": Preset((32, 64, 128), True, 24, 128, 0.04),
+    "standard": Preset((32, 64, 128), False, 7, 128, 0.06),
+    "long": Preset((32, 64, 128), False, 14, 128, 0.06),
     "wide": Preset((128, 384, 512), True, 30, 512, 0.1),
 }
 LABEL_SMOOTHING = 0.2

@@ -27,7 +27,8 @@ def hub() -> ModuleType:
         import keras_hub
     except ImportError as error:
         raise ShardmillError(
-            f'A pretrained model needs the `pretrained` extra ({error}). In the checkout, run: pip install ".[pretrained]"'
+            f"A pretrained model needs the `pretrained` extra ({error}). "
+            'In the checkout, run: pip install ".[pretrained]"'
         ) from None
     return keras_hub
 
