@@ -58,6 +58,7 @@ setup(
             "mypy",
             "psutil",
             "pytest",
+            "pytest-timeout",
             "pytest-xdist",
             "ruff",
             "tensorflow-datasets",

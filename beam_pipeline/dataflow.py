@@ -30,8 +30,8 @@ _WORKER_PACKAGES = ("beam_pipeline", "shardmill")
 
 
 @contextlib.contextmanager
-def prepared(options: PipelineOptions, data: Any, output: str | os.PathLike[str]) -> Iterator[None]:
-    _check(options.view_as(GoogleCloudOptions), data, output)
+def prepared(options: PipelineOptions, paths: dict[str, Any]) -> Iterator[None]:
+    _check(options.view_as(GoogleCloudOptions), paths)
     setup = options.view_as(SetupOptions)
     setup.save_main_session = False
     with tempfile.TemporaryDirectory() as folder:
@@ -42,17 +42,16 @@ def prepared(options: PipelineOptions, data: Any, output: str | os.PathLike[str]
         yield
 
 
-def _check(cloud: GoogleCloudOptions, data: Any, output: str | os.PathLike[str]) -> None:
+def _check(cloud: GoogleCloudOptions, paths: dict[str, Any]) -> None:
     # Without a region Beam runs gcloud, and without a location it creates a bucket.
     if missing := [f"--{name}" for name in ("project", "region", "temp_location") if not getattr(cloud, name)]:
         raise UsageError(
             f"Dataflow needs {' and '.join(missing)}. Add --project=P --region=R --temp_location=gs://B/tmp."
         )
-    if not isinstance(data, str | os.PathLike):
+    if not isinstance(paths["input"], str | os.PathLike):
         raise UsageError("Dataflow cannot read a DataFrame on this machine. Save it as Parquet under gs:// first.")
-    paths = {"input": data, "output": output}
     if "localhost" not in (cloud.dataflow_endpoint or ""):  # Beam lets a stand-in service stage on this machine.
-        paths |= {"temp_location": cloud.temp_location, "staging_location": cloud.staging_location}
+        paths = paths | {"temp_location": cloud.temp_location, "staging_location": cloud.staging_location}
     for name, path in paths.items():
         if path and not storage.is_remote(os.fspath(path)):
             raise UsageError(f"--{name}={path} is on this machine, where Dataflow cannot reach it. Give a gs:// path.")

@@ -36,7 +36,8 @@ def run(
         # These take seconds to load, which the pool uses to load its own modules.
         from beam_pipeline import job, runners, versions
 
-        runner = stack.enter_context(runners.chosen(beam_args, _is_local(beam_args), data, output))
+        paths = {"input": data, "output": output, "image_root": options.image_root}
+        runner = stack.enter_context(runners.chosen(beam_args, _is_local(beam_args), paths))
         if runner.is_dry_run:
             runner.run(job.placeholder(storage.normalise(data), storage.normalise(output), options))
             return None

@@ -21,7 +21,8 @@ def publish(job: Job, written: list[Written]) -> list[str]:
     version = job.claim.after if draft.unchanged else job.claim.version
     if not draft.unchanged and not _is_published(job):
         try:
-            _publish(job, draft, written)
+            with versions.settling(job.claim):
+                _publish(job, draft, written)
         except (OSError, ShardmillError):
             if not _is_published(job):  # Otherwise a twin of this step got there first.
                 raise

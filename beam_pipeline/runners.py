@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import dataclasses
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
     PipelineOptions,
     StandardOptions,
+    TestOptions,
     _BeamArgumentParser,
 )
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -37,7 +37,7 @@ class Runner:
 
     @property
     def is_dry_run(self) -> bool:
-        return not self.ends_with_us and bool(self.options.get_all_options().get("dry_run"))
+        return bool(self.options.view_as(TestOptions).dry_run)
 
     def run(self, job: Job) -> None:
         try:
@@ -72,9 +72,12 @@ class Runner:
 
 
 @contextlib.contextmanager
-def chosen(beam_args: list[str], is_local: bool, data: Any, output: str | os.PathLike[str]) -> Iterator[Runner]:
+def chosen(beam_args: list[str], is_local: bool, paths: dict[str, Any]) -> Iterator[Runner]:
+    """`paths` are what the workers must be able to reach, by option."""
     _check_flags(beam_args)
     options = PipelineOptions(beam_args, pipeline_type_check=False)
+    if options.view_as(TestOptions).dry_run and "dataflow" not in str(options.view_as(StandardOptions).runner).lower():
+        raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and build.")
     if is_local:
         if options.view_as(DirectOptions).direct_running_mode != "in_memory":
             raise UsageError(
@@ -91,7 +94,7 @@ def chosen(beam_args: list[str], is_local: bool, data: Any, output: str | os.Pat
     if type(engine).__name__ != "DataflowRunner":
         yield Runner(engine, options, ends_with_us=True)
         return
-    with dataflow.prepared(options, data, output):
+    with dataflow.prepared(options, paths):
         yield Runner(engine, options, ends_with_us=False)
 
 

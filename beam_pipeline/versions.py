@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import json
 import re
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -20,8 +21,11 @@ from shardmill.text import some
 CLAIM = ".claim"
 STALE_AFTER_SECONDS = 7 * 24 * 3600  # For a build that holds no lock, and so may be alive elsewhere.
 
+_SETTLING = threading.Lock()
 _VERSION = re.compile(r"v([1-9][0-9]*)")
-_HARMLESS = re.compile(rf"\.build\.lock|\.swap\.lock|\.DS_Store|lost\+found|{UNFINISHED_FILE.pattern}")
+_HARMLESS = re.compile(
+    rf"\.(build|publish|swap)\.lock|\.staging-[0-9a-f]{{32}}|\.DS_Store|lost\+found|{UNFINISHED_FILE.pattern}"
+)
 _SCRATCH = re.compile(rf"\.staging-[0-9a-f]{{32}}/.*|\.swap\.lock|(.*/)?{UNFINISHED_FILE.pattern}")
 # Only names that a build writes are ever deleted.
 _WRITTEN = re.compile(
@@ -130,14 +134,23 @@ def is_held(claim: Claim) -> bool:
     return data is not None and json.loads(data)["build_id"] == claim.build_id
 
 
+@contextlib.contextmanager
+def settling(claim: Claim) -> Iterator[None]:
+    """Keeps publishing and releasing apart: Ctrl-C stops the launcher, but not the thread or worker that publishes."""
+    on_disk = not storage.is_remote(claim.root)
+    with locked(storage.join(claim.root, ".publish.lock"), wait=True) if on_disk else _SETTLING:
+        yield
+
+
 def release(claim: Claim) -> None:
     """Ends a build: its scratch files go, and its whole folder too unless it was published."""
-    if not is_held(claim):
-        return
-    store, published = storage.at(claim.root), current(claim.root)
-    is_published = published is not None and published.build_id == claim.build_id
-    store.delete_within(claim.folder, (_SCRATCH if is_published else _WRITTEN).fullmatch)
-    store.delete_within(claim.folder, CLAIM.__eq__)
+    with settling(claim):
+        if not is_held(claim):
+            return
+        store, published = storage.at(claim.root), current(claim.root)
+        is_published = published is not None and published.build_id == claim.build_id
+        store.delete_within(claim.folder, (_SCRATCH if is_published else _WRITTEN).fullmatch)
+        store.delete_within(claim.folder, CLAIM.__eq__)
 
 
 def prune(root: str, newest: int, keep: int) -> None:
@@ -150,5 +163,5 @@ def prune(root: str, newest: int, keep: int) -> None:
         if kept < keep:
             kept += store.stat(storage.join(folder, MANIFEST)) is not None
         else:
-            store.delete(storage.join(folder, MANIFEST))  # First, so that half a version never opens.
+            store.delete_within(folder, MANIFEST.__eq__)  # First, so that half a version never opens.
             store.delete_within(folder, _WRITTEN.fullmatch)

@@ -15,7 +15,9 @@ OTHER_EXTENSIONS = frozenset(
     ".txt .md .rst .xml .json .jsonl .yaml .yml .csv .tsv .parquet .html .pdf .db .ini .log .py .ipynb .sh .xmp .aae "
     ".npy .npz .mat .zip .tar .gz .tgz .mp4 .mov .avi".split()
 )
-_LITTER = re.compile(r"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN)(?:/|$))")
+_LITTER = re.compile(
+    r"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|lost\+found|\$RECYCLE\.BIN|System Volume Information)(?:/|$))"
+)
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0\0\0\0|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]|P[1-6]\s+[0-9#]|\0\0\0\x0cjP  "
     rb"|.{4}ftyp(?:avi[fs]|hei[cxms]|hev[cx]|m[is]f1)",

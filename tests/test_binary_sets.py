@@ -76,3 +76,10 @@ def test_wrong_cifar_files(src, out, name, message):
     put(src / name, bytes(4000))
     with pytest.raises(ShardmillError, match=message):
         build(src, out)
+
+
+def test_different_idx_sets_are_not_merged(src, out):
+    for name in ("emnist-digits-train", "emnist-letters-train"):
+        put_idx(src, name, DIGITS, [1] * 30)
+    with pytest.raises(ShardmillError, match="emnist-digits, emnist-letters"):
+        build(src, out)

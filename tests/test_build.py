@@ -93,7 +93,7 @@ def test_too_many_rejects_publish_nothing(pets, out, limit):
         put(pets / f"cat/bad{number}.jpg", b"")
     with pytest.raises(ShardmillError, match=r"(?s)3 of 23 .*cat/bad0.jpg: the file is empty.*--max_rejected\.$"):
         build(pets, out, max_rejected=limit)
-    assert files_under(out) == [".build.lock"]
+    assert files_under(out) == [".build.lock", ".publish.lock"]
     assert build(pets, out, max_rejected=3).version == 1
 
 

@@ -56,6 +56,7 @@ def test_json(pets, out, capsys):
         ("--runner=Nonsense", "--runner is not available"),
         ("--direct_running_mode=multi_processing", "Use --workers"),
         ("--input=s3://bucket", "gs://BUCKET/PATH"),
+        ("--dry_run=true", "would ignore it"),
         ("stray", "Unknown argument stray"),
     ],
 )

@@ -61,6 +61,7 @@ def no_credentials(monkeypatch):
 
 @pytest.fixture
 def api(tmp_path):
+    (tmp_path / "staged").mkdir()  # Beam would retry for minutes without it.
     with http.server.HTTPServer(("127.0.0.1", 0), Api) as server:
         server.jobs, server.state = [], "JOB_STATE_RUNNING"
         server.flags = [*CLOUD, f"--dataflow_endpoint=http://localhost:{server.server_port}"]
@@ -90,7 +91,7 @@ def test_the_submitted_graph_runs_from_the_staged_package(api, bucket, pets, out
     ((path, _),) = api.jobs
     assert path.startswith("/v1b3/projects/some-project/locations/europe-west1/jobs")
 
-    (package,), (graph,) = (list(tmp_path.glob(f"staged/*/{name}")) for name in ("workflow.tar.gz", "pipeline.pb"))
+    package, graph = tmp_path / "staged/workflow.tar.gz", tmp_path / "staged/pipeline.pb"
     worker = install(package, tmp_path / "worker")
     done = command("-c", RUN_GRAPH, graph, tmp_path / "worker", env=worker, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -109,7 +110,7 @@ def test_a_template_launch_returns_and_its_graph_does_not_grow(api, bucket, tmp_
             == 0
         )
         assert ".claim" in files_under(f"{bucket}/{name}-data/v2")
-        graph_sizes += [graph.stat().st_size for graph in tmp_path.glob(f"staged/{name}*/pipeline.pb")]
+        graph_sizes.append((tmp_path / "staged/pipeline.pb").stat().st_size)
     assert not api.jobs
     assert graph_sizes[1] == pytest.approx(graph_sizes[0], rel=0.01)
 

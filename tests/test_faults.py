@@ -4,13 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 
 import psutil
 import pytest
 from helpers import ROOT, build, command, files_under, label_folders, put, rejects
 
-from beam_pipeline import ingest, stages, versions
+from beam_pipeline import ingest, report, stages, versions
 from beam_pipeline.tools import verify
 from shardmill import ShardmillError, tfrecord
 from shardmill.manifest import Dataset
@@ -27,7 +28,7 @@ def assert_recovers(pets, out):
     assert not verify.verify(out).problems
     assert build(pets, out).records == 21
     assert not verify.verify(out).problems
-    assert {name for name in files_under(out) if "/." in f"/{name}"} == {".build.lock", ".swap.lock"}
+    assert {name for name in files_under(out) if "/." in f"/{name}"} == {".build.lock", ".publish.lock", ".swap.lock"}
     assert all((folder / "manifest.json").exists() for folder in out.glob("v*"))
 
 
@@ -158,3 +159,20 @@ def test_a_claim_without_a_lock_is_cleared_only_when_old(src, out, monkeypatch):
     monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)
     build(src, out)
     assert not (out / "v1").exists()
+
+
+@pytest.mark.usefixtures("second_night")
+def test_an_interrupt_during_publishing_deletes_nothing_published(pets, out, monkeypatch):
+    claims, claim, page = [], versions.claim, report.page
+    launcher = threading.Thread(target=lambda: versions.release(claims[0]))
+    with monkeypatch.context() as patch:
+        patch.setattr(versions, "claim", lambda *arguments: claims.append(claim(*arguments)) or claims[0])
+        patch.setattr(report, "page", lambda *arguments: launcher.start() or launcher.join(1) or page(*arguments))
+        assert build(pets, out).version == 2
+    launcher.join()
+    assert_recovers(pets, out)
+
+
+def test_a_late_write_by_a_failed_first_build_is_cleared(pets, out):
+    put(out / f"v1/.staging-{'0' * 32}/late", b"x")
+    assert (build(pets, out).version, (out / "v1").exists()) == (2, False)

@@ -59,7 +59,15 @@ def test_the_output_inside_the_input_is_not_read(pets, inside):
     assert (manifest.records, manifest.passed_over, manifest.warnings) == (21, {}, [])
 
 
+def test_a_stray_folder_does_not_turn_parts_into_labels(src, out):
+    for name in ("train/1-a.png", "train/2-b.png", "val/3-a.png", "samples/x.png"):
+        put(src / name)
+    build(src, out, max_rejected=1)
+    assert splits(out) == {"train/1-a.png": "train", "train/2-b.png": "train", "val/3-a.png": "eval"}
+
+
 def test_a_label_called_train(src, out):
+    put(src / "train/steam/old.png")
     assert build(label_folders(src, bus=2, train=2, test=2), out).labels == ["bus", "test", "train"]
 
 

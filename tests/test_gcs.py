@@ -28,7 +28,7 @@ def test_every_command_on_gcs(bucket, pets, out, capsys):
 
 def test_tables_and_binary_sets(bucket):
     label_folders(bucket, cat=2)
-    table = put(f"{bucket}/table.csv", f"path,label,n\ncat/0.png,a,1\n{bucket}/cat/1.png,b,2\ngone.png,b,3\n")
+    table = put(f"{bucket}/meta/table.csv", f"path,label,n\n../cat/0.png,a,1\n{bucket}/cat/1.png,b,2\ngone.png,b,3\n")
     manifest = build(table, f"{bucket}/from table", max_rejected=1)
     assert (manifest.records, manifest.rejected) == (2, 1)
     put_idx(f"{bucket}/idx", "train", noise(0, 10, 4, 4), range(10))

@@ -135,3 +135,16 @@ def test_a_plain_csv_is_typed_by_all_its_values(src, out):
 def test_an_unsupported_type_names_the_column(out, values):
     with pytest.raises(ShardmillError, match="Column 'odd'"):
         build(pd.DataFrame({"odd": values}), out)
+
+
+def test_rows_keep_their_split_when_a_column_changes_type(src, out):
+    table = put(src / "people.csv", "label,age\n" + "".join(f"{n % 2},{n}\n" for n in range(20)))
+    build(table, out)
+    before = splits(out, "digest")
+    build(put(table, table.read_text() + "1,31.5\n"), out)
+    assert splits(out, "digest").items() > before.items()
+
+
+def test_a_measurement_called_label_and_a_long_cell(src, out):
+    manifest = build(put(src / "table.csv", f"label,text\n0.5,{'x' * 200_000}\n1.25,y\n"), out)
+    assert (manifest.labels, manifest.schema["label"]) == ([], "float")

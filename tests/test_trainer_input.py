@@ -99,8 +99,10 @@ def test_augmentation_shifts_and_flips_only_when_asked():
     batch = np.stack([image] * 200)
     shifts = {image[2 + y : 26 + y, 2 + x : 26 + x].tobytes() for y in range(-2, 3) for x in range(-2, 3)}
     seen = {
-        how: {one[2:26, 2:26].tobytes() for one in augment.augmented(batch, how, 2, 0, 0)} for how in ("shift", "flip")
+        how: {one[2:26, 2:26].tobytes() for one in augment.augmented(batch, how, 2, 0, 0, 0)}
+        for how in ("shift", "flip")
     }
     assert seen["shift"] == shifts
     assert seen["flip"] - shifts and seen["flip"] & shifts
-    assert np.array_equal(augment.augmented(batch, "none", 2, 0, 0), np.stack([image] * 200))
+    assert ((augment.augmented(batch, "shift", 0, 5, 0, 0) != batch).any(axis=3).sum(axis=(1, 2)) == 25).all()
+    assert np.array_equal(augment.augmented(batch, "none", 2, 5, 0, 0), np.stack([image] * 200))

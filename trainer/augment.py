@@ -1,12 +1,13 @@
-"""Random shifts and mirror flips of a whole batch. They depend only on the seed and the step."""
+"""Random shifts, mirror flips and cutouts of a whole batch. They depend only on the seed and the step."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 Images = NDArray[np.uint8]
+_GREY = 120
 
 
-def augmented(images: Images, how: str, shift: int, seed: int, step: int) -> Images:
+def augmented(images: Images, how: str, shift: int, cutout: int, seed: int, step: int) -> Images:
     if how == "none":
         return images
     random = np.random.default_rng([seed, step])
@@ -18,4 +19,8 @@ def augmented(images: Images, how: str, shift: int, seed: int, step: int) -> Ima
     if how == "flip":
         mirrored = random.random(count) < 0.5
         images[mirrored] = images[mirrored, :, ::-1]
+    if cutout:
+        corners = random.integers(np.array(images.shape[1:3]) - cutout + 1, size=(count, 2))
+        for image, (row, column) in zip(images, corners.tolist(), strict=True):
+            image[row : row + cutout, column : column + cutout] = _GREY
     return images

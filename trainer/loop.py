@@ -61,9 +61,10 @@ class _Feed:
         self.seconds = 0.0
 
     def of(self, steps: range) -> Iterator[Batch]:
+        recipe = self._recipe
         for step in steps:
             began = time.perf_counter()
             images, labels = next(self._batches)
-            images = augmented(images, self._recipe.augment, self._recipe.shift, self._recipe.options.seed, step)
+            images = augmented(images, recipe.augment, recipe.shift, recipe.cutout, recipe.options.seed, step)
             self.seconds += time.perf_counter() - began
             yield images, labels

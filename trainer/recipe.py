@@ -61,8 +61,13 @@ class Recipe:
         """The largest shift in pixels. A model that sees each image many times needs more variety."""
         side = min(self.task.shape[:2])
         if self.steps > 20 * self.steps_per_epoch:
-            return side // 10
+            return side // 8
         return side // (14 if self.task.records < 20_000 else 16)
+
+    @property
+    def cutout(self) -> int:
+        """The side of a square that is blanked in each image. Only the wide network overfits enough to gain by it."""
+        return min(self.task.shape[:2]) * 3 // 8 if self.options.preset == "wide" else 0
 
     @property
     def steps_per_epoch(self) -> int:

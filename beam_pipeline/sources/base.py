@@ -125,4 +125,6 @@ def read_files(root: str, table: Rows, others_may_be_there: bool) -> Iterator[Im
 
 
 def locate(root: str, source: str) -> str:
+    while source.startswith("../") and storage.is_remote(root):  # An object's name is literal.
+        root, source = posixpath.dirname(root), source[3:]
     return source if source.startswith(("/", "gs://")) else f"{root}/{source}"

@@ -40,12 +40,12 @@ def read(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
 
 def _lines(path: str, text: Iterator[str]) -> Iterator[Line]:
     """The lines that are not blank, each with its number."""
+    csv.field_size_limit(1 << 27)
     start = list(itertools.islice(text, _LINES_LOOKED_AT))
     if start and start[0].lower().startswith("sep=") and len(start[0].rstrip("\r\n")) == 5:  # Excel's own hint.
         delimiter, start[0] = start[0][4], "\n"
     else:
         delimiter = _delimiter(start)
-    csv.field_size_limit(1 << 27)
     reader = csv.reader(itertools.chain(start, text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())

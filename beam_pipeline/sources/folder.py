@@ -128,7 +128,7 @@ def _unusable(source: str, status: str, reason: str) -> tuple[Any, ...]:
 def find(location: base.Location, options: BuildOptions) -> FolderSource | None:
     if not folder_layout.has_images(location):
         return None
-    parts = folder_layout.parts(location)
+    parts = folder_layout.parts(location, options.labels)
     return FolderSource(
         location.path, location.output, options.labels or folder_layout.labelling(location, parts), parts
     )

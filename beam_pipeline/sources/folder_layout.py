@@ -39,16 +39,23 @@ def has_images(location: Location) -> bool:
     return not location.is_file and bool(_loose_images(location) or any(_image_folders(location)))
 
 
-def parts(location: Location) -> dict[str, str]:
+def parts(location: Location, labels: str | None) -> dict[str, str]:
     """The top folders that are parts of a split, each with its split; with none, if it is the only part."""
     folders = [entry.name for entry in location.entries if entry.is_folder]
     named = {name: PART_NAMES[name.lower()] for name in _image_folders(location, filter(_is_part_name, folders))}
     # Beside `car/` and `bus/`, a `train/` that directly holds images is a label.
     has_others = named and any(_image_folders(location, itertools.filterfalse(_is_part_name, folders)))
-    if has_others and not any(any(_image_folders(_inside(location, name))) for name in named):
-        return {}
+    if has_others:
+        loose = [_loose_images(_inside(location, name)) for name in named]
+        by_folder = labels == "folder" if labels else not any(map(_are_index_label, loose))
+        if all(loose) and (by_folder or len(named) == 1):
+            return {}
     splits = own_splits(set(named.values()))
     return {name: splits.get(part, "") for name, part in named.items()}
+
+
+def _are_index_label(names: list[str]) -> bool:
+    return 2 * sum(bool(INDEX_LABEL.search(name)) for name in names) > len(names)
 
 
 def _is_part_name(name: str) -> bool:
@@ -60,7 +67,7 @@ def labelling(location: Location, parts: dict[str, str]) -> str:
     if parts:
         location = _inside(location, min(parts, key=lambda name: (parts[name] != "train", name)))
     loose = _loose_images(location)
-    named = 2 * sum(bool(INDEX_LABEL.search(name)) for name in loose) > len(loose)
+    named = _are_index_label(loose)
     folder = next(iter(_image_folders(location)), None)
     if named and folder:
         raise ShardmillError(

@@ -14,6 +14,7 @@ from shardmill import image_names
 from shardmill.decoding import Pixels
 from shardmill.errors import ShardmillError
 from shardmill.storage import Entry
+from shardmill.text import some
 
 _NAME = re.compile(r"(?P<set>.*?)(?P<role>images|labels)[-.]idx[134]-ubyte(\.gz)?", re.IGNORECASE)
 _UNSIGNED_BYTES = b"\0\0\x08"
@@ -56,15 +57,24 @@ def _dimensions(folder: str, name: str, ranks: tuple[int, ...]) -> tuple[int, ..
     return struct.unpack_from(f">{header[3]}I", header, 4)
 
 
+def _words(set_name: str) -> list[str]:
+    return re.findall(r"[^-_.]+", set_name.lower().replace("t10k", "test"))
+
+
 def _part(set_name: str) -> str:
-    words = re.split(r"[-_.]", set_name.lower().replace("t10k", "test"))
-    return next((base.PART_NAMES[word] for word in words if word in base.PART_NAMES), "")
+    return next((base.PART_NAMES[word] for word in _words(set_name) if word in base.PART_NAMES), "")
 
 
 def find(location: base.Location, options: BuildOptions) -> IdxSource | None:
     images, folder = _by_set(location, "images"), location.folder
     if not images:
         return None
+    sets = sorted({"-".join(word for word in _words(name) if word not in base.PART_NAMES) for name in images})
+    if len(sets) > 1:
+        raise ShardmillError(
+            f"{folder} holds several IDX sets ({some(sets)}), whose labels would collide. Give one images file, or a "
+            "folder with one set."
+        )
     labels = _by_set(base.Location.look(folder, location.output), "labels")
     files, shapes = [], {}
     for name, entry in sorted(images.items()):

@@ -81,7 +81,7 @@ class TableSource(base.Source):
         if self.has_images:
             table = self._with_files(table, _names(chunk, self.roles.path), own_names, problems)
         else:
-            table = rows.put(table, source=own_names, digest=[hashlib.sha256(row).hexdigest() for row in values])
+            table = rows.put(table, source=own_names, digest=_row_digests(chunk))
         usable = rows.UNREAD if self.has_images else rows.PRESENT
         yield rows.put(table, reason=problems, status=[rows.REJECTED if problem else usable for problem in problems])
 
@@ -116,6 +116,14 @@ class TableSource(base.Source):
             size=[entry.size if entry else 0 for entry in found],
             stamp=[entry.stamp if entry and not problem else 0 for entry, problem in zip(found, problems, strict=True)],
         )
+
+
+def _row_digests(chunk: pa.Table) -> list[str]:
+    """Of the cells as text, so that a row keeps its split when a new row changes a column's type."""
+    names = sorted(chunk.column_names)
+    cells = zip(*(_names(chunk, name) for name in names), strict=True)
+    filled = ([pair for pair in zip(names, row, strict=True) if pair[1]] for row in cells)
+    return [hashlib.sha256(msgpack.packb(row)).hexdigest() for row in filled]
 
 
 def _tidy(path: str) -> str:

@@ -17,6 +17,8 @@ _USUAL = {
     "split": ("split",),
 }
 
+_FRACTION = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*(e[-+]?[0-9]+)?")
+
 
 @dataclasses.dataclass(frozen=True)
 class Roles:
@@ -44,7 +46,7 @@ def _fits(first: pa.Table, role: str, name: str) -> bool:
     """A usual name counts only if the values suit it: `image` may hold bytes, and `label` a measurement."""
     values = [value for value in first[name].slice(0, 1000).to_pylist() if value is not None and value == value]
     if role == "label":
-        return not any(isinstance(value, list | dict) or (isinstance(value, float) and value % 1) for value in values)
+        return not any(isinstance(value, list | dict) or _FRACTION.fullmatch(str(value).strip()) for value in values)
     return all(isinstance(value, str) for value in values)
 
 

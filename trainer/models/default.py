@@ -28,7 +28,7 @@ PRESETS = {
     "quick": Preset((16, 32, 64), False, 4, 128, 0.06),
     "standard": Preset((32, 64, 128), False, 7, 128, 0.06),
     "long": Preset((32, 64, 128), False, 14, 128, 0.06),
-    "wide": Preset((128, 384, 512), True, 30, 512, 0.1),
+    "wide": Preset((128, 384, 512), True, 45, 512, 0.1),
 }
 LABEL_SMOOTHING = 0.2
 ACTIVATION = "relu"

@@ -1,0 +1,58 @@
+"""Measures `build` and `trainer.load`, and prints each figure against its target. Run it on an idle machine."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import inputs, measuring, scaling, side_by_side
+
+PARTS = ("peers", "reading", "nightly", "cores", "memory", "growth")
+
+
+def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> None:
+    if part == "peers":
+        side_by_side.compare(small, scratch / "small", None, repeats, {"loop": 3.5, "beam": 5, "tfds": 2})
+        side_by_side.compare(photos, scratch / "photos", 224, repeats, {"loop": 2.5, "beam": 3, "tfds": 2})
+    elif part == "reading":
+        measuring.build(small, scratch / "small")
+        measuring.build(photos, scratch / "photos", "--size=224")
+        from benchmarks import reading
+
+        reading.against_record_by_record(scratch / "small")
+        reading.against_original_files(scratch / "photos", photos)
+    elif part == "nightly":
+        scaling.nightly(small, scratch / "small", None)
+        scaling.nightly(photos, scratch / "photos", 0.25, "--size=224")
+    elif part == "cores":
+        scaling.cores(small, scratch)
+        scaling.cores(photos, scratch, "--size=224")
+    elif part == "memory":
+        scaling.memory(scratch)
+    else:
+        scaling.growth(small, scratch)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--small", type=Path, help="Label folders of 32x32 JPEGs. By default 60,000 are made up.")
+    parser.add_argument("--photos", type=Path, help="Label folders of JPEG photos. By default 5,000 are made up.")
+    parser.add_argument("--crop", type=Path, help="Instead of --photos: take five crops of each JPEG in this folder.")
+    parser.add_argument("--repeats", type=int, default=3, help="Of the comparison with the peers (default: 3).")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as made:
+        small = arguments.small or inputs.made_up(Path(made, "small"), 60_000, 32, 32)
+        photos = inputs.crops(arguments.crop, Path(made, "photos")) if arguments.crop else arguments.photos
+        photos = photos or inputs.made_up(Path(made, "photos"), 5000, 500, 375)
+        for part in arguments.only:
+            print(f"{part} (small images first, then photos)" if part in PARTS[:4] else part, flush=True)
+            for path in inputs.jpegs_in(small) + inputs.jpegs_in(photos):
+                path.read_bytes()  # So that the first to run does not pay for a cold cache.
+            os.sync()
+            with tempfile.TemporaryDirectory() as scratch:
+                run(part, small, photos, Path(scratch), arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Times a whole process tree, and prints how a figure stands against its target."""
+
+import contextlib
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+import psutil
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    peak_mb: float  # The resident memory of all its processes together, sampled ten times a second.
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _resident(process: psutil.Process) -> int:
+    with contextlib.suppress(psutil.Error):
+        return sum(member.memory_info().rss for member in [process, *process.children(recursive=True)])
+    return 0
+
+
+def measure(*words: object) -> Cost:
+    """Runs Python with these arguments."""
+    began, cpu_before, peak = time.perf_counter(), _children_cpu(), 0
+    with tempfile.TemporaryFile() as log:
+        process = psutil.Popen([sys.executable, *map(str, words)], stdout=log, stderr=log)
+        while process.poll() is None:
+            peak = max(peak, _resident(process))
+            with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
+                process.wait(0.1)
+        wall = time.perf_counter() - began
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"{' '.join(map(str, words))} failed:\n{log.read().decode()[-3000:]}")
+    return Cost(wall, _children_cpu() - cpu_before, peak / 1e6)
+
+
+def build(images: object, output: object, *flags: object) -> Cost:
+    return measure("-m", "beam_pipeline", "build", "--input", images, "--output", output, "--split=70/30", *flags)
+
+
+def against(name: str, value: float, *, at_least: float | None = None, at_most: float | None = None) -> None:
+    target = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+    met = value >= at_least if at_least else value <= at_most
+    print(f"  {name}: {value:.2f} (target {target}: {'met' if met else 'MISSED'})", flush=True)

@@ -1,0 +1,68 @@
+"""Times `build` against the three usual ways, and checks that all of them wrote the same images."""
+
+import shutil
+import statistics
+from pathlib import Path
+
+import numpy as np
+
+from beam_pipeline import examples
+from benchmarks import measuring
+from shardmill import decoding, pictures, tfrecord
+
+PEERS = Path(__file__).with_name("peers.py")
+_SKETCH_SIDE = 4
+
+
+def _sketches(folder: Path) -> dict[int, np.ndarray]:
+    """For each label, every image reduced to a few pixels."""
+    found: dict[int, list[np.ndarray]] = {}
+    for path in folder.rglob("*.tfrecord*"):
+        for features in map(examples.decode, tfrecord.read(str(path))):
+            payload = features["image"][0]
+            shape = [features[side][0] for side in ("height", "width") if side in features]
+            if shape and len(payload) == shape[0] * shape[1] * 3:
+                pixels = np.frombuffer(payload, np.uint8).reshape(*shape, 3)
+            else:
+                pixels = decoding.decode_jpeg(payload, decoding.jpeg_header(payload)).pixels
+            sketch = pictures.with_channels(pictures.fit(pixels, _SKETCH_SIDE, _SKETCH_SIDE, "stretch"), 3)
+            found.setdefault(int(features["label"][0]), []).append(sketch.ravel())
+    return {label: np.array(sketches, np.float32) for label, sketches in found.items()}
+
+
+def _check_same_images(ours: dict[int, np.ndarray], theirs: dict[int, np.ndarray], peer: str) -> None:
+    """Resizers and JPEG encoders differ a little, so each image must have a close twin rather than an equal."""
+    if {label: len(images) for label, images in ours.items()} != {
+        label: len(images) for label, images in theirs.items()
+    }:
+        raise SystemExit(f"{peer} wrote other counts per label.")
+    for label, images in ours.items():
+        others = theirs[label]
+        squares = (images**2).sum(axis=1)[:, None] + (others**2).sum(axis=1) - 2 * images @ others.T
+        worst = np.sqrt(max(0, squares.min(axis=0).max(), squares.min(axis=1).max()) / images.shape[1])
+        if worst > 4:
+            raise SystemExit(f"{peer} wrote other images: one of label {label} is {worst:.1f} levels from any twin.")
+
+
+def compare(images: Path, scratch: Path, side: int | None, repeats: int, targets: dict[str, float]) -> None:
+    flags = [f"--size={side}", "--fit=stretch"] if side else []
+    costs: dict[str, list[measuring.Cost]] = {name: [] for name in ("shardmill", *targets)}
+    for _ in range(repeats):  # In turn, so that a slow minute of the machine hits all alike.
+        for name, runs in costs.items():
+            shutil.rmtree(scratch / name, ignore_errors=True)
+            if name == "shardmill":
+                runs.append(measuring.build(images, scratch / name, *flags))
+            else:
+                runs.append(measuring.measure(PEERS, name, images, scratch / name, side or 0))
+
+    medians = {name: measuring.Cost(*map(statistics.median, zip(*runs, strict=True))) for name, runs in costs.items()}
+    print(f"  {'':10}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}{'output MB':>11}  each run")
+    for name, cost in medians.items():
+        size = sum(path.stat().st_size for path in (scratch / name).rglob("*.tfrecord*")) / 1e6
+        each = " ".join(f"{run.wall:.1f}" for run in costs[name])
+        print(f"  {name:10}{cost.wall:8.1f}{cost.cpu:8.1f}{cost.peak_mb:9.0f}{size:11.0f}  {each}", flush=True)
+    ours = _sketches(scratch / "shardmill")
+    for peer, target in targets.items():
+        _check_same_images(ours, _sketches(scratch / peer), peer)
+        measuring.against(f"times as fast as {peer}", medians[peer].wall / medians["shardmill"].wall, at_least=target)
+    print("  All four outputs hold the same images.")
