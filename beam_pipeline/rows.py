@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
-Rows = pa.Table
+Rows: TypeAlias = pa.Table
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 

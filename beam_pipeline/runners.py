@@ -19,7 +19,7 @@ from apache_beam.options.pipeline_options import (
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineRunner, PipelineState, create_runner
 
-from beam_pipeline import dataflow, transform
+from beam_pipeline import transform
 from beam_pipeline.job import Job
 from beam_pipeline.options import BuildOptions
 from shardmill.cli import refuse_unknown
@@ -33,6 +33,7 @@ class Runner:
     engine: PipelineRunner
     options: PipelineOptions
     ends_with_us: bool  # False where a job outlives the process that started it.
+    service_errors: tuple[type[Exception], ...] = ()
     may_be_running: bool = False
 
     @property
@@ -58,7 +59,8 @@ class Runner:
                 f"Storage failed: {_BEAMS_POSTSCRIPT.sub('', str(error))}. The last version is untouched. "
                 "Fix the cause and run the build again."
             ) from None
-        except dataflow.FAILURES as error:
+        except self.service_errors as error:
+            self.may_be_running = self.may_be_running and not PipelineState.is_terminal(result.state)
             raise ShardmillError(f"Dataflow did not finish the job. {error}") from None
         self.may_be_running = False
         if state not in (PipelineState.DONE, None):
@@ -94,8 +96,10 @@ def chosen(beam_args: list[str], is_local: bool, paths: dict[str, Any]) -> Itera
     if type(engine).__name__ != "DataflowRunner":
         yield Runner(engine, options, ends_with_us=True)
         return
+    from beam_pipeline import dataflow  # Its clients take a while to load.
+
     with dataflow.prepared(options, paths):
-        yield Runner(engine, options, ends_with_us=False)
+        yield Runner(engine, options, ends_with_us=False, service_errors=dataflow.FAILURES)
 
 
 def _check_flags(beam_args: list[str]) -> None:

@@ -12,7 +12,7 @@ _LARGE_SIDE = 512
 def counts(manifest: Manifest) -> str:
     splits = manifest.splits.values()
     labels = [label for label in manifest.labels if any(split.classes[label] for split in splits)]
-    lines = [
+    lines: list[list[object]] = [
         ["", *manifest.splits],
         *([label, *(split.classes[label] for split in splits)] for label in labels[:MAX_CLASSES]),
     ]

@@ -21,7 +21,7 @@ from shardmill.text import some
 CLAIM = ".claim"
 STALE_AFTER_SECONDS = 7 * 24 * 3600  # For a build that holds no lock, and so may be alive elsewhere.
 
-_SETTLING = threading.Lock()
+_SETTLING: dict[str, threading.Lock] = {}  # By build, where there is no disk to lock a file on.
 _VERSION = re.compile(r"v([1-9][0-9]*)")
 _HARMLESS = re.compile(
     rf"\.(build|publish|swap)\.lock|\.staging-[0-9a-f]{{32}}|\.DS_Store|lost\+found|{UNFINISHED_FILE.pattern}"
@@ -137,8 +137,8 @@ def is_held(claim: Claim) -> bool:
 @contextlib.contextmanager
 def settling(claim: Claim) -> Iterator[None]:
     """Keeps publishing and releasing apart: Ctrl-C stops the launcher, but not the thread or worker that publishes."""
-    on_disk = not storage.is_remote(claim.root)
-    with locked(storage.join(claim.root, ".publish.lock"), wait=True) if on_disk else _SETTLING:
+    in_process = _SETTLING.setdefault(claim.build_id, threading.Lock())
+    with in_process if storage.is_remote(claim.root) else locked(storage.join(claim.root, ".publish.lock"), wait=True):
         yield
 
 

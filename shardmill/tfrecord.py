@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import google_crc32c
 from isal import isal_zlib
+from isal.igzip_lib import IsalError
 
 from shardmill import storage
 from shardmill.errors import ShardmillError
@@ -88,7 +89,7 @@ def read(path: str) -> Generator[bytes, None, None]:
                     raise DamagedFile(path, f"record {number} is cut short or fails its CRC")
                 yield data
                 number += 1
-        except (isal_zlib.error, EOFError) as error:
+        except (IsalError, EOFError) as error:  # type: ignore[misc]  # Its stub is wrong.
             raise DamagedFile(path, f"its {compression} stream breaks off ({error})") from None
 
 

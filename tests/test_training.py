@@ -206,7 +206,7 @@ runpy.run_module("benchmarks.train_arrays", run_name="__main__")
 def test_a_local_backbone_is_fine_tuned_with_its_own_normalisation(trained, tmp_path, capsys):
     import keras_hub
 
-    backbone = keras_hub.models.ResNetBackbone([8], [3], [64], [1], [1], "basic_block")
+    backbone = keras_hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block")
     backbone.save_to_preset(str(tmp_path / "backbone"))
     keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.03], offset=-1.0).save_to_preset(
         str(tmp_path / "backbone")

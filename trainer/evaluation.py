@@ -48,7 +48,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str) -> dict[str, Any]:
     is_own = manifest.fingerprint == record.fingerprint
     suffix = "" if is_own and split == "eval" else f"-{split}" if is_own else f"-{split}-{manifest.fingerprint[:8]}"
     training = run.read_json(runs.HISTORY)
-    results = metrics.of(true, predicted, labels) | {
+    results: dict[str, Any] = metrics.of(true, predicted, labels) | {
         "split": split,
         "data": dataset.folder,
         "fingerprint": manifest.fingerprint,

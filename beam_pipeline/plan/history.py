@@ -33,12 +33,12 @@ def _name_changes(present: Rows, history: Rows) -> tuple[Rows, Rows]:
     last = history.filter(rows.having(history, "age", rows.LAST_VERSION))
     unchanged, _ = rows.look_up(present, last, "digest", "source", "label", "values_hash")
     change = present["change"].to_pylist()
-    for row in np.flatnonzero(unchanged):
+    for row in np.flatnonzero(unchanged).tolist():
         change[row] = "unchanged"
 
     fate = [""] * len(history)
     gone: dict[str, list[int]] = {}
-    for row in np.flatnonzero(rows.having(history, "age", rows.JUST_GONE)):
+    for row in np.flatnonzero(rows.having(history, "age", rows.JUST_GONE)).tolist():
         gone.setdefault(history["digest"][row].as_py(), []).append(row)
         fate[row] = "removed"
     for row, digest in enumerate(present["digest"].to_pylist() if gone else []):

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 
 from beam_pipeline import rows
 from beam_pipeline.rows import Rows
@@ -98,5 +99,5 @@ def opened(root: str, name: str) -> Iterator[IO[bytes]]:
         file.seek(0)
         try:
             yield igzip.IGzipFile(fileobj=file, mode="rb") if compressed else file  # type: ignore[misc]
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        except (EOFError, igzip.BadGzipFile, IsalError) as error:  # type: ignore[misc]  # Its stub is wrong.
             raise ShardmillError(f"{path} is damaged or cut short ({error}). Download it again.") from None
