@@ -33,7 +33,7 @@ class BuildDataset(beam.PTransform):
 
 
 def apply(pipeline: beam.Pipeline | beam.pvalue.PBegin, job: Job) -> beam.PCollection:
-    start = Stages(pipeline | "Start" >> beam.Create([None]), job)
+    start = Stages(pipeline | "Start" >> beam.Create([(0, None)]), job)
     listed = _list(start.named("List"), job)
     ingested = listed.named("Ingest").decide(ingest.units).work(ingest.ingest)
     planned = _plan(ingested.named("Plan"), job)

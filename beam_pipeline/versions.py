@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from shardmill import storage
 from shardmill.errors import ShardmillError
-from shardmill.manifest import MANIFEST, Manifest
+from shardmill.manifest import MANIFEST, Dataset, Manifest
 from shardmill.storage.local import UNFINISHED_FILE, locked
 from shardmill.text import some
 
@@ -66,23 +66,24 @@ def current(root: str) -> Manifest | None:
     store, path = storage.at(root), storage.join(root, MANIFEST)
     if store.stat(root):
         raise ShardmillError(f"--output={root} is a file. Give a new or empty folder.")
-    others = sorted(
-        entry.name
-        for entry in store.children(root)
-        if not (_HARMLESS.fullmatch(entry.name) or (entry.is_folder and _is_unpublished(root, entry.name)))
-    )
+    others = [] if store.stat(path) else _other_things(root)
     # Read after the listing, in case another build has just published.
-    if (data := store.read_if_present(path)) is not None:
-        manifest = Manifest.from_json(data, path)
-        if root.endswith(f"/v{manifest.version}") and f"v{manifest.version}" not in others and "index" in others:
+    if store.stat(path):
+        dataset = Dataset.open(root)
+        if dataset.root != root:
             raise ShardmillError(f"--output={root} is one version of a dataset. Give the folder above it.")
-        return manifest
+        return dataset.manifest
     if others:
         raise ShardmillError(
             f"--output={root} holds other things ({some(others)}) and no {MANIFEST}. Give a new or empty folder, "
             f"or, if this was a dataset, copy the newest vN/{MANIFEST} into it."
         )
     return None
+
+
+def _other_things(root: str) -> list[str]:
+    entries = (entry for entry in storage.at(root).children(root) if not _HARMLESS.fullmatch(entry.name))
+    return sorted(entry.name for entry in entries if not (entry.is_folder and _is_unpublished(root, entry.name)))
 
 
 def _is_unpublished(root: str, name: str) -> bool:

@@ -98,14 +98,14 @@ def test_a_file_that_vanishes(pets, out, monkeypatch):
 
 @pytest.mark.parametrize("failures", [2, 99])
 def test_a_storage_error_is_retried_and_never_a_reject(pets, out, monkeypatch, failures):
-    attempts = itertools.count()
+    attempts, really_open = itertools.count(), os.open
 
     def flaky(path, *arguments, **settings):
         if str(path).endswith("cat/3.png") and next(attempts) < failures:
             raise OSError(errno.EIO, "Input/output error", path)
-        return open(path, *arguments, **settings)
+        return really_open(path, *arguments, **settings)
 
-    monkeypatch.setattr(local_storage, "open", flaky, raising=False)
+    monkeypatch.setattr(os, "open", flaky)
     monkeypatch.setattr(local_storage, "RETRY_PAUSES", (0, 0, 0))
     if failures == 2:
         assert build(pets, out).records == 20
@@ -117,7 +117,6 @@ def test_a_storage_error_is_retried_and_never_a_reject(pets, out, monkeypatch, f
 @pytest.mark.usefixtures("second_night")
 def test_every_step_run_twice(pets, out, tmp_path, monkeypatch):
     expected = build(pets, shutil.copytree(out, tmp_path / "once")).fingerprint
-    then = stages.Stages.work
 
     def twice(step):
         def repeated(job, element):
@@ -128,8 +127,8 @@ def test_every_step_run_twice(pets, out, tmp_path, monkeypatch):
         repeated.__name__ = step.__name__
         return repeated
 
-    decide, finish = stages.Stages.decide, stages.Stages.finish
-    for name, method in (("work", then), ("decide", decide), ("finish", finish)):
+    for name in ("work", "regroup", "decide", "finish"):
+        method = getattr(stages.Stages, name)
         monkeypatch.setattr(stages.Stages, name, lambda self, step, method=method: method(self, twice(step)))
     assert build(pets, out).fingerprint == expected
     assert_recovers(pets, out)

@@ -51,8 +51,14 @@ def locked(path: str, wait: bool) -> Iterator[None]:
 class LocalStore(Store):
     @_retried
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall() if size is None else _read_at(file.fileno(), offset, size)
+        descriptor = os.open(path, os.O_RDONLY)  # A file object would cost three more system calls.
+        try:
+            return _read_at(descriptor, offset, os.fstat(descriptor).st_size if size is None else size)
+        except OSError as error:
+            error.filename = path
+            raise
+        finally:
+            os.close(descriptor)
 
     @_retried
     def _read_ranges(self, ranges: list[Range]) -> list[bytes]:

@@ -1,0 +1,33 @@
+import os
+import runpy
+import shutil
+import subprocess
+
+import pytest
+from helpers import ROOT, put
+
+
+def test_options_go_to_the_command_that_knows_them():
+    sorted_out = runpy.run_path(str(ROOT / "scripts/whole_job.py"))["sorted_out"]
+    assert sorted_out(["--size", "32", "--model=tutorial", "--seed", "3", "--steps", "5", "--force"]) == (
+        ["--size", "32", "--seed", "3", "--force"],
+        ["--model=tutorial", "--seed", "3", "--steps", "5"],
+    )
+
+
+@pytest.mark.parametrize(
+    "program, script, message",
+    [
+        ("uname", "echo Plan9", "builds only for Linux on x86_64"),
+        ("python3", '[ "$1" = -V ] && echo Python 3.8.0', "Python 3.10 to 3.13 is needed, and python3 is Python 3.8.0"),
+    ],
+)
+def test_an_unsupported_machine_is_told_so(tmp_path, program, script, message):
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    put(tmp_path / "bin" / program, f"#!/bin/sh\n{script}\n").chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "PYTHON": "python3"}
+    done = subprocess.run(
+        [shutil.copy(ROOT / "run_local.sh", tmp_path)], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, (tmp_path / ".venv").exists()) == (1, False)
+    assert message in done.stderr
