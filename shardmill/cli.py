@@ -1,6 +1,7 @@
 """How both command lines parse flags and end."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -34,6 +35,8 @@ def refuse_unknown(words: list[str], known: Iterable[str]) -> None:
 
 def exit_status(command: Callable[[], int]) -> int:
     """Runs a command, and turns the failures that users can act on into a message and a status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may lack a label's letters.
     # Schedulers stop a job with SIGTERM, which should clean up as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

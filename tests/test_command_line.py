@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from helpers import command, put, smooth
@@ -64,3 +65,10 @@ def test_wrong_usage(pets, out, capsys, flag, message):
     assert main(["build", f"--input={pets}", f"--output={out}", "--workers=1", flag]) == 2
     assert message in capsys.readouterr().err
     assert not out.exists()
+
+
+def test_an_ascii_terminal(src, out):
+    put(src / "猫/0.png")
+    words = ["-m", "beam_pipeline", "build", "--input", src, "--output", out, "--workers=1"]
+    done = command(*words, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "\\u732b" in done.stdout) == (0, True)

@@ -148,3 +148,11 @@ def test_rows_keep_their_split_when_a_column_changes_type(src, out):
 def test_a_measurement_called_label_and_a_long_cell(src, out):
     manifest = build(put(src / "table.csv", f"label,text\n0.5,{'x' * 200_000}\n1.25,y\n"), out)
     assert (manifest.labels, manifest.schema["label"]) == ([], "float")
+
+
+@pytest.mark.parametrize("odd", ["1,5", "1,234.5", "(2.5)", "\u22122", "2.5-", "#DIV/0!"])
+def test_a_number_column_that_became_text_is_reported(src, out, odd):
+    (warning,) = build(
+        put(src / "table.csv", f"score;day\n1;2024-01-01\n2;2024-01-02\n{odd};2024-01-03\n"), out
+    ).warnings
+    assert f"'score' is stored as text, because {odd!r}" in warning

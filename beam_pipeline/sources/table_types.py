@@ -16,7 +16,8 @@ _SPELLINGS = {
     "int": _WHOLE,
     "float": rf"({_WHOLE}(\.[0-9]*)?|-?\.[0-9]+)([eE][-+]?[0-9]+)?",
 }
-_ALMOST_A_NUMBER = r"[-+−(]?[$€£]?[0-9]+([.,' \x{a0}\x{202f}][0-9]+)+\)?%?|NA|N/A|#N/A|NaN|nan|null|NULL|None|-"
+_ALMOST_A_NUMBER = r"[^\pL]*\pN[^\pL]*"  # Digits and no letters, such as 1,5 or (2.5).
+_CODE = r"[0-9]+|[0-9]+([-/:][0-9]+)+"  # Such as 007 or a date, which nobody expects to become a number.
 _KINDS = [
     ("bool", pa.types.is_boolean),
     ("int", pa.types.is_integer),
@@ -37,9 +38,8 @@ class ColumnType:
     kind: str = ""
     is_list: bool = False
     rounded: float | None = None  # A value that float32 changes.
-    only_numberlike: bool = True
+    numeric_lead: int = 0  # Cells that look like numbers, less those that do not.
     odd_number: str = ""
-    has_number: bool = False
 
     def see(self, column: pa.ChunkedArray) -> None:
         values = plain(column).drop_null()
@@ -70,11 +70,10 @@ class ColumnType:
 
     def _spelled_kind(self, values: pa.ChunkedArray) -> str:
         values = pc.utf8_trim_whitespace(values)
-        is_number = _matches(values, _SPELLINGS["float"])
-        others = values.filter(pc.invert(is_number))
-        self.has_number |= len(others) < len(values) or bool(pc.any(_matches(others, ".*[0-9].*")).as_py())
+        others = values.filter(pc.invert(_matches(values, _SPELLINGS["float"])))
+        almost = pc.and_not(_matches(others, _ALMOST_A_NUMBER), _matches(others, _CODE))
+        self.numeric_lead += len(values) - 2 * (len(others) - len(others.filter(almost)))
         if len(others):
-            self.only_numberlike &= pc.all(_matches(others, _ALMOST_A_NUMBER)).as_py()
             self.odd_number = self.odd_number or others[0].as_py()
         return next((kind for kind, form in _SPELLINGS.items() if pc.all(_matches(values, form)).as_py()), "text")
 
@@ -93,7 +92,7 @@ class ColumnType:
             with np.errstate(over="ignore"):
                 stored = float(np.float32(self.rounded))
             return f"Column {self.name!r} is stored as float32, which changes {self.rounded!r} to {stored!r}."
-        if self.kind == "text" and self.is_spelled and self.only_numberlike and self.has_number:
+        if self.kind == "text" and self.odd_number and self.numeric_lead > 0:
             return (
                 f"Column {self.name!r} is stored as text, because {self.odd_number!r} is not a plain number. For "
                 "numbers, write 1234.5 and leave missing cells empty."
