@@ -54,14 +54,17 @@ class Runner:
             state = result.wait_until_finish()
         except ShardmillError as error:
             raise type(error)(_BEAMS_POSTSCRIPT.sub("", str(error))) from None
-        except OSError as error:
+        except self.service_errors as error:
+            self.may_be_running = self.may_be_running and not PipelineState.is_terminal(result.state)
+            raise ShardmillError(f"Dataflow did not finish the job. {error}") from None
+        except (OSError, RuntimeError) as error:
+            # Beam turns an error that has an errno into a RuntimeError.
+            if not isinstance(error, OSError) and not isinstance(error.__context__, OSError):
+                raise
             raise ShardmillError(
                 f"Storage failed: {_BEAMS_POSTSCRIPT.sub('', str(error))}. The last version is untouched. "
                 "Fix the cause and run the build again."
             ) from None
-        except self.service_errors as error:
-            self.may_be_running = self.may_be_running and not PipelineState.is_terminal(result.state)
-            raise ShardmillError(f"Dataflow did not finish the job. {error}") from None
         self.may_be_running = False
         if state not in (PipelineState.DONE, None):
             raise ShardmillError(f"The job ended as {state}, so nothing was published. See the runner's logs.")
