@@ -174,4 +174,5 @@ def test_an_interrupt_during_publishing_deletes_nothing_published(pets, out, mon
 
 def test_a_late_write_by_a_failed_first_build_is_cleared(pets, out):
     put(out / f"v1/.staging-{'0' * 32}/late", b"x")
-    assert (build(pets, out).version, (out / "v1").exists()) == (2, False)
+    assert build(pets, out).records == 20
+    assert not list(out.glob("v*/.staging*"))
