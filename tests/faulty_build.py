@@ -17,5 +17,6 @@ def count_down(event, arguments):
             os.kill(os.getpid(), signal.Signals[name])
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit it as ignored.
 sys.addaudithook(count_down)
 sys.exit(main(sys.argv[3:]))
