@@ -83,7 +83,7 @@ def _build(arguments: argparse.Namespace, beam_args: list[str]) -> int:
 
     from beam_pipeline import launch
 
-    outcome = launch.run(arguments.input, arguments.output, options, beam_args, progress=True)
+    outcome = launch.run(arguments.input, arguments.output, options, beam_args, is_command=True)
     gc.freeze()  # Likewise at exit.
     if outcome is None:
         handed_over = (

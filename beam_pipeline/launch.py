@@ -7,7 +7,7 @@ from typing import Any
 
 import loky
 
-from beam_pipeline import local
+from beam_pipeline import imports, local
 from beam_pipeline.options import BuildOptions
 from shardmill import storage
 from shardmill.manifest import Dataset, Manifest
@@ -22,22 +22,24 @@ def build(
     `size=224`, and `beam_args` are Beam's, such as `["--runner=DataflowRunner"]`. Returns None if the job
     was only checked or only handed over, as in a dry run or a template launch. Raises ShardmillError.
     """
-    outcome = run(input, output, BuildOptions.from_keywords(options), list(beam_args), progress=False)
+    outcome = run(input, output, BuildOptions.from_keywords(options), list(beam_args), is_command=False)
     return outcome[0].manifest if outcome else None
 
 
 def run(
-    data: Any, output: str | os.PathLike[str], options: BuildOptions, beam_args: list[str], progress: bool
+    data: Any, output: str | os.PathLike[str], options: BuildOptions, beam_args: list[str], is_command: bool
 ) -> tuple[Dataset, bool] | None:
     """Gives the current version, and whether this build made it."""
-    processes = (options.workers or loky.cpu_count()) if _is_local(beam_args) else 1
+    is_local = _is_local(beam_args)
+    processes = (options.workers or loky.cpu_count()) if is_local else 1
     with contextlib.ExitStack() as stack:
-        workers = stack.enter_context(contextlib.closing(local.Workers(processes, progress)))
-        # These take seconds to load, which the pool uses to load its own modules.
-        from beam_pipeline import job, runners, versions
+        workers = stack.enter_context(contextlib.closing(local.Workers(processes, progress=is_command)))
+        # The pool loads its own modules meanwhile. A program that calls `build` may need the whole of Beam later.
+        with imports.hiding(imports.BEAM_EXTRAS if is_local and is_command else ()):
+            from beam_pipeline import job, runners, versions
 
         paths = {"input": data, "output": output, "image_root": options.image_root}
-        runner = stack.enter_context(runners.chosen(beam_args, _is_local(beam_args), paths))
+        runner = stack.enter_context(runners.chosen(beam_args, is_local, paths))
         if runner.is_dry_run:
             runner.run(job.placeholder(storage.normalise(data), storage.normalise(output), options))
             return None

@@ -6,7 +6,7 @@ dies. So the runner stays in one process, and its steps hand their work to this 
 
 import concurrent.futures as futures
 import contextlib
-import importlib.abc
+import importlib
 import os
 import signal
 import sys
@@ -19,6 +19,7 @@ from typing import Any
 import loky
 from tqdm import tqdm
 
+from beam_pipeline import imports
 from shardmill.errors import ShardmillError
 
 _running: dict[str, "Workers"] = {}
@@ -121,16 +122,9 @@ def _explaining_death() -> Iterator[None]:
 def _prepare(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    sys.meta_path.insert(0, _WithoutPandas())
+    # pyarrow would load pandas just to check argument types, at 0.5 s and 50 MB for each process.
+    sys.meta_path.insert(0, imports.Hidden("pandas"))
     importlib.import_module("beam_pipeline.write")
-
-
-class _WithoutPandas(importlib.abc.MetaPathFinder):
-    """pyarrow would load pandas just to check argument types, at 0.5 s and 50 MB for each process."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("A pool worker does not load pandas.", name=name)
 
 
 def _exit_with(parent: int) -> None:

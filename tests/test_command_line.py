@@ -37,6 +37,17 @@ def test_help_loads_nothing_heavy(words):
     assert "--seed" in done.stdout and done.stdout.endswith("loaded: []\n")
 
 
+def test_a_local_command_skips_the_extras_of_beam_and_still_reaches_gcs(pets, bucket):
+    script = "import sys; from beam_pipeline.cli import main; main(); print('google.cloud.bigquery' in sys.modules)"
+    done = command("-c", script, "build", "--input", pets, "--output", bucket, "--workers=2")
+    assert "20 records" in done.stdout and done.stdout.endswith("False\n"), done.stderr
+
+
+def test_a_program_that_calls_build_keeps_the_whole_of_beam(pets, out):
+    script = "import sys, beam_pipeline; beam_pipeline.build(*sys.argv[1:])\nfrom apache_beam.io import WriteToBigQuery"
+    assert command("-c", script, pets, out).returncode == 0
+
+
 def test_json(pets, out, capsys):
     for published in (True, False):
         assert main(["build", f"--input={pets}", f"--output={out}", "--workers=1", "--json=true", "--job_name=x"]) == 0
