@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from beam_pipeline import rows
+from beam_pipeline.job import Job
 from beam_pipeline.rows import Ints, Rows
 from beam_pipeline.staging import Part
 from shardmill.storage import Range
@@ -15,9 +16,24 @@ from shardmill.storage import Range
 T = TypeVar("T")
 BUCKET_ROWS = 50_000
 
-Key = tuple[int, int]  # Which bucket, and of how many.
-Piece = tuple[Key, bytes]
-Bucket = tuple[Key, list[bytes]]
+
+class Key(NamedTuple):
+    number: int
+    buckets: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """Staged rows for one bucket. Only their place is shuffled, since a local runner keeps shuffles in memory."""
+
+    key: Key
+    where: Range
+
+
+@dataclasses.dataclass(frozen=True)
+class Bucket:
+    key: Key
+    ranges: list[Range]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,21 +66,14 @@ def loads(parts: list[Part]) -> list[Load]:
     return [Load([part.where for part in pack], buckets) for pack in packs]
 
 
-def scatter(table: Rows, targets: Ints, buckets: int) -> list[Piece]:
+def scatter(job: Job, table: Rows, targets: Ints, buckets: int) -> list[Piece]:
     order = np.argsort(targets, kind="stable")
-    table = table.take(order)
-    used, starts, sizes = np.unique(targets[order], return_index=True, return_counts=True)
-    return [
-        ((int(bucket), buckets), rows.serialise(table.slice(start, size)))
-        for bucket, start, size in zip(used, starts, sizes, strict=True)
-    ]
+    parts = job.staging.save(rows.slices(table.take(order), targets[order]))
+    keys = (Key(number, buckets) for number in np.unique(targets).tolist())
+    return [Piece(key, part.where) for key, part in zip(keys, parts, strict=True)]
 
 
-def scatter_by(table: Rows, column: str, buckets: int, seed: int) -> list[Piece]:
+def scatter_by(job: Job, table: Rows, column: str, buckets: int) -> list[Piece]:
     """Buckets are ranges of the column's hash. Rows with nothing in it are spread by their source."""
-    keys = rows.hashes(rows.or_else(table[column], table["source"]).to_pylist(), seed)
-    return scatter(table, rows.hash_range(keys, buckets), buckets)
-
-
-def gather(bucket: Bucket) -> Rows:
-    return rows.concat(map(rows.deserialise, bucket[1]))
+    keys = rows.hashes(rows.or_else(table[column], table["source"]).to_pylist(), job.options.seed)
+    return scatter(job, table, rows.hash_range(keys, buckets), buckets)

@@ -44,8 +44,7 @@ def _in_small_parts(tables: Iterable[Rows]) -> Iterator[Rows]:
     """Cuts by count and by bytes, so that reading can be shared out evenly."""
     for table in filter(len, tables):
         share = np.maximum(table["size"].to_numpy() / PART_BYTES, 1 / PART_ROWS)
-        _, starts, sizes = np.unique(np.ceil(share.cumsum()), return_index=True, return_counts=True)
-        yield from map(table.slice, starts, sizes)
+        yield from rows.slices(table, np.ceil(share.cumsum()))
 
 
 def share_out(job: Job, parts: list[Part]) -> list[exchange.Load]:
@@ -53,12 +52,12 @@ def share_out(job: Job, parts: list[Part]) -> list[exchange.Load]:
 
 
 def by_source(job: Job, load: exchange.Load) -> list[exchange.Piece]:
-    return exchange.scatter_by(job.staging.load(load.ranges), "source", load.buckets, job.options.seed)
+    return exchange.scatter_by(job, job.staging.load(load.ranges), "source", load.buckets)
 
 
 def compare(job: Job, bucket: exchange.Bucket) -> list[Part]:
     """Marks unchanged inputs as read, and keeps the earlier rows as history for the plan."""
-    table = exchange.gather(bucket)
+    table = job.staging.load(bucket.ranges)
     listed, earlier = rows.partition(table, rows.having(table, "age", rows.NOW))
     last = rows.ordered(earlier.filter(rows.having(earlier, "age", rows.LAST_VERSION)), "status", "shard", "place")
 

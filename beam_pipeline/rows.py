@@ -1,7 +1,7 @@
 """The small Arrow row that stands for one input while its bytes wait in staging."""
 
 import enum
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -104,6 +104,12 @@ def having(table: Rows, column: str, *values: str | int) -> Mask:
 
 def partition(table: Rows, mask: Mask) -> tuple[Rows, Rows]:
     return table.filter(mask), table.filter(~mask)
+
+
+def slices(table: Rows, numbers: NDArray[Any]) -> Iterator[Rows]:
+    """Cuts wherever the rows' numbers, which must ascend, change."""
+    _, starts, lengths = np.unique(numbers, return_index=True, return_counts=True)
+    return map(table.slice, starts, lengths)
 
 
 def ordered(table: Rows, *columns: str) -> Rows:

@@ -57,14 +57,6 @@ class Runner:
         except self.service_errors as error:
             self.may_be_running = self.may_be_running and not PipelineState.is_terminal(result.state)
             raise ShardmillError(f"Dataflow did not finish the job. {error}") from None
-        except (OSError, RuntimeError) as error:
-            # Beam turns an error that has an errno into a RuntimeError.
-            if not isinstance(error, OSError) and not isinstance(error.__context__, OSError):
-                raise
-            raise ShardmillError(
-                f"Storage failed: {_BEAMS_POSTSCRIPT.sub('', str(error))}. The last version is untouched. "
-                "Fix the cause and run the build again."
-            ) from None
         self.may_be_running = False
         if state not in (PipelineState.DONE, None):
             raise ShardmillError(f"The job ended as {state}, so nothing was published. See the runner's logs.")
@@ -81,28 +73,33 @@ def chosen(beam_args: list[str], is_local: bool, paths: dict[str, Any]) -> Itera
     """`paths` are what the workers must be able to reach, by option."""
     _check_flags(beam_args)
     options = PipelineOptions(beam_args, pipeline_type_check=False)
-    if options.view_as(TestOptions).dry_run and "dataflow" not in str(options.view_as(StandardOptions).runner).lower():
-        raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and build.")
-    if is_local:
-        if options.view_as(DirectOptions).direct_running_mode != "in_memory":
-            raise UsageError(
-                "--direct_running_mode opens ports on every interface and hangs if a worker dies. Use --workers."
-            )
-        # Not DirectRunner, which would download Prism and run that instead.
-        options.view_as(StandardOptions).runner = "FnApiRunner"
-        yield Runner(FnApiRunner(), options, ends_with_us=True)
-        return
-    try:
-        engine = create_runner(options.view_as(StandardOptions).runner)
-    except (ValueError, ImportError) as error:
-        raise UsageError(f"--runner is not available. {error}") from None
+    engine = _local_engine(options) if is_local else _named_engine(options)
     if type(engine).__name__ != "DataflowRunner":
+        if options.view_as(TestOptions).dry_run:
+            raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and build.")
         yield Runner(engine, options, ends_with_us=True)
         return
     from beam_pipeline import dataflow  # Its clients take a while to load.
 
     with dataflow.prepared(options, paths):
         yield Runner(engine, options, ends_with_us=False, service_errors=dataflow.FAILURES)
+
+
+def _local_engine(options: PipelineOptions) -> PipelineRunner:
+    """Not DirectRunner, which would download Prism and run that instead."""
+    if options.view_as(DirectOptions).direct_running_mode != "in_memory":
+        raise UsageError(
+            "--direct_running_mode opens ports on every interface and hangs if a worker dies. Use --workers."
+        )
+    options.view_as(StandardOptions).runner = "FnApiRunner"
+    return FnApiRunner()
+
+
+def _named_engine(options: PipelineOptions) -> PipelineRunner:
+    try:
+        return create_runner(options.view_as(StandardOptions).runner)
+    except (ValueError, ImportError) as error:
+        raise UsageError(f"--runner is not available. {error}") from None
 
 
 def _check_flags(beam_args: list[str]) -> None:

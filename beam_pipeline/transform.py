@@ -1,7 +1,7 @@
 """The pipeline that every runner shares.
 
 It is one straight line with no side inputs or tagged outputs, which is all that Dask runs correctly.
-Elements are batches of small rows, or counts of them. Image bytes never pass through a shuffle.
+Elements are counts, or the places of rows in staging. Neither rows nor image bytes pass through a shuffle.
 """
 
 import os
@@ -34,29 +34,29 @@ class BuildDataset(beam.PTransform):
 
 def apply(pipeline: beam.Pipeline | beam.pvalue.PBegin, job: Job) -> beam.PCollection:
     start = Stages(pipeline | "Start" >> beam.Create([(0, None)]), job)
-    listed = _list(start.named("List"), job)
+    listed = _list(start.named("List"))
     ingested = listed.named("Ingest").decide(ingest.units).work(ingest.ingest)
-    planned = _plan(ingested.named("Plan"), job)
+    planned = _plan(ingested.named("Plan"))
     written = planned.named("Write").work(write.write)
     return written.named("Publish").finish(publish.publish)
 
 
-def _list(start: Stages, job: Job) -> Stages:
+def _list(start: Stages) -> Stages:
     """Gives staged parts of rows, with those that the last version holds marked as read."""
     listed = start.decide(listing.tasks).work(listing.scan)
-    if job.claim.after is None:
+    if start.job.claim.after is None:
         return listed
     return listed.decide(listing.share_out).work(listing.by_source).regroup(listing.compare)
 
 
-def _plan(ingested: Stages, job: Job) -> Stages:
+def _plan(ingested: Stages) -> Stages:
     """Takes staged parts of read rows, and gives a task for each shard."""
-    if job.options.split_by == "order":
+    if ingested.job.options.split_by == "order":
         counted = ingested.decide(by_order.share_out).work(by_order.by_position).regroup(by_order.count)
         pictures = counted.named("Plan order").decide(assign.allot).work(by_order.deal).named("Plan")
     else:
         pictures = ingested.decide(by_hash.share_out).work(by_hash.by_picture)
-    if job.options.grouped:
+    if ingested.job.options.grouped:
         counted = pictures.regroup(by_hash.by_group).regroup(by_hash.count_groups)
         dealt = counted.decide(assign.allot).work(by_hash.deal_groups).regroup(by_hash.audit_pictures)
     else:

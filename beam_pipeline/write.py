@@ -92,8 +92,7 @@ def _earlier_twin(job: Job, fingerprint: str) -> Shard | None:
 
 def _batches(table: Rows) -> Iterator[Rows]:
     sizes = table["payload_size"].to_numpy() + table["values_size"].to_numpy() + _RECORD_OVERHEAD
-    _, starts, lengths = np.unique(sizes.cumsum() // BATCH_BYTES, return_index=True, return_counts=True)
-    return map(table.combine_chunks().slice, starts, lengths)
+    return rows.slices(table.combine_chunks(), sizes.cumsum() // BATCH_BYTES)
 
 
 def _encoded(job: Job, table: Rows) -> Iterator[list[bytes]]:

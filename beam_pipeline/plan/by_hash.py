@@ -17,34 +17,34 @@ def share_out(job: Job, ingested: list[Ingested]) -> list[exchange.Load]:
 
 
 def by_picture(job: Job, load: exchange.Load) -> list[exchange.Piece]:
-    return exchange.scatter_by(job.staging.load(load.ranges), "digest", load.buckets, job.options.seed)
+    return exchange.scatter_by(job, job.staging.load(load.ranges), "digest", load.buckets)
 
 
 def count_pictures(job: Job, bucket: exchange.Bucket) -> list[assign.Census]:
     """Without groups, a bucket of pictures already holds whole units."""
-    return [_count(job, bucket[0], _form_units(job, exchange.gather(bucket)))]
+    return [_count(job, bucket.key, _form_units(job, job.staging.load(bucket.ranges)))]
 
 
 def by_group(job: Job, bucket: exchange.Bucket) -> list[exchange.Piece]:
-    return exchange.scatter_by(_form_units(job, exchange.gather(bucket)), "unit", bucket[0][1], job.options.seed)
+    return exchange.scatter_by(job, _form_units(job, job.staging.load(bucket.ranges)), "unit", bucket.key.buckets)
 
 
 def count_groups(job: Job, bucket: exchange.Bucket) -> list[assign.Census]:
-    return [_count(job, bucket[0], exchange.gather(bucket))]
+    return [_count(job, bucket.key, job.staging.load(bucket.ranges))]
 
 
 def deal_pictures(job: Job, allotment: assign.Allotment) -> list[exchange.Piece]:
-    return layout.by_key(job, _flag_pictures(_deal(job, allotment)), allotment.key[1])
+    return layout.by_key(job, _flag_pictures(_deal(job, allotment)), allotment.key.buckets)
 
 
 def deal_groups(job: Job, allotment: assign.Allotment) -> list[exchange.Piece]:
     table = _flag(_deal(job, allotment), "group", "split", Conflict.group_in_two_splits)
-    return exchange.scatter_by(table, "digest", allotment.key[1], job.options.seed)
+    return exchange.scatter_by(job, table, "digest", allotment.key.buckets)
 
 
 def audit_pictures(job: Job, bucket: exchange.Bucket) -> list[exchange.Piece]:
     """Groups may have pulled copies of a picture apart, so the copies meet once more."""
-    return layout.by_key(job, _flag_pictures(exchange.gather(bucket)), bucket[0][1])
+    return layout.by_key(job, _flag_pictures(job.staging.load(bucket.ranges)), bucket.key.buckets)
 
 
 def _form_units(job: Job, table: Rows) -> Rows:

@@ -38,7 +38,7 @@ def _positions(table: Rows) -> list[Position]:
 def by_position(job: Job, ranged: RangedLoad) -> list[exchange.Piece]:
     table = job.staging.load(ranged.load.ranges)
     targets = np.array([bisect.bisect(ranged.boundaries, position) for position in _positions(table)])
-    return exchange.scatter(table, targets, ranged.load.buckets)
+    return exchange.scatter(job, table, targets, ranged.load.buckets)
 
 
 def _free_units(job: Job, table: Rows) -> assign.FreeUnits:
@@ -50,13 +50,13 @@ def _free_units(job: Job, table: Rows) -> assign.FreeUnits:
 
 
 def count(job: Job, bucket: exchange.Bucket) -> list[assign.Census]:
-    table = exchange.gather(bucket)
+    table = job.staging.load(bucket.ranges)
     positions = _positions(table)
     table = table.take(sorted(range(len(table)), key=positions.__getitem__))
-    return [assign.take_census(job, bucket[0], table, _free_units(job, table), pinned=[])]
+    return [assign.take_census(job, bucket.key, table, _free_units(job, table), pinned=[])]
 
 
 def deal(job: Job, allotment: assign.Allotment) -> list[exchange.Piece]:
     table = job.staging.load([allotment.where])
     table = assign.deal(job, table, _free_units(job, table), allotment.units)
-    return exchange.scatter_by(table, "digest", allotment.key[1], job.options.seed)
+    return exchange.scatter_by(job, table, "digest", allotment.key.buckets)

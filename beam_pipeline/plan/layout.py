@@ -80,11 +80,11 @@ class Draft:
 
 def by_key(job: Job, table: Rows, buckets: int) -> list[exchange.Piece]:
     keys = rows.hashes(table["source"].to_pylist(), job.options.seed + _ORDER_SALT)
-    return exchange.scatter(rows.put(table, key=keys), rows.hash_range(keys, buckets), buckets)
+    return exchange.scatter(job, rows.put(table, key=keys), rows.hash_range(keys, buckets), buckets)
 
 
 def sort(job: Job, bucket: exchange.Bucket) -> list[Sorted]:
-    table = rows.ordered(exchange.gather(bucket), "key", *RECORD_CONTENT)
+    table = rows.ordered(job.staging.load(bucket.ranges), "key", *RECORD_CONTENT)
     tally = Tally.of(table)
     present = rows.having(table, "status", rows.PRESENT)
     splits = {name: table.filter(present & rows.having(table, "split", name)) for name in tally.classes}
@@ -95,7 +95,7 @@ def sort(job: Job, bucket: exchange.Bucket) -> list[Sorted]:
         name: collections.Counter(np.searchsorted(_earlier_boundaries(job, name), split["key"], "right").tolist())
         for name, split in splits.items()
     }
-    return [Sorted(bucket[0][0], runs, dict(earlier), [part.where for part in parts[len(splits) :]], tally)]
+    return [Sorted(bucket.key.number, runs, dict(earlier), [part.where for part in parts[len(splits) :]], tally)]
 
 
 def _earlier_boundaries(job: Job, split: str) -> list[int]:
