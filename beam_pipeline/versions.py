@@ -10,7 +10,8 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+import weakref
+from collections.abc import MutableMapping
 
 from shardmill import storage
 from shardmill.errors import ShardmillError
@@ -21,7 +22,8 @@ from shardmill.text import some
 CLAIM = ".claim"
 STALE_AFTER_SECONDS = 7 * 24 * 3600  # For a build that holds no lock, and so may be alive elsewhere.
 
-_SETTLING: dict[str, threading.Lock] = {}  # By build, where there is no disk to lock a file on.
+# By build, where there is no disk to lock a file on.
+_SETTLING: MutableMapping[str, threading.Lock] = weakref.WeakValueDictionary()
 _VERSION = re.compile(r"v([1-9][0-9]*)")
 _HARMLESS = re.compile(
     rf"\.(build|publish|swap)\.lock|\.staging-[0-9a-f]{{32}}|\.DS_Store|lost\+found|{UNFINISHED_FILE.pattern}"
@@ -51,14 +53,9 @@ class Claim:
         return storage.join(self.folder, f".staging-{self.build_id}")
 
 
-@contextlib.contextmanager
-def one_build_at_a_time(root: str) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(locked(storage.join(root, ".build.lock"), wait=False))
-        except BlockingIOError:
-            raise ShardmillError(f"Another build is writing to {root}. Run this one when it has finished.") from None
-        yield
+def one_build_at_a_time(root: str) -> contextlib.AbstractContextManager[None]:
+    refusal = f"Another build is writing to {root}. Run this one when it has finished."
+    return locked(storage.join(root, ".build.lock"), if_held=refusal)
 
 
 def current(root: str) -> Manifest | None:
@@ -135,12 +132,11 @@ def is_held(claim: Claim) -> bool:
     return data is not None and json.loads(data)["build_id"] == claim.build_id
 
 
-@contextlib.contextmanager
-def settling(claim: Claim) -> Iterator[None]:
+def settling(claim: Claim) -> contextlib.AbstractContextManager[object]:
     """Keeps publishing and releasing apart: Ctrl-C stops the launcher, but not the thread or worker that publishes."""
-    in_process = _SETTLING.setdefault(claim.build_id, threading.Lock())
-    with in_process if storage.is_remote(claim.root) else locked(storage.join(claim.root, ".publish.lock"), wait=True):
-        yield
+    if storage.is_remote(claim.root):
+        return _SETTLING.setdefault(claim.build_id, threading.Lock())
+    return locked(storage.join(claim.root, ".publish.lock"))
 
 
 def release(claim: Claim) -> None:

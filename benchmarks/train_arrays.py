@@ -58,7 +58,8 @@ def main() -> None:
     reports = list(loop.train(model, recipe, batches(images, labels, recipe)))
     seconds = time.perf_counter() - began
 
-    accuracy = (model.predict(held_out["images"], 1000, verbose=0).argmax(axis=1) == held_out["labels"]).mean()
+    probabilities = models.for_prediction(model, recipe).predict(held_out["images"], 1000, verbose=0)
+    accuracy = (probabilities.argmax(axis=1) == held_out["labels"]).mean()
     last = reports[-1]
     print(f"{keras.backend.backend()} on {gpu or 'CPU'}, {keras.mixed_precision.global_policy().name}")
     print({name: value for name, value in dataclasses.asdict(options).items() if value is not None})

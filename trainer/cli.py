@@ -60,7 +60,7 @@ def _run(argv: Sequence[str] | None) -> int:
     command = {"train": _train, "evaluate": _evaluate, "predict": _predict, "export": _export}[arguments.command]
     run = runs.Run(arguments.run)
     if arguments.command != "train":
-        run.record()
+        _ = run.record  # A missing run fails now, before TensorFlow loads.
     return command(arguments, run)
 
 
@@ -86,7 +86,7 @@ def _train(arguments: argparse.Namespace, run: runs.Run) -> int:
     results = evaluation.evaluate(run, dataset.folder, "eval")
     _print_results(results, arguments.json)
     if not arguments.json:
-        speed, record = results["training"], run.record()
+        speed, record = results["training"], run.record
         print(
             f"Trained for {speed['seconds']:.0f} s at {speed['images_per_second']:,.0f} images/s on {speed['device']}."
         )

@@ -29,7 +29,7 @@ class Mistake(NamedTuple):
 
 def evaluate(run: runs.Run, folder: str | None, split: str) -> dict[str, Any]:
     """Writes the metrics and the report into the run's folder, and returns the metrics."""
-    record = run.record()
+    record = run.record
     dataset = Dataset.open(folder) if folder else record.dataset()
     manifest = dataset.manifest
     if not manifest.has_images:
@@ -45,7 +45,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str) -> dict[str, Any]:
     labels = record.labels + unknown
     true, predicted, mistakes = _predict(run, records, labels)
 
-    is_own = manifest.fingerprint == record.fingerprint
+    is_own = record.is_of(manifest)
     suffix = "" if is_own and split == "eval" else f"-{split}" if is_own else f"-{split}-{manifest.fingerprint[:8]}"
     training = run.read_json(runs.HISTORY)
     results: dict[str, Any] = metrics.of(true, predicted, labels) | {
@@ -64,7 +64,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str) -> dict[str, Any]:
 
 
 def _predict(run: runs.Run, records: Records, labels: list[str]) -> tuple[Any, Any, list[Mistake]]:
-    record, model = run.record(), saving.read_model(run)
+    record, model = run.record, saving.read_model(run)
     ids = {label: number for number, label in enumerate(labels)}
     own_ids = np.array([ids.get(label, -1) for label in records.dataset.manifest.labels])
     true, predicted, mistakes = [], [], list[Mistake]()
@@ -95,7 +95,7 @@ def _warnings(run: runs.Run, dataset: Dataset, split: str, unknown: list[str]) -
         warnings.append(f"The model was trained on {seen:,} of these pictures, so this accuracy is too hopeful.")
     if unknown:
         warnings.append(f"The model has never learnt {some(unknown)}, so those records all count as mistakes.")
-    trained_with = run.record().image_options
+    trained_with = run.record.image_options
     if differing := [
         f"--{name}" for name in ImageOptions.names() if trained_with[name] != dataset.manifest.options[name]
     ]:

@@ -23,7 +23,7 @@ def export(run: runs.Run, folder: str) -> None:
         raise ShardmillError(
             f"{folder} exists and is not empty. Give a new --output; TF Serving takes the highest number."
         )
-    record, model = run.record(), saving.read_model(run)
+    record, model = run.record, saving.read_model(run)
     options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
 
     def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:

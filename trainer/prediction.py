@@ -36,7 +36,7 @@ def files_in(places: list[str]) -> list[str]:
 
 def predict(run: runs.Run, files: list[str], top: int) -> Iterator[dict[str, Any]]:
     """For each file its likeliest labels, or the `error` that made it unreadable."""
-    record, model = run.record(), saving.read_model(run)
+    record, model = run.record, saving.read_model(run)
     options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
 
     @tf.function(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from typing import Any
 
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.manifest import Dataset
+from shardmill.manifest import Dataset, Manifest
 from shardmill.storage.local import UNFINISHED_FILE, locked
 from shardmill.text import some
 
@@ -35,10 +36,14 @@ class Record:
     recipe: dict[str, Any]
     format_version: int = FORMAT_VERSION
 
+    def is_of(self, manifest: Manifest) -> bool:
+        """A fingerprint covers the labels in use, so an unused one is compared as well."""
+        return (manifest.fingerprint, manifest.labels) == (self.fingerprint, self.labels)
+
     def dataset(self) -> Dataset:
         """The version that the run was started on."""
         dataset = Dataset.open(storage.join(self.data, f"v{self.version}"))
-        if dataset.manifest.fingerprint != self.fingerprint:
+        if not self.is_of(dataset.manifest):
             raise ShardmillError(
                 f"{dataset.folder} is not the data that this run was trained on: it has been replaced since. "
                 "Name a dataset with --data to evaluate on it, or train in a new --run."
@@ -66,6 +71,7 @@ class Run:
         except ValueError as error:
             raise ShardmillError(f"{self.path(name)} is damaged ({error}). Restore it, or train a new --run.") from None
 
+    @functools.cached_property
     def record(self) -> Record:
         if not self.has(RECORD):
             raise ShardmillError(f"There is no run at {self.folder}: it has no {RECORD}. Give the --run of a `train`.")
@@ -89,13 +95,11 @@ class Run:
 
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if not storage.is_remote(self.folder):
-                try:
-                    stack.enter_context(locked(self.path(LOCK), wait=False))
-                except BlockingIOError:
-                    raise ShardmillError(f"Another trainer is using {self.folder}. Wait, or use a new --run.") from None
-                self._store.delete_within(self.folder, UNFINISHED_FILE.fullmatch)
+        if storage.is_remote(self.folder):
+            yield
+            return
+        with locked(self.path(LOCK), if_held=f"Another trainer is using {self.folder}. Wait, or use a new --run."):
+            self._store.delete_within(self.folder, UNFINISHED_FILE.fullmatch)
             yield
 
     @contextlib.contextmanager

@@ -12,6 +12,7 @@ from shardmill.errors import ShardmillError
 from trainer import models, runs
 from trainer.loop import Report
 from trainer.models import pretrained
+from trainer.recipe import Recipe
 
 
 def _state(model: keras.Model) -> list[keras.Variable]:
@@ -43,7 +44,7 @@ def resume(run: runs.Run, model: keras.Model) -> list[Report]:
     return [Report(int(step), loss, accuracy, int(images), *times) for step, loss, accuracy, images, *times in rows]
 
 
-def write_model(run: runs.Run, model: keras.Model) -> None:
+def write_model(run: runs.Run, model: keras.Model, recipe: Recipe) -> None:
     """Without the optimizer, and in float32, so that plain Keras loads it on any machine."""
 
     def in_float32(config: object) -> object:
@@ -57,12 +58,12 @@ def write_model(run: runs.Run, model: keras.Model) -> None:
     plain = type(model).from_config(in_float32(model.get_config()))
     plain.set_weights(model.get_weights())
     with tempfile.TemporaryDirectory() as folder:
-        plain.save(f"{folder}/{runs.MODEL}")
+        models.for_prediction(plain, recipe).save(f"{folder}/{runs.MODEL}")
         runs.copy_files(folder, run.folder)
 
 
 def read_model(run: runs.Run) -> keras.Model:
-    record = run.record()
+    record = run.record
     if not run.has(runs.MODEL):
         raise ShardmillError(f"{run.folder} has not finished training. Repeat its `train` command to resume it.")
     if record.options["model"] not in models.BUILT_IN:

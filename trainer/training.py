@@ -46,6 +46,8 @@ def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -
             f"{dataset.folder} has only the label {manifest.labels[0]!r}. A classifier needs two or more."
         )
     recipe = design.recipe(task, options)
+    if run.has(runs.RECORD):  # The release that began it may have had other defaults.
+        recipe = dataclasses.replace(recipe, **run.record.recipe)
     _say(
         f"Training on {devices.description}: {task.records:,} images of {'x'.join(map(str, task.shape))} from "
         f"{dataset.folder}, {recipe.steps:,} steps of {recipe.batch_size}."
@@ -61,7 +63,8 @@ def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -
         with run.exclusively():
             if not run.has(runs.RECORD):
                 run.write_json(runs.RECORD, dataclasses.asdict(_record(dataset, recipe)))
-            overlap.remember(run, dataset, records.name)
+            if not run.has(runs.PICTURES):
+                overlap.remember(run, dataset, records.name)
             with devices.strategy.scope():
                 history = saving.resume(run, model)
             history = _fit(run, model, recipe, records, history)
@@ -69,7 +72,7 @@ def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -
                 runs.HISTORY,
                 {"device": devices.description, **_speed(history), "reports": [report._asdict() for report in history]},
             )
-            saving.write_model(run, model)
+            saving.write_model(run, model, recipe)
             storage.at(run.folder).delete(run.path(runs.CHECKPOINT))
     return dataset
 
@@ -78,11 +81,11 @@ def _dataset_for(run: runs.Run, named: Dataset, folder: str, options: TrainOptio
     """An unfinished run goes on with the version that it began on, whatever has been built since."""
     if not run.has(runs.RECORD):
         return named
-    record = run.record()
+    record = run.record
     for name, value in dataclasses.asdict(options).items():
         if record.options.get(name) != value:
             raise run.refusal(f"was started with {_flag(name, record.options.get(name))}, not {_flag(name, value)}")
-    if named.manifest.fingerprint == record.fingerprint and named.manifest.labels == record.labels:
+    if record.is_of(named.manifest):
         return named
     if run.has(runs.MODEL) or folder != record.data:
         raise run.refusal(f"was trained on {record.data}/v{record.version}, and {named.folder} holds other data")

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, ParamSpec
 
+from shardmill.errors import ShardmillError
 from shardmill.storage.base import Entry, R, Range, Store, T
 
 P = ParamSpec("P")
@@ -40,11 +41,14 @@ def _retried(function: Callable[P, R]) -> Callable[P, R]:
 
 
 @contextlib.contextmanager
-def locked(path: str, wait: bool) -> Iterator[None]:
-    """A lock that the system releases when its holder dies. Without `wait`, BlockingIOError if it is held."""
+def locked(path: str, if_held: str | None = None) -> Iterator[None]:
+    """A lock that the system releases when its holder dies. It waits, or else fails with the message `if_held`."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if if_held else 0))
+        except BlockingIOError:
+            raise ShardmillError(if_held) from None
         yield
 
 
@@ -132,7 +136,7 @@ class LocalStore(Store):
                 os.fsync(file.fileno())
 
     def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
-        with locked(os.path.join(os.path.dirname(path), ".swap.lock"), wait=True):
+        with locked(os.path.join(os.path.dirname(path), ".swap.lock")):
             if self.read_if_present(path) != expected:
                 return False
             with self.create(path) as file:

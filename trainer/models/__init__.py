@@ -29,3 +29,12 @@ def named(name: str) -> Design:
     if name not in BUILT_IN:
         pretrained.check_name(name, list(BUILT_IN))
     return BUILT_IN.get(name, pretrained)
+
+
+def for_prediction(network: keras.Model, recipe: Recipe) -> keras.Model:
+    """A network that learnt from mirror images is right more often when it is asked about both."""
+    if recipe.augment != "flip":
+        return network
+    pixels = keras.Input(tuple(recipe.task.shape))
+    both = [network(pixels), network(keras.ops.flip(pixels, axis=2))]
+    return keras.Model(pixels, keras.layers.Average(dtype="float32")(both))
