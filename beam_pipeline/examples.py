@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 from tfx_bsl.coders import example_coder
 
-from beam_pipeline.sources.base import Source
+from beam_pipeline.sources.base import IMAGE_FEATURES, Source
 from shardmill.manifest import Column
 
-IMAGE_FEATURES = {"image": "bytes", "height": "int64", "width": "int64", "channels": "int64", "encoding": "bytes"}
 _STORED_AS = {"int": "int64", "bool": "int64", "float": "float", "text": "bytes", "bytes": "bytes"}
 _ARROW_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_binary()}
 

@@ -52,17 +52,13 @@ def _tfds_info(manifest: Manifest) -> str:
 
 def _tfds_features(manifest: Manifest) -> str:
     least, most = manifest.shape_range["min"], manifest.shape_range["max"]
-    shape = [low if low == high else -1 for low, high in zip(least[:2], most[:2], strict=True)] + most[2:]
+    shape = [low if low == high else None for low, high in zip(least[:2], most[:2], strict=True)] + most[2:]
     features = {
         # The older `type` form is the one that holds class names itself, rather than in a file of lines.
         "label": {"type": f"{_TFDS}.class_label_feature.ClassLabel", "content": {"names": manifest.labels}},
         "image": {
             "type": f"{_TFDS}.image_feature.Image",
-            "content": {
-                "shape": [None if side < 0 else side for side in shape],
-                "dtype": "uint8",
-                "encoding_format": None,
-            },
+            "content": {"shape": shape, "dtype": "uint8", "encoding_format": None},
         },
         "source": {"type": f"{_TFDS}.text_feature.Text", "content": {}},
     }

@@ -15,10 +15,12 @@ from shardmill import image_files, image_names, storage
 from shardmill.decoding import Pixels
 from shardmill.errors import Rejected
 from shardmill.manifest import Column
-from shardmill.storage import Entry
+from shardmill.storage import Entry, Range
 
 CHUNK_ROWS = 16_384
 ENTRIES_LOOKED_AT = 20_000  # The launcher's look at a folder is bounded. The pipeline lists all of it.
+_FILES_ANNOUNCED = 128
+IMAGE_FEATURES = {"image": "bytes", "height": "int64", "width": "int64", "channels": "int64", "encoding": "bytes"}
 PART_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "dev"), "eval"),
@@ -112,16 +114,22 @@ def read_files(root: str, table: Rows, others_may_be_there: bool) -> Iterator[Im
     """Reads the files that the rows name, overlapping the requests where that helps."""
 
     def read(row: tuple[str, int]) -> Image:
-        path = locate(root, row[0])
+        path, size = row
         try:
             if others_may_be_there and not image_files.looks_like_image(path):
                 return NotAnImage()
-            return image_files.read(path, row[1])
+            return image_files.read(path, size)
         except Rejected as reason:
             return reason
 
-    sources = list(rows.tuples(table, "source", "size"))
-    return storage.at(locate(root, sources[0][0])).each(read, sources)
+    def announced() -> Iterator[tuple[str, int]]:
+        for chunk in chunks(files, _FILES_ANNOUNCED):
+            store.expect(Range(path, 0, size) for path, size in chunk)
+            yield from chunk
+
+    files = [(locate(root, source), size) for source, size in rows.tuples(table, "source", "size")]
+    store = storage.at(files[0][0])
+    return store.each(read, announced())
 
 
 def locate(root: str, source: str) -> str:

@@ -24,7 +24,6 @@ from shardmill.errors import ShardmillError, UsageError
 from shardmill.manifest import Column
 
 PREFIX = "column_"  # For a column whose name a record's own feature has.
-_IMAGE_FEATURES = {"image", "height", "width", "channels", "encoding"}
 _FILES_PER_TASK = 2048
 
 
@@ -200,7 +199,7 @@ def _surveyed(
         if roles.split and not options.split:
             parts |= _parts(root, roles.split, set(_names(chunk, roles.split)))
 
-    own_features = {"source", *(["label"] if roles.label else []), *(_IMAGE_FEATURES if roles.path else [])}
+    own_features = {"source", *(["label"] if roles.label else []), *(base.IMAGE_FEATURES if roles.path else [])}
     columns = []
     for name, found in types.items():
         feature = name

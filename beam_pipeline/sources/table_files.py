@@ -13,14 +13,15 @@ from shardmill import image_names, storage
 from shardmill.errors import ShardmillError
 
 DELIMITED = (".csv", ".tsv")
-EXTENSIONS = (*DELIMITED, ".parquet", ".jsonl", ".ndjson")
+_TEXT = (*DELIMITED, ".jsonl", ".ndjson")
+EXTENSIONS = (*_TEXT, ".parquet")
 
 
 def read(path: str, encoding: str) -> Iterator[pa.Table]:
     extension = image_names.extension(path)
     with storage.at(path).open(path) as file:
         try:
-            if extension in DELIMITED or extension in (".jsonl", ".ndjson"):
+            if extension in _TEXT:
                 text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
                 yield from (delimited.read if extension in DELIMITED else _json_lines)(path, text)
             else:

@@ -68,6 +68,9 @@ class Store(abc.ABC):
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`map`, with a bounded number of calls overlapping where requests have latency."""
 
+    def expect(self, ranges: Iterable[Range]) -> None:  # noqa: B027
+        """A hint that these bytes are about to be read. It never fails."""
+
     def read_ranges(self, ranges: Iterable[Range]) -> list[bytes]:
         return list(self.each(lambda where: self.read(*where), ranges))
 

@@ -4,10 +4,12 @@ import contextlib
 import errno
 import fcntl
 import functools
+import itertools
 import os
 import re
 import shutil
 import stat
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -64,20 +66,27 @@ class LocalStore(Store):
         finally:
             os.close(descriptor)
 
-    @_retried
-    def _read_ranges(self, ranges: list[Range]) -> list[bytes]:
-        pieces = [b""] * len(ranges)
-        places: dict[str, list[int]] = {}
-        for place, where in enumerate(ranges):
-            places.setdefault(where.path, []).append(place)
-        for path, wanted in places.items():
-            with open(path, "rb", buffering=0) as file:
-                for place in wanted:
-                    pieces[place] = _read_at(file.fileno(), ranges[place].offset, ranges[place].size)
-        return pieces
+    def expect(self, ranges: Iterable[Range]) -> None:
+        """Has the disk fetch them together, which is three times as fast for small reads that are not cached."""
+        if sys.platform != "linux":
+            return
+        for path, in_file in itertools.groupby(ranges, lambda where: where.path):
+            with contextlib.suppress(OSError):
+                descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    for _, offset, size in in_file:
+                        os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(descriptor)
 
     def read_ranges(self, ranges: Iterable[Range]) -> list[bytes]:
-        return self._read_ranges(list(ranges))
+        wanted = list(ranges)
+        in_order = sorted(wanted)
+        self.expect(in_order)
+        found: dict[Range, bytes] = {}
+        for path, in_file in itertools.groupby(in_order, lambda where: where.path):
+            found |= _read_in_one_file(path, list(in_file))
+        return [found[where] for where in wanted]
 
     @_retried
     def open(self, path: str) -> IO[bytes]:
@@ -170,6 +179,12 @@ class LocalStore(Store):
 
 
 _stat = _retried(os.DirEntry.stat)
+
+
+@_retried
+def _read_in_one_file(path: str, ranges: list[Range]) -> dict[Range, bytes]:
+    with open(path, "rb", buffering=0) as file:
+        return {where: _read_at(file.fileno(), where.offset, where.size) for where in ranges}
 
 
 def _read_at(descriptor: int, offset: int, size: int) -> bytes:
