@@ -57,6 +57,7 @@ setup(
             "jax",
             "mypy",
             "psutil",
+            "py-spy",
             "pytest",
             "pytest-timeout",
             "pytest-xdist",

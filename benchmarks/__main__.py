@@ -1,7 +1,6 @@
 """Measures `build` and `trainer.load`, and prints each figure against its target. Run it on an idle machine."""
 
 import argparse
-import os
 import tempfile
 from pathlib import Path
 
@@ -47,11 +46,8 @@ def main() -> None:
         photos = photos or inputs.made_up(Path(made, "photos"), 5000, 500, 375)
         for part in arguments.only:
             print(f"{part} (small images first, then photos)" if part in PARTS[:4] else part, flush=True)
-            for path in inputs.jpegs_in(small) + inputs.jpegs_in(photos):
-                path.read_bytes()  # So that the first to run does not pay for a cold cache.
-            os.sync()
             with tempfile.TemporaryDirectory() as scratch:
-                run(part, small, photos, Path(scratch), arguments.repeats)
+                run(part, inputs.settled(small), inputs.settled(photos), Path(scratch), arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,14 @@ def jpegs_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
 
 
+def settled(folder: Path) -> Path:
+    """On disk and in the file cache, so that no run pays for the one before it."""
+    os.sync()
+    for path in jpegs_in(folder):
+        path.read_bytes()
+    return folder
+
+
 def _place(folder: Path, number: int) -> Path:
     label = folder / f"class{number % CLASSES}"
     label.mkdir(parents=True, exist_ok=True)

@@ -44,8 +44,12 @@ def measure(*words: object) -> Cost:
     return Cost(wall, _children_cpu() - cpu_before, peak / 1e6)
 
 
-def build(images: object, output: object, *flags: object) -> Cost:
-    return measure("-m", "beam_pipeline", "build", "--input", images, "--output", output, "--split=70/30", *flags)
+def build_words(images: object, output: object, *flags: str) -> list[str]:
+    return ["-m", "beam_pipeline", "build", f"--input={images}", f"--output={output}", "--split=70/30", *flags]
+
+
+def build(images: object, output: object, *flags: str) -> Cost:
+    return measure(*build_words(images, output, *flags))
 
 
 def against(name: str, value: float, *, at_least: float | None = None, at_most: float | None = None) -> None:

@@ -33,9 +33,8 @@ def against_record_by_record(folder: Path) -> None:
 
     def parse(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         found = tf.io.parse_single_example(record, features)
-        return tf.reshape(tf.io.decode_raw(found["image"], tf.uint8), dataset.manifest.shape_range["max"]), found[
-            "label"
-        ]
+        pixels = tf.io.decode_raw(found["image"], tf.uint8)
+        return tf.reshape(pixels, dataset.manifest.shape_range["max"]), found["label"]
 
     def usual() -> tf.data.Dataset:
         return tf.data.TFRecordDataset(files, "GZIP").map(parse, 4).shuffle(10_000).batch(BATCH)

@@ -2,6 +2,8 @@
 
 import shutil
 import statistics
+import subprocess
+import sys
 from pathlib import Path
 
 from benchmarks import inputs, measuring
@@ -32,14 +34,27 @@ def nightly(images: Path, scratch: Path, target: float | None, *flags: str) -> N
 
 def cores(images: Path, scratch: Path, *flags: str) -> None:
     one, two = (_fresh(images, scratch, f"--workers={workers}", *flags).wall for workers in (1, 2))
-    print(f"  1 worker {one:.1f} s, 2 workers {two:.1f} s")
+    held, busy = (_samples(images, scratch, only, *flags) for only in (["--gil"], []))
+    print(f"  1 worker {one:.1f} s, 2 workers {two:.1f} s; {held / busy:.0%} of the steps' work holds the GIL")
+
+
+def _samples(images: Path, scratch: Path, only: list[str], *flags: str) -> int:
+    """How often py-spy finds a one-process build at work in one of the pipeline's steps."""
+    shutil.rmtree(scratch / "dataset", ignore_errors=True)
+    spy = [Path(sys.executable).with_name("py-spy"), "record", *only, "--format=raw", f"--output={scratch}/stacks"]
+    build = measuring.build_words(images, scratch / "dataset", "--workers=1", *flags)
+    # py-spy's exit status is unreliable, so the dataset shows whether the build worked.
+    done = subprocess.run([*spy, "--", sys.executable, *build], capture_output=True, text=True)
+    if not (scratch / "dataset/manifest.json").exists():
+        sys.exit(f"py-spy failed. On macOS it needs sudo.\n{done.stderr}")
+    stacks = (line.rpartition(" ") for line in (scratch / "stacks").read_text().splitlines())
+    return sum(int(count) for stack, _, count in stacks if "stages.py" in stack and "importlib" not in stack)
 
 
 def growth(images: Path, scratch: Path) -> None:
     files = inputs.jpegs_in(images)
-    few, many = (
-        _fresh(inputs.variants(files, scratch / f"times{times}", times * len(files)), scratch) for times in (1, 10)
-    )
+    folders = [inputs.variants(files, scratch / f"times{times}", times * len(files)) for times in (1, 10)]
+    few, many = (_fresh(inputs.settled(folder), scratch) for folder in folders)
     print(f"  {len(files):,} files {few.wall:.1f} s, ten times as many {many.wall:.1f} s")
     measuring.against("times as long", many.wall / few.wall, at_most=11)
     measuring.against("peak MB", many.peak_mb, at_most=1000)
