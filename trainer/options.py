@@ -5,7 +5,7 @@ import dataclasses
 from shardmill.errors import UsageError
 from shardmill.options import Options, image_size, one_of, option, positive_number, whole_number
 
-PRESETS = ("quick", "standard", "long", "wide")
+PRESETS = ("quick", "standard", "long", "large", "wide")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,7 +13,9 @@ class TrainOptions(Options):
     model: str = option(
         "default", str, "default, tutorial, or a pretrained backbone: hf://timm/resnet18.a1_in1k, a preset or a folder."
     )
-    preset: str = option("standard", one_of(*PRESETS), "Length and width: quick, standard, long, or wide for a GPU.")
+    preset: str = option(
+        "standard", one_of(*PRESETS), "Length and width: quick, standard, long, large, or wide for a GPU."
+    )
     image_size: str | None = option(None, image_size, "Train at a side such as 128, or at WxH.")
     epochs: int | None = option(None, whole_number(1), "Passes over the train split.")
     steps: int | None = option(None, whole_number(1), "Batches to train on, instead of --epochs.")

@@ -24,29 +24,34 @@ class Preset(NamedTuple):
     learning_rate: float
 
 
+# A released preset keeps its layers, so that the checkpoints of unfinished runs still fit.
 PRESETS = {
     "quick": Preset((16, 32, 64), False, 4, 128, 0.06),
     "standard": Preset((32, 64, 128), False, 7, 128, 0.06),
     "long": Preset((32, 64, 128), False, 14, 128, 0.06),
+    "large": Preset((32, 96, 192), False, 11, 128, 0.045),
     "wide": Preset((128, 384, 512), True, 45, 512, 0.1),
 }
 LABEL_SMOOTHING = 0.2
 ACTIVATION = "relu"
 LOGIT_SCALE = 1 / 9
 _FEWEST_STEPS_PER_EPOCH = 40  # A small dataset gets more epochs.
+_SMALL_GREY_SHARE = 0.6  # Of the epochs. Such images hold less to learn.
 _GRID = 36  # Larger images are read in patches, on a grid of about this side.
 _WHITENED_COMPONENTS = 12
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
     preset = PRESETS[options.preset]
+    is_small_and_grey = task.shape.channels == 1 and max(task.shape[:2]) <= _GRID
+    epochs = preset.epochs * (_SMALL_GREY_SHARE if is_small_and_grey else 1)
     return Recipe.settle(
         task,
         options,
         batch_size=preset.batch_size,
         learning_rate=preset.learning_rate,
-        epochs=preset.epochs,
-        fewest_steps=preset.epochs * _FEWEST_STEPS_PER_EPOCH,
+        epochs=epochs,
+        fewest_steps=round(epochs * _FEWEST_STEPS_PER_EPOCH),
     )
 
 

@@ -15,7 +15,7 @@ from trainer.models import fitting
 from trainer.options import TrainOptions
 from trainer.recipe import Recipe, Task
 
-_EPOCHS = {"quick": 2, "standard": 5, "long": 15, "wide": 15}
+_EPOCHS = {"quick": 2, "standard": 5, "long": 15, "large": 15, "wide": 15}
 _FEWEST_STEPS_PER_EPOCH = 10
 _LEAST_SIDE = 96  # Backbones shrink an image 32 times, so smaller ones are enlarged.
 _HEAD_SPEED = 10.0  # The new last layer has to learn faster than the rest.
