@@ -12,7 +12,7 @@ setup(
     name="shardmill",
     version=VERSION,
     description="Raw images to sharded TFRecords with Apache Beam, and a trainer that reads them.",
-    python_requires=">=3.10,<3.14",
+    python_requires=">=3.11,<3.14",  # Beam sets the lower end, and TensorFlow the upper.
     packages=find_packages(include=["beam_pipeline*", "shardmill*", "trainer*"]),
     package_data={"": ["*.html"]},
     entry_points={"console_scripts": ["shardmill = beam_pipeline.cli:main", "shardmill-trainer = trainer.cli:main"]},
@@ -35,7 +35,7 @@ setup(
         "protobuf",
         "pyarrow>=19",
         "requests",
-        "setuptools",
+        "setuptools>=68",
         "simplejpeg>=1.9",
         "tensorflow>=2.21,<2.22",
         "tensorflow-metadata",

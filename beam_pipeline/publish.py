@@ -84,7 +84,7 @@ def _manifest(job: Job, draft: Draft, shards: list[WrittenShard], index: list[st
     return Manifest(
         version=job.claim.version,
         build_id=job.claim.build_id,
-        created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         fingerprint=hashlib.sha256(repr(content).encode()).hexdigest(),
         rows_hash=draft.rows_hash,
         compression=job.options.compression,

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 fail() { echo "error: $*" >&2; exit 1; }
-is_supported() { "$1" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 13))' 2>/dev/null; }
+is_supported() { "$1" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))' 2>/dev/null; }
 
 case "$(uname -s) $(uname -m)" in
   "Linux x86_64" | "Darwin arm64") ;;
@@ -14,10 +14,10 @@ esac
 
 if ! .venv/bin/python -c 'import pip' 2>/dev/null; then
   found=
-  for python in ${PYTHON:-python3 python3.13 python3.12 python3.11 python3.10}; do
+  for python in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
     if is_supported "$python"; then found=$python; break; fi
   done
-  [[ $found ]] || fail "Python 3.10 to 3.13 is needed, and ${PYTHON:-python3} is" \
+  [[ $found ]] || fail "Python 3.11 to 3.13 is needed, and ${PYTHON:-python3} is" \
     "$("${PYTHON:-python3}" -V 2>&1 || true). Install one, or name it: PYTHON=/path/to/python3.12 ./run_local.sh"
   "$found" -m venv .venv || fail "$found cannot make a virtual environment. On Debian or Ubuntu, install python3-venv."
 fi

@@ -19,7 +19,7 @@ def test_options_go_to_the_command_that_knows_them():
     "program, script, message",
     [
         ("uname", "echo Plan9", "builds only for Linux on x86_64"),
-        ("python3", '[ "$1" = -V ] && echo Python 3.8.0', "Python 3.10 to 3.13 is needed, and python3 is Python 3.8.0"),
+        ("python3", '[ "$1" = -V ] && echo Python 3.10.0', "3.11 to 3.13 is needed, and python3 is Python 3.10.0"),
     ],
 )
 def test_an_unsupported_machine_is_told_so(tmp_path, program, script, message):
