@@ -11,6 +11,7 @@ from typing import Any
 
 import google.auth.exceptions
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
 from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
 from google.api_core.exceptions import GoogleAPIError
@@ -50,11 +51,18 @@ def _check(cloud: GoogleCloudOptions, paths: dict[str, Any]) -> None:
         )
     if not isinstance(paths["input"], str | os.PathLike):
         raise UsageError("Dataflow cannot read a DataFrame on this machine. Save it as Parquet under gs:// first.")
-    if "localhost" not in (cloud.dataflow_endpoint or ""):  # Beam lets a stand-in service stage on this machine.
-        paths = paths | {"temp_location": cloud.temp_location, "staging_location": cloud.staging_location}
-    for name, path in paths.items():
+    is_stand_in = "localhost" in (cloud.dataflow_endpoint or "")  # Beam lets one stage on this machine.
+    locations = {name: getattr(cloud, name) for name in ("temp_location", "staging_location") if not is_stand_in}
+    for name, path in (paths | locations).items():
         if path and not storage.is_remote(os.fspath(path)):
             raise UsageError(f"--{name}={path} is on this machine, where Dataflow cannot reach it. Give a gs:// path.")
+    # Beam passes over a location that it finds invalid, and creates a bucket instead, even in a dry run.
+    for name, path in locations.items():
+        if path and PipelineOptionsValidator(cloud, None).validate_gcs_path(cloud, name):
+            raise UsageError(
+                f"--{name}={path} is not a folder in a bucket. Give gs://BUCKET/tmp, where BUCKET has three or "
+                "more lower-case letters, digits, dots, dashes or underscores."
+            )
 
 
 def _project(folder: Path) -> Path:

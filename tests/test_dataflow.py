@@ -138,6 +138,10 @@ def test_a_dry_run_touches_no_storage(bucket, monkeypatch):
         (["--input=gs://b/i", "--output=gs://b/o", "--runner=DataflowRunner"], "--project and --region and --temp"),
         (["--input=here", "--output=gs://b/o", *CLOUD, "--temp_location=gs://b/t"], "--input=here is on this machine"),
         (["--input=gs://b/i", "--output=gs://b/o", *CLOUD, "--temp_location=t"], "--temp_location=t is on this"),
+        *(
+            (["--input=gs://b/i", "--output=gs://b/o", *CLOUD, f"--temp_location={path}"], "not a folder in a bucket")
+            for path in ("gs://no-folder", "gs://Capital/tmp", "gs://b/tmp")
+        ),
     ],
 )
 def test_mistakes_fail_before_submission(words, message, capsys):
