@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import itertools
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ INTERRUPTED = 130
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
+        self._switches: set[str] = set()
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
@@ -24,6 +26,15 @@ class Parser(argparse.ArgumentParser):
     def add_switch(self, flag: str, help: str) -> None:
         """A switch that also takes `=true`, which is all that a Flex Template can pass."""
         self.add_argument(flag, nargs="?", const=True, default=False, type=switch, metavar="true", help=help)
+        self._switches.add(flag)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """argparse would take the DIR of `verify --json DIR` for the switch's value."""
+        words = list(sys.argv[1:] if args is None else args)
+        for place, (word, following) in enumerate(itertools.pairwise(words)):
+            if word in self._switches and following.lower() not in ("true", "false"):
+                words[place] = f"{word}=true"
+        return super().parse_known_args(words, namespace)
 
 
 def refuse_unknown(words: list[str], known: Iterable[str]) -> None:

@@ -2,7 +2,7 @@ import json
 import os
 
 import pytest
-from helpers import command, put, smooth
+from helpers import build, command, put, smooth
 
 from beam_pipeline.cli import main
 
@@ -53,6 +53,13 @@ def test_json(pets, out, capsys):
         assert main(["build", f"--input={pets}", f"--output={out}", "--workers=1", "--json=true", "--job_name=x"]) == 0
         result = json.loads(capsys.readouterr().out)
         assert (result["published"], result["splits"]["train"]["records"]) == (published, 14)
+
+
+def test_a_switch_may_stand_before_a_path(pets, out, capsys):
+    build(pets, out)
+    for words in (["--json", str(out)], [str(out), "--json"], ["--json", "true", str(out)]):
+        assert main(["verify", *words]) == 0
+        assert json.loads(capsys.readouterr().out)["ok"]
 
 
 @pytest.mark.parametrize(
