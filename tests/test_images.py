@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 import pillow_heif
 import pytest
+import simplejpeg
 import tensorflow as tf
 from helpers import encoded, noise, smooth
 from PIL import Image, ImageOps
@@ -80,6 +81,7 @@ def test_digests_are_pinned_and_depend_on_no_option():
         heic(),
         encoded(PHOTO, "JPEG", progressive=True, quality=95),
         encoded(Image.fromarray(PHOTO).convert("CMYK"), "JPEG", quality=95),
+        simplejpeg.encode_jpeg(np.dstack([PHOTO, np.full(PHOTO.shape[:2], 255, np.uint8)]), 95, "CMYK", "444"),
         JPEG + b"trailing junk",
         JPEG.replace(b"\xff\xdb", b"junk\xff\xdb", 1),
         JPEG[:-2] + b"\0" * 40 + JPEG[-2:],
@@ -88,7 +90,7 @@ def test_digests_are_pinned_and_depend_on_no_option():
             for form in ("GIF", "TIFF", "MPO", "PNG")
         ),
     ],
-    ids="avif heic progressive cmyk junk-after junk-inside junk-at-end gif tiff mpo apng".split(),
+    ids="avif heic progressive cmyk ycck junk-after junk-inside junk-at-end gif tiff mpo apng".split(),
 )
 def test_reads_what_a_viewer_shows_and_tensorflow_agrees(data):
     assert distance(raw(data), PHOTO) < 6

@@ -13,9 +13,9 @@ from helpers import ROOT, build, command, encoded, files_under, noise, put, spli
 from PIL import Image
 
 import trainer
-from trainer import devices, metrics, saving
+from trainer import devices, metrics
 from trainer.cli import main
-from trainer.models import tutorial
+from trainer.models import default, tutorial
 from trainer.options import TrainOptions
 from trainer.recipe import Shape, Task
 
@@ -61,7 +61,13 @@ def test_it_learns_and_says_so_without_noise(trained):
     assert results["per_class"]["columns"] == {"examples": 9, "precision": 0.9, "recall": 1.0}
     assert len(results["first_true"]) == len(results["first_predicted"]) == 15
     assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training", "step", "step", "step"]
-    for expected in ("Accuracy: 94.44% on 18", "images/s on CPU", "is the limit", "--augment=flip"):
+    for expected in (
+        "Accuracy: 94.44% on 18",
+        "images/s on CPU",
+        "is the limit",
+        "--augment=flip",
+        "61 photos are few",
+    ):
         assert expected in done.stdout
     assert "rows/&lt;b&gt;mislabelled.png" in (home / "run/report.html").read_text()
     (events,) = (home / "run/tensorboard").iterdir()
@@ -69,24 +75,61 @@ def test_it_learns_and_says_so_without_noise(trained):
     assert [event.step for event in logged for value in event.summary.value if value.tag == "loss"] == [10, 20, 30]
 
 
-def test_a_stopped_run_resumes_on_its_own_version_to_the_same_weights(trained, tmp_path, capsys, monkeypatch):
+def test_a_killed_run_resumes_on_its_own_version_to_the_same_weights(trained, tmp_path, capsys):
     home = shutil.copytree(trained[0], tmp_path / "home")
     words = ["train", "--data", home / "data", "--run", tmp_path / "run", *SHORT]
-    write = saving.write_checkpoint
-    with monkeypatch.context() as patch:
-        patch.setattr(saving, "write_checkpoint", lambda *state: write(*state) or os.kill(os.getpid(), 15))
-        assert run(capsys, *words)[0] == 130
+    script = """
+import os, sys
+from trainer.cli import main
+def kill_after_a_checkpoint(event, arguments):
+    if event == "os.remove" and os.path.exists(sys.argv[5] + "/checkpoint.npz"):
+        os.kill(os.getpid(), 9)
+sys.addaudithook(kill_after_a_checkpoint)
+main()
+"""
+    assert command("-c", script, *words).returncode == -9
     assert "has not finished" in run(capsys, "evaluate", "--run", tmp_path / "run")[2]
     build(striped_folder(home / "images", 32), home / "data", size=16, split_by="order")
 
     done = command("-m", "trainer", *words)
     assert "Resuming from step 10" in done.stderr and "on 18 eval" in done.stdout
     for ours, uninterrupted in zip(weights(tmp_path / "run"), weights(home / "run"), strict=True):
-        np.testing.assert_allclose(ours, uninterrupted, atol=0.02)
+        np.testing.assert_array_equal(ours, uninterrupted)
 
     for more, why in (([], "v2 holds other data"), (["--seed=1"], "--seed=0, not --seed=1")):
         status, _, errors = run(capsys, *words, *more)
         assert status == 2 and why in errors and f"--run={tmp_path}/run-2" in errors
+
+
+def test_a_run_keeps_its_recipe_when_a_later_release_has_other_defaults(trained, tmp_path, capsys):
+    record = json.loads((trained[0] / "run/run.json").read_text())
+    record["options"]["steps"], record["recipe"]["steps"] = None, 3
+    put(tmp_path / "run/run.json", json.dumps(record))
+    words = ["--data", trained[0] / "data", "--run", tmp_path / "run", "--preset=quick", "--batch_size=16"]
+    assert "step      3 of 3" in run(capsys, "train", *words)[2]
+
+
+@pytest.mark.parametrize(
+    "preset, count", [("quick", 76_490), ("standard", 295_530), ("long", 295_530), ("wide", 9_921_834)]
+)
+def test_a_preset_keeps_the_size_that_released_checkpoints_have(preset, count):
+    recipe = default.recipe(Task(Shape(16, 16, 3), 10, 100), TrainOptions(preset=preset))
+    assert default.network(recipe, stripes("rows", 0)[None]).count_params() == count
+
+
+def test_only_small_grey_images_get_fewer_epochs():
+    shapes = [Shape(28, 28, 1), Shape(28, 28, 3), Shape(64, 64, 1)]
+    assert [default.recipe(Task(shape, 10, 12_800), TrainOptions()).steps for shape in shapes] == [420, 700, 700]
+
+
+def test_a_run_with_flips_gives_a_mirror_image_the_same_answer(trained, tmp_path, capsys):
+    assert run(capsys, "train", "--data", trained[0] / "data", "--run", tmp_path, *SHORT, "--augment=flip")[0] == 0
+    assert run(capsys, "export", "--run", tmp_path)[0] == 0
+    pair = np.stack([noise(0, 16, 16), noise(0, 16, 16)[:, ::-1]])
+    flipped, plain = (keras.saving.load_model(at / "model.keras")(pair) for at in (tmp_path, trained[0] / "run"))
+    served = tf.saved_model.load(str(tmp_path / "export/1")).signatures["pixels"](pixels=pair)["probabilities"]
+    np.testing.assert_allclose([flipped[1], *served], [flipped[0]] * 3, atol=1e-6)
+    assert np.abs(plain[0] - plain[1]).max() > 1e-4
 
 
 def test_predict_evaluate_and_the_export_agree(trained, tmp_path, capsys):
@@ -96,7 +139,7 @@ def test_predict_evaluate_and_the_export_agree(trained, tmp_path, capsys):
     exif[274] = 6
     turned = put(tmp_path / "turned.jpg", encoded(stripes("rows", 0, 64), "JPEG", exif=exif, quality=95))
     files = [*(home / "images" / name for name in held_out), turned]
-    predictions = json.loads(run(capsys, "predict", "--run", folder, *files, "--json")[1])
+    predictions = json.loads(run(capsys, "predict", "--run", folder, "--json", *files)[1])
     assert predictions[-1]["label"] == "columns"
 
     model = keras.saving.load_model(folder / "model.keras")

@@ -11,13 +11,8 @@ from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.manifest import Dataset
 from shardmill.options import parsed, whole_number
 from shardmill.text import csv_text, printable
-from trainer import runs, startup
+from trainer import advice, runs, startup
 from trainer.options import TrainOptions
-
-_ADVICE = {
-    "model": "The model is the limit. For a shorter run use a GPU, --preset=quick or a smaller --image_size.",
-    "input": "The input is the limit. Build the dataset with --size at the training size, or add cores.",
-}
 
 
 def _parser() -> Parser:
@@ -86,13 +81,7 @@ def _train(arguments: argparse.Namespace, run: runs.Run) -> int:
     results = evaluation.evaluate(run, dataset.folder, "eval")
     _print_results(results, arguments.json)
     if not arguments.json:
-        speed, record = results["training"], run.record
-        print(
-            f"Trained for {speed['seconds']:.0f} s at {speed['images_per_second']:,.0f} images/s on {speed['device']}."
-        )
-        print(_ADVICE[speed["limit"]])
-        if record.input_shape[2] == 3 and not options.augment:
-            print("If a mirror image keeps its label, as in most photos, --augment=flip should do better.")
+        print("\n".join(advice.after_training(results["training"], run.record, dataset.manifest)))
     return 0
 
 

@@ -57,8 +57,9 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
         converter = keras_hub.layers.ImageConverter.from_preset(name)
     except Exception as error:  # Each hub's client has errors of its own.
         raise ShardmillError(
-            f"--model={name} could not be loaded as an image backbone: {error} Check the name and the network. "
-            "A folder must hold the backbone and its image converter, as `save_to_preset` writes them."
+            f"--model={name} could not be loaded as an image backbone: {error} Check the name, the network, and that "
+            "keras-hub knows this kind of model. A folder must hold the backbone and its image converter, "
+            "as `save_to_preset` writes them."
         ) from None
     # Small batches would spoil the statistics that batch norm has learnt.
     for layer in backbone._flatten_layers():
