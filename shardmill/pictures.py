@@ -82,7 +82,7 @@ def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOption
     channels = 1 if header.colour_space == "GRAY" else 3
     target = width_and_height(options.size) if options.size else (width, height)
     untouched = target == (width, height) and options.channels in (None, channels) and header.orientation == 1
-    if untouched and _encoding(options, width * height, lossy=True) == "jpeg":
+    if untouched and encoding_for(options, width * height, lossy=True) == "jpeg":
         _check_storable(height, width, channels)
         # The bytes are kept, so the smallest decode is enough to prove that they are whole.
         pixels, reusable = decoding.decode_jpeg(data, header, scale=0)
@@ -94,7 +94,7 @@ def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOption
     return _store(pixels, options, digest, lossy=True, original=None)
 
 
-def _encoding(options: ImageOptions, area: int, lossy: bool) -> str:
+def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
     if options.encoding != "auto":
         return options.encoding
     return "raw" if area <= MAX_RAW_PIXELS else "jpeg" if lossy else "png"
@@ -109,7 +109,7 @@ def _store(pixels: Pixels, options: ImageOptions, digest: str, lossy: bool, orig
         pixels = with_channels(pixels, options.channels)
     height, width, channels = pixels.shape
     _check_storable(height, width, channels)
-    encoding = _encoding(options, height * width, lossy)
+    encoding = encoding_for(options, height * width, lossy)
     if original and encoding == "png" and pixels.shape == shape:
         return Picture(original, height, width, channels, encoding, digest)
     return Picture(encode(pixels, encoding, options.quality), height, width, channels, encoding, digest)

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import ROOT, build, command, encoded, files_under, noise, put, splits
+from helpers import ROOT, build, command, encoded, files_under, noise, put, smooth, splits
 from PIL import Image
 
 import trainer
-from trainer import devices, metrics
+from shardmill import pictures
+from shardmill.image_options import ImageOptions
+from trainer import devices, export, metrics
 from trainer.cli import main
 from trainer.models import default, tutorial
 from trainer.options import TrainOptions
@@ -154,6 +156,12 @@ def test_predict_evaluate_and_the_export_agree(trained, tmp_path, capsys):
     assert [label.decode() for label in served["label"].numpy()] == [result["label"] for result in predictions]
     np.testing.assert_allclose(served["probabilities"].numpy().max(axis=1), probabilities, atol=0.03)
     np.testing.assert_allclose(signatures["pixels"](pixels=images)["probabilities"], model(images), atol=1e-5)
+
+
+def test_the_export_encodes_a_resized_photo_again_as_the_build_does():
+    options, file = ImageOptions(size=80, quality=10), encoded(smooth(0, 90, 85), "JPEG", quality=95)
+    served = export._prepared(tf.constant(file), options, Shape(80, 80, 3)).numpy().astype(int)
+    assert np.abs(served - pictures.prepare(file, options).pixels()).mean() < 2
 
 
 def test_predict_goes_on_past_a_bad_file(trained, tmp_path, capsys, monkeypatch):

@@ -6,7 +6,7 @@ import tempfile
 import keras
 import tensorflow as tf
 
-from shardmill import storage
+from shardmill import pictures, storage
 from shardmill.errors import ShardmillError
 from shardmill.image_options import ImageOptions
 from shardmill.options import width_and_height
@@ -52,8 +52,15 @@ def _prepared(file: tf.Tensor, options: ImageOptions, shape: Shape) -> tf.Tensor
     pixels = tf.cond(tf.io.is_jpeg(file), lambda: _upright(pixels, _orientation(file)), lambda: pixels)
     if options.size:
         width, height = width_and_height(options.size)
-        pixels = tf_images.sized(pixels, height, width, options.fit)
+        own_size, pixels = tf.shape(pixels)[:2], tf_images.sized(pixels, height, width, options.fit)
+        if pictures.encoding_for(options, width * height, lossy=True) == "jpeg":
+            is_stored_anew = tf.io.is_jpeg(file) & tf.reduce_any(own_size != [height, width])
+            pixels = tf.cond(is_stored_anew, lambda: _through_jpeg(pixels, options.quality), lambda: pixels)
     return tf_images.conformed(pixels, shape, options.fit)
+
+
+def _through_jpeg(pixels: tf.Tensor, quality: int) -> tf.Tensor:
+    return tf_images.decoded(tf.io.encode_jpeg(pixels, quality=quality))
 
 
 def _over_white(pixels: tf.Tensor) -> tf.Tensor:
