@@ -56,13 +56,12 @@ def _check(cloud: GoogleCloudOptions, paths: dict[str, Any]) -> None:
     for name, path in (paths | locations).items():
         if path and not storage.is_remote(os.fspath(path)):
             raise UsageError(f"--{name}={path} is on this machine, where Dataflow cannot reach it. Give a gs:// path.")
-    # Beam passes over a location that it finds invalid, and creates a bucket instead, even in a dry run.
-    for name, path in locations.items():
-        if path and PipelineOptionsValidator(cloud, None).validate_gcs_path(cloud, name):
-            raise UsageError(
-                f"--{name}={path} is not a folder in a bucket. Give gs://BUCKET/tmp, where BUCKET has three or "
-                "more lower-case letters, digits, dots, dashes or underscores."
-            )
+    # If Beam finds neither location valid it creates a bucket, even in a dry run.
+    if locations and all(PipelineOptionsValidator(cloud, None).validate_gcs_path(cloud, name) for name in locations):
+        raise UsageError(
+            f"--temp_location={cloud.temp_location} is not a folder in a bucket. Give gs://BUCKET/tmp, where BUCKET "
+            "has three or more lower-case letters, digits, dots, dashes or underscores."
+        )
 
 
 def _project(folder: Path) -> Path:

@@ -34,8 +34,8 @@ def run(
     processes = (options.workers or loky.cpu_count()) if is_local else 1
     with contextlib.ExitStack() as stack:
         workers = stack.enter_context(contextlib.closing(local.Workers(processes, progress=is_command)))
-        # The pool loads its own modules meanwhile. A program that calls `build` may need the whole of Beam later.
-        with imports.hiding(imports.BEAM_EXTRAS if is_local and is_command else ()):
+        # The pool loads its own modules meanwhile. A Beam option, or a calling program, may need the whole of Beam.
+        with imports.hiding(imports.BEAM_EXTRAS if is_command and not beam_args else ()):
             from beam_pipeline import job, runners, versions
 
         paths = {"input": data, "output": output, "image_root": options.image_root}

@@ -128,6 +128,7 @@ def test_a_dry_run_touches_no_storage(bucket, monkeypatch):
     monkeypatch.setenv(dataflow.IN_IMAGE, "1")
     words = ["build", f"--input={bucket}/images", f"--output={bucket}/data", *CLOUD, f"--temp_location={bucket}/tmp"]
     assert main([*words, "--dry_run=true"]) == 0
+    assert main([*words, "--dry_run=true", "--staging_location=gs://no-folder"]) == 0
     assert main([*words, "--dry_run=true", "--job_name=Not_Valid"]) == 2
     assert files_under(bucket) == []
 
