@@ -100,10 +100,11 @@ def test_a_file_that_vanishes(pets, out, monkeypatch):
 def test_a_storage_error_is_retried_and_never_a_reject(pets, out, monkeypatch, failures):
     attempts, really_open = itertools.count(), os.open
 
-    def flaky(path, *arguments, **settings):
-        if str(path).endswith("cat/3.png") and next(attempts) < failures:
+    def flaky(path, flags, *arguments, **settings):
+        is_hint = flags & os.O_NONBLOCK  # The read-ahead ignores errors, so it must not use any up.
+        if str(path).endswith("cat/3.png") and not is_hint and next(attempts) < failures:
             raise OSError(errno.EIO, "Input/output error", path)
-        return really_open(path, *arguments, **settings)
+        return really_open(path, flags, *arguments, **settings)
 
     monkeypatch.setattr(os, "open", flaky)
     monkeypatch.setattr(local_storage, "RETRY_PAUSES", (0, 0, 0))

@@ -15,7 +15,7 @@ from PIL import Image
 import trainer
 from shardmill import pictures
 from shardmill.image_options import ImageOptions
-from trainer import devices, export, metrics
+from trainer import devices, export, metrics, saving
 from trainer.cli import main
 from trainer.models import default, tutorial
 from trainer.options import TrainOptions
@@ -101,6 +101,13 @@ main()
     for more, why in (([], "v2 holds other data"), (["--seed=1"], "--seed=0, not --seed=1")):
         status, _, errors = run(capsys, *words, *more)
         assert status == 2 and why in errors and f"--run={tmp_path}/run-2" in errors
+
+
+def test_sigterm_stops_a_run_as_ctrl_c_does(trained, tmp_path, capsys, monkeypatch):
+    write = saving.write_checkpoint
+    monkeypatch.setattr(saving, "write_checkpoint", lambda *state: write(*state) or os.kill(os.getpid(), 15))
+    assert run(capsys, "train", "--data", trained[0] / "data", "--run", tmp_path, *SHORT)[0] == 130
+    assert (tmp_path / "checkpoint.npz").exists()
 
 
 def test_a_run_keeps_its_recipe_when_a_later_release_has_other_defaults(trained, tmp_path, capsys):
