@@ -119,3 +119,20 @@ def files_under(folder):
 
 def command(*words, **settings):
     return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, timeout=180, **settings)
+
+
+def stripes(label, seed, side=16):
+    """A picture that a model learns to tell apart in a few steps. `label` is rows or columns."""
+    lines = np.indices((side, side))[["rows", "columns"].index(label)] * 8 // side % 2
+    return (lines[..., None] * 150 + noise(seed, side, side) // 3).astype(np.uint8)
+
+
+def scans(folder, patients):
+    """A table of three pictures for each patient. Released samples were made from it, so it must not change."""
+    lines = ["path,label,patient,age"]
+    for patient in range(patients):
+        label = ["rows", "columns"][patient % 2]
+        for number in range(3):
+            put(f"{folder}/images/{patient}_{number}.png", stripes(label, (patient, number), 8))
+            lines.append(f"images/{patient}_{number}.png,{label},p{patient},{30 + patient}")
+    return put(Path(folder) / "scans.csv", "\n".join(lines))

@@ -1,28 +1,95 @@
-"""`released/format-1` was built by the first release, and is never made again."""
+"""Each folder in `released/` was written by a release, and is never made again.
 
+`format-1` is a folder of images. `format-1-table` is `helpers.scans` with ten patients, grouped by patient. Both runs
+were trained on it with the flags in TRAINING, and one of them was killed after its first checkpoint.
+"""
+
+import json
 import shutil
 
-from helpers import ROOT, build, label_folders, noise, pixels_of, put, read_with_tensorflow, splits
+import pytest
+from helpers import (
+    ROOT,
+    build,
+    command,
+    label_folders,
+    noise,
+    pixels_of,
+    put,
+    read_with_tensorflow,
+    scans,
+    splits,
+    splits_by,
+    stripes,
+)
 
 import trainer
+from beam_pipeline import read_dataframe
 from beam_pipeline.tools import verify
+from trainer.cli import main
 
-RELEASED = ROOT / "tests/released/format-1"
+RELEASED = ROOT / "tests/released"
+FOLDERS, TABLE = RELEASED / "format-1", RELEASED / "format-1-table"
+TRAINING = ["--preset=quick", "--steps=30", "--batch_size=8"]
+# What the release itself printed for the pictures of `predictions`.
+LABELS, PROBABILITIES = ["rows", "columns", "rows", "rows"], [0.546094, 0.546528, 0.962200, 0.978536]
+
+
+def predictions(run, folder, capsys):
+    for number, picture in enumerate([stripes("rows", "new", 8), stripes("columns", "new", 8)]):
+        put(folder / f"{number}.png", picture)
+        put(folder / f"{number + 2}.png", noise(("new", number + 2)))
+    assert main(["predict", "--run", str(run), str(folder), "--json", "--verbose"]) == 0
+    results = json.loads(capsys.readouterr().out)
+    return [result["label"] for result in results], [result["probability"] for result in results]
 
 
 def test_a_released_dataset_opens_whole():
-    assert not verify.verify(RELEASED).problems
-    records = read_with_tensorflow(RELEASED)
+    assert not verify.verify(FOLDERS).problems
+    records = read_with_tensorflow(FOLDERS)
     assert len(records) == 20
     for record in records:
         assert (pixels_of(record) == noise(tuple(record["source"].decode().split("/")))).all()
-    ((images, labels),) = trainer.load(RELEASED, "eval")
+    ((images, labels),) = trainer.load(FOLDERS, "eval")
     assert (images.shape, sorted(labels.numpy())) == ((6, 8, 8, 3), [0, 0, 0, 1, 1, 1])
 
 
 def test_a_released_dataset_takes_a_next_version_and_keeps_its_splits(src, out):
-    shutil.copytree(RELEASED, out)
+    shutil.copytree(FOLDERS, out)
     put(label_folders(src, cat=10, dog=10) / "ant/0.png")
     manifest = build(src, out)
     assert (manifest.version, manifest.labels, manifest.changes["unchanged"]) == (2, ["cat", "dog", "ant"], 20)
-    assert splits(out) == splits(RELEASED) | {"ant/0.png": "train"}
+    assert splits(out) == splits(FOLDERS) | {"ant/0.png": "train"}
+
+
+def test_a_released_table_opens_with_its_columns():
+    assert not verify.verify(TABLE).problems
+    frame = read_dataframe(TABLE)
+    assert (len(frame), frame.iloc[4].tolist()) == (30, ["images/1_1.png", "columns", "p1", 31])
+
+
+def test_a_released_table_grows_and_no_group_moves(src, out):
+    shutil.copytree(TABLE, out)
+    table = scans(src, 14)
+    for patient in range(10):
+        put(src / f"images/{patient}_late.png")
+        put(table, f"{table.read_text()}\nimages/{patient}_late.png,rows,p{patient},50")
+    manifest = build(table, out, group="patient")
+    assert (manifest.changes["unchanged"], manifest.changes["added"]) == (30, 22)
+    assert splits_by(out, "group").items() > splits_by(TABLE, "group").items()
+
+
+def test_a_finished_run_predicts_and_evaluates_as_it_did(src, tmp_path, capsys):
+    run = shutil.copytree(RELEASED / "format-1-finished-run", tmp_path / "run")
+    assert predictions(run, src, capsys) == (LABELS, pytest.approx(PROBABILITIES, abs=1e-4))
+    before = json.loads((run / "metrics.json").read_text())
+    assert main(["evaluate", "--run", str(run), "--data", str(TABLE), "--json", "--verbose"]) == 0
+    assert json.loads(capsys.readouterr().out)["confusion_matrix"] == before["confusion_matrix"]
+
+
+def test_a_killed_run_resumes_to_the_model_of_the_finished_one(src, tmp_path, capsys):
+    run = shutil.copytree(RELEASED / "format-1-killed-run", tmp_path / "run")
+    done = command("-m", "trainer", "train", "--data", TABLE, "--run", run, *TRAINING)
+    assert (done.returncode, "Resuming from step 10" in done.stderr) == (0, True), done.stderr
+    # Another processor rounds differently, and twenty steps enlarge that.
+    assert predictions(run, src, capsys)[1] == pytest.approx(PROBABILITIES, abs=0.03)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import ROOT, build, command, encoded, files_under, noise, put, smooth, splits
+from helpers import ROOT, build, command, encoded, files_under, noise, put, smooth, splits, stripes
 from PIL import Image
 
 import trainer
@@ -22,11 +22,6 @@ from trainer.options import TrainOptions
 from trainer.recipe import Shape, Task
 
 SHORT = ["--preset=quick", "--steps=30", "--batch_size=16"]
-
-
-def stripes(label, seed, side=16):
-    lines = np.indices((side, side))[["rows", "columns"].index(label)] * 8 // side % 2
-    return (lines[..., None] * 150 + noise(seed, side, side) // 3).astype(np.uint8)
 
 
 def striped_folder(folder, count=30):
