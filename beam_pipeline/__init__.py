@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from beam_pipeline.launch import build
+    from beam_pipeline.launch.build import build
+    from beam_pipeline.pipeline import BuildDataset
     from beam_pipeline.tools.dataframe import read_dataframe
-    from beam_pipeline.transform import BuildDataset
 
 __all__ = ["BuildDataset", "build", "read_dataframe"]
-_HOMES = {"BuildDataset": "transform", "build": "launch", "read_dataframe": "tools.dataframe"}
+_HOMES = {"BuildDataset": "pipeline", "build": "launch.build", "read_dataframe": "tools.dataframe"}
 
 
 def __getattr__(name: str) -> Any:

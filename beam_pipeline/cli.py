@@ -1,15 +1,16 @@
 """The command line of `python -m beam_pipeline`. Each command imports what it needs, so `--help` is instant."""
 
 import argparse
-import gc
+import contextlib
 import json
 import logging
 import re
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from beam_pipeline.engine import fast_start
 from beam_pipeline.options import BuildOptions
 from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.errors import UsageError
@@ -32,8 +33,8 @@ def _parser() -> Parser:
     build = command("build", "Build the next version of a dataset. Any Beam option passes through.")
     build.add_argument("--input", metavar="SRC", help="A folder of images, an IDX or CIFAR file or folder, or a table.")
     build.add_argument("--output", metavar="DIR", help="A new folder, or a dataset that was built before.")
-    BuildOptions.add_flags(build)
-    build.add_switch("--verbose", "Show Beam's log.")
+    build.add_options(BuildOptions)
+    build.add_switch("--verbose", "Show a line for each phase, and Beam's log.")
 
     inspect = command("inspect", "Show the counts, the schema, the class balance and the first records.")
     inspect.add_argument("records", nargs="+", metavar="DIR", help=_RECORDS)
@@ -56,35 +57,31 @@ def _parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return exit_status(lambda: _run(list(sys.argv[1:] if argv is None else argv)))
+    """Runs a command and gives its exit status. Without `argv` it is the whole program, and may tune the process."""
+    owns_process = argv is None
+    return exit_status(lambda: _run(list(sys.argv[1:] if argv is None else argv), owns_process), owns_process)
 
 
-def _run(words: list[str]) -> int:
+def _run(words: list[str], owns_process: bool) -> int:
     cloud_labels = [word for word in words if _CLOUD_LABELS.fullmatch(word)]
     arguments, others = _parser().parse_known_args([word for word in words if word not in cloud_labels])
     if arguments.command == "build":
-        return _build(arguments, others + cloud_labels)
+        return _build(arguments, others + cloud_labels, owns_process)
     refuse_unknown(others, vars(arguments))
     return {"inspect": _inspect, "verify": _verify, "restore": _restore}[arguments.command](arguments)
 
 
-def _build(arguments: argparse.Namespace, beam_args: list[str]) -> int:
+def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
     began = time.monotonic()
     if not (arguments.input and arguments.output):
         refuse_unknown(beam_args if arguments.input or arguments.output else [], ["input", "output"])
         raise UsageError("build needs --input and --output. See `shardmill build --help`.")
     options = BuildOptions.pick(vars(arguments))
-    logging.basicConfig(level=logging.INFO if arguments.verbose else logging.CRITICAL)
-    if not arguments.verbose:
-        logging.disable(logging.CRITICAL)
-        warnings.simplefilter("ignore")
-    # Loading Beam makes many objects and no garbage, and looking for some would take a fifth of the time.
-    gc.set_threshold(1_000_000)
+    tuning = fast_start.little_garbage_collection() if owns_process else contextlib.nullcontext()
+    with _log(shown=arguments.verbose), tuning:
+        from beam_pipeline.launch import build
 
-    from beam_pipeline import launch
-
-    outcome = launch.run(arguments.input, arguments.output, options, beam_args, is_command=True)
-    gc.freeze()  # Likewise at exit.
+        outcome = build.run(arguments.input, arguments.output, options, beam_args, owns_process)
     if outcome is None:
         handed_over = (
             "The job was checked or handed to Dataflow, and not waited for. A job that runs publishes by itself."
@@ -94,10 +91,29 @@ def _build(arguments: argparse.Namespace, beam_args: list[str]) -> int:
         dataset, is_new = outcome
         print(json.dumps({"published": is_new, "folder": dataset.folder} | json.loads(dataset.manifest.to_json())))
     else:
-        from beam_pipeline import summary
+        from beam_pipeline.dataset import summary
 
         print(summary.of_build(*outcome, time.monotonic() - began))
     return 0
+
+
+@contextlib.contextmanager
+def _log(shown: bool) -> Iterator[None]:
+    """Sends the log to stderr, or hides it and the warnings of libraries. Both are as before when the block ends."""
+    root, handler = logging.getLogger(), logging.StreamHandler()
+    level, hidden_up_to = root.level, root.manager.disable
+    root.addHandler(handler)
+    root.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            if not shown:
+                logging.disable(logging.CRITICAL)
+                warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(hidden_up_to)
+        root.setLevel(level)
+        root.removeHandler(handler)
 
 
 def _inspect(arguments: argparse.Namespace) -> int:

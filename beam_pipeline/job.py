@@ -1,4 +1,4 @@
-"""Everything that the steps of one build share. It travels in the job graph, so its size is fixed."""
+"""What one build was asked to do, and what its steps share once it has started."""
 
 import dataclasses
 import functools
@@ -7,37 +7,117 @@ import uuid
 from fractions import Fraction
 from typing import Any
 
-from beam_pipeline import sources, versions
+from beam_pipeline.dataset import versions
 from beam_pipeline.options import SPLITS, BuildOptions
+from beam_pipeline.sources import choosing
 from beam_pipeline.sources.base import Source
-from beam_pipeline.sources.folder import FolderSource
-from beam_pipeline.staging import Staging
+from beam_pipeline.staging.files import Staging
 from shardmill import storage
-from shardmill.errors import UsageError
-from shardmill.image_options import ImageOptions
-from shardmill.manifest import Dataset, Manifest
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.format.manifest import Dataset, Manifest
+from shardmill.images.options import ImageOptions
 
 DEFAULT_SPLIT = "70/30"
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
-    source: Source
+class Request:
+    """A build that has written nothing yet. It travels in the job graph, so it holds no list of files."""
+
+    source: Source[Any]
+    output: str
     options: BuildOptions
+    has_history: bool  # Whether the output had a version, which decides the shape of the graph.
+    build_id: str = ""
+    holds_lock: bool = False
+
+    @staticmethod
+    def of(data: Any, output: str | os.PathLike[str], options: BuildOptions) -> "Request":
+        """Chooses how to read the input, and checks it and the options against the output's last version."""
+        output = storage.normalise(output)
+        previous = versions.current(output)
+        request = Request(choosing.choose(data, options, output), output, options, previous is not None)
+        request._check_same_split(previous)
+        return request.with_new_id()
+
+    def with_new_id(self) -> "Request":
+        """The same request as another build."""
+        return dataclasses.replace(self, build_id=uuid.uuid4().hex)
+
+    @property
+    def split(self) -> str:
+        """Shares such as 70/30, `none`, or `input` for the input's own split."""
+        source = self.source
+        return self.options.split or (
+            "input" if source.has_own_split else DEFAULT_SPLIT if source.has_labels else "none"
+        )
+
+    def start(self) -> "Job":
+        """Claims the next version. Doing it twice gives the same claim."""
+        claim = versions.claim(self.output, self.build_id, self.holds_lock)
+        try:
+            previous = _manifest_before(claim)
+            if previous and not self.has_history:
+                raise ShardmillError(
+                    f"Another build published to {self.output} after this one was set up. Run it again."
+                )
+            self._check_same_split(previous)
+            fields: dict[str, Any] = vars(self) | {"source": self.source.staged(Staging(claim.staging))}
+            return Job(**fields, claim=claim, reuses_payloads=previous is not None and self._can_reuse(previous))
+        except BaseException:
+            versions.release(claim)
+            raise
+
+    def has_same_input(self, previous: Manifest) -> bool:
+        """Whether a name in the last version's index means the same file as it does now."""
+        now = {"kind": self.source.kind, "path": self.source.root}
+        now |= {name: value for name, value in self.source.details().items() if name == "image_root"}
+        same_root = BuildOptions.recorded_in(previous)["image_root"] == self.options.image_root
+        return same_root and all(previous.source.get(name, value) == value for name, value in now.items())
+
+    def _can_reuse(self, previous: Manifest) -> bool:
+        # With another seed the old shards could not be read front to back.
+        same = all(previous.options[name] == getattr(self.options, name) for name in (*ImageOptions.names(), "seed"))
+        if self.options.reread or not same or not self.has_same_input(previous):
+            return False
+        dataset = Dataset(self.output, previous)
+        return not any(storage.at(self.output).each(lambda shard: dataset.damage(shard, False), previous.shards))
+
+    def _check_same_split(self, previous: Manifest | None) -> None:
+        if previous is None or self.options.resplit:
+            return
+        compared = {name: (previous.options[name], getattr(self.options, name)) for name in ("seed", "split_by")}
+        # An input may gain or lose its own split. Only a different flag is a mistake.
+        if previous.options["split"] != self.options.split or "none" in (previous.source["split"], self.split):
+            compared["split"] = (previous.source["split"], self.split)
+        for name, (before, after) in compared.items():
+            if before != after:
+                raise UsageError(
+                    f"--{name} is {after}, but version {previous.version} was built with {before}. Pictures keep "
+                    "their split between versions, so repeat the earlier option, or add --resplit to split afresh."
+                )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Job(Request):
+    """A build that has claimed its version. Every step gets it as its first argument."""
+
     claim: versions.Claim
-    reuses_payloads: bool = False
+    reuses_payloads: bool  # Whether an unchanged input may be taken from the last version's shards.
+
+    def start(self) -> "Job":
+        """It has started already."""
+        return self
 
     @property
     def staging(self) -> Staging:
+        """This build's scratch files."""
         return Staging(self.claim.staging)
 
     @property
     def previous(self) -> Manifest | None:
+        """The version that was current when this build began."""
         return _manifest_before(self.claim)
-
-    @property
-    def split(self) -> str:
-        return _split_in_effect(self.source, self.options)
 
     @property
     def shares(self) -> dict[str, Fraction]:
@@ -48,63 +128,10 @@ class Job:
         return {name: Fraction(number) / 100 for name, number in zip(SPLITS, numbers, strict=False)}
 
     def path(self, relative: str) -> str:
-        return storage.join(self.claim.root, relative)
-
-
-def begin(source: Source, output: str, options: BuildOptions, holds_lock: bool) -> Job:
-    """Checks the options against the last version, and claims the next one."""
-    previous = versions.current(output)
-    if previous and not options.resplit:
-        _check_same_split(previous, source, options)
-    reuses_payloads = previous is not None and _payloads_reusable(Dataset(output, previous), source, options)
-    claim = versions.claim(output, previous, holds_lock)
-    try:
-        return Job(source.detached(Staging(claim.staging)), options, claim, reuses_payloads)
-    except BaseException:
-        versions.release(claim)
-        raise
-
-
-def find_source(data: Any, output: str | os.PathLike[str], options: BuildOptions) -> tuple[Source, str]:
-    """The input and the output folder, both checked before anything is written."""
-    output = storage.normalise(output)
-    versions.current(output)
-    return sources.find(data, options, output), output
-
-
-def placeholder(data: str, output: str, options: BuildOptions) -> Job:
-    """A job for a dry run, which builds the graph and touches no storage."""
-    return Job(FolderSource(data, output, "folder", {}), options, versions.Claim(output, 1, uuid.uuid4().hex, None))
+        """The full form of a path within the output."""
+        return storage.join(self.output, relative)
 
 
 @functools.lru_cache(maxsize=2)
 def _manifest_before(claim: versions.Claim) -> Manifest | None:
     return Dataset.open(storage.join(claim.root, f"v{claim.after}")).manifest if claim.after else None
-
-
-def _split_in_effect(source: Source, options: BuildOptions) -> str:
-    return options.split or ("input" if source.has_own_split else DEFAULT_SPLIT if source.has_labels else "none")
-
-
-def _check_same_split(previous: Manifest, source: Source, options: BuildOptions) -> None:
-    was, now = previous.source["split"], _split_in_effect(source, options)
-    # An input may gain or lose its own split; only a different flag is a mistake.
-    flag_changed = previous.options["split"] != options.split
-    compared = {name: (previous.options[name], getattr(options, name)) for name in ("seed", "split_by")}
-    if flag_changed or "none" in (was, now):
-        compared["split"] = (was, now)
-    for name, (before, after) in compared.items():
-        if before != after:
-            raise UsageError(
-                f"--{name} is {after}, but version {previous.version} was built with {before}. Pictures keep their "
-                "split between versions, so repeat the earlier option, or add --resplit to split afresh."
-            )
-
-
-def _payloads_reusable(previous: Dataset, source: Source, options: BuildOptions) -> bool:
-    manifest = previous.manifest
-    # With another seed the old shards could not be read front to back.
-    same = all(manifest.options[name] == getattr(options, name) for name in (*ImageOptions.names(), "seed"))
-    if options.reread or not same or manifest.source["kind"] != source.kind:
-        return False
-    return not any(storage.at(previous.root).each(lambda shard: previous.damage(shard, False), manifest.shards))

@@ -6,10 +6,13 @@ import re
 from fractions import Fraction
 
 from shardmill.errors import UsageError
-from shardmill.image_options import ImageOptions
+from shardmill.format import upgrade
+from shardmill.format.manifest import Manifest
+from shardmill.images.options import ImageOptions
 from shardmill.options import one_of, option, switch, whole_number
 
 SPLITS = ("train", "eval", "test")
+_OF_ONE_RUN = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 
 
@@ -49,6 +52,8 @@ def _text_encoding(text: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class BuildOptions(ImageOptions):
+    """Each field is a flag of `build`, a keyword in Python, and a parameter of the Dataflow template."""
+
     split: str | None = option(
         None,
         _split,
@@ -83,19 +88,27 @@ class BuildOptions(ImageOptions):
 
     @property
     def label_regex(self) -> re.Pattern[str] | None:
+        """The value of --labels, if it is a regex."""
         return re.compile(self.labels) if self.labels and self.labels not in ("folder", "filename") else None
 
     @property
     def grouped(self) -> bool:
+        """Whether records have groups."""
         regex = self.label_regex
         return bool(self.group or (regex and "group" in regex.groupindex))
 
     def rejects_allowed(self, inputs: int) -> int:
+        """The most rejects that a build of this many inputs may have."""
         if self.max_rejected.endswith("%"):
             return int(Fraction(self.max_rejected[:-1]) * inputs / 100)
         return int(self.max_rejected)
 
     def recorded(self) -> dict[str, object]:
         """The options that describe the dataset, rather than one run."""
-        of_the_run = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
-        return {name: value for name, value in dataclasses.asdict(self).items() if name not in of_the_run}
+        return {name: value for name, value in dataclasses.asdict(self).items() if name not in _OF_ONE_RUN}
+
+    @classmethod
+    def recorded_in(cls, manifest: Manifest) -> dict[str, object]:
+        """What `recorded` gave when the version was built, with the options that have been added since."""
+        stored = upgrade.options(cls, manifest.options)
+        return {name: stored[name] for name in cls.names() if name not in _OF_ONE_RUN}

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import trainer
 from benchmarks import measuring
-from shardmill.manifest import Dataset
+from shardmill.format.manifest import Dataset
 
 BATCH = 128
 

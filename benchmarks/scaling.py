@@ -48,7 +48,7 @@ def _samples(images: Path, scratch: Path, only: list[str], *flags: str) -> int:
     if not (scratch / "dataset/manifest.json").exists():
         sys.exit(f"py-spy failed. On macOS it needs sudo.\n{done.stderr}")
     stacks = (line.rpartition(" ") for line in (scratch / "stacks").read_text().splitlines())
-    return sum(int(count) for stack, _, count in stacks if "stages.py" in stack and "importlib" not in stack)
+    return sum(int(count) for stack, _, count in stacks if "transforms.py" in stack and "importlib" not in stack)
 
 
 def growth(images: Path, scratch: Path) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from beam_pipeline import examples
+from beam_pipeline.dataset import examples
 from benchmarks import measuring
-from shardmill import decoding, pictures, tfrecord
+from shardmill.format import tfrecord
+from shardmill.images import decoding, pictures
 
 PEERS = Path(__file__).with_name("peers.py")
 _SKETCH_SIDE = 4

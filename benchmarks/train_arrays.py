@@ -13,10 +13,10 @@ from collections.abc import Iterator
 import keras
 import numpy as np
 
-from trainer import loop, models
-from trainer.augment import Images
+from trainer import models
+from trainer.models.recipe import Images, Recipe, Shape, Task
 from trainer.options import TrainOptions
-from trainer.recipe import Recipe, Shape, Task
+from trainer.training import loop
 
 
 def gpu_name() -> str | None:

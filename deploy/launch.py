@@ -5,4 +5,5 @@ import sys
 from beam_pipeline.cli import main
 
 if __name__ == "__main__":
-    sys.exit(main(["build", "--verbose", *sys.argv[1:]]))
+    sys.argv[1:1] = ["build", "--verbose"]
+    sys.exit(main())

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from shardmill import storage
-from shardmill.manifest import Dataset
+from shardmill.format.manifest import Dataset
 from trainer.options import TrainOptions
 
 _SHARED = {"seed", "verbose"}

@@ -1,21 +1,25 @@
 """How both command lines parse flags and end."""
 
 import argparse
+import dataclasses
+import functools
 import io
 import itertools
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
+from shardmill import interrupts
 from shardmill.errors import ShardmillError, UsageError, suggestion
-from shardmill.options import switch
+from shardmill.options import Options, parsed, switch
 
 INTERRUPTED = 130
 
 
 class Parser(argparse.ArgumentParser):
+    """Raises UsageError rather than exiting, and knows our switches and options."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
         self._switches: set[str] = set()
@@ -25,8 +29,19 @@ class Parser(argparse.ArgumentParser):
 
     def add_switch(self, flag: str, help: str) -> None:
         """A switch that also takes `=true`, which is all that a Flex Template can pass."""
-        self.add_argument(flag, nargs="?", const=True, default=False, type=switch, metavar="true", help=help)
+        checked = functools.partial(parsed, flag.removeprefix("--"), parse=switch)
+        self.add_argument(flag, nargs="?", const=True, type=checked, metavar="true", help=help)
         self._switches.add(flag)
+
+    def add_options(self, options: type[Options]) -> None:
+        """A flag for each option. The values stay text here, and the options' class checks them."""
+        for field in dataclasses.fields(options):
+            text = field.metadata["help"].replace("%", "%%")
+            if field.metadata["parse"] is switch:
+                self.add_switch(f"--{field.name}", text)
+            else:
+                default = "" if field.default is None else f" (default: {field.default})".replace("%", "%%")
+                self.add_argument(f"--{field.name}", help=text + default)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """argparse would take the DIR of `verify --json DIR` for the switch's value."""
@@ -44,14 +59,16 @@ def refuse_unknown(words: list[str], known: Iterable[str]) -> None:
         raise UsageError(f"Unknown argument {word}.{suggestion(word, (f'--{name}' for name in known))}")
 
 
-def exit_status(command: Callable[[], int]) -> int:
-    """Runs a command, and turns the failures that users can act on into a message and a status."""
+def exit_status(command: Callable[[], int], ends_process: bool) -> int:
+    """Runs a command, and turns the failures that users can act on into a message and a status.
+
+    `ends_process` is true when the command is the whole program, and false when another program calls it.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may lack a label's letters.
-    # Schedulers stop a job with SIGTERM, which should clean up as Ctrl-C does.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return command()
+        with interrupts.as_keyboard_interrupt(ends_process):
+            return command()
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -62,5 +79,3 @@ def exit_status(command: Callable[[], int]) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to try again.", file=sys.stderr)
         return INTERRUPTED
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -1,6 +1,5 @@
 """Options declared once, as dataclass fields, for the command line, the Python API and the template."""
 
-import argparse
 import dataclasses
 import math
 import re
@@ -19,6 +18,7 @@ def option(default: Any, parse: Parser, help: str) -> Any:
 
 
 def parsed(name: str, value: object, parse: Parser) -> Any:
+    """The value of the option `name`, or a UsageError that says what was expected."""
     try:
         return parse(str(value))
     except ValueError as error:
@@ -37,10 +37,12 @@ class Options:
 
     @classmethod
     def names(cls) -> list[str]:
+        """The options' names, which are also their flags."""
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
     def from_keywords(cls: type[T], keywords: dict[str, Any]) -> T:
+        """These options, from a Python call in which an unknown name is a mistake."""
         for name in keywords.keys() - cls.names():
             raise UsageError(f"There is no option {name}.{suggestion(name, cls.names())}")
         return cls(**keywords)
@@ -50,24 +52,17 @@ class Options:
         """These options, out of a mapping that holds others too."""
         return cls(**{name: values.get(name) for name in cls.names()})
 
-    @classmethod
-    def add_flags(cls, parser: argparse.ArgumentParser) -> None:
-        for field in dataclasses.fields(cls):
-            text = field.metadata["help"].replace("%", "%%")
-            if field.metadata["parse"] is switch:
-                parser.add_argument(f"--{field.name}", nargs="?", const="true", metavar="true", help=text)
-            else:
-                default = "" if field.default is None else f" (default: {field.default})".replace("%", "%%")
-                parser.add_argument(f"--{field.name}", help=text + default)
-
 
 def switch(text: str) -> bool:
+    """Parses an option that is on or off."""
     if text.lower() not in ("true", "false"):
         raise ValueError("true or false")
     return text.lower() == "true"
 
 
 def one_of(*choices: str) -> Parser:
+    """A parser that takes these words, in any case."""
+
     def parse(text: str) -> str:
         if text.lower() not in choices:
             raise ValueError("one of " + ", ".join(choices))
@@ -77,6 +72,8 @@ def one_of(*choices: str) -> Parser:
 
 
 def whole_number(least: int, most: int = 2**31 - 1) -> Parser:
+    """A parser that takes a whole number within these bounds."""
+
     def parse(text: str) -> int:
         if not re.fullmatch(r"[0-9]{1,18}", text) or not least <= int(text) <= most:
             raise ValueError(f"a whole number from {least} to {most:,}")
@@ -86,6 +83,7 @@ def whole_number(least: int, most: int = 2**31 - 1) -> Parser:
 
 
 def positive_number(text: str) -> float:
+    """Parses a finite number above 0."""
     try:
         number = float(text)
     except ValueError:
@@ -96,6 +94,7 @@ def positive_number(text: str) -> float:
 
 
 def image_size(text: str) -> str:
+    """Parses a side or WIDTHxHEIGHT, and gives the second form."""
     match = re.fullmatch(r"([1-9][0-9]{0,3})(?:x([1-9][0-9]{0,3}))?", text.lower())
     if not match:
         raise ValueError("a side such as 224, or WIDTHxHEIGHT such as 320x240, below 10,000")
@@ -103,5 +102,6 @@ def image_size(text: str) -> str:
 
 
 def width_and_height(size: str) -> tuple[int, int]:
+    """The two numbers of what `image_size` gave."""
     width, height = size.split("x")
     return int(width), int(height)

@@ -5,8 +5,8 @@ from typing import Any
 
 import jinja2
 
-from shardmill import pictures
-from shardmill.decoding import Pixels
+from shardmill.images import pictures
+from shardmill.images.decoding import Pixels
 from shardmill.text import size_text
 
 THUMBNAIL_SIDE = 96
@@ -22,6 +22,7 @@ def thumbnail(pixels: Pixels) -> str:
 
 
 def render(package: str, template: str, **values: Any) -> bytes:
+    """Fills a template that lies in `package`. It may extend this package's `page.html`."""
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name, "") for name in (package, "shardmill")])
     pages = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

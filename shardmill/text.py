@@ -31,6 +31,7 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 
 def size_text(size: float) -> str:
+    """A number of bytes, such as 1.5 MB."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"

@@ -19,4 +19,5 @@ def count_down(event, arguments):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs inherit it as ignored.
 sys.addaudithook(count_down)
-sys.exit(main(sys.argv[3:]))
+del sys.argv[1:3]
+sys.exit(main())

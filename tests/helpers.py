@@ -16,7 +16,7 @@ from PIL import Image
 
 import beam_pipeline
 from shardmill import storage
-from shardmill.manifest import Dataset
+from shardmill.format.manifest import Dataset
 
 ROOT = Path(__file__).parent.parent
 

@@ -11,9 +11,10 @@ from apache_beam.testing.util import assert_that, equal_to
 from helpers import build, files_under, label_folders, noise, pixels_of, put, read_with_tensorflow, rejects, sizes
 
 import beam_pipeline
-from beam_pipeline import exchange, listing
+from beam_pipeline.staging import partitions
+from beam_pipeline.steps import listing
 from shardmill import ShardmillError, UsageError
-from shardmill.manifest import Dataset
+from shardmill.format.manifest import Dataset
 
 
 @pytest.mark.parametrize("compression", ["gzip", "zlib", "none"])
@@ -59,9 +60,9 @@ def test_the_result_depends_only_on_content_options_and_seed(src, tmp_path, monk
     first = build(src, tmp_path / "first").fingerprint
     assert build(src, tmp_path / "seeded", seed=1).fingerprint != first
     assert build(shutil.copytree(src, tmp_path / "moved"), tmp_path / "pool", workers=2).fingerprint == first
-    monkeypatch.setattr(exchange, "BUCKET_ROWS", 9)
-    monkeypatch.setattr(listing, "PART_ROWS", 4)
-    assert build(src, tmp_path / "many buckets").fingerprint == first
+    monkeypatch.setattr(partitions, "PARTITION_ROWS", 9)
+    monkeypatch.setattr(listing, "BATCH_ROWS", 4)
+    assert build(src, tmp_path / "many partitions").fingerprint == first
 
 
 def test_classes_are_mixed_in_every_shard(src, out):

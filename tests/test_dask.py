@@ -44,5 +44,5 @@ def test_dask_gives_the_local_fingerprint(cluster, src, out, tmp_path):
         put(src / f"a/night{night}.png")
         expected = build(src, out, shards=3).fingerprint
         assert build(src, tmp_path / "on dask", shards=3, beam_args=on_dask).fingerprint == expected
-    loaded = cluster.run(lambda: ("beam_pipeline.write" in sys.modules, "tensorflow" in sys.modules))
+    loaded = cluster.run(lambda: ("beam_pipeline.steps.write.shards" in sys.modules, "tensorflow" in sys.modules))
     assert (True, False) in loaded.values() and not any(tensorflow for _, tensorflow in loaded.values())

@@ -13,10 +13,10 @@ from apache_beam.internal.gcp import auth
 from google.cloud.dataflow_v1beta3 import LaunchFlexTemplateRequest
 from helpers import ROOT, build, command, files_under, label_folders
 
-from beam_pipeline import dataflow
 from beam_pipeline.cli import main
+from beam_pipeline.launch import dataflow
 from beam_pipeline.options import BuildOptions
-from shardmill.manifest import Dataset
+from shardmill.format.manifest import Dataset
 
 CLOUD = ["--runner=DataflowRunner", "--project=some-project", "--region=europe-west1", "--no_auth"]
 # What a worker does: it has only the staged package and the graph.

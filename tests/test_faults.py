@@ -1,4 +1,5 @@
 import errno
+import functools
 import itertools
 import os
 import shutil
@@ -11,10 +12,14 @@ import psutil
 import pytest
 from helpers import ROOT, build, command, files_under, label_folders, put, rejects
 
-from beam_pipeline import ingest, report, stages, versions
+from beam_pipeline.dataset import versions
+from beam_pipeline.engine import transforms
+from beam_pipeline.steps import ingest
+from beam_pipeline.steps.publish import report
 from beam_pipeline.tools import verify
-from shardmill import ShardmillError, tfrecord
-from shardmill.manifest import Dataset
+from shardmill import ShardmillError
+from shardmill.format import tfrecord
+from shardmill.format.manifest import Dataset
 from shardmill.storage import local as local_storage
 
 
@@ -87,9 +92,15 @@ def test_a_full_disk(pets, out, monkeypatch):
 
 
 def test_a_file_that_vanishes(pets, out, monkeypatch):
-    units = ingest.units
+    read = ingest._read
+
+    def after_it_vanished(job, table):
+        if "cat/3.png" in table["source"].to_pylist():
+            (pets / "cat/3.png").rename(pets / ".away")
+        return read(job, table)
+
     with monkeypatch.context() as patch:
-        patch.setattr(ingest, "units", lambda *both: (pets / "cat/3.png").rename(pets / ".away") and units(*both))
+        patch.setattr(ingest, "_read", after_it_vanished)
         build(pets, out)
     assert "vanished" in rejects(out)["cat/3.png"]
     (pets / ".away").rename(pets / "cat/3.png")
@@ -120,17 +131,18 @@ def test_every_step_run_twice(pets, out, tmp_path, monkeypatch):
     expected = build(pets, shutil.copytree(out, tmp_path / "once")).fingerprint
 
     def twice(step):
+        @functools.wraps(step)
         def repeated(job, element):
             first = list(step(job, element))
             list(step(job, element))
             return first
 
-        repeated.__name__ = step.__name__
         return repeated
 
-    for name in ("work", "regroup", "decide", "finish"):
-        method = getattr(stages.Stages, name)
-        monkeypatch.setattr(stages.Stages, name, lambda self, step, method=method: method(self, twice(step)))
+    start = transforms._StepTransform.__init__
+    monkeypatch.setattr(
+        transforms._StepTransform, "__init__", lambda self, step, *rest: start(self, twice(step), *rest)
+    )
     assert build(pets, out).fingerprint == expected
     assert_recovers(pets, out)
 
@@ -153,7 +165,7 @@ def test_a_second_build_at_once_fails_and_touches_nothing(pets, out, monkeypatch
 
 
 def test_a_claim_without_a_lock_is_cleared_only_when_old(src, out, monkeypatch):
-    elsewhere = versions.claim(str(out), None, holds_lock=False)
+    elsewhere = versions.claim(str(out), 32 * "a", holds_lock=False)
     assert build(label_folders(src, a=2, b=2), out).version == 2
     assert versions.is_held(elsewhere)
     monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)

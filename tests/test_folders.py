@@ -4,7 +4,8 @@ import unicodedata
 import pytest
 from helpers import build, encoded, label_folders, noise, put, read_with_tensorflow, rejects, splits
 
-from shardmill import ShardmillError, image_names
+from shardmill import ShardmillError
+from shardmill.images import image_names
 
 
 def test_litter_and_sidecars_are_passed_over(pets, out):

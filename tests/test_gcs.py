@@ -3,10 +3,11 @@ import itertools
 import pytest
 from helpers import build, files_under, label_folders, noise, put, put_idx
 
-from beam_pipeline import report, versions
 from beam_pipeline.cli import main
+from beam_pipeline.dataset import versions
+from beam_pipeline.steps.publish import report
 from shardmill import ShardmillError, storage
-from shardmill.manifest import Dataset
+from shardmill.format.manifest import Dataset
 from shardmill.storage import gcs
 
 
@@ -62,7 +63,7 @@ def test_the_precondition_catches_a_write_between_the_look_and_the_swap(bucket, 
 
 
 def test_leftovers_stay_until_they_are_old(bucket, pets, monkeypatch):
-    put(f"{versions.claim(bucket, None, holds_lock=False).staging}/scratch", b"x")
+    put(f"{versions.claim(bucket, 32 * 'a', holds_lock=False).staging}/scratch", b"x")
     build(pets, bucket)
     assert len(files_under(f"{bucket}/v1")) == 2
     monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)

@@ -12,9 +12,9 @@ import tensorflow as tf
 from helpers import encoded, noise, smooth
 from PIL import Image, ImageOps
 
-from shardmill import decoding, pictures
 from shardmill.errors import Rejected
-from shardmill.image_options import ImageOptions
+from shardmill.images import decoding, pictures
+from shardmill.images.options import ImageOptions
 
 PHOTO = smooth(1, 80, 120)
 JPEG = encoded(PHOTO, "JPEG", quality=95)

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from beam_pipeline.plan import labels, quotas
+from beam_pipeline.steps.plan import labels, quotas
 
 
 def shares(*numbers):

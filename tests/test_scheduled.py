@@ -17,10 +17,11 @@ from helpers import (
 )
 from PIL import Image
 
-from beam_pipeline import exchange
-from beam_pipeline.plan import layout
+from beam_pipeline.staging import partitions
+from beam_pipeline.steps.plan import sharding
 from beam_pipeline.tools import verify
-from shardmill import ShardmillError, UsageError, image_files
+from shardmill import ShardmillError, UsageError
+from shardmill.images import image_files
 
 
 @pytest.fixture
@@ -65,8 +66,8 @@ def test_unchanged_shards_are_linked(src, out):
 
 
 def test_a_month_of_nights_moves_no_picture(src, out, tmp_path, monkeypatch):
-    monkeypatch.setattr(exchange, "BUCKET_ROWS", 200)
-    monkeypatch.setattr(layout, "_WORTHWHILE_RECORDS", 40)
+    monkeypatch.setattr(partitions, "PARTITION_ROWS", 200)
+    monkeypatch.setattr(sharding, "_WORTHWHILE_RECORDS", 40)
     draw, attic = random.Random(0), {}
     homes, ids = {}, []
     label_folders(src, a=30, b=30)

@@ -1,17 +1,18 @@
 import pytest
 from helpers import build, label_folders, noise, put, sizes, splits, splits_by
 
-from beam_pipeline import exchange, listing, staging
+from beam_pipeline.staging import batches, partitions
+from beam_pipeline.steps import listing
 from shardmill import UsageError
 
 GROUPED = r"(?P<label>\w+)/(?P<group>p\d+)_"
 
 
 @pytest.fixture(autouse=True)
-def many_buckets(monkeypatch):
-    monkeypatch.setattr(exchange, "BUCKET_ROWS", 16)
-    monkeypatch.setattr(listing, "PART_ROWS", 8)
-    monkeypatch.setattr(staging, "_SAMPLE_EVERY", 2)
+def many_partitions(monkeypatch):
+    monkeypatch.setattr(partitions, "PARTITION_ROWS", 16)
+    monkeypatch.setattr(listing, "BATCH_ROWS", 8)
+    monkeypatch.setattr(batches, "_SAMPLE_EVERY", 2)
 
 
 @pytest.mark.parametrize("split, expected", [("80/10/10", {"train": 16, "eval": 2, "test": 2}), ("none", {"all": 20})])

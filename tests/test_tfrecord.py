@@ -1,7 +1,7 @@
 import pytest
 import tensorflow as tf
 
-from shardmill import tfrecord
+from shardmill.format import tfrecord
 
 RECORDS = [b"", b"one", bytes(range(256)) * 3000, b"last"]
 KINDS = [("none", ""), ("gzip", "GZIP"), ("zlib", "ZLIB")]

@@ -7,11 +7,13 @@ import pytest
 from helpers import build, label_folders, noise, pixels_of, put, read_with_tensorflow, smooth
 
 import trainer
-from shardmill import ShardmillError, pictures
-from shardmill.manifest import Dataset
-from trainer import augment, data, shards
+from shardmill import ShardmillError
+from shardmill.format.manifest import Dataset
+from shardmill.images import pictures
+from trainer.input import batching, shards
+from trainer.models.recipe import Recipe, Shape, Task
 from trainer.options import TrainOptions
-from trainer.recipe import Recipe, Shape, Task
+from trainer.training import augment
 
 
 def everything(dataset):
@@ -67,10 +69,10 @@ def test_training_batches_resume_at_any_step_and_outlive_a_new_version(src, out)
     build(label_folders(src, a=15, b=15), out)
     records = shards.Records(Dataset.open(out), "train")
     recipe = Recipe.settle(Task(Shape(8, 8, 3), 2, 21), TrainOptions(), batch_size=5, learning_rate=1)
-    whole = [images for images, _ in itertools.islice(data.for_training(records, recipe, 0), 12)]
+    whole = [images for images, _ in itertools.islice(batching.for_training(records, recipe, 0), 12)]
     assert not np.array_equal(whole[:4], whole[4:8])
     build(label_folders(src, c=9), out)
-    resumed = data.for_training(shards.Records(Dataset.open(out / "v1"), "train"), recipe, 6)
+    resumed = batching.for_training(shards.Records(Dataset.open(out / "v1"), "train"), recipe, 6)
     assert np.array_equal([images for images, _ in itertools.islice(resumed, 6)], whole[6:])
 
 
@@ -91,7 +93,7 @@ def test_a_damaged_shard_is_named(pets, out, monkeypatch, damage, checksum_bytes
     with pytest.raises(ShardmillError, match=shard.path):
         records = shards.Records(Dataset.open(out), "eval")
         with records.naming_damage():
-            list(data.with_sources(records, Shape(8, 8, 3), "crop", 4))
+            list(batching.with_sources(records, Shape(8, 8, 3), "crop", 4))
 
 
 def test_augmentation_shifts_and_flips_only_when_asked():

@@ -13,13 +13,16 @@ from helpers import ROOT, build, command, encoded, files_under, noise, put, smoo
 from PIL import Image
 
 import trainer
-from shardmill import pictures
-from shardmill.image_options import ImageOptions
-from trainer import devices, export, metrics, saving
+from shardmill.images import pictures
+from shardmill.images.options import ImageOptions
+from trainer import devices
 from trainer.cli import main
+from trainer.evaluation import metrics
 from trainer.models import default, tutorial
+from trainer.models.recipe import Shape, Task
 from trainer.options import TrainOptions
-from trainer.recipe import Shape, Task
+from trainer.run import saving
+from trainer.serving import saved_model
 
 SHORT = ["--preset=quick", "--steps=30", "--batch_size=16"]
 
@@ -162,7 +165,7 @@ def test_predict_evaluate_and_the_export_agree(trained, tmp_path, capsys):
 
 def test_the_export_encodes_a_resized_photo_again_as_the_build_does():
     options, file = ImageOptions(size=80, quality=10), encoded(smooth(0, 90, 85), "JPEG", quality=95)
-    served = export._prepared(tf.constant(file), options, Shape(80, 80, 3)).numpy().astype(int)
+    served = saved_model._prepared(tf.constant(file), options, Shape(80, 80, 3)).numpy().astype(int)
     assert np.abs(served - pictures.prepare(file, options).pixels()).mean() < 2
 
 

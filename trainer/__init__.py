@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.data import load
+    from trainer.input.batching import load
 
 __all__ = ["load"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     """Imports on first use: `--help` does not need TensorFlow, and neither do the models on JAX."""
     if name != "load":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from trainer.data import load
+    from trainer.input.batching import load
 
     return load

@@ -8,11 +8,14 @@ from typing import Any
 
 from shardmill import storage
 from shardmill.cli import Parser, exit_status, refuse_unknown
-from shardmill.manifest import Dataset
+from shardmill.format.manifest import Dataset
 from shardmill.options import parsed, whole_number
 from shardmill.text import csv_text, printable
-from trainer import advice, runs, startup
+from trainer import startup
 from trainer.options import TrainOptions
+from trainer.run import runs
+from trainer.serving import exporting
+from trainer.training import advice
 
 
 def _parser() -> Parser:
@@ -29,7 +32,7 @@ def _parser() -> Parser:
 
     train = command("train", "Train a model, or resume the run, and then evaluate it.")
     train.add_argument("--data", required=True, metavar="DIR", help="A dataset, or one version such as DIR/v3.")
-    TrainOptions.add_flags(train)
+    train.add_options(TrainOptions)
 
     evaluate = command("evaluate", "Measure a finished run.")
     evaluate.add_argument("--data", metavar="DIR", help="By default the version that the run was trained on.")
@@ -42,11 +45,13 @@ def _parser() -> Parser:
 
     export = command("export", "Write a SavedModel for TF Serving.")
     export.add_argument("--output", metavar="FOLDER", help="A new folder (default: RUN/export/1).")
+    export.add_argument("--format", default="saved_model", choices=exporting.FORMATS, help="(default: saved_model)")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return exit_status(lambda: _run(argv))
+    """Runs a command and gives its exit status."""
+    return exit_status(lambda: _run(argv), ends_process=argv is None)
 
 
 def _run(argv: Sequence[str] | None) -> int:
@@ -70,15 +75,16 @@ def _train(arguments: argparse.Namespace, run: runs.Run) -> int:
     options = TrainOptions.pick(vars(arguments))
     Dataset.open(arguments.data)
     devices = _devices(arguments)
-    from trainer import evaluation, training
+    from trainer.evaluation import evaluate
+    from trainer.training import train
 
-    dataset = training.train(arguments.data, run, options, devices)
+    dataset = train.train(arguments.data, run, options, devices)
     held_out = dataset.manifest.splits.get("eval")
     if not (held_out and held_out.records):
         message = f"Saved {run.path(runs.MODEL)}. It was not evaluated, as the dataset has no eval records."
         print(json.dumps({"accuracy": None, "examples": 0}) if arguments.json else message)
         return 0
-    results = evaluation.evaluate(run, dataset.folder, "eval")
+    results = evaluate.evaluate(run, dataset.folder, "eval")
     _print_results(results, arguments.json)
     if not arguments.json:
         print("\n".join(advice.after_training(results["training"], run.record, dataset.manifest)))
@@ -87,9 +93,9 @@ def _train(arguments: argparse.Namespace, run: runs.Run) -> int:
 
 def _evaluate(arguments: argparse.Namespace, run: runs.Run) -> int:
     _devices(arguments)
-    from trainer import evaluation
+    from trainer.evaluation import evaluate
 
-    _print_results(evaluation.evaluate(run, arguments.data, arguments.split), arguments.json)
+    _print_results(evaluate.evaluate(run, arguments.data, arguments.split), arguments.json)
     return 0
 
 
@@ -113,7 +119,7 @@ def _print_results(results: dict[str, Any], as_json: bool) -> None:
 def _predict(arguments: argparse.Namespace, run: runs.Run) -> int:
     top = parsed("top", arguments.top, whole_number(1))
     _devices(arguments)
-    from trainer import prediction
+    from trainer.serving import prediction
 
     results = list(prediction.predict(run, prediction.files_in(arguments.images), top))
     if arguments.json:
@@ -133,9 +139,7 @@ def _predict(arguments: argparse.Namespace, run: runs.Run) -> int:
 
 def _export(arguments: argparse.Namespace, run: runs.Run) -> int:
     _devices(arguments)
-    from trainer import export
-
     folder = storage.normalise(arguments.output or run.path("export/1"))
-    export.export(run, folder)
+    exporting.export(run, arguments.format, folder)
     print(json.dumps({"folder": folder}) if arguments.json else f"Exported to {folder}.")
     return 0

@@ -15,6 +15,8 @@ _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
+    """Where and how training computes."""
+
     description: str
     strategy: tf.distribute.Strategy
     precision: str = "float32"  # Mixed precision is far slower on a CPU without the instructions for it.
@@ -57,6 +59,8 @@ def _has_driver() -> bool:
 
 
 def has_nvidia_card() -> bool:
+    """Whether the machine has one, even if TensorFlow cannot see it."""
+
     def starts(device: str, file: str, text: str) -> bool:
         with open(f"{device}/{file}") as attribute:
             return attribute.read().startswith(text)

@@ -10,6 +10,8 @@ PRESETS = ("quick", "standard", "long", "large", "wide")
 
 @dataclasses.dataclass(frozen=True)
 class TrainOptions(Options):
+    """Each field is a flag of `train`. A run can be resumed only with the same values."""
+
     model: str = option(
         "default", str, "default, tutorial, or a pretrained backbone: hf://timm/resnet18.a1_in1k, a preset or a folder."
     )

@@ -16,6 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def load_tensorflow(verbose: bool) -> None:
+    """Must be called before anything else imports TensorFlow."""
     os.environ["KERAS_BACKEND"] = "tensorflow"  # These commands feed and export through TensorFlow.
     if platform.machine() == "x86_64":
         # TensorFlow leaves oneDNN off on processors without AVX-512, where it still trains half again as fast.

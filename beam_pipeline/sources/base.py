@@ -1,25 +1,18 @@
 """What every kind of input offers to the pipeline."""
 
 import abc
-import dataclasses
 import itertools
-import posixpath
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from beam_pipeline import rows
-from beam_pipeline.rows import Rows
-from beam_pipeline.staging import Staging
-from shardmill import image_files, image_names, storage
-from shardmill.decoding import Pixels
+from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected
-from shardmill.manifest import Column
-from shardmill.storage import Entry, Range
+from shardmill.format.manifest import Column
+from shardmill.images.decoding import Pixels
 
 CHUNK_ROWS = 16_384
-ENTRIES_LOOKED_AT = 20_000  # The launcher's look at a folder is bounded. The pipeline lists all of it.
-_FILES_ANNOUNCED = 128
 IMAGE_FEATURES = {"image": "bytes", "height": "int64", "width": "int64", "channels": "int64", "encoding": "bytes"}
 PART_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -27,6 +20,8 @@ PART_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
+Task = TypeVar("Task")
+T = TypeVar("T")
 Image = bytes | Pixels | Rejected
 
 
@@ -34,8 +29,13 @@ class NotAnImage(Rejected):
     """Neither its name nor its first bytes are an image's, so it is passed over rather than rejected."""
 
 
-class Source(abc.ABC):
-    """An input. It travels in the job graph, so it holds no list of files or rows."""
+class Source(abc.ABC, Generic[Task]):
+    """Reads one input in the way that was chosen for it. It travels in the job graph, so it lists no files or rows.
+
+    The pipeline calls `tasks` once, `scan` for each task, and `read` for the rows that are new or changed. An input
+    that lies inside a larger file has that file as its `container`. If the container can be read only in one pass,
+    `scan` copies the bytes to staging and names the copy instead.
+    """
 
     kind: ClassVar[str]
     root: str
@@ -47,50 +47,34 @@ class Source(abc.ABC):
     warnings: list[str] = []
 
     @abc.abstractmethod
-    def tasks(self, staging: Staging) -> Iterable[Any]:
+    def tasks(self, staging: Staging) -> Iterable[Task]:
         """Cuts the listing into small picklable tasks, which run in parallel."""
 
     @abc.abstractmethod
-    def scan(self, task: Any, staging: Staging) -> Iterator[Rows]:
-        """A row for each input of the task, with its source, size, stamp, label and any split of its own."""
+    def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
+        """A ListedRow for each input of the task, in tables of bounded size."""
 
     @abc.abstractmethod
     def read(self, table: Rows) -> Iterator[Image]:
         """For each row, a file's bytes, bare pixels, or the reason why there are none."""
 
-    def detached(self, staging: Staging) -> "Source":
-        """This source, with anything that lives only in the launcher's memory moved to staging."""
+    def staged(self, staging: Staging) -> "Source[Task]":
+        """This source, with anything that lives only in this process's memory moved to staging."""
         return self
 
     def details(self) -> dict[str, Any]:
         """What the manifest should say about it."""
         return {}
 
-
-@dataclasses.dataclass(frozen=True)
-class Location:
-    """The launcher's first look at `--input`: one file, or the top of a folder."""
-
-    path: str
-    output: str
-    is_file: bool
-    entries: list[Entry]
-
-    @classmethod
-    def look(cls, path: str, output: str) -> "Location":
-        if found := storage.at(path).stat(path):
-            return cls(path, output, True, [found._replace(name=posixpath.basename(path))])
-        entries = itertools.islice(storage.at(path).children(path), ENTRIES_LOOKED_AT)
-        visible = (entry for entry in entries if not image_names.is_litter(entry.name))
-        return cls(path, output, False, sorted(entry for entry in visible if storage.join(path, entry.name) != output))
-
     @property
-    def folder(self) -> str:
-        return posixpath.dirname(self.path) if self.is_file else self.path
-
-    @property
-    def files(self) -> dict[str, Entry]:
-        return {entry.name: entry for entry in self.entries if not entry.is_folder}
+    def schema(self) -> dict[str, str]:
+        """The name and type of each feature of its records."""
+        return {
+            **(IMAGE_FEATURES if self.has_images else {}),
+            **({"label": "int64"} if self.has_labels else {}),
+            "source": "bytes",
+            **{column.feature: column.stored_as for column in self.columns},
+        }
 
 
 def own_splits(parts: Collection[str]) -> dict[str, str]:
@@ -101,38 +85,12 @@ def own_splits(parts: Collection[str]) -> dict[str, str]:
 
 
 def label_name(text: str) -> str:
+    """One spelling for a name, since macOS and Linux store accents differently."""
     return unicodedata.normalize("NFC", text)
 
 
-def chunks(items: Iterable[Any], size: int = CHUNK_ROWS) -> Iterator[list[Any]]:
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """The items in lists of `size`."""
     remaining = iter(items)
     while chunk := list(itertools.islice(remaining, size)):
         yield chunk
-
-
-def read_files(root: str, table: Rows, others_may_be_there: bool) -> Iterator[Image]:
-    """Reads the files that the rows name, overlapping the requests where that helps."""
-
-    def read(row: tuple[str, int]) -> Image:
-        path, size = row
-        try:
-            if others_may_be_there and not image_files.looks_like_image(path):
-                return NotAnImage()
-            return image_files.read(path, size)
-        except Rejected as reason:
-            return reason
-
-    def announced() -> Iterator[tuple[str, int]]:
-        for chunk in chunks(files, _FILES_ANNOUNCED):
-            store.expect(Range(path, 0, size) for path, size in chunk)
-            yield from chunk
-
-    files = [(locate(root, source), size) for source, size in rows.tuples(table, "source", "size")]
-    store = storage.at(files[0][0])
-    return store.each(read, announced())
-
-
-def locate(root: str, source: str) -> str:
-    while source.startswith("../") and storage.is_remote(root):  # An object's name is literal.
-        root, source = posixpath.dirname(root), source[3:]
-    return source if source.startswith(("/", "gs://")) else f"{root}/{source}"

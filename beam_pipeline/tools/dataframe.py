@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from beam_pipeline.tools import records
-from shardmill.manifest import Column, Dataset
+from shardmill.format.manifest import Column, Dataset
 
 _CONVERTERS: dict[str, Any] = {"int": int, "bool": bool, "float": float, "text": bytes.decode, "bytes": bytes}
 # Without and with missing values.

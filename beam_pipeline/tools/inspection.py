@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from typing import Any
 
-from beam_pipeline import summary
+from beam_pipeline.dataset import summary
 from beam_pipeline.tools.records import Features, RecordFiles
 from shardmill.text import aligned, natural_key, printable
 
@@ -15,6 +15,8 @@ _TYPES = {"i": "int64", "f": "float", "O": "bytes"}
 
 @dataclasses.dataclass(frozen=True)
 class Inspection:
+    """What `inspect` found."""
+
     headline: str
     balance: str
     facts: dict[str, Any]
@@ -22,9 +24,11 @@ class Inspection:
     examples: list[dict[str, Any]]
 
     def as_json(self) -> dict[str, Any]:
+        """For programs."""
         return self.facts | {"schema": self.schema, "examples": self.examples}
 
     def as_text(self) -> str:
+        """For people."""
         sections = [self.headline, self.balance, "Schema", aligned(list(self.schema.items()))]
         for number, example in enumerate(self.examples, 1):
             sections += [f"Record {number}", *(printable(f"  {name}: {value}") for name, value in example.items())]
@@ -32,6 +36,7 @@ class Inspection:
 
 
 def inspect(records: RecordFiles, head: int) -> Inspection:
+    """A dataset is described from its manifest. Other files are read to their end."""
     examples = [_readable(records, features) for features in itertools.islice(records, head)]
     if not records.dataset:
         return _scanned(records, examples)

@@ -7,10 +7,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from beam_pipeline import examples
-from shardmill import image_names, storage, tfrecord
+from beam_pipeline.dataset import examples
+from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.manifest import MANIFEST, Dataset
+from shardmill.format import tfrecord
+from shardmill.format.manifest import MANIFEST, Dataset
+from shardmill.images import image_names
 from shardmill.text import natural_key
 
 Features = dict[str, Any]
@@ -20,6 +22,8 @@ _WILDCARD = re.compile(r"[*?[]")
 
 @dataclasses.dataclass(frozen=True)
 class RecordFiles:
+    """TFRecord files. Iterating gives the features of each record."""
+
     files: dict[str, int | None]  # Each path, with its count of records if a manifest gives one.
     dataset: Dataset | None = None
 
@@ -37,9 +41,11 @@ class RecordFiles:
                 raise tfrecord.DamagedFile(path, f"it has {count:,} records, not {expected:,}")
 
     def label(self, features: Features) -> str | None:
+        """The name of a record's label, if it has one."""
         if self.dataset:
-            labels = self.dataset.manifest.labels
-            return labels[features["label"][0]] if labels else None
+            # A plain table may keep the labels of an earlier version, and have a column called label that is none.
+            manifest = self.dataset.manifest
+            return manifest.labels[features["label"][0]] if manifest.has_labels else None
         value = next((features[key][0] for key in _LABEL_KEYS if len(features.get(key, []))), None)
         if value is None:
             return None
@@ -47,11 +53,13 @@ class RecordFiles:
 
 
 def of_dataset(dataset: Dataset, split: str | None = None) -> RecordFiles:
+    """The shards of a dataset, or of one of its splits."""
     shards = dataset.split(split).shards if split else dataset.manifest.shards
     return RecordFiles({dataset.path(shard.path): shard.records for shard in shards}, dataset)
 
 
 def find(places: list[str], split: str | None) -> RecordFiles:
+    """The records at the paths or globs that a user gave."""
     paths = [storage.normalise(place) for place in places]
     if len(paths) == 1 and storage.at(paths[0]).stat(storage.join(paths[0], MANIFEST)):
         return of_dataset(Dataset.open(paths[0]), split)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from beam_pipeline.sources.folder_layout import INDEX_LABEL
+from beam_pipeline.sources.folder.source import INDEX_LABEL
 from beam_pipeline.tools.records import Features, RecordFiles
-from shardmill import decoding, image_names, pictures, storage
+from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
-from shardmill.image_options import ImageOptions
+from shardmill.images import decoding, image_names, pictures
+from shardmill.images.options import ImageOptions
 
 _QUALITY = 95
 _MOST_LABEL_BYTES = 200

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline import index, rows
-from beam_pipeline.rows import Conflict
-from shardmill import tfrecord
+from beam_pipeline.staging import rows
 from shardmill.errors import ShardmillError
-from shardmill.manifest import Dataset, Shard
+from shardmill.format import index, tfrecord
+from shardmill.format.index import Conflict
+from shardmill.format.manifest import Dataset, Shard
 from shardmill.text import printable, some
 
 _ROWS_AT_ONCE = 2_000_000
@@ -20,6 +20,8 @@ _LEAKS_NAMED = 20
 
 @dataclasses.dataclass
 class Verdict:
+    """What `verify` found. A problem is damage; a warning is a leak that the build has reported already."""
+
     folder: str
     shards: int
     records: int
@@ -27,6 +29,7 @@ class Verdict:
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def as_text(self) -> str:
+        """For people."""
         lines = [*(f"Warning: {text}" for text in self.warnings), *(f"FAILED: {text}" for text in self.problems)]
         if self.problems:
             lines.append(f"{self.folder} is damaged. Copy it again, or build again with --reread.")
@@ -36,6 +39,7 @@ class Verdict:
 
 
 def verify(folder: str) -> Verdict:
+    """Reads every shard to its end, and the whole index."""
     dataset = Dataset.open(folder)
     manifest = dataset.manifest
     verdict = Verdict(dataset.folder, len(manifest.shards), manifest.records)
@@ -66,16 +70,10 @@ def _slices(dataset: Dataset, shared: str) -> Iterator[pa.Table]:
     passes = math.ceil(dataset.manifest.records / _ROWS_AT_ONCE)
     for current in range(passes):
         kept, present = [], 0
-        for part in dataset.manifest.index:
-            table = index.read(dataset.path(part))
-            table = table.filter(rows.having(table, "status", rows.PRESENT))
+        for table in index.records(dataset, [shared, "source", "split", "conflicts"]):
             present += len(table)
             in_range = rows.hash_range(rows.hashes(table[shared].to_pylist()), passes) == current
-            kept.append(
-                table.filter(in_range & ~rows.having(table, shared, "")).select(
-                    [shared, "source", "split", "conflicts"]
-                )
-            )
+            kept.append(table.filter(in_range & ~rows.having(table, shared, "")))
         if present != dataset.manifest.records:
             raise ShardmillError(f"The index lists {present:,} records, not {dataset.manifest.records:,}.")
         yield pa.concat_tables(kept)

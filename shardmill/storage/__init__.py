@@ -19,6 +19,7 @@ _LOCAL = LocalStore()
 
 
 def is_remote(path: str) -> bool:
+    """Whether the path is in Cloud Storage."""
     return path.startswith("gs://")
 
 
@@ -33,6 +34,7 @@ def normalise(path: str | os.PathLike[str]) -> str:
 
 
 def at(path: str) -> Store:
+    """The store that holds this path."""
     return _remote(os.getpid()) if is_remote(path) else _LOCAL
 
 
@@ -45,9 +47,11 @@ def _remote(process: int) -> Store:
 
 
 def read(path: str) -> bytes:
+    """A whole file."""
     return at(path).read(path)
 
 
 def write(path: str, data: bytes) -> None:
+    """Writes a file that appears whole or not at all."""
     with at(path).create(path) as file:
         file.write(data)

@@ -10,6 +10,8 @@ R = TypeVar("R")
 
 
 class Entry(NamedTuple):
+    """A file or folder in a listing."""
+
     name: str
     size: int = 0
     stamp: int = 0  # Changes when the file does. 0 means unknown.
@@ -17,6 +19,8 @@ class Entry(NamedTuple):
 
 
 class Range(NamedTuple):
+    """Some consecutive bytes of a file."""
+
     path: str
     offset: int
     size: int
@@ -26,7 +30,8 @@ class Store(abc.ABC):
     """Every failure is an OSError. A passing one has been retried by the time it is raised."""
 
     @abc.abstractmethod
-    def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes: ...
+    def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
+        """A whole file, or up to `size` bytes from `offset` on."""
 
     @abc.abstractmethod
     def open(self, path: str) -> IO[bytes]:
@@ -72,9 +77,11 @@ class Store(abc.ABC):
         """A hint that these bytes are about to be read. It never fails."""
 
     def read_ranges(self, ranges: Iterable[Range]) -> list[bytes]:
+        """The bytes of each range, in the order given."""
         return list(self.each(lambda where: self.read(*where), ranges))
 
     def read_if_present(self, path: str) -> bytes | None:
+        """A whole file, or None if there is none."""
         try:
             return self.read(path)
         except (FileNotFoundError, NotADirectoryError):

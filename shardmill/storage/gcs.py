@@ -36,6 +36,8 @@ def _as_os_errors(path: str) -> Iterator[None]:
 
 
 class GcsStore(Store):
+    """Uses Application Default Credentials. An entry's stamp is its object's generation."""
+
     def __init__(self) -> None:
         with _as_os_errors("gs://"):
             self._client = Client(project=None)

@@ -55,6 +55,8 @@ def locked(path: str, if_held: str | None = None) -> Iterator[None]:
 
 
 class LocalStore(Store):
+    """Follows links, and retries the errors that a network disk gives in passing."""
+
     @_retried
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         descriptor = os.open(path, os.O_RDONLY)  # A file object would cost three more system calls.
@@ -67,7 +69,7 @@ class LocalStore(Store):
             os.close(descriptor)
 
     def expect(self, ranges: Iterable[Range]) -> None:
-        """Has the disk fetch them together, which is three times as fast for small reads that are not cached."""
+        """Asks the system to fetch the ranges together, which is three times as fast for small, uncached reads."""
         if sys.platform != "linux":
             return
         for path, in_file in itertools.groupby(ranges, lambda where: where.path):
@@ -112,7 +114,7 @@ class LocalStore(Store):
                 try:
                     found = _stat(entry)
                 except OSError as error:
-                    if error.errno not in (errno.ENOENT, errno.ELOOP):
+                    if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                         raise
                     yield Entry(entry.name)  # A broken link: reading it will say so.
                     continue
@@ -122,19 +124,22 @@ class LocalStore(Store):
                     yield Entry(entry.name, is_folder=True)
 
     def walk(self, folder: str, leave_out: str = "") -> Iterator[Entry]:
-        # A link back to a folder above would never end.
-        closed = {os.path.realpath(above) for above in Path(folder).parents}
-        return self._walk(folder, "", closed | {os.path.realpath(leave_out)} if leave_out else closed)
-
-    def _walk(self, folder: str, prefix: str, closed: set[str]) -> Iterator[Entry]:
-        real = os.path.realpath(folder)
-        if real in closed:
-            return
-        for entry in self.children(folder):
-            if entry.is_folder:
-                yield from self._walk(f"{folder}/{entry.name}", f"{prefix}{entry.name}/", closed | {real})
-            else:
-                yield Entry(prefix + entry.name, entry.size, entry.stamp) if prefix else entry
+        # A link to the folder itself or to one above it would never end, so those are closed.
+        above = {os.path.realpath(parent) for parent in Path(folder).parents}
+        closed = frozenset(above | {os.path.realpath(leave_out)} if leave_out else above)
+        waiting = [("", os.path.realpath(folder), closed)]  # Not recursion: Python allows only 1,000 levels.
+        while waiting:
+            prefix, real, closed = waiting.pop()
+            if real in closed:
+                continue
+            closed |= {real}
+            for entry in self.children(f"{folder}/{prefix}"):
+                if entry.is_folder:
+                    inner = os.path.join(real, entry.name)
+                    inner = os.path.realpath(inner) if os.path.islink(inner) else inner
+                    waiting.append((f"{prefix}{entry.name}/", inner, closed))
+                else:
+                    yield Entry(prefix + entry.name, entry.size, entry.stamp) if prefix else entry
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = True) -> Iterator[IO[bytes]]:

@@ -4,19 +4,22 @@ from typing import Protocol
 
 import keras
 
-from trainer.augment import Images
 from trainer.models import default, pretrained, tutorial
+from trainer.models.recipe import Images, Recipe, Task
 from trainer.options import TrainOptions
-from trainer.recipe import Recipe, Task
 
 
 class Design(Protocol):
-    def recipe(self, task: Task, options: TrainOptions) -> Recipe: ...
+    """What the module of a model offers."""
+
+    def recipe(self, task: Task, options: TrainOptions) -> Recipe:
+        """The length, batch size and learning rate that suit the task."""
 
     def network(self, recipe: Recipe, sample: Images) -> keras.Model:
         """From pixels of 0 to 255 to class probabilities. `sample` is some of the train split."""
 
-    def compile(self, model: keras.Model, recipe: Recipe, jit: bool) -> None: ...
+    def compile(self, model: keras.Model, recipe: Recipe, jit: bool) -> None:
+        """Gives the network its optimizer and loss."""
 
 
 BUILT_IN: dict[str, Design] = {
@@ -26,6 +29,7 @@ BUILT_IN: dict[str, Design] = {
 
 
 def named(name: str) -> Design:
+    """The design for a value of --model."""
     if name not in BUILT_IN:
         pretrained.check_name(name, list(BUILT_IN))
     return BUILT_IN.get(name, pretrained)

@@ -9,14 +9,15 @@ import keras
 import numpy as np
 from keras import layers
 
-from trainer.augment import Images
 from trainer.models import fitting
 from trainer.models.muon import ConvMuon
+from trainer.models.recipe import Images, Recipe, Task
 from trainer.options import TrainOptions
-from trainer.recipe import Recipe, Task
 
 
 class Preset(NamedTuple):
+    """The size of the network and the length of its training."""
+
     widths: tuple[int, int, int]
     residual: bool
     epochs: int
@@ -42,6 +43,7 @@ _WHITENED_COMPONENTS = 12
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
+    """The preset's numbers, with more epochs for a small dataset."""
     preset = PRESETS[options.preset]
     is_small_and_grey = task.shape.channels == 1 and max(task.shape[:2]) <= _GRID
     epochs = preset.epochs * (_SMALL_GREY_SHARE if is_small_and_grey else 1)
@@ -56,6 +58,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
+    """Whitening, and then three blocks that each halve the picture."""
     preset, classes = PRESETS[recipe.options.preset], recipe.task.classes
     pixels = keras.Input(tuple(recipe.task.shape))
     x = _whitened(pixels, sample)
@@ -71,6 +74,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
+    """Muon, with a short rise of the learning rate."""
     fitting.compile_smoothed(model, ConvMuon(fitting.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
 
 

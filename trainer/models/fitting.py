@@ -5,10 +5,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from trainer.recipe import Recipe
+from trainer.models.recipe import Recipe
 
 
 def compile_smoothed(model: keras.Model, optimizer: keras.optimizers.Optimizer, smoothing: float, jit: bool) -> None:
+    """Compiles with a cross-entropy that has label smoothing and takes label ids."""
+
     def loss(labels: Any, probabilities: Any) -> Any:
         targets = ops.one_hot(ops.cast(ops.reshape(labels, (-1,)), "int32"), probabilities.shape[-1])
         return keras.losses.categorical_crossentropy(targets, probabilities, label_smoothing=smoothing)

@@ -13,6 +13,8 @@ _ITERATIONS = 3
 
 
 class ConvMuon(keras.optimizers.Adam):
+    """Keeps Muon's velocity in Adam's own first moment, so that checkpoints hold one set of variables."""
+
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         if len(variable.shape) != 4:
             super().update_step(gradient, variable, learning_rate * ADAM_SHARE)

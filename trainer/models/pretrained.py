@@ -10,10 +10,9 @@ import numpy as np
 from keras import layers
 
 from shardmill.errors import ShardmillError, UsageError, suggestion
-from trainer.augment import Images
 from trainer.models import fitting
+from trainer.models.recipe import Images, Recipe, Task
 from trainer.options import TrainOptions
-from trainer.recipe import Recipe, Task
 
 _EPOCHS = {"quick": 2, "standard": 5, "long": 15, "large": 15, "wide": 15}
 _FEWEST_STEPS_PER_EPOCH = 10
@@ -34,6 +33,7 @@ def hub() -> ModuleType:
 
 
 def check_name(name: str, built_in: list[str]) -> None:
+    """Refuses a mistyped --model before anything is downloaded."""
     if "://" in name or os.path.isdir(name):
         return
     if suggestion(name, built_in) or name not in hub().models.Backbone.presets:
@@ -44,6 +44,7 @@ def check_name(name: str, built_in: list[str]) -> None:
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
+    """A few epochs at a low learning rate."""
     epochs = _EPOCHS[options.preset]
     return Recipe.settle(
         task, options, batch_size=32, learning_rate=3e-4, epochs=epochs, fewest_steps=epochs * _FEWEST_STEPS_PER_EPOCH
@@ -51,6 +52,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
+    """The backbone, with a new last layer."""
     keras_hub, name, shape = hub(), recipe.options.model, recipe.task.shape
     try:
         backbone = keras_hub.models.Backbone.from_preset(name)
@@ -89,4 +91,5 @@ def _pooled(outputs: Any) -> Any:
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
+    """AdamW, with a long rise of the learning rate."""
     fitting.compile_smoothed(model, keras.optimizers.AdamW(fitting.Triangle(recipe, rising_share=0.15)), 0.1, jit)

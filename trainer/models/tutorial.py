@@ -4,18 +4,19 @@ import keras
 from keras import layers
 from keras.initializers import TruncatedNormal
 
-from trainer.augment import Images
+from trainer.models.recipe import Images, Recipe, Task
 from trainer.options import TrainOptions
-from trainer.recipe import Recipe, Task
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
+    """A thousand steps of a hundred images."""
     return Recipe.settle(
         task, options, batch_size=100, learning_rate=0.05, augment="none", fewest_steps=1000, steps_per_report=100
     )
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
+    """One convolution and two dense layers."""
     return keras.Sequential(
         [
             keras.Input(tuple(recipe.task.shape)),
@@ -32,5 +33,6 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
+    """Plain gradient descent."""
     optimizer = keras.optimizers.SGD(recipe.learning_rate)
     model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=jit)

@@ -1,0 +1,1 @@
+"""The output folder: its versions, its Examples and its summary."""

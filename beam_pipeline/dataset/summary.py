@@ -1,0 +1,59 @@
+"""A version in a few lines, for people."""
+
+import shlex
+
+from shardmill.format.manifest import Dataset, Manifest
+from shardmill.text import aligned, printable, size_text, some
+
+MAX_CLASSES = 20
+_LARGE_SIDE = 512
+
+
+def counts(manifest: Manifest) -> str:
+    """A table of the records by label and split."""
+    splits = manifest.splits.values()
+    labels = [label for label in manifest.labels if any(split.classes[label] for split in splits)]
+    lines: list[list[object]] = [
+        ["", *manifest.splits],
+        *([label, *(split.classes[label] for split in splits)] for label in labels[:MAX_CLASSES]),
+    ]
+    if len(labels) > MAX_CLASSES:
+        rest = labels[MAX_CLASSES:]
+        lines.append([f"({len(rest):,} more)", *(sum(split.classes[label] for label in rest) for split in splits)])
+    return aligned([*lines, ["total", *(split.records for split in splits)]])
+
+
+def headline(manifest: Manifest) -> str:
+    """The size of a version."""
+    size = size_text(sum(shard.bytes for shard in manifest.shards))
+    return f"{manifest.records:,} records in {len(manifest.shards):,} shards, {size}"
+
+
+def of_build(dataset: Dataset, is_new: bool, seconds: float) -> str:
+    """What `build` prints when it has finished."""
+    manifest = dataset.manifest
+    if not is_new:
+        return f"Nothing changed. {dataset.folder} is still current: {headline(manifest)}."
+    lines = [f"Published {dataset.folder}: {headline(manifest)}, in {seconds:.1f} s.", counts(manifest)]
+    if manifest.source["split"] == "input":
+        lines.append("The input's own split was kept. To make a new one, give --split.")
+    if manifest.changes["added"] != manifest.records or manifest.changes["removed"]:
+        lines.append("Changes: " + ", ".join(f"{count:,} {change}" for change, count in manifest.changes.items()) + ".")
+    if manifest.columns:
+        lines.append("Columns: " + some([f"{column.feature} ({column.kind})" for column in manifest.columns], 12) + ".")
+    lines.append(
+        f"Rejected: {manifest.rejected:,}" + (f", see {dataset.folder}/rejected.csv" * bool(manifest.rejected))
+    )
+    if manifest.passed_over:
+        kinds = [f"{count:,} {kind or 'with no extension'}" for kind, count in manifest.passed_over.items()]
+        lines.append(f"Passed over: {sum(manifest.passed_over.values()):,} ({some(kinds)})")
+    if duplicates := manifest.conflicts.get("duplicate"):
+        lines.append(f"Duplicates: {duplicates:,} records have an identical twin. All are kept.")
+    lines += [f"Warning: {printable(warning)}" for warning in manifest.warnings]
+    if manifest.has_images and not manifest.options["size"] and max(manifest.shape_range["max"]) > _LARGE_SIDE:
+        lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")
+    folder = shlex.quote(dataset.root)
+    train = f"python -m trainer train --data {folder} --run {shlex.quote(dataset.root + '-run')}"
+    trainable = manifest.has_images and "train" in manifest.splits
+    following = train if trainable else f"python -m beam_pipeline inspect {folder}"
+    return "\n".join([*lines, f"Report: {dataset.folder}/report.html", f"Next: {following}"])

@@ -1,0 +1,1 @@
+"""Runs plain functions as Beam transforms. Nothing here knows about images or splits."""

@@ -1,0 +1,47 @@
+"""Tricks that shorten a command's start. They change the whole process, so only processes of our own use them.
+
+Measured on two cores: Beam loads in 1.0 s instead of 2.3 s without its optional packages, the garbage collector
+would add a fifth to that, and pandas would cost each worker 0.5 s and 50 MB.
+"""
+
+import contextlib
+import gc
+import importlib.abc
+import sys
+from collections.abc import Iterator
+
+# Beam loads these if they are installed. Name only what it works without.
+_BEAM_EXTRAS = ("apache_beam.io.gcp", "apitools", "dill", "google.auth", "google.cloud", "pandas", "pymongo")
+
+
+class _Hidden(importlib.abc.MetaPathFinder):
+    def __init__(self, *names: str) -> None:
+        self._names = names
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in self._names:
+            raise ModuleNotFoundError(f"A local build does not load {name}.", name=name)
+
+
+@contextlib.contextmanager
+def without_beam_extras() -> Iterator[None]:
+    """Beam, if it is first imported in this block, lacks its cloud connectors for the rest of the process."""
+    hidden = _Hidden(*_BEAM_EXTRAS)
+    sys.meta_path.insert(0, hidden)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(hidden)
+
+
+@contextlib.contextmanager
+def little_garbage_collection() -> Iterator[None]:
+    """Loading Beam makes many objects and no garbage, so searching them is a waste, both now and at exit."""
+    gc.set_threshold(1_000_000)
+    yield
+    gc.freeze()
+
+
+def never_load_pandas() -> None:
+    """For a pool's worker, where pyarrow would load pandas just to check the types of its arguments."""
+    sys.meta_path.insert(0, _Hidden("pandas"))

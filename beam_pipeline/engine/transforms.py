@@ -1,0 +1,129 @@
+"""Three transforms that run a step, which is a plain function of the job and one element.
+
+Each takes its label from the step's name, and its element types from the step's annotations. Each begins with a
+GroupByKey, which also keeps Dataflow from fusing a step with the one that made its tasks. Reshuffle and CombineGlobally
+would do as well, but each adds several transforms to the graph, and every transform costs a local build 15 ms.
+"""
+
+import contextlib
+import dataclasses
+import typing
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+from apache_beam.pvalue import AsList
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.shared import Shared
+
+from beam_pipeline.engine.pool import Pool, TaskQueue
+from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered
+from shardmill.errors import ShardmillError
+from shardmill.storage import Range
+
+Step = Callable[[Any, Any], Iterable[Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What every step is run with."""
+
+    job: beam.PCollection  # One element, which steps get as a side input.
+    pool: Shared  # Holds the pool of a local run. On any other runner, each worker gets a Pool with no processes.
+
+
+class _StepTransform(beam.PTransform):
+    def __init__(self, step: Step, context: Context) -> None:
+        super().__init__(step.__name__)
+        self._step, self._context = step, context
+
+    def _run(self, keyed: beam.PCollection, inputs: Callable[..., Iterable[Any]], pool: Shared | None) -> Any:
+        """Groups the elements, and runs the step on the `inputs` of each key and its values."""
+        (result_type,) = typing.get_args(typing.get_type_hints(self._step)["return"])
+        # Not AsSingleton: Dask repeats an element that lies upstream of both the main input and a side input.
+        run = beam.ParDo(_RunStep(self._step, inputs, pool), AsList(self._context.job))
+        return keyed | beam.GroupByKey() | "Run" >> run.with_output_types(result_type)
+
+
+class OnAll(_StepTransform):
+    """Runs a step once, on a list of all the elements. These must be counts or places, and never rows."""
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        return self._run(elements | beam.Map(_with_one_key), _as_one_list, pool=None)
+
+
+class OnEach(_StepTransform):
+    """Runs a step on each task, in parallel."""
+
+    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
+        return self._run(tasks | beam.Map(_with_own_key, self._context.pool), _one_by_one, self._context.pool)
+
+
+class OnEachPartition(_StepTransform):
+    """Gathers scattered rows into their partitions, and runs a step on each partition, in parallel."""
+
+    def expand(self, scattered: beam.PCollection) -> beam.PCollection:
+        return self._run(scattered | beam.Map(_with_partition_key), _as_partition, self._context.pool)
+
+
+def _with_one_key(element: Any) -> tuple[int, Any]:
+    return 0, element
+
+
+def _as_one_list(key: int, elements: Iterable[Any]) -> list[list[Any]]:
+    return [list(elements)]
+
+
+def _with_own_key(task: Any, pool: Shared) -> tuple[str, Any]:
+    pool.acquire(Pool).progress.expect(task)
+    return uuid.uuid4().hex, task
+
+
+def _one_by_one(key: str, tasks: Iterable[Any]) -> Iterable[Any]:
+    return tasks
+
+
+def _with_partition_key(scattered: Scattered) -> tuple[tuple[int, int], Any]:
+    return (scattered.partition.number, scattered.partition.total), scattered.where
+
+
+def _as_partition(key: tuple[int, int], places: Iterable[Range]) -> list[Partition]:
+    return [Partition(PartitionId(*key), list(places))]
+
+
+class _RunStep(beam.DoFn):
+    def __init__(self, step: Step, inputs: Callable[..., Iterable[Any]], pool: Shared | None) -> None:
+        self._step, self._inputs, self._pool = step, inputs, pool
+
+    def start_bundle(self) -> None:
+        self._queue = TaskQueue(self._pool.acquire(Pool) if self._pool else Pool(), self._step)
+
+    def process(self, group: Any, jobs: Any) -> Iterator[Any]:
+        with explaining_storage_errors():
+            for task in self._inputs(*group):
+                yield from map(_counted, self._queue.submit(jobs[0], task))
+
+    def finish_bundle(self) -> Iterator[Any]:
+        with explaining_storage_errors():
+            for result in self._queue.drain():
+                yield GlobalWindows.windowed_value(_counted(result))
+
+
+def _counted(result: Any) -> Any:
+    """A pool's process cannot reach Beam's metrics, so a result brings its `counters` along."""
+    for name, count in getattr(result, "counters", {}).items():
+        Metrics.counter("shardmill", name).inc(count)
+    return result
+
+
+@contextlib.contextmanager
+def explaining_storage_errors() -> Iterator[None]:
+    """Beam would turn an error that has an errno into a RuntimeError."""
+    try:
+        yield
+    except OSError as error:
+        raise ShardmillError(
+            f"Storage failed: {error}. The last version is untouched. Fix the cause and run the build again."
+        ) from error

@@ -1,0 +1,77 @@
+"""Runs one build from start to end, on this machine or on another runner."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import loky
+
+from beam_pipeline.dataset import versions
+from beam_pipeline.engine import fast_start
+from beam_pipeline.engine.pool import Pool
+from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
+from beam_pipeline.options import BuildOptions
+from shardmill import storage
+from shardmill.format.manifest import Dataset, Manifest
+
+_WORKERS_PRELOAD = "beam_pipeline.steps.write.shards"  # It imports nearly all that a worker needs.
+
+
+class Outcome(NamedTuple):
+    """The current version after a build, and whether that build made it."""
+
+    dataset: Dataset
+    is_new: bool
+
+
+def build(
+    input: Any, output: str | os.PathLike[str], *, beam_args: Sequence[str] = (), **options: Any
+) -> Manifest | None:
+    """Builds the next version of the dataset in `output`, and returns the current version's manifest.
+
+    `input` is a path or a pandas DataFrame. `options` are the flags of the `build` command, such as
+    `size=224`, and `beam_args` are Beam's, such as `["--runner=DataflowRunner"]`. Returns None if the job
+    was only checked or only handed over, as in a dry run or a template launch. Raises ShardmillError.
+    """
+    outcome = run(input, output, BuildOptions.from_keywords(options), list(beam_args), owns_process=False)
+    return outcome.dataset.manifest if outcome else None
+
+
+def run(
+    data: Any, output: str | os.PathLike[str], options: BuildOptions, beam_args: list[str], owns_process: bool
+) -> Outcome | None:
+    """Does the work of `build`. Only a command that owns its process shows progress and loads a slimmer Beam."""
+    kind = runner_kind(beam_args)
+    processes = (options.workers or loky.cpu_count()) if kind is RunnerKind.LOCAL else 1
+    with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(Pool(processes, show_progress=owns_process).running(_WORKERS_PRELOAD))
+        # Beam loads while the pool starts. Any Beam option may need the whole of it.
+        with fast_start.without_beam_extras() if owns_process and not beam_args else contextlib.nullcontext():
+            from beam_pipeline.job import Request
+            from beam_pipeline.launch import runners
+
+        paths = {"input": data, "output": output, "image_root": options.image_root}
+        runner = stack.enter_context(runners.chosen(kind, beam_args, paths))
+        if runner.is_dry_run:
+            runner.run(runners.stand_in_request(data, output, options), pool)
+            return None
+
+        request = Request.of(data, output, options)
+        if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
+            stack.enter_context(versions.one_build_at_a_time(request.output))
+            request = dataclasses.replace(request, holds_lock=True)
+        # Started here rather than by the pipeline, so that a DataFrame goes to staging and not into the graph.
+        job = request.start()
+        try:
+            runner.run(job, pool)
+        finally:
+            pool.stop()
+            if not runner.may_be_running:
+                with contextlib.suppress(OSError):  # The next build clears whatever stays.
+                    versions.release(job.claim)
+        if runner.may_be_running:
+            return None
+        dataset = Dataset.open(job.output)
+        return Outcome(dataset, is_new=dataset.manifest.build_id == job.build_id)

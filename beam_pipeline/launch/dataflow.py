@@ -1,0 +1,81 @@
+"""Checks a Dataflow job before it is submitted, and ships this project's code with it."""
+
+import contextlib
+import importlib.metadata
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import google.auth.exceptions
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
+from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
+from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
+from google.api_core.exceptions import GoogleAPIError
+
+import shardmill
+from shardmill import storage
+from shardmill.errors import UsageError
+
+FAILURES = (
+    DataflowRuntimeException,
+    DataflowJobAlreadyExistsError,
+    GoogleAPIError,
+    google.auth.exceptions.GoogleAuthError,
+)
+IN_IMAGE = "SHARDMILL_IN_IMAGE"  # Set by deploy/Dockerfile, whose workers already have the code.
+_WORKER_PACKAGES = ("beam_pipeline", "shardmill")
+
+
+@contextlib.contextmanager
+def prepared(options: PipelineOptions, paths: dict[str, Any]) -> Iterator[None]:
+    """Checks the options, and points them at a `setup.py` that exists for as long as the block runs."""
+    _check(options.view_as(GoogleCloudOptions), paths)
+    setup = options.view_as(SetupOptions)
+    setup.save_main_session = False
+    with tempfile.TemporaryDirectory() as folder:
+        if setup.setup_file:
+            setup.setup_file = os.path.abspath(setup.setup_file)
+        elif not os.environ.get(IN_IMAGE):
+            setup.setup_file = str(_project(Path(folder)))
+        yield
+
+
+def _check(cloud: GoogleCloudOptions, paths: dict[str, Any]) -> None:
+    # Without a region Beam runs gcloud, and without a location it creates a bucket.
+    if missing := [f"--{name}" for name in ("project", "region", "temp_location") if not getattr(cloud, name)]:
+        raise UsageError(
+            f"Dataflow needs {' and '.join(missing)}. Add --project=P --region=R --temp_location=gs://B/tmp."
+        )
+    if not isinstance(paths["input"], str | os.PathLike):
+        raise UsageError("Dataflow cannot read a DataFrame on this machine. Save it as Parquet under gs:// first.")
+    is_stand_in = "localhost" in (cloud.dataflow_endpoint or "")  # Beam lets one stage on this machine.
+    locations = {name: getattr(cloud, name) for name in ("temp_location", "staging_location") if not is_stand_in}
+    for name, path in (paths | locations).items():
+        if path and not storage.is_remote(os.fspath(path)):
+            raise UsageError(f"--{name}={path} is on this machine, where Dataflow cannot reach it. Give a gs:// path.")
+    # If Beam finds neither location valid it creates a bucket, even in a dry run.
+    if locations and all(PipelineOptionsValidator(cloud, None).validate_gcs_path(cloud, name) for name in locations):
+        raise UsageError(
+            f"--temp_location={cloud.temp_location} is not a folder in a bucket. Give gs://BUCKET/tmp, where BUCKET "
+            "has three or more lower-case letters, digits, dots, dashes or underscores."
+        )
+
+
+def _project(folder: Path) -> Path:
+    """The checkout's `setup.py`, or else one made in `folder` around a copy of the installed code."""
+    home = Path(shardmill.__file__).parent.parent
+    if (home / "setup.py").exists() and (home / "run_local.sh").exists():
+        return home / "setup.py"
+    for package in _WORKER_PACKAGES:
+        shutil.copytree(home / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+    needs = [need for need in importlib.metadata.requires("shardmill") or [] if "extra ==" not in need]
+    (folder / "setup.py").write_text(
+        "from setuptools import find_packages, setup\n"
+        f"setup(name='shardmill', version={shardmill.__version__!r}, packages=find_packages(), "
+        f"package_data={{'': ['*.html']}}, install_requires={needs!r})\n"
+    )
+    return folder / "setup.py"

@@ -1,0 +1,136 @@
+"""Beam's options and runners, and Beam's failures turned back into ours."""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    StandardOptions,
+    TestOptions,
+)
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.runner import PipelineRunner, PipelineState, create_runner
+from apache_beam.utils.shared import Shared
+
+from beam_pipeline.engine.pool import Pool
+from beam_pipeline.job import Request
+from beam_pipeline.launch.runner_kinds import RunnerKind
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.pipeline import five_phases
+from beam_pipeline.sources.folder.source import FolderSource
+from shardmill import storage
+from shardmill.cli import refuse_unknown
+from shardmill.errors import ShardmillError, UsageError
+
+_BEAMS_POSTSCRIPT = re.compile(r" \[while running '.*", re.DOTALL)
+
+
+@dataclasses.dataclass
+class Runner:
+    """A Beam runner with its checked options."""
+
+    engine: PipelineRunner
+    options: PipelineOptions
+    ends_with_us: bool  # False where a job outlives the process that started it.
+    service_errors: tuple[type[Exception], ...] = ()
+    may_be_running: bool = False
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether the job is only to be checked."""
+        return bool(self.options.view_as(TestOptions).dry_run)
+
+    def run(self, request: Request, pool: Pool) -> None:
+        """Runs the pipeline, and waits for it unless the options say not to."""
+        try:
+            pipeline = beam.Pipeline(self.engine, self.options)
+        except ValueError as error:
+            raise UsageError(f"Beam refused its options. {error}") from None
+        shared_pool = Shared()
+        shared_pool.acquire(lambda: pool)
+        five_phases(pipeline, request, shared_pool)
+        try:
+            result = pipeline.run()
+            self.may_be_running = not self.ends_with_us
+            if self.is_dry_run or self._only_hands_over():
+                return
+            state = result.wait_until_finish()
+        except ShardmillError as error:
+            raise type(error)(_BEAMS_POSTSCRIPT.sub("", str(error))) from None
+        except self.service_errors as error:
+            self.may_be_running = self.may_be_running and not PipelineState.is_terminal(result.state)
+            raise ShardmillError(f"Dataflow did not finish the job. {error}") from None
+        self.may_be_running = False
+        if state not in (PipelineState.DONE, None):
+            raise ShardmillError(f"The job ended as {state}, so nothing was published. See the runner's logs.")
+
+    def _only_hands_over(self) -> bool:
+        return not self.ends_with_us and bool(
+            self.options.view_as(GoogleCloudOptions).template_location
+            or self.options.view_as(StandardOptions).no_wait_until_finish
+        )
+
+
+@contextlib.contextmanager
+def chosen(kind: RunnerKind, beam_args: list[str], paths: dict[str, Any]) -> Iterator[Runner]:
+    """The runner that Beam's arguments ask for. `paths` are what the workers must be able to reach, by option."""
+    _check_flags(beam_args)
+    options = PipelineOptions(beam_args, pipeline_type_check=False)
+    engine = _local_engine(options) if kind is RunnerKind.LOCAL else _named_engine(options)
+    if kind is not RunnerKind.DATAFLOW:
+        if options.view_as(TestOptions).dry_run:
+            raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and build.")
+        yield Runner(engine, options, ends_with_us=True)
+        return
+    from beam_pipeline.launch import dataflow  # Its clients take a while to load.
+
+    with dataflow.prepared(options, paths):
+        yield Runner(engine, options, ends_with_us=False, service_errors=dataflow.FAILURES)
+
+
+def stand_in_request(data: str, output: str | os.PathLike[str], options: BuildOptions) -> Request:
+    """For a dry run, which builds the graph and must not look at any storage."""
+    output = storage.normalise(output)
+    return Request(FolderSource(storage.normalise(data), output, "folder", {}), output, options, has_history=False)
+
+
+def _local_engine(options: PipelineOptions) -> PipelineRunner:
+    """FnApiRunner, even when DirectRunner is asked for. That would download Prism and run it instead."""
+    if options.view_as(DirectOptions).direct_running_mode != "in_memory":
+        raise UsageError(
+            "--direct_running_mode opens ports on every interface and hangs if a worker dies. Use --workers."
+        )
+    options.view_as(StandardOptions).runner = "FnApiRunner"
+    return FnApiRunner()
+
+
+def _named_engine(options: PipelineOptions) -> PipelineRunner:
+    try:
+        return create_runner(options.view_as(StandardOptions).runner)
+    except (ValueError, ImportError) as error:
+        raise UsageError(f"--runner is not available. {error}") from None
+
+
+def _check_flags(beam_args: list[str]) -> None:
+    """Beam passes over a flag that it does not know, which hides a typing mistake."""
+    if not beam_args:
+        return
+    if any(word.startswith("--dask_") for word in beam_args):
+        import apache_beam.runners.dask.dask_runner  # noqa: F401  (declares these flags)
+    parsers: list[argparse.ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)  # Hands over a parser of all Beam's flags.
+    (parser,) = parsers
+    parser.allow_abbrev = parser.exit_on_error = False
+    try:
+        known, unknown = parser.parse_known_args(beam_args)
+    except argparse.ArgumentError as error:
+        raise UsageError(f"Beam refused {error}.") from None
+    refuse_unknown(unknown, ["input", "output", "json", "verbose", *BuildOptions.names(), *vars(known)])

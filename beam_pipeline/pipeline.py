@@ -1,0 +1,136 @@
+"""The pipeline that every runner shares: list, ingest, plan, write, publish.
+
+Its elements are counts, and the places of rows in staging. Neither rows nor image bytes pass through a shuffle. It is
+one chain with no tagged outputs and no Flatten. Dask runs only the last leaf of a graph and ignores tags, and the local
+runner stalls on a Flatten that follows side inputs.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.typehints import with_input_types, with_output_types
+from apache_beam.utils.shared import Shared
+
+from beam_pipeline.engine.transforms import Context, OnAll, OnEach, OnEachPartition, explaining_storage_errors
+from beam_pipeline.job import Job, Request
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.staging.batches import RowBatch
+from beam_pipeline.steps import ingest, listing
+from beam_pipeline.steps.plan import by_hash, by_order, dealing, sharding
+from beam_pipeline.steps.plan.version_plan import VersionPlan
+from beam_pipeline.steps.publish import version
+from beam_pipeline.steps.write import shards
+
+
+class BuildDataset(beam.PTransform):
+    """Builds a dataset inside your own pipeline.
+
+    Takes the arguments of `build`. Apply it to the pipeline itself; it gives a collection of one element, the folder
+    of the current version, once that is published. Nothing is written until the pipeline runs.
+    """
+
+    def __init__(self, input: Any, output: str | os.PathLike[str], **options: Any) -> None:
+        super().__init__()
+        self._request = Request.of(input, output, BuildOptions.from_keywords(options))
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        return five_phases(begin, self._request.with_new_id(), Shared())
+
+
+def five_phases(begin: beam.Pipeline | beam.pvalue.PBegin, request: Request, pool: Shared) -> beam.PCollection:
+    """Adds the whole build to a pipeline."""
+    job, listed = begin | "List" >> ListInputs(request, pool)
+    context = Context(job, pool)
+    ingested = listed | "Ingest" >> IngestImages(context)
+    plan = ingested | "Plan" >> PlanVersion(context, request.options)
+    written = plan | "Write" >> WriteShards(context)
+    return written | "Publish" >> PublishVersion(context)
+
+
+class ListInputs(beam.PTransform):
+    """Claims the next version. Gives the job, and a row for each input, marked as read if it has not changed."""
+
+    def __init__(self, request: Request, pool: Shared) -> None:
+        super().__init__()
+        self._request, self._pool = request, pool
+
+    def expand(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, beam.PCollection]:
+        job = begin | beam.Create([self._request]).with_output_types(Request) | beam.Map(_claim_version)
+        context = Context(job, self._pool)
+        listed = job | beam.FlatMap(_scan_tasks) | OnEach(listing.scan, context)
+        if not self._request.has_history:
+            return job, listed
+        by_source = listed | OnAll(listing.share_out, context) | OnEach(listing.by_source, context)
+        return job, by_source | OnEachPartition(listing.compare, context)
+
+
+class _Phase(beam.PTransform):
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._context = context
+
+
+@with_input_types(RowBatch)
+@with_output_types(ingest.ReadResult)
+class IngestImages(_Phase):
+    """Reads, checks and decodes each new image once, and stages it as it will be stored."""
+
+    def expand(self, listed: beam.PCollection) -> beam.PCollection:
+        return listed | OnAll(ingest.read_tasks, self._context) | OnEach(ingest.read_images, self._context)
+
+
+@with_input_types(ingest.ReadResult)
+@with_output_types(VersionPlan)
+class PlanVersion(_Phase):
+    """Gives each record a split, a shard and a place in it. The result is one plan."""
+
+    def __init__(self, context: Context, options: BuildOptions) -> None:
+        super().__init__(context)
+        self._options = options
+
+    def expand(self, ingested: beam.PCollection) -> beam.PCollection:
+        context = self._context
+        if self._options.split_by == "order":
+            positioned = ingested | OnAll(by_order.share_out, context) | OnEach(by_order.by_position, context)
+            counts = positioned | OnEachPartition(by_order.count_in_order, context)
+            pictures = counts | OnAll(by_order.cut_in_order, context) | OnEach(by_order.deal_in_order, context)
+        else:
+            pictures = ingested | OnAll(by_hash.share_out, context) | OnEach(by_hash.by_picture, context)
+        if self._options.grouped:
+            groups = pictures | OnEachPartition(by_hash.by_group, context)
+            quotas = groups | OnEachPartition(by_hash.count_groups, context) | OnAll(dealing.set_quotas, context)
+            dealt = quotas | OnEach(by_hash.deal_groups, context) | OnEachPartition(by_hash.audit_pictures, context)
+        else:
+            quotas = pictures | OnEachPartition(by_hash.count_pictures, context) | OnAll(dealing.set_quotas, context)
+            dealt = quotas | OnEach(by_hash.deal_pictures, context)
+        return dealt | OnEachPartition(sharding.sort, context) | OnAll(sharding.cut_into_shards, context)
+
+
+@with_input_types(VersionPlan)
+@with_output_types(shards.Written)
+class WriteShards(_Phase):
+    """Writes each shard and each file of the index, under temporary names."""
+
+    def expand(self, plan: beam.PCollection) -> beam.PCollection:
+        return plan | beam.FlatMap(shards.write_tasks) | OnEach(shards.write, self._context)
+
+
+@with_input_types(shards.Written)
+@with_output_types(str)
+class PublishVersion(_Phase):
+    """Makes what was written the current version, and gives its folder."""
+
+    def expand(self, written: beam.PCollection) -> beam.PCollection:
+        return written | OnAll(version.publish, self._context)
+
+
+def _claim_version(request: Request) -> Job:
+    with explaining_storage_errors():
+        return request.start()
+
+
+def _scan_tasks(job: Job) -> Iterator[listing.ScanInput | listing.ScanIndex]:
+    with explaining_storage_errors():
+        yield from listing.scan_tasks(job)

@@ -1,0 +1,1 @@
+"""Benchmark sets that come as files of equal-sized records."""

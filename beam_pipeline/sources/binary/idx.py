@@ -1,0 +1,102 @@
+"""MNIST-style IDX files: `train-images-idx3-ubyte.gz` beside `train-labels-idx1-ubyte.gz`."""
+
+import dataclasses
+import math
+import re
+import struct
+
+import numpy as np
+
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources import base
+from beam_pipeline.sources.binary.records import BinarySource, RecordFile, opened
+from beam_pipeline.sources.location import Location
+from shardmill.errors import ShardmillError
+from shardmill.images import image_names
+from shardmill.images.decoding import Pixels
+from shardmill.storage import Entry
+from shardmill.text import some
+
+_NAME = re.compile(r"(?P<set>.*?)(?P<role>images|labels)[-.]idx[134]-ubyte(\.gz)?", re.IGNORECASE)
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+@dataclasses.dataclass
+class IdxSource(BinarySource):
+    """Both mappings go by the name of an images file."""
+
+    kind = "idx"
+    label_files: dict[str, str]
+    shapes: dict[str, tuple[int, ...]]
+
+    def labels(self, file: RecordFile, start: int, stop: int) -> list[str]:
+        name = self.label_files[file.name]
+        with opened(self.root, name) as stream:
+            values = stream.read()[8:]
+        if len(values) != file.count:
+            raise ShardmillError(
+                f"{self.root}/{name} should hold {file.count:,} labels but holds {len(values):,}. Download it again."
+            )
+        return list(map(str, values[start:stop]))
+
+    def pixels(self, file: RecordFile, record: bytes) -> Pixels:
+        return np.frombuffer(record, np.uint8).reshape(self.shapes[file.name])
+
+
+def _by_set(location: Location, role: str) -> dict[str, Entry]:
+    """Where a file is there both packed and unpacked, the unpacked one is taken."""
+    matches = ((_NAME.fullmatch(name), entry) for name, entry in sorted(location.files.items(), reverse=True))
+    return {match["set"]: entry for match, entry in matches if match and match["role"].lower() == role}
+
+
+def _dimensions(folder: str, name: str, ranks: tuple[int, ...]) -> tuple[int, ...]:
+    with opened(folder, name) as stream:
+        header = stream.read(20).ljust(20, b"\0")
+    if header[:3] != _UNSIGNED_BYTES or header[3] not in ranks:
+        raise ShardmillError(
+            f"{folder}/{name} starts with {header[:4].hex()}, not as an IDX file of unsigned bytes with {ranks[0]} "
+            "dimensions does. It may be a failed download: fetch it again."
+        )
+    return struct.unpack_from(f">{header[3]}I", header, 4)
+
+
+def _words(set_name: str) -> list[str]:
+    return re.findall(r"[^-_.]+", set_name.lower().replace("t10k", "test"))
+
+
+def _part(set_name: str) -> str:
+    return next((base.PART_NAMES[word] for word in _words(set_name) if word in base.PART_NAMES), "")
+
+
+def find(location: Location, options: BuildOptions) -> IdxSource | None:
+    """The set at this location, if there is one."""
+    images, folder = _by_set(location, "images"), location.folder
+    if not images:
+        return None
+    sets = sorted({"-".join(word for word in _words(name) if word not in base.PART_NAMES) for name in images})
+    if len(sets) > 1:
+        raise ShardmillError(
+            f"{folder} holds several IDX sets ({some(sets)}), whose labels would collide. Give one images file, or a "
+            "folder with one set."
+        )
+    labels = _by_set(Location.look(folder, location.output), "labels")
+    files, shapes = [], {}
+    for name, entry in sorted(images.items()):
+        if name not in labels:
+            raise ShardmillError(f"{folder}/{entry.name} has no label file. Put {name}labels-idx1-ubyte beside it.")
+        count, *shape = _dimensions(folder, entry.name, (3, 4))
+        (label_count,) = _dimensions(folder, labels[name].name, (1,))
+        if count != label_count:
+            raise ShardmillError(
+                f"{folder}/{entry.name} has {count:,} images but {labels[name].name} has {label_count:,} labels. "
+                "They are not a pair: download both again."
+            )
+        if not count:
+            raise ShardmillError(f"{folder}/{entry.name} holds no images: its header counts 0. Download it again.")
+        shapes[entry.name] = height, width, channels = (*shape, 1)[:3]
+        if channels not in (1, 3) or not 0 < height * width <= image_names.MAX_PIXELS:
+            raise ShardmillError(
+                f"{folder}/{entry.name} has images of shape {shape}, which is not a grey or RGB picture."
+            )
+        files.append(RecordFile(entry.name, entry.stamp, _part(name), count, 8 + 4 * len(shape), math.prod(shape)))
+    return IdxSource(folder, files, {entry.name: labels[name].name for name, entry in images.items()}, shapes)

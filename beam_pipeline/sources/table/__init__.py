@@ -1,0 +1,1 @@
+"""Tables, with or without a column of image paths."""

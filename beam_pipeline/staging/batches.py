@@ -1,0 +1,71 @@
+"""Batches of rows in staging, which are the elements that the first phases pass on."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.row_types import Status
+from beam_pipeline.staging.rows import Rows
+from shardmill.storage import Range
+
+T = TypeVar("T")
+REJECTS_SHOWN = 5
+_SAMPLE_EVERY = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class RowBatch:
+    """Where some InputRows lie, with the counts that let one worker share out the work without loading them."""
+
+    where: Range
+    rows: int
+    statuses: dict[str, int]
+    unread_bytes: int
+    rejects: list[tuple[str, str]]  # The first few, each with its reason.
+    sample: list[tuple[int, str]]  # The position and source of a few rows, for --split_by=order.
+
+    def count(self, status: str) -> int:
+        """How many of the rows have this status."""
+        return self.statuses.get(status, 0)
+
+
+def save(staging: Staging, tables: Iterable[Rows], with_sample: bool) -> list[RowBatch]:
+    """Stages tables of InputRows, and gives a batch for each that is not empty."""
+    descriptions = []
+
+    def described() -> Iterator[Rows]:
+        for table in filter(len, tables):
+            descriptions.append(_describe(table, with_sample))
+            yield table
+
+    places = staging.save(described())
+    return [dataclasses.replace(batch, where=where) for batch, where in zip(descriptions, places, strict=True)]
+
+
+def _describe(table: Rows, with_sample: bool) -> RowBatch:
+    statuses = rows.counts(table["status"])
+    rejects, sample = [], []
+    if Status.REJECTED in statuses:
+        rejects = sorted(rows.tuples(rows.only(table, "status", Status.REJECTED), "source", "reason"))[:REJECTS_SHOWN]
+    if with_sample:
+        sample = list(rows.tuples(table.take(np.arange(0, len(table), _SAMPLE_EVERY)), "position", "source"))
+    unread_bytes = int(table["size"].to_numpy()[rows.having(table, "status", Status.UNREAD)].sum())
+    return RowBatch(Range("", 0, 0), len(table), statuses, unread_bytes, rejects, sample)
+
+
+def packed(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[T]]:
+    """Consecutive items in lists whose shares add up to at most 1. A larger item gets a list of its own."""
+    pack: list[T] = []
+    filled = 0.0
+    for item in items:
+        if pack and filled + share(item) > 1:
+            yield pack
+            pack, filled = [], 0.0
+        pack.append(item)
+        filled += share(item)
+    if pack:
+        yield pack

@@ -1,0 +1,115 @@
+"""Operations on tables of rows, whatever their type."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from numpy.typing import NDArray
+
+Rows: TypeAlias = pa.Table
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def blank(schema: pa.Schema, count: int) -> Rows:
+    """Rows in which every value is empty or zero."""
+    columns = {kind: pa.repeat(pa.scalar(0 if kind == pa.int64() else "", kind), count) for kind in set(schema.types)}
+    return pa.table([columns[kind] for kind in schema.types], schema=schema)
+
+
+def put(table: Rows, **columns: Any) -> Rows:
+    """The table with these columns replaced, each by a list, an array or a single value."""
+    for name, values in columns.items():
+        field = table.schema.field(name)
+        if isinstance(values, str | int):
+            values = pa.repeat(pa.scalar(values, field.type), len(table))
+        elif not isinstance(values, pa.Array | pa.ChunkedArray):
+            values = pa.array(values, field.type)
+        table = table.set_column(table.schema.get_field_index(name), field, values)
+    return table
+
+
+def concat(first: Rows, *others: Rows) -> Rows:
+    """Tables of one type, as one."""
+    return pa.concat_tables([first, *others])
+
+
+def having(table: Rows, column: str, *values: str | int) -> Mask:
+    """Which rows have one of these values in the column."""
+    return pc.is_in(table[column], pa.array(values, table[column].type)).to_numpy()
+
+
+def only(table: Rows, column: str, *values: str | int) -> Rows:
+    """The rows that have one of these values in the column."""
+    return table.filter(having(table, column, *values))
+
+
+def divided(table: Rows, mask: Mask) -> tuple[Rows, Rows]:
+    """The rows that the mask chooses, and the others."""
+    return table.filter(mask), table.filter(~mask)
+
+
+def slices(table: Rows, numbers: NDArray[Any]) -> Iterator[Rows]:
+    """Cuts the table wherever `numbers`, which has an ascending value for each row, changes."""
+    _, starts, lengths = np.unique(numbers, return_index=True, return_counts=True)
+    return map(table.slice, starts, lengths)
+
+
+def ordered(table: Rows, *columns: str) -> Rows:
+    """The rows in ascending order of these columns."""
+    return table.sort_by([(name, "ascending") for name in columns])
+
+
+def tuples(table: Rows, *columns: str) -> Iterable[tuple[Any, ...]]:
+    """These columns of each row, as Python values."""
+    return zip(*(table[name].to_pylist() for name in columns), strict=True)
+
+
+def joined(table: Rows, *columns: str) -> pa.ChunkedArray:
+    """Several columns as one string for each row."""
+    return pc.binary_join_element_wise(*(table[name].cast(pa.string()) for name in columns), "\0")
+
+
+def look_up(table: Rows, other: Rows, *columns: str) -> tuple[Mask, Rows]:
+    """Matches each row with the first row of `other` that is equal in these columns.
+
+    Gives which rows have a match, and the matches themselves, with a blank row where there is none.
+    """
+    places = pc.index_in(joined(table, *columns), joined(other, *columns).combine_chunks())
+    return places.is_valid().to_numpy(), concat(other, blank(other.schema, 1)).take(places.fill_null(len(other)))
+
+
+def or_else(first: pa.ChunkedArray, *others: pa.ChunkedArray) -> pa.ChunkedArray:
+    """For each row, the first text that is not empty."""
+    return pc.if_else(pc.equal(first, ""), or_else(*others), first) if others else first
+
+
+def counts(column: pa.ChunkedArray) -> dict[Any, int]:
+    """How often each value occurs."""
+    found = pc.value_counts(column)
+    return dict(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True))
+
+
+def hash_bytes(data: bytes) -> int:
+    """A hash of 63 bits, to fit a signed column."""
+    return xxhash.xxh3_64_intdigest(data) >> 1
+
+
+def hashes(texts: Sequence[str], seed: int = 0) -> Ints:
+    """Spreads texts evenly over 63 bits. Splits and order rest on it, so changing it changes every first build."""
+    digest = xxhash.xxh3_64_intdigest
+    return np.array([digest(text.encode(), seed) >> 1 for text in texts], np.int64)
+
+
+def hash_range(keys: Ints, ranges: int) -> Ints:
+    """Which of several equal ranges each hash lies in."""
+    return ((keys >> 31) * ranges) >> 32
+
+
+def hash_order(texts: pa.ChunkedArray, seed: int) -> pa.Array:
+    """The row numbers that sort these texts by their hash."""
+    keys = pa.table({"hash": hashes(texts.to_pylist(), seed), "text": texts})
+    return pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])

@@ -1,0 +1,118 @@
+"""The stratified split, with the rules of docs/splits.md applied from the highest down.
+
+Rows first meet by picture, and then by group if there are groups.
+"""
+
+import collections
+
+import numpy as np
+import pyarrow.compute as pc
+
+from beam_pipeline.job import Job
+from beam_pipeline.staging import partitions, rows
+from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered, ScatterTask
+from beam_pipeline.staging.row_types import Age, InputRow, PlannedRow, Status
+from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps.ingest import ReadResult
+from beam_pipeline.steps.plan import conflicts, dealing, guards, history, sharding
+from beam_pipeline.steps.plan.dealing import Counts, FreeClusters, Quota
+
+
+def share_out(job: Job, ingested: list[ReadResult]) -> list[ScatterTask]:
+    """Stops a build that read too little, and otherwise shares its rows out."""
+    return partitions.scatter_tasks(guards.enough_was_read(job, ingested))
+
+
+def by_picture(job: Job, task: ScatterTask) -> list[Scattered]:
+    """Sends the copies of a picture, and its rows from earlier versions, to one partition."""
+    table = PlannedRow.of(job.staging.load(InputRow, task.places))
+    return partitions.scatter_by(job.staging, table, "digest", task.partitions, job.options.seed)
+
+
+def count_pictures(job: Job, partition: Partition) -> list[Counts]:
+    """Without groups, a partition of pictures already holds whole clusters."""
+    return [_count(job, partition.id, _clustered(job, partition))]
+
+
+def deal_pictures(job: Job, quota: Quota) -> list[Scattered]:
+    """Gives a partition of pictures their splits, and sends them on to be sharded."""
+    return sharding.by_shuffled_order(job, conflicts.mark_pictures(_deal(job, quota)), quota.partition.total)
+
+
+def by_group(job: Job, partition: Partition) -> list[Scattered]:
+    """Sends the rows of a group to one partition."""
+    table = _clustered(job, partition)
+    return partitions.scatter_by(job.staging, table, "cluster", partition.id.total, job.options.seed)
+
+
+def count_groups(job: Job, partition: Partition) -> list[Counts]:
+    """Counts a partition of whole groups."""
+    return [_count(job, partition.id, job.staging.load(PlannedRow, partition.places))]
+
+
+def deal_groups(job: Job, quota: Quota) -> list[Scattered]:
+    """Gives groups their splits. That may part the copies of a picture, so these are sent to meet once more."""
+    table = conflicts.mark_groups(_deal(job, quota))
+    return partitions.scatter_by(job.staging, table, "digest", quota.partition.total, job.options.seed)
+
+
+def audit_pictures(job: Job, partition: Partition) -> list[Scattered]:
+    """Marks the copies that groups have parted, and sends the rows on to be sharded."""
+    table = conflicts.mark_pictures(job.staging.load(PlannedRow, partition.places))
+    return sharding.by_shuffled_order(job, table, partition.id.total)
+
+
+def _clustered(job: Job, partition: Partition) -> Rows:
+    """A partition of pictures, with their earlier splits and their clusters."""
+    table = job.staging.load(PlannedRow, partition.places)
+    present, others = rows.divided(table, rows.having(table, "status", Status.PRESENT))
+    past, others = rows.divided(others, rows.having(others, "status", Status.REMOVED))
+    if len(past):
+        present, past = history.recall(present, past, keep_splits=not job.options.resplit)
+    table = rows.concat(present, past)
+    cluster = table["digest"]
+    if job.options.grouped:
+        # A picture with no group joins the group of one of its copies.
+        grouped = rows.ordered(present.filter(~rows.having(present, "group", "")), "group")
+        group = rows.or_else(table["group"], rows.look_up(table, grouped, "digest")[1]["group"])
+        cluster = pc.if_else(pc.equal(group, ""), cluster, pc.binary_join_element_wise("group", group, " "))
+    return rows.concat(rows.put(table, cluster=cluster), rows.put(others, split=""))
+
+
+def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
+    table = follow_pinned(table)
+    table = table.take(rows.hash_order(table["cluster"], job.options.seed))
+    pinned = table.filter(rows.having(table, "status", Status.PRESENT) & ~rows.having(table, "split", ""))
+    return dealing.count(job, partition, table, free_clusters(table), rows.tuples(pinned, "label", "split"))
+
+
+def follow_pinned(table: Rows) -> Rows:
+    """A row with no split joins its cluster: where most of that was in earlier versions, or else where most is now."""
+    pinned, free = rows.divided(table, ~rows.having(table, "split", ""))
+    voters = pinned.filter(rows.look_up(pinned, free, "cluster")[0])
+    votes = collections.Counter(rows.tuples(voters, "age", "cluster", "split"))
+    ranked = sorted(votes, key=lambda vote: (vote[0] != Age.NOW, votes[vote], vote[2]))
+    winners = {cluster: split for _, cluster, split in ranked}
+    if not winners:
+        return table
+    return rows.concat(pinned, rows.put(free, split=[winners.get(name, "") for name in free["cluster"].to_pylist()]))
+
+
+def free_clusters(table: Rows) -> FreeClusters:
+    """The clusters whose records have no split yet, in the table's order."""
+    names, labels = table["cluster"].to_pylist(), table["label"].to_pylist()
+    members: dict[str, list[int]] = {}
+    for row in np.flatnonzero(rows.having(table, "status", Status.PRESENT) & rows.having(table, "split", "")).tolist():
+        members.setdefault(names[row], []).append(row)
+    free: FreeClusters = collections.defaultdict(list)
+    for cluster in members.values():
+        if len(cluster) == 1:  # By far the commonest case, and a Counter is slow.
+            free[((labels[cluster[0]], 1),)].append(cluster)
+        else:
+            free[tuple(sorted(collections.Counter(labels[row] for row in cluster).items()))].append(cluster)
+    return free
+
+
+def _deal(job: Job, quota: Quota) -> Rows:
+    table = job.staging.load(PlannedRow, [quota.where])
+    return dealing.deal(job, table, free_clusters(table), quota)

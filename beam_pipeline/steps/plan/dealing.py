@@ -1,0 +1,82 @@
+"""Gives every record a split in three moves: partitions count, one worker sets quotas, and partitions deal.
+
+What is dealt is a cluster: rows that must share a split. Partitions are consecutive ranges of one order, so the
+result does not depend on how many there are.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Iterable
+
+from beam_pipeline.job import Job
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.partitions import PartitionId
+from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps.plan import quotas
+from beam_pipeline.steps.plan.quotas import Makeup
+from shardmill.storage import Range
+
+# The clusters that have no split yet, in order and by their makeup. Each is a list of row numbers.
+FreeClusters = dict[Makeup, list[list[int]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Counts:
+    """What one partition has to deal, and where its PlannedRows wait meanwhile."""
+
+    partition: PartitionId
+    where: Range
+    free: dict[Makeup, int]
+    pinned: dict[tuple[str, str], int]  # The records that have a split already, by label and split.
+
+
+@dataclasses.dataclass(frozen=True)
+class Quota:
+    """How many of one partition's free clusters go to each split."""
+
+    partition: PartitionId
+    where: Range
+    clusters: dict[Makeup, list[int]]
+
+
+def count(
+    job: Job, partition: PartitionId, table: Rows, free: FreeClusters, pinned: Iterable[tuple[str, str]]
+) -> Counts:
+    """Stages a partition's rows, which must be in the order of dealing."""
+    (where,) = job.staging.save([table])
+    sizes = {makeup: len(clusters) for makeup, clusters in free.items()}
+    return Counts(partition, where, sizes, collections.Counter(pinned))
+
+
+def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
+    """Works out the quotas of the whole dataset, and hands them to the partitions in order."""
+    free: collections.Counter[Makeup] = collections.Counter()
+    pinned: collections.Counter[tuple[str, str]] = collections.Counter()
+    for counts in counted:
+        free.update(counts.free)
+        pinned.update(counts.pinned)
+    left = quotas.allot(free, pinned, job.shares)
+    return [
+        Quota(counts.partition, counts.where, {makeup: _take(left[makeup], n) for makeup, n in counts.free.items()})
+        for counts in sorted(counted, key=lambda counts: counts.partition)
+    ]
+
+
+def _take(left: list[int], clusters: int) -> list[int]:
+    taken = []
+    for split, available in enumerate(left):
+        taken.append(min(available, clusters))
+        left[split] -= taken[-1]
+        clusters -= taken[-1]
+    return taken
+
+
+def deal(job: Job, table: Rows, free: FreeClusters, quota: Quota) -> Rows:
+    """Gives the first clusters of each makeup to train, the next to eval, and so on."""
+    splits = table["split"].to_pylist()
+    for makeup, clusters in free.items():
+        shares = zip(job.shares, quota.clusters[makeup], strict=True)
+        for cluster, name in zip(clusters, (name for name, n in shares for _ in range(n)), strict=True):
+            for row in cluster:
+                splits[row] = name
+    return rows.put(table, split=splits)

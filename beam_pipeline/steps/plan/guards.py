@@ -1,0 +1,53 @@
+"""Stops a build whose result would be worse than no new version."""
+
+import logging
+from collections.abc import Mapping
+
+from beam_pipeline.job import Job
+from beam_pipeline.staging.batches import REJECTS_SHOWN, RowBatch
+from beam_pipeline.staging.row_types import Status
+from beam_pipeline.steps.ingest import ReadResult
+from shardmill.errors import ShardmillError
+from shardmill.text import printable
+
+_LOG = logging.getLogger(__name__)
+
+
+def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
+    """Gives all the batches, unless they hold too few records or too many rejects."""
+    batches = [batch for result in ingested for batch in result.batches]
+    accepted, rejected = (sum(batch.count(status) for batch in batches) for status in (Status.PRESENT, Status.REJECTED))
+    _LOG.info("Ingest: %d inputs were accepted and %d rejected.", accepted, rejected)
+    if not accepted and not rejected:
+        raise ShardmillError(f"{job.source.root} holds nothing to build from. Check --input. Nothing was published.")
+    if not accepted or rejected > job.options.rejects_allowed(accepted + rejected):
+        examples = sorted(example for batch in batches for example in batch.rejects)[:REJECTS_SHOWN]
+        raise ShardmillError(
+            f"{rejected:,} of {accepted + rejected:,} inputs were rejected"
+            + (f", which is more than --max_rejected={job.options.max_rejected}" if accepted else "")
+            + ". Nothing was published. For example:\n"
+            + "".join(f"  {printable(source)}: {printable(reason)}\n" for source, reason in examples)
+            + ("Fix them, or raise --max_rejected." if accepted else "Fix them and build again.")
+        )
+    if job.previous and accepted * 2 < job.previous.records and not job.options.force:
+        raise ShardmillError(
+            f"This build has {accepted:,} records and version {job.previous.version} has {job.previous.records:,}. "
+            f"Is all of {job.source.root} there, and its disk mounted? If the loss is meant, add --force. "
+            "Nothing was published."
+        )
+    return batches
+
+
+def enough_is_kept(job: Job, changes: Mapping[str, int]) -> None:
+    """Stops a build in which new records hide the loss of most old ones, as when --input is another dataset's."""
+    previous = job.previous
+    if previous is None or job.options.force:
+        return
+    # Within one input, new content under an old name is an edit. In another input the name is a coincidence.
+    lost = changes["removed"] + (0 if job.has_same_input(previous) else changes["replaced"])
+    if lost * 2 > previous.records:
+        raise ShardmillError(
+            f"{lost:,} of the {previous.records:,} records of version {previous.version} are not in {job.source.root}. "
+            f"Is that the right --input for {job.output}? If they are meant to be replaced, add --force. "
+            "Nothing was published."
+        )

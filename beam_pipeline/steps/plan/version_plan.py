@@ -1,0 +1,54 @@
+"""The result of planning: which files to write, and what the manifest will say."""
+
+import dataclasses
+
+from beam_pipeline.steps.plan.statistics import Tally
+from shardmill.storage import Range
+
+
+@dataclasses.dataclass(frozen=True)
+class RowSlice:
+    """Consecutive rows of a staged table of PlannedRows."""
+
+    where: Range
+    start: int
+    stop: int
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardTask:
+    """One shard to write, with its file of the index."""
+
+    split: str
+    path: str
+    records: list[RowSlice]
+    labels: list[str]
+    thumbnails: list[int]  # The `order` of each record that the report shows, in this shard or another.
+
+    @property
+    def progress(self) -> tuple[str, int]:
+        """For the progress bar."""
+        return "Writing", sum(part.stop - part.start for part in self.records)
+
+
+@dataclasses.dataclass(frozen=True)
+class IndexTask:
+    """One file of the index to write, for rows that are not records."""
+
+    partition: int
+    where: Range
+
+
+@dataclasses.dataclass(frozen=True)
+class VersionPlan:
+    """The next version. It has no tasks if it would equal the last one."""
+
+    tally: Tally
+    labels: list[str]
+    splits: list[str]
+    tasks: list[ShardTask | IndexTask] = dataclasses.field(default_factory=list)
+
+    @property
+    def rows_hash(self) -> str:
+        """As the manifest stores it."""
+        return f"{self.tally.rows_hash:x}"

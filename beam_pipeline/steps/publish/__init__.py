@@ -1,0 +1,1 @@
+"""Phase 5, publish: final names, the version's own files, and last the manifest."""

@@ -1,0 +1,112 @@
+"""Makes what was written the current version. Doing it twice is harmless."""
+
+import datetime
+import hashlib
+import logging
+
+from beam_pipeline.dataset import versions
+from beam_pipeline.job import Job
+from beam_pipeline.steps.plan.version_plan import VersionPlan
+from beam_pipeline.steps.publish import checks, other_readers, report
+from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
+from shardmill import storage
+from shardmill.errors import ShardmillError
+from shardmill.format.manifest import MANIFEST, Dataset, Manifest, Split
+from shardmill.text import csv_text
+
+CHANGES = ("added", "changed", "renamed", "removed", "unchanged")
+_LOG = logging.getLogger(__name__)
+
+
+def publish(job: Job, results: list[Written]) -> list[str]:
+    """Gives the folder of the version that is now current."""
+    (plan,) = (item for item in results if isinstance(item, VersionPlan))
+    written = [item for item in results if not isinstance(item, VersionPlan)]
+    _LOG.info("Write: %d files are ready.", len(written))
+    version = job.claim.version if written else job.claim.after
+    if written and not _is_published(job):
+        try:
+            with versions.finishing(job.claim):
+                _publish(job, plan, written)
+        except (OSError, ShardmillError):
+            if not _is_published(job):  # Otherwise the runner ran this step twice, and the other run got there first.
+                raise
+    versions.release(job.claim)
+    if job.options.keep and version:
+        versions.prune(job.claim.root, version, job.options.keep)
+    _LOG.info("Publish: version %s of %s is current.", version, job.output)
+    return [job.path(f"v{version}")]
+
+
+def _is_published(job: Job) -> bool:
+    """A released claim leaves a manifest behind only if it was published, whatever has become current since."""
+    folder = job.claim.root if versions.is_held(job.claim) else job.claim.folder
+    present = storage.at(folder).stat(storage.join(folder, MANIFEST))
+    return present is not None and Dataset.open(folder).manifest.build_id == job.claim.build_id
+
+
+def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIndex]) -> None:
+    store, current = storage.at(job.claim.root), job.path(MANIFEST)
+    replaced = store.read_if_present(current)
+    if (Manifest.from_json(replaced, current).version if replaced else None) != job.claim.after:
+        raise _overtaken(job)
+    if not versions.is_held(job.claim):
+        raise ShardmillError(f"{job.claim.folder} was cleared while this build ran. Run the build again.")
+
+    shards = sorted((item for item in written if isinstance(item, WrittenShard)), key=lambda item: item.shard.path)
+    parts = sorted((item for item in written if isinstance(item, WrittenIndex)), key=lambda item: item.name)
+    index = {f"v{job.claim.version}/index/part-{number:05}.parquet": part.file for number, part in enumerate(parts)}
+    files = index | {item.shard.path: item.file for item in shards}
+    list(store.each(lambda path: store.link(files[path], job.path(path)), files))
+
+    manifest = _manifest(job, plan, shards, list(index))
+    thumbnails = sorted(thumbnail for item in shards for thumbnail in item.thumbnails)
+    own_files = {
+        "rejected.csv": csv_text([("source", "reason"), *plan.tally.rejects]).encode(),
+        "report.html": report.page(manifest, plan.tally, thumbnails),
+        **other_readers.files(manifest),
+        MANIFEST: manifest.to_json(),
+    }
+    for name, data in own_files.items():
+        storage.write(storage.join(job.claim.folder, name), data)
+    if not store.swap(current, replaced, own_files[MANIFEST]):
+        raise _overtaken(job)
+
+
+def _overtaken(job: Job) -> ShardmillError:
+    return ShardmillError(
+        f"Another build published to {job.claim.root} while this one ran, so this one published nothing. "
+        "Run it again if its input differs."
+    )
+
+
+def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: list[str]) -> Manifest:
+    tally, splits = plan.tally, {}
+    for name in plan.splits:
+        own = [item.shard for item in shards if item.split == name]
+        classes = {label: tally.classes[name][label] if own else 0 for label in plan.labels}
+        splits[name] = Split(sum(shard.records for shard in own), tally.split_bytes[name], classes, own)
+    content = [(item.split, item.shard.fingerprint) for item in shards]
+    return Manifest(
+        version=job.claim.version,
+        build_id=job.claim.build_id,
+        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        fingerprint=hashlib.sha256(repr(content).encode()).hexdigest(),
+        rows_hash=plan.rows_hash,
+        compression=job.options.compression,
+        labels=plan.labels,
+        splits=splits,
+        schema=job.source.schema,
+        columns=job.source.columns,
+        encodings=dict(sorted(tally.encodings.items())),
+        shapes=tally.commonest_shapes,
+        shape_range=dict(zip(("min", "max"), tally.extremes, strict=False)),
+        options=job.options.recorded(),
+        source={"kind": job.source.kind, "path": job.source.root, "split": job.split, **job.source.details()},
+        index=index,
+        rejected=tally.rejected,
+        passed_over=dict(sorted(tally.passed_over.items())),
+        changes={change: tally.changes[change] for change in CHANGES},
+        conflicts=dict(sorted(tally.conflicts.items())),
+        warnings=[*job.source.warnings, *checks.warnings(plan)],
+    )

@@ -1,0 +1,73 @@
+"""Fetches the stored bytes of images: new ones from staging, unchanged ones from the earlier shards."""
+
+import itertools
+from collections.abc import Generator
+
+from beam_pipeline.dataset import examples
+from beam_pipeline.job import Job
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.rows import Rows
+from shardmill.errors import ShardmillError
+from shardmill.format import tfrecord
+
+
+class Payloads:
+    """Rows must be asked for by ascending `order`, which is also their order in each earlier split.
+
+    So one file of each earlier split is open at a time, however many shards are merged into one.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._readers: dict[str, _ForwardReader] = {}
+
+    def of(self, table: Rows) -> list[bytes]:
+        """The payload of each row."""
+        is_earlier = rows.having(table, "payload_file", "")
+        staged = self._job.staging.read(
+            rows.tuples(table.filter(~is_earlier), "payload_file", "payload_offset", "payload_size")
+        )
+        if not is_earlier.any():
+            return staged
+        places = rows.tuples(table.filter(is_earlier), "earlier_shard", "earlier_place", "payload_hash")
+        earlier, new = itertools.starmap(self._earlier, places), iter(staged)
+        return [next(earlier if from_shard else new) for from_shard in is_earlier]
+
+    def _earlier(self, shard: str, place: int, payload_hash: int) -> bytes:
+        split = shard.rpartition("/")[0]
+        if split not in self._readers:
+            self._readers[split] = _ForwardReader(self._job)
+        try:
+            payload = self._readers[split].image_at(shard, place)
+        except (tfrecord.DamagedFile, StopIteration):
+            payload = b""
+        if rows.hash_bytes(payload) != payload_hash:
+            raise ShardmillError(
+                f"{self._job.path(shard)} no longer holds what was written to it. Build with --reread to take "
+                "every image from the input again; splits are kept."
+            )
+        return payload
+
+    def close(self) -> None:
+        """Closes the earlier shards."""
+        for reader in self._readers.values():
+            reader.close()
+
+
+class _ForwardReader:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._records: Generator[bytes, None, None] | None = None
+        self._shard, self._place, self._record = "", -1, b""
+
+    def image_at(self, shard: str, place: int) -> bytes:
+        if self._records is None or shard != self._shard or place < self._place:
+            self.close()
+            self._records, self._shard, self._place = tfrecord.read(self._job.path(shard)), shard, -1
+        while self._place < place:
+            self._place, self._record = self._place + 1, next(self._records)
+        return examples.decode(self._record)["image"][0]
+
+    def close(self) -> None:
+        if self._records:
+            self._records.close()

@@ -1,0 +1,141 @@
+"""Writes one shard, or one file of the index, into staging."""
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgpack
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_pipeline.dataset import examples
+from beam_pipeline.job import Job
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.row_types import PlannedRow, StoredRow
+from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps.plan.statistics import RECORD_CONTENT
+from beam_pipeline.steps.plan.version_plan import IndexTask, ShardTask, VersionPlan
+from beam_pipeline.steps.write.payloads import Payloads
+from shardmill import pages
+from shardmill.format import index, tfrecord
+from shardmill.format.manifest import Shard
+from shardmill.images.pictures import Picture
+
+BATCH_BYTES = 1 << 20
+_RECORD_OVERHEAD = 256
+
+
+class Thumbnail(NamedTuple):
+    """A record's picture for the report."""
+
+    order: int
+    label: str
+    source: str
+    uri: str
+
+
+@dataclasses.dataclass(frozen=True)
+class WrittenIndex:
+    """A file of the index, under its temporary name."""
+
+    name: str  # Decides the order of the files.
+    file: str
+
+
+@dataclasses.dataclass(frozen=True)
+class WrittenShard:
+    """A shard, under its temporary name."""
+
+    split: str
+    shard: Shard
+    file: str  # In staging, or the earlier version's shard if nothing in it changed.
+    thumbnails: list[Thumbnail]
+    counters: dict[str, int]
+
+
+Written = WrittenShard | WrittenIndex | VersionPlan
+
+
+def write_tasks(plan: VersionPlan) -> list[ShardTask | IndexTask | VersionPlan]:
+    """The plan's tasks, and the rest of the plan, which passes through to publishing."""
+    return [*plan.tasks, dataclasses.replace(plan, tasks=[])]
+
+
+def write(job: Job, task: ShardTask | IndexTask | VersionPlan) -> list[Written]:
+    """Carries out one task of the plan."""
+    if isinstance(task, VersionPlan):
+        return [task]
+    if isinstance(task, IndexTask):
+        absent = StoredRow.of(job.staging.load(PlannedRow, [task.where]))
+        return [_write_index(job, f"~{task.partition:09}", rows.put(absent, conflicts=0))]
+    parts = (job.staging.load(PlannedRow, [part.where])[part.start : part.stop] for part in task.records)
+    table = StoredRow.of(PlannedRow.concat(parts))
+    label_ids = pc.index_in(table["label"], pa.array(task.labels, pa.string())).fill_null(0).cast(pa.int64())
+    table = rows.put(table, label_id=label_ids, shard=task.path, place=np.arange(len(table)))
+    return [_write_shard(job, task, table), _write_index(job, task.path, table)]
+
+
+def _write_index(job: Job, name: str, table: Rows) -> WrittenIndex:
+    with job.staging.create(durable=True) as (staged, file):
+        index.write(file, table)
+    return WrittenIndex(name, job.staging.path(staged))
+
+
+def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
+    fingerprint = _fingerprint(job, table)
+    if earlier := _equal_earlier_shard(job, fingerprint):
+        path, size, sha256 = job.path(earlier.path), earlier.bytes, earlier.sha256
+    else:
+        with job.staging.create(durable=True) as (name, file):
+            size, sha256 = tfrecord.write(file, _encoded(job, table), job.options.compression)
+        path = job.staging.path(name)
+    shard = Shard(task.path, len(table), size, sha256, fingerprint, f"{table['order'][0].as_py():016x}")
+    places = pc.index_in(pa.array(sorted(set(task.thumbnails)), pa.int64()), table["order"].combine_chunks())
+    shown = table.take(places.drop_null())
+    return WrittenShard(task.split, shard, path, _thumbnails(job, shown), {"images_written": len(table)})
+
+
+def _fingerprint(job: Job, table: Rows) -> str:
+    """Hashes the records' content and order. The file's bytes will not do: tfx-bsl orders features at random."""
+    sha256 = hashlib.sha256(repr(job.source.schema).encode())
+    sha256.update("\n".join(rows.joined(table, *RECORD_CONTENT, "label_id").to_pylist()).encode())
+    return sha256.hexdigest()
+
+
+def _equal_earlier_shard(job: Job, fingerprint: str) -> Shard | None:
+    if not (job.previous and job.reuses_payloads and job.previous.compression == job.options.compression):
+        return None
+    return next((shard for shard in job.previous.shards if shard.fingerprint == fingerprint), None)
+
+
+def _batches(table: Rows) -> Iterator[Rows]:
+    sizes = table["payload_size"].to_numpy() + table["values_size"].to_numpy() + _RECORD_OVERHEAD
+    return rows.slices(table.combine_chunks(), sizes.cumsum() // BATCH_BYTES)
+
+
+def _encoded(job: Job, table: Rows) -> Iterator[list[bytes]]:
+    source = job.source
+    with contextlib.closing(Payloads(job)) as payloads:
+        for batch in _batches(table):
+            single = {"source": batch["source"].chunk(0)}
+            if source.has_labels:
+                single["label"] = batch["label_id"].chunk(0)
+            if source.has_images:
+                single |= {name: batch[name].chunk(0) for name in ("height", "width", "channels", "encoding")}
+                single["image"] = pa.array(payloads.of(batch), pa.large_binary())
+            where = rows.tuples(batch, "values_file", "values_offset", "values_size") if source.columns else []
+            yield examples.encode(single, source.columns, [msgpack.unpackb(row) for row in job.staging.read(where)])
+
+
+def _thumbnails(job: Job, table: Rows) -> list[Thumbnail]:
+    thumbnails = []
+    with contextlib.closing(Payloads(job)) as payloads:
+        for batch in _batches(table):
+            described = rows.tuples(batch, "order", "label", "source", "height", "width", "channels", "encoding")
+            for payload, (order, label, source, *form) in zip(payloads.of(batch), described, strict=True):
+                pixels = Picture(payload, *form).pixels(pages.THUMBNAIL_SIDE)
+                thumbnails.append(Thumbnail(order, label, source, pages.thumbnail(pixels)))
+    return thumbnails

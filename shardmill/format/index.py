@@ -1,0 +1,80 @@
+"""A version's index: one Parquet row for each input. It is also the memory of which split each picture is in."""
+
+import enum
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardmill import storage
+from shardmill.errors import ShardmillError
+from shardmill.format import upgrade
+from shardmill.format.manifest import Dataset
+
+# The values of `status`.
+PRESENT, REJECTED, REMOVED = "present", "rejected", "removed"
+
+
+class Conflict(enum.IntFlag):
+    """The bits of `conflicts`."""
+
+    duplicate = 1
+    two_labels = 2
+    picture_in_two_splits = 4
+    group_in_two_splits = 8
+    moved = 16
+
+
+_TEXT, _INT = pa.string(), pa.int64()
+# docs/format.md describes each column.
+SCHEMA = pa.schema(
+    {
+        "source": _TEXT,
+        "size": _INT,
+        "stamp": _INT,
+        "digest": _TEXT,
+        "label": _TEXT,
+        "group": _TEXT,
+        "split": _TEXT,
+        "shard": _TEXT,
+        "place": _INT,
+        "status": _TEXT,
+        "reason": _TEXT,
+        "conflicts": _INT,
+        "height": _INT,
+        "width": _INT,
+        "channels": _INT,
+        "encoding": _TEXT,
+        "payload_size": _INT,
+        "payload_hash": _INT,
+        "values_hash": _INT,
+    }
+)
+
+
+def write(file: IO[bytes], table: pa.Table) -> None:
+    """Writes one file of an index, from a table that has at least the index's columns."""
+    pq.write_table(table.select(SCHEMA.names), file, compression="zstd", write_page_checksum=True)
+
+
+def read(path: str, columns: Sequence[str] | None = None) -> pa.Table:
+    """One file of an index, with today's columns whichever release wrote it."""
+    wanted = pa.schema([SCHEMA.field(name) for name in columns or SCHEMA.names])
+    try:
+        file = pq.ParquetFile(pa.BufferReader(storage.read(path)), page_checksum_verification=True)
+        table = file.read([name for name in wanted.names if name in file.schema_arrow.names])
+    except (OSError, pa.ArrowException) as error:
+        raise ShardmillError(
+            f"The index file {path} cannot be read ({error}). It records each picture's split: restore it from a "
+            "backup, or build into a new folder."
+        ) from None
+    return upgrade.columns(table, wanted)
+
+
+def records(dataset: Dataset, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """These columns of the rows that stand for records, one file of the index at a time."""
+    for part in dataset.manifest.index:
+        table = read(dataset.path(part), ["status", *columns])
+        yield table.filter(pc.equal(table["status"], PRESENT)).select(columns)

@@ -1,0 +1,176 @@
+"""`manifest.json`: what one version of a dataset holds. docs/format.md describes each field."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import posixpath
+from typing import Any
+
+from shardmill import storage
+from shardmill.errors import ShardmillError
+from shardmill.format import upgrade
+from shardmill.images.options import ImageOptions
+
+MANIFEST = "manifest.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """One TFRecord file. Later builds reuse it by its `fingerprint` and `first_key`."""
+
+    path: str
+    records: int
+    bytes: int
+    sha256: str
+    fingerprint: str
+    first_key: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Train, eval, test or all. `classes` counts the records of each label."""
+
+    records: int
+    payload_bytes: int
+    classes: dict[str, int]
+    shards: list[Shard]
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A table's column, and the feature that holds it."""
+
+    name: str
+    feature: str
+    kind: str  # int, bool, float, text or bytes
+    is_list: bool
+    dtype: str  # What pandas called it; empty when it came from a file.
+
+    @property
+    def stored_as(self) -> str:
+        """The type of its feature in an Example."""
+        return {"int": "int64", "bool": "int64", "float": "float", "text": "bytes", "bytes": "bytes"}[self.kind]
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """One version of a dataset. A new field needs a default, which older manifests then get."""
+
+    version: int
+    build_id: str
+    created: str
+    fingerprint: str
+    rows_hash: str
+    compression: str
+    labels: list[str]
+    splits: dict[str, Split]
+    schema: dict[str, str]
+    columns: list[Column]
+    encodings: dict[str, int]
+    shapes: dict[str, int]
+    shape_range: dict[str, list[int]]
+    options: dict[str, Any]
+    source: dict[str, Any]
+    index: list[str]
+    rejected: int
+    passed_over: dict[str, int]
+    changes: dict[str, int]
+    conflicts: dict[str, int]
+    warnings: list[str]
+    format_version: int = upgrade.DATASET.version
+
+    @property
+    def records(self) -> int:
+        return sum(split.records for split in self.splits.values())
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.encodings)
+
+    @functools.cached_property
+    def has_labels(self) -> bool:
+        return any(count for split in self.splits.values() for count in split.classes.values())
+
+    def to_json(self) -> bytes:
+        """The content of `manifest.json`."""
+        return json.dumps({"format_version": self.format_version} | dataclasses.asdict(self), indent=1).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes, path: str) -> "Manifest":
+        """Reads a manifest of this or any earlier release. `path` is for messages."""
+        try:
+            fields = upgrade.DATASET.upgraded(json.loads(data), path)
+            fields["options"] = upgrade.options(ImageOptions, fields["options"])
+            fields["columns"] = [upgrade.instance(Column, column) for column in fields["columns"]]
+            for name, split in fields["splits"].items():
+                shards = [upgrade.instance(Shard, shard) for shard in split["shards"]]
+                fields["splits"][name] = upgrade.instance(Split, split | {"shards": shards})
+            return upgrade.instance(cls, fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ShardmillError(
+                f"{path} is damaged or is not a Shardmill manifest ({error!r}). Check the folder; if it is a "
+                f"dataset, copy the newest vN/{MANIFEST} over this file."
+            ) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """One version of a dataset. Later builds do not change it."""
+
+    root: str
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> "Dataset":
+        """Opens the current version of `DIR`, or the version `DIR/vN`."""
+        folder = storage.normalise(folder)
+        path = storage.join(folder, MANIFEST)
+        data = storage.at(path).read_if_present(path)
+        if data is None:
+            raise ShardmillError(
+                f"There is no dataset at {folder}: it has no {MANIFEST}. Give the --output folder of a finished "
+                "build, or a version in it that was not pruned, such as DIR/v3."
+            )
+        manifest = Manifest.from_json(data, path)
+        parent, name = posixpath.split(folder)
+        # A dataset's own folder may be called v1 too.
+        own_copy = storage.join(folder, name, MANIFEST)
+        is_version = name == f"v{manifest.version}" and not storage.at(folder).stat(own_copy)
+        return cls(parent if is_version else folder, manifest)
+
+    @property
+    def folder(self) -> str:
+        return self.path(f"v{self.manifest.version}")
+
+    def path(self, relative: str) -> str:
+        """The full form of a path that the manifest gives."""
+        return storage.join(self.root, relative)
+
+    def split(self, name: str) -> Split:
+        """The split of this name, or an error that lists the others."""
+        if name not in self.manifest.splits:
+            raise ShardmillError(f"{self.folder} has no split {name!r}. It has: {', '.join(self.manifest.splits)}.")
+        return self.manifest.splits[name]
+
+    def damage(self, shard: Shard, checksum: bool) -> str | None:
+        """How a shard's file differs from what was written, if it does."""
+        path = self.path(shard.path)
+        found = storage.at(path).stat(path)
+        if found is None:
+            return "it is missing"
+        if found.size != shard.bytes:
+            return f"it has {found.size:,} bytes, not {shard.bytes:,}"
+        if checksum:
+            sha256 = hashlib.sha256()
+            with storage.at(path).open(path) as file:
+                while block := file.read(1 << 20):
+                    sha256.update(block)
+            if sha256.hexdigest() != shard.sha256:
+                return "its SHA-256 checksum differs"
+        return None

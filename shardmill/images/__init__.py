@@ -1,0 +1,1 @@
+"""Recognising, decoding and preparing images. `build` and `predict` share this code."""

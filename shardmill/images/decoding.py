@@ -1,0 +1,265 @@
+"""An image file's bytes to the upright 8-bit pixels that a viewer shows."""
+
+import contextlib
+import io
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
+
+from shardmill.errors import Rejected, Unavailable
+from shardmill.images.image_names import MAX_PIXELS, has_image_signature
+
+Pixels = NDArray[np.uint8]  # height x width x 1 or 3
+JPEG_START = b"\xff\xd8\xff"
+
+# Named, so that no file can make Pillow run an outside program, as EPS would.
+_FORMATS = ["JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM", "JPEG2000"]
+_HEIF_BRAND = re.compile(rb".{4}ftyp(?:hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
+# libjpeg fills in grey for these and Pillow says nothing. Its other warnings are about harmless junk.
+_LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+_FAST_COLOUR_SPACES = {"Gray": "GRAY", "YCbCr": "RGB"}
+
+
+class _PillowsLimitLifted:
+    """Pillow would refuse a 200-megapixel photo. Its limit is global, so it is lifted only while we decode."""
+
+    def __init__(self) -> None:
+        self._lock, self._decoding, self._limit = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._decoding:
+                self._limit = Image.MAX_IMAGE_PIXELS
+                Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+            self._decoding += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._decoding -= 1
+            if not self._decoding:
+                Image.MAX_IMAGE_PIXELS = self._limit
+
+
+_OUR_LIMIT = _PillowsLimitLifted()
+
+
+class Decoded(NamedTuple):
+    """An upright 8-bit picture."""
+
+    pixels: Pixels
+    reusable: bool  # Whether TensorFlow would decode the file's own bytes to the same picture.
+
+
+class JpegHeader(NamedTuple):
+    """What a JPEG file says about itself. The sides are as stored, before any turn."""
+
+    width: int
+    height: int
+    colour_space: str
+    orientation: int
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
+
+
+def jpeg_header(data: bytes) -> JpegHeader | None:
+    """The header of a JPEG that the fast decoder can take; None for any other file."""
+    if not data.startswith(JPEG_START):
+        return None
+    try:
+        height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+    except (ValueError, KeyError):
+        return None
+    _check_size(width, height)
+    if colour_space not in _FAST_COLOUR_SPACES:
+        return None
+    orientation = 1
+    if b"Exif\0\0" in data:
+        with _opened(data) as image:
+            orientation = _jpeg_orientation(image)
+    return JpegHeader(width, height, _FAST_COLOUR_SPACES[colour_space], orientation)
+
+
+def decode_jpeg(data: bytes, header: JpegHeader, scale: float = 1.0) -> Decoded:
+    """Decodes natively, at no less than `scale` of the full size. A small scale is much cheaper."""
+    least = {} if scale >= 1 else {"min_width": header.width * scale + 1, "min_height": header.height * scale + 1}
+    try:
+        pixels = simplejpeg.decode_jpeg(data, header.colour_space, strict=True, **least)
+    except ValueError:
+        return decode(data)
+    return Decoded(_upright(pixels, header.orientation), header.orientation == 1)
+
+
+def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = None) -> Decoded:
+    """Decodes any supported file with Pillow, at full size. Of several frames it takes the first.
+
+    `check_header` gets the width, height and channels before anything is decoded, and may raise Rejected.
+    """
+    with _opened(data) as image:
+        _check_size(*image.size)
+        if check_header:
+            check_header(*image.size, _channels_by_header(image))
+        if data.startswith(JPEG_START):
+            _check_nothing_lost(data)
+            return Decoded(_upright(_eight_bit(image, data), _jpeg_orientation(image)), False)
+        plain_png = image.format == "PNG" and data[24:26] in (b"\x08\x00", b"\x08\x02")  # 8-bit grey or RGB
+        reusable = (
+            plain_png
+            and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+            and "transparency" not in image.info
+            and not getattr(image, "is_animated", False)
+            and _png_is_intact(data)
+        )
+        ImageOps.exif_transpose(image, in_place=True)
+        return Decoded(_eight_bit(image, data), reusable)
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+    """Whatever a decoder raises on bytes in memory is the file's fault."""
+    try:
+        with _OUR_LIMIT, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with Image.open(io.BytesIO(data), formats=_formats_for(data)) as image:
+                yield image
+    except (Rejected, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise Rejected(f"it is over the limit of {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise Rejected(_what_it_is(data)) from None
+    except Exception as error:
+        raise Rejected(f"it is damaged or cut short ({error})") from None
+
+
+def _formats_for(data: bytes) -> list[str]:
+    if not _HEIF_BRAND.match(data) or b"avif" in data[:64]:
+        return _FORMATS
+    try:
+        import pillow_heif
+    except ImportError:
+        raise Unavailable('it is HEIC, which needs the `heic` extra: pip install ".[heic]"') from None
+    pillow_heif.register_heif_opener()
+    return ["HEIF"]
+
+
+def _what_it_is(data: bytes) -> str:
+    if not data:
+        return "the file is empty"
+    if data.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the image; run `git lfs pull`"
+    if data[:200].lstrip().startswith(b"<"):
+        return "it is HTML or XML, probably the error page of a failed download"
+    if has_image_signature(data):
+        return "its header is damaged, or it is a variant of its format that is not supported"
+    return "it is not an image in a supported format"
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Rejected(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def _check_nothing_lost(data: bytes) -> None:
+    try:
+        simplejpeg.decode_jpeg(data, min_width=1, min_height=1, strict=True, colorspace=_any_output_space(data))
+    except (ValueError, KeyError) as error:
+        if _LOST_DATA.search(str(error)):
+            raise Rejected(f"it is damaged or cut short ({error})") from None
+
+
+def _any_output_space(data: bytes) -> str:
+    return "CMYK" if simplejpeg.decode_jpeg_header(data, strict=False)[2] in ("CMYK", "YCCK") else "RGB"
+
+
+def _png_is_intact(data: bytes) -> bool:
+    """Pillow reads past a bad CRC or a missing end, and TensorFlow does not."""
+    try:
+        Image.open(io.BytesIO(data), formats=["PNG"]).verify()
+    except (OSError, SyntaxError):
+        return False
+    return data.endswith(b"IEND\xaeB`\x82")
+
+
+def _jpeg_orientation(image: Image.Image) -> int:
+    """From EXIF alone: viewers ignore the copy in XMP, which editors often leave stale."""
+    exif = Image.Exif()
+    try:
+        exif.load(image.info.get("exif", b""))
+        orientation = exif.get(ExifTags.Base.Orientation, 1)
+    except Exception:  # Viewers show a picture whose EXIF is broken.
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _upright(pixels: Pixels, orientation: int) -> Pixels:
+    if orientation == 1:
+        return pixels
+    if orientation > 4:
+        pixels = pixels.transpose(1, 0, 2)
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return np.ascontiguousarray(pixels[::rows, ::columns])
+
+
+def _eight_bit(image: Image.Image, data: bytes) -> Pixels:
+    """Grey or RGB, with anything transparent laid over white."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        return _from_deep_grey(image)
+    if image.mode in ("I", "F"):
+        raise Rejected("its float, signed or 32-bit values have no defined range; save it with 8 or 16 bits")
+    if image.format == "PNG" and image.mode in ("L", "RGB") and "transparency" in image.info and data[24] != 8:
+        return _from_keyed_png(image, data)
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        with contextlib.suppress(ImageCms.PyCMSError):  # Viewers ignore a broken profile too.
+            profile = io.BytesIO(image.info["icc_profile"])
+            image = ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+    mode = "L" if _is_grey(image) else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def _channels_by_header(image: Image.Image) -> int:
+    if image.mode == "P" and image.palette:
+        # `getpalette` would decode the picture, so a one-pixel image is asked about the same palette.
+        palette, image = image.palette, Image.new("P", (1, 1))
+        image.putpalette(palette.palette, palette.rawmode or palette.mode)
+    return 1 if _is_grey(image) else 3
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode == "P":
+        palette = image.getpalette() or []
+        return palette[0::3] == palette[1::3] == palette[2::3]
+    return image.mode in ("1", "L", "LA", "La", "I", "F") or image.mode.startswith("I;16")
+
+
+def _from_deep_grey(image: Image.Image) -> Pixels:
+    """Pillow's own conversion would clip nearly everything to white."""
+    values = np.asarray(image)
+    tags = getattr(image, "tag_v2", {})
+    bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
+    pixels = (values >> (bits - 8)).astype(np.uint8)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # Zero is white.
+        pixels = 255 - pixels
+    if "transparency" in image.info:
+        pixels[values == image.info["transparency"]] = 255
+    return pixels[..., None]
+
+
+def _from_keyed_png(image: Image.Image, data: bytes) -> Pixels:
+    """Pillow scales the pixels of a 2, 4 or 16-bit PNG to 8 bits, but not its transparent colour."""
+    depth, key = data[24], np.array(image.info["transparency"])
+    pixels = np.atleast_3d(np.array(image))
+    key = key >> 8 if depth == 16 else key * (255 // (2**depth - 1))
+    pixels[(pixels == key).all(axis=2)] = 255
+    return pixels

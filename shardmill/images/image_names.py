@@ -1,0 +1,41 @@
+"""Which files are taken for images, and how large one may be."""
+
+import re
+
+MAX_PIXELS = 250_000_000  # Above the 200 megapixels of the largest phone cameras.
+MAX_FILE_BYTES = 500_000_000
+SIGNATURE_BYTES = 32
+
+IMAGE_EXTENSIONS = frozenset(
+    ".jpg .jpeg .jpe .jfif .mpo .png .apng .gif .bmp .webp .tif .tiff .avif .heic .heif .hif .ppm .pgm .pbm .pnm "
+    ".jp2".split()
+)
+# Not worth opening. A file with any other extension, or none, is judged by its first bytes.
+OTHER_EXTENSIONS = frozenset(
+    ".txt .md .rst .xml .json .jsonl .yaml .yml .csv .tsv .parquet .html .pdf .db .ini .log .py .ipynb .sh .xmp .aae "
+    ".npy .npz .mat .zip .tar .gz .tgz .mp4 .mov .avi".split()
+)
+_LITTER = re.compile(
+    r"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|lost\+found|\$RECYCLE\.BIN|System Volume Information)(?:/|$))"
+)
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0\0\0\0|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]|P[1-6]\s+[0-9#]|\0\0\0\x0cjP  "
+    rb"|.{4}ftyp(?:avi[fs]|hei[cxms]|hev[cx]|m[is]f1)",
+    re.DOTALL,
+)
+
+
+def extension(path: str) -> str:
+    """In lower case and with its dot, or empty."""
+    dot = path.rfind(".")
+    return path[dot:].lower() if dot > path.rfind("/") else ""
+
+
+def is_litter(relative_path: str) -> bool:
+    """Whether the path is hidden, or lies in a folder that a system or a tool left behind."""
+    return _LITTER.search(relative_path) is not None
+
+
+def has_image_signature(start: bytes) -> bool:
+    """Whether a file's first bytes are those of a supported format."""
+    return _SIGNATURE.match(start) is not None

@@ -1,0 +1,22 @@
+"""The options that decide an image's stored bytes. `predict` applies the same ones as `build`."""
+
+import dataclasses
+
+from shardmill.options import Options, image_size, one_of, option, whole_number
+
+
+def _channels(text: str) -> int:
+    return int(one_of("1", "3")(text))
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageOptions(Options):
+    """A change to any of these makes the next build decode every image again."""
+
+    size: str | None = option(None, image_size, "Resize to a side such as 224, or to WxH. By default sizes are kept.")
+    fit: str = option("crop", one_of("crop", "pad", "stretch"), "How to reach the size: crop, pad or stretch.")
+    channels: int | None = option(None, _channels, "1 for grey or 3 for colour. By default each image keeps its own.")
+    encoding: str = option(
+        "auto", one_of("auto", "raw", "jpeg", "png"), "How images are stored: auto, raw, jpeg or png."
+    )
+    quality: int = option(90, whole_number(1, 100), "JPEG quality, where an image is encoded again.")

@@ -1,0 +1,177 @@
+"""One image as it is stored: its digest, then resizing, channels and encoding."""
+
+import functools
+import hashlib
+import io
+import struct
+from typing import NamedTuple
+
+import cykooz_resizer as resizer
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from shardmill.errors import Rejected
+from shardmill.images import decoding
+from shardmill.images.decoding import Pixels
+from shardmill.images.options import ImageOptions
+from shardmill.options import width_and_height
+
+MAX_RAW_PIXELS = 64 * 64  # Up to here `auto` stores pixels, which are faster to read than to decode.
+_MAX_STORED_VALUES = 2**29  # TensorFlow's decoders refuse more.
+_MAX_JPEG_SIDE = 65_500
+_ANTIALIASED = resizer.ResizeAlg.convolution(resizer.FilterType.bilinear)
+_RESIZER = functools.cache(resizer.Resizer)
+
+
+class Picture(NamedTuple):
+    """An image as a record holds it. The payload is a JPEG file, a PNG file or raw pixels."""
+
+    payload: bytes
+    height: int
+    width: int
+    channels: int
+    encoding: str
+    digest: str = ""
+
+    def pixels(self, least_side: int | None = None) -> Pixels:
+        """With `least_side`, a JPEG may come out smaller than it is, which is faster."""
+        if self.encoding == "raw":
+            return np.frombuffer(self.payload, np.uint8).reshape(self.height, self.width, self.channels)
+        if header := decoding.jpeg_header(self.payload):
+            scale = least_side / max(header.width, header.height) if least_side else 1
+            return decoding.decode_jpeg(self.payload, header, scale).pixels
+        return decoding.decode(self.payload).pixels
+
+
+def pixel_digest(pixels: Pixels) -> str:
+    """Identifies a picture that is not a JPEG. Changing this would move pictures between splits.
+
+    Grey pixels count as one channel however they were saved, since WebP, for one, has no grey mode.
+    """
+    if pixels.shape[2] == 3 and _all_grey(pixels[:1]) and _all_grey(pixels):
+        pixels = pixels[..., :1]
+    sha256 = hashlib.sha256(struct.pack("<3I", *pixels.shape))
+    sha256.update(np.ascontiguousarray(pixels).data)
+    return sha256.hexdigest()
+
+
+def _all_grey(pixels: Pixels) -> bool:
+    return pixels[..., 0].tobytes() == pixels[..., 1].tobytes() == pixels[..., 2].tobytes()
+
+
+def prepare(image: bytes | Pixels, options: ImageOptions) -> Picture:
+    """Turns a file's bytes, or bare pixels, into what a record holds. Raises Rejected."""
+    if not isinstance(image, bytes):
+        _check_storable(options, image.shape[1], image.shape[0], image.shape[2])
+        return _store(image, options, pixel_digest(image), lossy=False, original=None)
+    header = decoding.jpeg_header(image)
+    if header:
+        return _prepare_jpeg(image, header, options)
+    pixels, reusable = decoding.decode(image, functools.partial(_check_storable, options))
+    if image.startswith(decoding.JPEG_START):
+        return _store(pixels, options, hashlib.sha256(image).hexdigest(), lossy=True, original=None)
+    return _store(pixels, options, pixel_digest(pixels), _is_lossy(image), image if reusable else None)
+
+
+def _is_lossy(data: bytes) -> bool:
+    """HEIC, AVIF and lossy WebP: storing them as PNG would only make them larger."""
+    return data[4:8] == b"ftyp" or (data[8:12] == b"WEBP" and _first_webp_frame(data) != b"VP8L")
+
+
+def _first_webp_frame(data: bytes) -> bytes:
+    """The name of the chunk that holds the pixels. A colour profile of any length may come before it."""
+    offset = 12
+    while (name := data[offset : offset + 4]) not in (b"VP8 ", b"VP8L", b""):
+        size = int.from_bytes(data[offset + 4 : offset + 8], "little")
+        # An animation's frame holds its own chunks, after 16 bytes about its place and duration.
+        offset += 8 + (16 if name == b"ANMF" else size + size % 2)
+    return name
+
+
+def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOptions) -> Picture:
+    digest = hashlib.sha256(data).hexdigest()
+    width, height = header.upright_size
+    channels = 1 if header.colour_space == "GRAY" else 3
+    _check_storable(options, width, height, channels)
+    target = width_and_height(options.size) if options.size else (width, height)
+    untouched = target == (width, height) and options.channels in (None, channels) and header.orientation == 1
+    if untouched and encoding_for(options, width * height, lossy=True) == "jpeg":
+        # The bytes are kept, so the smallest decode is enough to prove that they are whole.
+        pixels, reusable = decoding.decode_jpeg(data, header, scale=0)
+        if reusable:
+            return Picture(data, height, width, channels, "jpeg", digest)
+    else:
+        scale = (min if options.fit == "pad" else max)(target[0] / width, target[1] / height)
+        pixels = decoding.decode_jpeg(data, header, scale).pixels
+    return _store(pixels, options, digest, lossy=True, original=None)
+
+
+def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
+    """How a picture of `area` pixels is stored. `lossy` is about the file that it came from."""
+    if options.encoding != "auto":
+        return options.encoding
+    return "raw" if area <= MAX_RAW_PIXELS else "jpeg" if lossy else "png"
+
+
+def _store(pixels: Pixels, options: ImageOptions, digest: str, lossy: bool, original: bytes | None) -> Picture:
+    """`original` is a PNG file's bytes, which are kept if nothing needs to change."""
+    shape = pixels.shape
+    if options.size:
+        pixels = fit(pixels, *width_and_height(options.size), options.fit)
+    if options.channels:
+        pixels = with_channels(pixels, options.channels)
+    height, width, channels = pixels.shape
+    encoding = encoding_for(options, height * width, lossy)
+    if original and encoding == "png" and pixels.shape == shape:
+        return Picture(original, height, width, channels, encoding, digest)
+    return Picture(encode(pixels, encoding, options.quality), height, width, channels, encoding, digest)
+
+
+def _check_storable(options: ImageOptions, width: int, height: int, channels: int) -> None:
+    """Takes the original's shape, so that it can refuse an image before the gigabytes of decoding it are spent."""
+    if not options.size and height * width * (options.channels or channels) >= _MAX_STORED_VALUES:
+        raise Rejected(f"{width}x{height} is too large for TensorFlow to decode; build with --size")
+
+
+def with_channels(pixels: Pixels, channels: int) -> Pixels:
+    """The picture in grey (1) or in colour (3)."""
+    if pixels.shape[2] == channels:
+        return pixels
+    return (
+        np.repeat(pixels, 3, axis=2) if channels == 3 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    )
+
+
+def fit(pixels: Pixels, width: int, height: int, how: str) -> Pixels:
+    """Resizes with antialiasing. `crop` keeps the middle, `pad` adds black, `stretch` distorts."""
+    own_height, own_width, channels = pixels.shape
+    if (own_width, own_height) == (width, height):
+        return pixels
+    if how == "pad":
+        scale = min(width / own_width, height / own_height)
+        inner = fit(pixels, max(1, round(own_width * scale)), max(1, round(own_height * scale)), "stretch")
+        top, left = (height - inner.shape[0]) // 2, (width - inner.shape[1]) // 2
+        padded = np.zeros((height, width, channels), np.uint8)
+        padded[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
+        return padded
+    kind = resizer.PixelType.U8 if channels == 1 else resizer.PixelType.U8x3
+    resized = resizer.ImageData(width, height, kind)
+    settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, fit_into_destination=how == "crop")
+    _RESIZER().resize(resizer.ImageData(own_width, own_height, kind, pixels.tobytes()), resized, settings)
+    return np.frombuffer(resized.get_buffer(), np.uint8).reshape(height, width, channels)
+
+
+def encode(pixels: Pixels, encoding: str, quality: int = 90) -> bytes:
+    """The pixels as `raw` bytes, or as a `jpeg` or `png` file."""
+    if encoding == "raw":
+        return pixels.tobytes()
+    grey = pixels.shape[2] == 1
+    if encoding == "jpeg":
+        if max(pixels.shape) > _MAX_JPEG_SIDE:
+            raise Rejected(f"a JPEG's side cannot exceed {_MAX_JPEG_SIDE:,} pixels; use --size or --encoding=png")
+        colour_space, subsampling = ("GRAY", "Gray") if grey else ("RGB", "420")
+        return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colour_space, subsampling)
+    file = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if grey else pixels).save(file, "PNG", compress_level=3)
+    return file.getvalue()

@@ -1,0 +1,1 @@
+"""Measures a finished run, and writes its report."""

@@ -1,0 +1,85 @@
+"""A split's serialized records as a tf.data.Dataset, and the checks that its shards are whole."""
+
+import contextlib
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from shardmill import storage
+from shardmill.errors import ShardmillError
+from shardmill.format import tfrecord
+from shardmill.format.manifest import Dataset, Shard
+
+CHECKSUM_BYTES = 2_000_000_000  # A larger split is checked by its sizes, its counts and each record's CRC.
+MEMORY_BYTES = 512_000_000  # A split that fits is cached and shuffled whole. Otherwise this bounds the buffer.
+_RECORD_OVERHEAD = 400
+_PARALLEL_SHARDS = 8
+
+
+class Records:
+    """One split of a dataset. Making one checks that its shards are whole."""
+
+    def __init__(self, dataset: Dataset, name: str) -> None:
+        self.dataset, self.name, self.split = dataset, name, dataset.split(name)
+        if not self.split.records:
+            raise ShardmillError(f"The {name} split of {dataset.folder} is empty. Build it from more images.")
+        checksum = sum(shard.bytes for shard in self.split.shards) <= CHECKSUM_BYTES
+        for shard in self.split.shards:
+            if damage := dataset.damage(shard, checksum):
+                raise self._damaged(shard, damage)
+        record_bytes = self.split.payload_bytes / self.split.records + _RECORD_OVERHEAD
+        self.buffer_records = max(1, min(self.split.records, int(MEMORY_BYTES / record_bytes)))
+        self._shards = tf.data.Dataset.from_tensor_slices(
+            ([dataset.path(shard.path) for shard in self.split.shards], [shard.records for shard in self.split.shards])
+        )
+        self._cached = self._read(self._shards).cache() if self.buffer_records == self.split.records else None
+
+    def in_order(self) -> tf.data.Dataset:
+        """Every record, in the same order each time."""
+        return self._read(self._shards) if self._cached is None else self._cached
+
+    def first(self, count: int) -> tf.data.Dataset:
+        """The first records, without filling the cache."""
+        return self._read(self._shards).take(count)
+
+    def shuffled(self, seed: int | tf.Tensor | None, anew_each_pass: bool) -> tf.data.Dataset:
+        """Every record, shuffled as widely as the memory allows."""
+        records = self._cached
+        if records is None:
+            records = self._read(self._shards.shuffle(len(self.split.shards), seed, anew_each_pass))
+        return records.shuffle(self.buffer_records, seed, anew_each_pass)
+
+    def _read(self, shards: tf.data.Dataset) -> tf.data.Dataset:
+        at_once = min(_PARALLEL_SHARDS, len(self.split.shards))
+        records = shards.interleave(self._read_shard, at_once, num_parallel_calls=at_once, deterministic=True)
+        return records.unbatch().apply(tf.data.experimental.assert_cardinality(self.split.records))
+
+    def _read_shard(self, path: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:
+        """In small blocks, since handing single records between threads costs more than reading them."""
+        block = max(1, min(64, self.buffer_records // 1000))
+        if storage.is_remote(self.dataset.root):
+            # TensorFlow's own gs:// support is Linux-only and does not share the client's configuration.
+            records = tf.data.Dataset.from_generator(
+                lambda name: tfrecord.read(name.decode()), args=[path], output_signature=tf.TensorSpec([], tf.string)
+            )
+        else:
+            records = tf.data.TFRecordDataset(path, self.dataset.manifest.compression.upper().replace("NONE", ""))
+        # A compressed shard that was cut between two records reads without an error.
+        return records.apply(tf.data.experimental.assert_cardinality(tf.cast(count, tf.int64))).batch(block)
+
+    @contextlib.contextmanager
+    def naming_damage(self) -> Iterator[None]:
+        """TensorFlow's errors do not say which shard failed, so this looks for it."""
+        try:
+            yield
+        except tf.errors.OpError:
+            for shard in self.split.shards:
+                if damage := self.dataset.damage(shard, checksum=True):
+                    raise self._damaged(shard, damage) from None
+            raise
+
+    def _damaged(self, shard: Shard, damage: str) -> ShardmillError:
+        return ShardmillError(
+            f"The shard {self.dataset.path(shard.path)} is damaged: {damage}. Copy the dataset again, or build it "
+            "again with --reread."
+        )

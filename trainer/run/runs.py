@@ -1,0 +1,136 @@
+"""A run's folder: what was asked for, the latest checkpoint, and the results. It may be under `gs://`."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from shardmill import storage
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.format import upgrade
+from shardmill.format.manifest import Dataset, Manifest
+from shardmill.images.options import ImageOptions
+from shardmill.storage.local import UNFINISHED_FILE, locked
+from shardmill.text import some
+from trainer.options import TrainOptions
+
+RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
+HISTORY, PICTURES, LOCK = "history.json", "trained_on.npy", ".lock"
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """`run.json`, written before the first step. A new field needs a default, which older runs then get."""
+
+    data: str
+    version: int
+    fingerprint: str
+    labels: list[str]
+    image_options: dict[str, Any]
+    input_shape: list[int]
+    options: dict[str, Any]
+    recipe: dict[str, Any]
+    format_version: int = upgrade.RUN.version
+
+    def is_of(self, manifest: Manifest) -> bool:
+        """Whether the run was started on this data. The fingerprint alone would miss a label with no records."""
+        return (manifest.fingerprint, manifest.labels) == (self.fingerprint, self.labels)
+
+    def dataset(self) -> Dataset:
+        """The version that the run was started on."""
+        dataset = Dataset.open(storage.join(self.data, f"v{self.version}"))
+        if not self.is_of(dataset.manifest):
+            raise ShardmillError(
+                f"{dataset.folder} is not the data that this run was trained on: it has been replaced since. "
+                "Name a dataset with --data to evaluate on it, or train in a new --run."
+            )
+        return dataset
+
+
+class Run:
+    """A run's folder, which need not exist yet."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = storage.normalise(folder)
+        self._store = storage.at(self.folder)
+
+    def path(self, name: str) -> str:
+        """The full path of a file in the run."""
+        return storage.join(self.folder, name)
+
+    def has(self, name: str) -> bool:
+        """Whether the run has this file."""
+        return self._store.stat(self.path(name)) is not None
+
+    def write_json(self, name: str, value: Any) -> None:
+        """Writes a file that appears whole."""
+        storage.write(self.path(name), json.dumps(value, indent=1).encode())
+
+    def read_json(self, name: str) -> Any:
+        """The content of one of the run's JSON files."""
+        try:
+            return json.loads(storage.read(self.path(name)))
+        except ValueError as error:
+            raise ShardmillError(f"{self.path(name)} is damaged ({error}). Restore it, or train a new --run.") from None
+
+    @functools.cached_property
+    def record(self) -> Record:
+        """What the run was started with, whichever release started it."""
+        if not self.has(RECORD):
+            raise ShardmillError(f"There is no run at {self.folder}: it has no {RECORD}. Give the --run of a `train`.")
+        try:
+            fields = upgrade.RUN.upgraded(self.read_json(RECORD), self.path(RECORD))
+            fields["options"] = upgrade.options(TrainOptions, fields["options"])
+            fields["image_options"] = upgrade.options(ImageOptions, fields["image_options"])
+            return upgrade.instance(Record, fields)
+        except (KeyError, TypeError) as error:
+            raise ShardmillError(
+                f"{self.path(RECORD)} is damaged or is from another program ({error!r}). Check --run."
+            ) from None
+
+    def refusal(self, why: str) -> UsageError:
+        """An error that says why this folder cannot be used, and names one that can."""
+        stem, number = re.sub(r"-[0-9]+$", "", self.folder), 2
+        while any(self._store.children(f"{stem}-{number}")):
+            number += 1
+        return UsageError(f"{self.folder} {why}. Start a new run, such as --run={stem}-{number}.")
+
+    def check_is_ours(self) -> None:
+        """Refuses a folder that holds other things than a run."""
+        names = sorted(entry.name for entry in self._store.children(self.folder) if not entry.name.startswith("."))
+        if names and RECORD not in names:
+            raise self.refusal(f"holds other things ({some(names)})")
+
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Keeps other trainers out of a local run, and clears the files that a killed one left unfinished."""
+        if storage.is_remote(self.folder):
+            yield
+            return
+        with locked(self.path(LOCK), if_held=f"Another trainer is using {self.folder}. Wait, or use a new --run."):
+            self._store.delete_within(self.folder, UNFINISHED_FILE.fullmatch)
+            yield
+
+    @contextlib.contextmanager
+    def local_copy(self, name: str) -> Iterator[str]:
+        """For libraries that take only a path on this machine."""
+        with tempfile.TemporaryDirectory() as folder:
+            with self._store.open(self.path(name)) as source, open(f"{folder}/{name}", "wb") as copy:
+                shutil.copyfileobj(source, copy)
+            yield f"{folder}/{name}"
+
+
+def copy_files(folder: str, target: str) -> None:
+    """Copies what a library wrote on this machine. Each file appears whole."""
+    for entry in storage.at(folder).walk(folder):
+        with (
+            open(f"{folder}/{entry.name}", "rb") as source,
+            storage.at(target).create(f"{target}/{entry.name}") as copy,
+        ):
+            shutil.copyfileobj(source, copy)

@@ -1,0 +1,1 @@
+"""Uses a finished run: labels image files, and exports the model."""

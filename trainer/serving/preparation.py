@@ -1,0 +1,60 @@
+"""What `build` does to an image file, in TensorFlow's own operations, because a server cannot call Python.
+
+This is the second copy of the rules in `shardmill.images`. tests/test_serving.py runs both on the same files.
+"""
+
+import tensorflow as tf
+
+from shardmill.images import pictures
+from shardmill.images.options import ImageOptions
+from shardmill.options import width_and_height
+from trainer.input import tf_images
+from trainer.models.recipe import Shape
+from trainer.serving import exif
+
+
+def prepared(file: tf.Tensor, options: ImageOptions, shape: Shape) -> tf.Tensor:
+    """The pixels that training would have seen for this file."""
+    is_jpeg, orientation = tf.io.is_jpeg(file), exif.orientation(file)
+    original = _upright(_over_white(tf_images.decoded(file)), orientation)
+    pixels = original
+    if options.size:
+        width, height = width_and_height(options.size)
+        pixels = tf_images.sized(pixels, height, width, options.fit)
+    if options.channels:
+        pixels = tf_images.with_channels(pixels, options.channels)
+
+    keeps_its_bytes = is_jpeg & (orientation == 1) & tf.reduce_all(tf.shape(pixels) == tf.shape(original))
+    is_encoded_again = _is_stored_as_jpeg(options, tf.shape(pixels), is_jpeg | _is_lossy_webp(file)) & ~keeps_its_bytes
+    stored = tf.cond(is_encoded_again, lambda: _through_jpeg(pixels, options.quality), lambda: pixels)
+    return tf_images.conformed(stored, shape, options.fit)
+
+
+def _is_stored_as_jpeg(options: ImageOptions, shape: tf.Tensor, is_lossy: tf.Tensor) -> tf.Tensor:
+    if options.encoding != "auto":
+        return tf.constant(options.encoding == "jpeg")
+    return is_lossy & (shape[0] * shape[1] > pictures.MAX_RAW_PIXELS)
+
+
+def _is_lossy_webp(file: tf.Tensor) -> tf.Tensor:
+    return (exif.piece(file, 8, 4) == b"WEBP") & (exif.piece(file, exif.webp_chunk(file, b"VP8L"), 4) == b"")
+
+
+def _through_jpeg(pixels: tf.Tensor, quality: int) -> tf.Tensor:
+    return tf_images.decoded(tf.io.encode_jpeg(pixels, quality=quality))
+
+
+def _over_white(pixels: tf.Tensor) -> tf.Tensor:
+    def blended() -> tf.Tensor:
+        opacity = tf.cast(pixels[..., -1:], tf.float32) / 255
+        return tf.cast(tf.round(tf.cast(pixels[..., :-1], tf.float32) * opacity + 255 * (1 - opacity)), tf.uint8)
+
+    return tf.cond(tf.shape(pixels)[2] % 2 == 0, blended, lambda: pixels)
+
+
+def _upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    def is_one_of(*values: int) -> tf.Tensor:
+        return tf.reduce_any(orientation == values)
+
+    turned = tf.cond(is_one_of(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
+    return tf.reverse(turned, tf.boolean_mask([0, 1], [is_one_of(3, 4, 7, 8), is_one_of(2, 3, 6, 7)]))

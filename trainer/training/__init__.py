@@ -1,0 +1,1 @@
+"""Trains a model: the loop, augmentation, and the steps of the `train` command."""
