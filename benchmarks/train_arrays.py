@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import keras
 import numpy as np
 
+from shardmill.cli import Parser
 from trainer import models
 from trainer.models.recipe import Images, Recipe, Shape, Task
 from trainer.options import TrainOptions
@@ -38,10 +39,10 @@ def batches(images: Images, labels: np.ndarray, recipe: Recipe) -> Iterator[loop
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("train")
     parser.add_argument("eval")
-    TrainOptions.add_flags(parser)
+    parser.add_options(TrainOptions)
     arguments = parser.parse_args()
     options = TrainOptions.pick(vars(arguments))
     train, held_out = dict(np.load(arguments.train)), dict(np.load(arguments.eval))

@@ -78,4 +78,5 @@ def exit_status(command: Callable[[], int], ends_process: bool) -> int:
         return getattr(error, "exit_status", 1)
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to try again.", file=sys.stderr)
+        exec("")  # An interrupt inside an `exec`, as in a dataclass, makes Python die by SIGINT until the next `exec`.
         return INTERRUPTED

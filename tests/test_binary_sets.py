@@ -3,6 +3,7 @@ import pytest
 from helpers import build, noise, pixels_of, put, put_idx, read_with_tensorflow, sizes, splits
 
 from beam_pipeline.sources import base
+from beam_pipeline.sources.binary import records
 from shardmill import ShardmillError
 
 DIGITS = noise("digits", 30, 5, 7)
@@ -83,3 +84,18 @@ def test_different_idx_sets_are_not_merged(src, out):
         put_idx(src, name, DIGITS, [1] * 30)
     with pytest.raises(ShardmillError, match="emnist-digits, emnist-letters"):
         build(src, out)
+
+
+def test_an_idx_file_with_no_images(src, out):
+    put_idx(src, "train", np.zeros((0, 4, 4), np.uint8), [])
+    with pytest.raises(ShardmillError, match="holds no images: its header counts 0"):
+        build(src, out)
+
+
+def test_gzipped_images_are_unpacked_once_however_many_tasks_read_them(src, out, monkeypatch):
+    put_idx(src, "train", np.stack([noise(number)[..., 0] for number in range(40)]), [0, 1] * 20)
+    monkeypatch.setattr(base, "CHUNK_ROWS", 4)
+    names, opened = [], records.opened
+    monkeypatch.setattr(records, "opened", lambda root, name: names.append(name) or opened(root, name))
+    assert build(src, out).records == 40
+    assert names == ["train-images-idx3-ubyte.gz"]

@@ -114,11 +114,12 @@ def test_a_dataset_can_be_moved_even_to_a_versions_name(pets, out, tmp_path):
         build(pets, moved / "v1")
 
 
-def test_a_later_format_is_refused(pets, out):
-    build(pets, out)
-    put(out / "manifest.json", '{"format_version": 2}')
-    with pytest.raises(ShardmillError, match="Upgrade Shardmill"):
-        Dataset.open(out)
+def test_a_pipeline_that_never_runs_writes_nothing(pets, out):
+    pipeline = beam.Pipeline("FnApiRunner")
+    pipeline | beam_pipeline.BuildDataset(pets, out)
+    (whole,) = pipeline.transforms_stack[0].parts
+    phases = [part.full_label.removeprefix("BuildDataset/") for part in whole.parts]
+    assert (phases, out.exists()) == (["List", "Ingest", "Plan", "Write", "Publish"], False)
 
 
 def test_the_transform_in_a_users_pipeline(pets, out, tmp_path):

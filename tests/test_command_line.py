@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 from helpers import build, command, put, smooth
@@ -53,6 +54,12 @@ def test_json(pets, out, capsys):
         assert main(["build", f"--input={pets}", f"--output={out}", "--workers=1", "--json=true", "--job_name=x"]) == 0
         result = json.loads(capsys.readouterr().out)
         assert (result["published"], result["splits"]["train"]["records"]) == (published, 14)
+
+
+def test_verbose_gives_a_line_for_each_phase(pets, out, capsys):
+    assert main(["build", f"--input={pets}", f"--output={out}", "--workers=1", "--verbose"]) == 0
+    phases = re.findall(r"^(List|Ingest|Plan|Write|Publish): ", capsys.readouterr().err, re.MULTILINE)
+    assert phases == ["List", "Ingest", "Plan", "Write", "Publish"]
 
 
 def test_a_switch_may_stand_before_a_path(pets, out, capsys):

@@ -28,6 +28,8 @@ def cluster(monkeypatch):
             with Client(scheduler) as client:
                 client.wait_for_workers(2, timeout=120)
                 yield client
+            for left_open in list(Client._instances):  # Beam never closes its own clients.
+                left_open.close()
         finally:
             for worker in workers:
                 worker.kill()

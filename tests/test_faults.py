@@ -2,6 +2,7 @@ import errno
 import functools
 import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -40,18 +41,22 @@ def assert_recovers(pets, out):
 @pytest.mark.usefixtures("second_night")
 def test_a_kill_at_every_moment(pets, out, tmp_path):
     """A kill leaves the folder as it is at that moment, so each moment is copied and then built into."""
-    moments, watching = [], [True]
+    moments, watching = {}, [True]
 
     def copy_the_moment(event, arguments):
         changes = watching[0] and event in ("os.rename", "os.link", "os.remove")
         if changes and str(arguments[0]).startswith(f"{out}/") and os.path.exists(arguments[0]):
-            moments.append(shutil.copytree(out, tmp_path / f"moment{len(moments)}"))
+            # Moments that differ only in the number of their scratch files count as one.
+            names = frozenset(re.sub("[0-9a-f]{16,}", "", name) for name in files_under(out))
+            state = event, names, (out / "manifest.json").read_bytes()
+            if state not in moments:
+                moments[state] = shutil.copytree(out, tmp_path / f"moment{len(moments)}")
 
     sys.addaudithook(copy_the_moment)
     build(pets, out)
     watching[0] = False
-    assert {Dataset.open(moment).manifest.version for moment in moments} == {1, 2}
-    for moment in moments:
+    assert {Dataset.open(moment).manifest.version for moment in moments.values()} == {1, 2}
+    for moment in moments.values():
         assert_recovers(pets, moment)
 
 
@@ -189,3 +194,16 @@ def test_a_late_write_by_a_failed_first_build_is_cleared(pets, out):
     put(out / f"v1/.staging-{'0' * 32}/late", b"x")
     assert build(pets, out).records == 20
     assert not list(out.glob("v*/.staging*"))
+
+
+def test_ctrl_c_in_a_terminal_also_reaches_the_workers_and_gives_one_line(pets, out):
+    script = """
+import os, signal, sys
+from beam_pipeline.cli import main
+from beam_pipeline.steps.plan import guards
+signal.signal(signal.SIGINT, signal.default_int_handler)
+guards.enough_was_read = lambda *_: os.killpg(0, signal.SIGINT)
+sys.exit(main())
+"""
+    ended = command("-c", script, "build", "--workers=2", "--input", pets, "--output", out, start_new_session=True)
+    assert (ended.returncode, ended.stderr) == (130, "Interrupted. Run the same command to try again.\n")

@@ -1,3 +1,5 @@
+import itertools
+import operator
 import os
 import unicodedata
 
@@ -40,8 +42,22 @@ def test_links_are_followed_and_loops_end(pets, out, tmp_path):
     (pets / "cat/loop").symlink_to(pets)
     (pets / "dog/up").symlink_to(tmp_path)
     (pets / "dog/gone.png").symlink_to("nowhere")
+    (pets / "dog/itself.png").symlink_to("itself.png")
     assert build(pets, out).records == 23
-    assert "broken link" in rejects(out)["dog/gone.png"]
+    assert ["broken link" in rejects(out)[f"dog/{name}.png"] for name in ("gone", "itself")] == [True, True]
+
+
+def test_a_folder_nested_deeper_than_python_recurses(pets, out):
+    folders = list(itertools.accumulate(["d"] * 1200, operator.truediv, initial=pets / "cat"))[1:]
+    for folder in folders:
+        folder.mkdir()
+    deepest = put(folders[-1] / "deep.png")
+    try:
+        assert build(pets, out).records == 21
+    finally:  # pytest could not clear it.
+        deepest.unlink()
+        for folder in reversed(folders):
+            folder.rmdir()
 
 
 def test_lone_and_empty_labels_warn(pets, out):

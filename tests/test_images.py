@@ -201,3 +201,17 @@ def test_channels():
     assert raw(encoded(noise(1, channels=1))).shape[2] == 1
     assert raw(encoded(noise(1, channels=1)), channels=3).shape[2] == 3
     assert raw(encoded(np.full((1, 1, 3), [255, 0, 0], np.uint8)), channels=1).item() == 76
+
+
+@pytest.mark.parametrize("lossless, encoding", [(True, "png"), (False, "jpeg")])
+def test_a_long_colour_profile_does_not_hide_the_kind_of_a_webp(lossless, encoding):
+    file = encoded(smooth(0, 80, 80), "WEBP", lossless=lossless, icc_profile=b"x" * 9001)
+    assert pictures.prepare(file, ImageOptions()).encoding == encoding
+
+
+@pytest.mark.parametrize("form", ["PNG", "JPEG"])
+def test_an_image_too_large_to_store_is_refused_from_its_header(form, monkeypatch):
+    monkeypatch.setattr(pictures, "_MAX_STORED_VALUES", 80 * 80 * 3)
+    without_pixels = encoded(noise(0, 80, 80), form)[:800]
+    with pytest.raises(Rejected, match="80x80 is too large for TensorFlow"):
+        pictures.prepare(without_pixels, ImageOptions())

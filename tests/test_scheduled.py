@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from helpers import (
     build,
+    command,
+    encoded,
     files_under,
     index,
     label_folders,
@@ -127,6 +129,33 @@ def test_losing_most_of_the_data_needs_force(pets, out):
     with pytest.raises(ShardmillError, match="9 records and version 1 has 20.*--force"):
         build(pets, out)
     assert build(pets, out, force=True).labels == ["cat", "dog"]
+
+
+def test_another_input_is_read_even_where_names_sizes_and_stamps_match(src, out):
+    for folder in ("first", "second"):
+        for number in range(4):
+            os.utime(put(src / folder / f"a/{number}.bmp", encoded(noise((folder, number)), "BMP")), (1, 1))
+    build(src / "first", out)
+    with pytest.raises(ShardmillError, match="4 of the 4 records of version 1 are not in .*second.*--force"):
+        build(src / "second", out)
+    build(src / "second", out, force=True)
+    for record in read_with_tensorflow(out):
+        assert np.array_equal(pixels_of(record), Image.open(src / "second" / record["source"].decode()))
+
+
+def test_replacing_every_record_needs_force(pets, out):
+    build(pets, out)
+    shutil.rmtree(pets)
+    with pytest.raises(ShardmillError, match="20 of the 20 records"):
+        build(label_folders(pets, ant=15, bee=15), out)
+
+
+def test_fewer_shards_need_few_file_handles(src, out):
+    build(label_folders(src, a=100), out, shards=100, split="none")
+    limit = "import resource, sys; resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))"
+    script = f"{limit}; from beam_pipeline.cli import main; sys.exit(main())"
+    done = command("-c", script, "build", "--input", src, "--output", out, "--shards=1", "--split=none", "--workers=1")
+    assert "100 records in 1 shard" in done.stdout, done.stderr
 
 
 def test_pruning_deletes_only_what_builds_wrote(pets, out):

@@ -6,7 +6,9 @@ import pytest
 from helpers import build, put, read_with_tensorflow, rejects, sizes, splits, splits_by
 
 from beam_pipeline import read_dataframe
+from beam_pipeline.cli import main
 from beam_pipeline.sources import base
+from beam_pipeline.sources.table import chunking, table_files
 from shardmill import ShardmillError
 
 ROWS = [("cat/0.png", "NA", 1.5), ("cat/1.png", "007", 2.0), ("dog/0.png", "None", 3.0), ("dog/1.png", "né", 4.0)]
@@ -156,3 +158,28 @@ def test_a_number_column_that_became_text_is_reported(src, out, odd):
         put(src / "table.csv", f"score;day\n1;2024-01-01\n2;2024-01-02\n{odd};2024-01-03\n"), out
     ).warnings
     assert f"'score' is stored as text, because {odd!r}" in warning
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("columns, cell", [(1, "x" * 5000), (400, "1")], ids=["long", "wide"])
+def test_chunks_are_bounded_in_bytes(src, monkeypatch, form, columns, cell):
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", 200_000)
+    frame = pd.DataFrame(cell, range(200), [f"c{number}" for number in range(columns)])
+    text = {"csv": frame.to_csv(index=False), "jsonl": frame.to_json(orient="records", lines=True)}
+    path = put(src / f"table.{form}", text.get(form) or frame.to_parquet())
+    lengths = [len(chunk) for chunk in table_files.read(str(path), "utf-8")]
+    assert (sum(lengths), max(lengths) <= 40) == (200, True)
+
+
+def test_too_many_columns_are_refused(src, out):
+    line = ",".join(f"c{number}" for number in range(10_001))
+    with pytest.raises(ShardmillError, match="10,001 columns, and the limit is 10,000"):
+        build(put(src / "wide.csv", f"{line}\n{line}"), out)
+
+
+def test_inspect_after_a_table_lost_its_labels(src, out, capsys):
+    table = put(src / "people.csv", "label,age\n" + "".join(f"{'ab'[n % 2]},{n}\n" for n in range(10)))
+    build(table, out)
+    build(table, out, label_column="none", resplit=True)
+    assert main(["inspect", str(out), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["examples"][0]["label"] in ("a", "b")

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import tensorflow as tf
 
@@ -34,3 +36,8 @@ def test_notices_damage(tmp_path, _, compression, damage):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(tfrecord.DamagedFile):
         list(tfrecord.read(str(path)))
+
+
+def test_the_error_survives_the_way_back_from_a_worker():
+    error = pickle.loads(pickle.dumps(tfrecord.DamagedFile("a.tfrecord", "it is cut short")))
+    assert (str(error), error.problem) == ("a.tfrecord is damaged: it is cut short.", "it is cut short")

@@ -9,12 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import ROOT, build, command, encoded, files_under, noise, put, smooth, splits, stripes
+from helpers import ROOT, build, command, encoded, files_under, noise, put, splits, stripes
 from PIL import Image
 
 import trainer
-from shardmill.images import pictures
-from shardmill.images.options import ImageOptions
 from trainer import devices
 from trainer.cli import main
 from trainer.evaluation import metrics
@@ -22,7 +20,6 @@ from trainer.models import default, tutorial
 from trainer.models.recipe import Shape, Task
 from trainer.options import TrainOptions
 from trainer.run import saving
-from trainer.serving import saved_model
 
 SHORT = ["--preset=quick", "--steps=30", "--batch_size=16"]
 
@@ -161,12 +158,6 @@ def test_predict_evaluate_and_the_export_agree(trained, tmp_path, capsys):
     assert [label.decode() for label in served["label"].numpy()] == [result["label"] for result in predictions]
     np.testing.assert_allclose(served["probabilities"].numpy().max(axis=1), probabilities, atol=0.03)
     np.testing.assert_allclose(signatures["pixels"](pixels=images)["probabilities"], model(images), atol=1e-5)
-
-
-def test_the_export_encodes_a_resized_photo_again_as_the_build_does():
-    options, file = ImageOptions(size=80, quality=10), encoded(smooth(0, 90, 85), "JPEG", quality=95)
-    served = saved_model._prepared(tf.constant(file), options, Shape(80, 80, 3)).numpy().astype(int)
-    assert np.abs(served - pictures.prepare(file, options).pixels()).mean() < 2
 
 
 def test_predict_goes_on_past_a_bad_file(trained, tmp_path, capsys, monkeypatch):

@@ -12,6 +12,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from multiprocessing import resource_tracker
 from typing import Any
 
 import loky
@@ -41,14 +42,18 @@ class Pool:
             warnings.filterwarnings("ignore", "A worker stopped while some jobs")
             try:
                 if self.processes > 1:
-                    with interrupts.postponed():  # Ctrl-C reaches the whole process group, and is ours to handle.
-                        self.executor = loky.ProcessPoolExecutor(
-                            self.processes, initializer=_prepare, initargs=(os.getpid(), preload), env=_ONE_THREAD_EACH
-                        )
-                        self.executor.submit(int)
+                    self._start(preload)
                 yield self
             finally:
                 self.stop()
+
+    def _start(self, preload: str) -> None:
+        self.executor = loky.ProcessPoolExecutor(
+            self.processes, initializer=_prepare, initargs=(os.getpid(), preload), env=_ONE_THREAD_EACH
+        )
+        resource_tracker.ensure_running()  # Started below, it would let Ctrl-C through again.
+        with interrupts.postponed():  # Ctrl-C reaches the whole process group, and is ours to handle.
+            self.executor.submit(int)
 
     def stop(self) -> None:
         """Ends the work in flight, so that nothing writes to staging any more."""

@@ -2,7 +2,7 @@
 
 Each takes its label from the step's name, and its element types from the step's annotations. Each begins with a
 GroupByKey, which also keeps Dataflow from fusing a step with the one that made its tasks. Reshuffle and CombineGlobally
-would do as well, but each adds several transforms to the graph, and every transform costs a local build 15 ms.
+would do as well, but they add several transforms to the graph, and each of those costs a local build about 5 ms.
 """
 
 import contextlib
@@ -51,21 +51,21 @@ class OnAll(_StepTransform):
     """Runs a step once, on a list of all the elements. These must be counts or places, and never rows."""
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        return self._run(elements | beam.Map(_with_one_key), _as_one_list, pool=None)
+        return self._run(elements | _keyed(_with_one_key), _as_one_list, pool=None)
 
 
 class OnEach(_StepTransform):
     """Runs a step on each task, in parallel."""
 
     def expand(self, tasks: beam.PCollection) -> beam.PCollection:
-        return self._run(tasks | beam.Map(_with_own_key, self._context.pool), _one_by_one, self._context.pool)
+        return self._run(tasks | _keyed(_with_own_key, self._context.pool), _one_by_one, self._context.pool)
 
 
 class OnEachPartition(_StepTransform):
     """Gathers scattered rows into their partitions, and runs a step on each partition, in parallel."""
 
     def expand(self, scattered: beam.PCollection) -> beam.PCollection:
-        return self._run(scattered | beam.Map(_with_partition_key), _as_partition, self._context.pool)
+        return self._run(scattered | _keyed(_with_partition_key), _as_partition, self._context.pool)
 
 
 def _with_one_key(element: Any) -> tuple[int, Any]:
@@ -93,7 +93,25 @@ def _as_partition(key: tuple[int, int], places: Iterable[Range]) -> list[Partiti
     return [Partition(PartitionId(*key), list(places))]
 
 
-class _RunStep(beam.DoFn):
+class _DoFn(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        """Beam searches every listed method for state and timers, eight times over. We use neither."""
+        return ["process"]
+
+
+class _AddKey(_DoFn):
+    def __init__(self, add_key: Callable[..., Any], *arguments: Any) -> None:
+        self._add_key, self._arguments = add_key, arguments
+
+    def process(self, element: Any) -> Iterator[Any]:
+        yield self._add_key(element, *self._arguments)
+
+
+def _keyed(add_key: Callable[..., Any], *arguments: Any) -> beam.PTransform:
+    return "Key" >> beam.ParDo(_AddKey(add_key, *arguments)).with_output_types(typing.get_type_hints(add_key)["return"])
+
+
+class _RunStep(_DoFn):
     def __init__(self, step: Step, inputs: Callable[..., Iterable[Any]], pool: Shared | None) -> None:
         self._step, self._inputs, self._pool = step, inputs, pool
 

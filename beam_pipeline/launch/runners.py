@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -31,6 +32,12 @@ from shardmill.cli import refuse_unknown
 from shardmill.errors import ShardmillError, UsageError
 
 _BEAMS_POSTSCRIPT = re.compile(r" \[while running '.*", re.DOTALL)
+
+
+class _Options(PipelineOptions):
+    """Beam asks for a view of its options at every transform, and would build a parser for each."""
+
+    view_as = functools.lru_cache(maxsize=32)(PipelineOptions.view_as)
 
 
 @dataclasses.dataclass
@@ -83,7 +90,7 @@ class Runner:
 def chosen(kind: RunnerKind, beam_args: list[str], paths: dict[str, Any]) -> Iterator[Runner]:
     """The runner that Beam's arguments ask for. `paths` are what the workers must be able to reach, by option."""
     _check_flags(beam_args)
-    options = PipelineOptions(beam_args, pipeline_type_check=False)
+    options = _Options(beam_args, pipeline_type_check=False)
     engine = _local_engine(options) if kind is RunnerKind.LOCAL else _named_engine(options)
     if kind is not RunnerKind.DATAFLOW:
         if options.view_as(TestOptions).dry_run:

@@ -136,17 +136,13 @@ def column_in(chunk: pa.Table, name: str | None) -> pa.ChunkedArray:
 
 def names_in(chunk: pa.Table, name: str | None) -> list[str]:
     """A column's cells as text."""
-    return as_names(column_in(chunk, name))
+    return list(map(as_name, column_in(chunk, name).to_pylist()))
 
 
-def as_names(column: pa.ChunkedArray) -> list[str]:
-    """Labels, paths and the like as text. pandas turns whole numbers into floats when one is missing."""
-
-    def name(value: Any) -> str:
-        if value is None or value != value:
-            return ""
-        if isinstance(value, bytes):
-            return value.decode(errors="backslashreplace")
-        return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-    return [name(value) for value in column.to_pylist()]
+def as_name(value: Any) -> str:
+    """A label, a path or the like as text. pandas turns whole numbers into floats when one is missing."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

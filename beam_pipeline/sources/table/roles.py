@@ -51,7 +51,7 @@ class Roles:
             )
         if not roles.path and options.path_column != "none":
             for name in names:
-                values = filter(None, column_types.as_names(first[name].slice(0, 20)))
+                values = filter(None, column_types.names_in(first.slice(0, 20), name))
                 if any(image_names.extension(value) in image_names.IMAGE_EXTENSIONS for value in values):
                     raise ShardmillError(
                         f"Column {name!r} of {where} seems to hold image paths. Give --path_column={name} to read the "

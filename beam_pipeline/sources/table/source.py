@@ -132,7 +132,8 @@ class TableSource(base.Source[StagedChunk]):
 def _row_digests(chunk: pa.Table) -> list[str]:
     """Hashes the cells as text, so that a row keeps its split when a new row changes a column's type."""
     names = sorted(chunk.column_names)
-    cells = zip(*(names_in(chunk, name) for name in names), strict=True)
+    # One row at a time, since bytes take several times their size as text.
+    cells = zip(*(map(column_types.as_name, chunk[name].to_pylist()) for name in names), strict=True)
     filled = ([pair for pair in zip(names, row, strict=True) if pair[1]] for row in cells)
     return [hashlib.sha256(msgpack.packb(row)).hexdigest() for row in filled]
 

@@ -1,0 +1,36 @@
+"""Prints the options reference from the options themselves: python scripts/make_options_page.py > docs/options.md"""
+
+import dataclasses
+
+from beam_pipeline.options import BuildOptions
+from shardmill.options import Options
+from trainer.options import TrainOptions
+
+INTRODUCTION = """# Options
+
+`scripts/make_options_page.py` writes this page from the code. `--help` shows the same text, and also covers the
+smaller commands.
+
+Write a flag as `--size 224` or `--size=224`. A switch may stand alone, or take `=true` or `=false`. Every command
+takes `--json`, which prints its result for a program to read. Results go to stdout, and progress goes to stderr.
+"""
+BUILD = """`build` needs `--input` and `--output`. Any Beam option passes through, and `--verbose` shows a line for each
+phase. Each option below is also a keyword of `beam_pipeline.build` and `BuildDataset`."""
+TRAIN = """`train` needs `--data` and `--run`. `--device` is `auto`, `cpu` or `gpu`, and `--verbose` shows TensorFlow's
+log."""
+
+
+def section(command: str, text: str, options: type[Options]) -> str:
+    lines = [f"## {command}\n\n{text}\n", "| Option | Default | Meaning |", "|---|---|---|"]
+    for field in dataclasses.fields(options):
+        default = "" if field.default is None else f"`{str(field.default).lower()}`"
+        lines.append(f"| `--{field.name}` | {default} | {field.metadata['help']} |")
+    return "\n".join(lines) + "\n"
+
+
+def page() -> str:
+    return "\n".join([INTRODUCTION, section("build", BUILD, BuildOptions), section("train", TRAIN, TrainOptions)])
+
+
+if __name__ == "__main__":
+    print(page(), end="")

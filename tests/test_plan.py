@@ -1,0 +1,131 @@
+"""The logic of planning, on a few rows and with no pipeline."""
+
+import collections
+
+import pytest
+
+from beam_pipeline.staging.row_types import Age, PlannedRow, Status
+from beam_pipeline.steps.plan import by_hash, conflicts, history, labels, sharding
+from beam_pipeline.steps.plan.statistics import Tally
+from beam_pipeline.steps.plan.version_plan import VersionPlan
+from beam_pipeline.steps.publish import checks
+from shardmill.format.index import Conflict
+
+
+def table(*rows, **shared):
+    defaults = {"status": Status.PRESENT} | shared
+    return PlannedRow.concat(PlannedRow.new(1, **defaults | row) for row in rows)
+
+
+def earlier(*rows):
+    return table(*rows, status=Status.REMOVED, age=Age.LAST_VERSION)
+
+
+def column(rows, name, by="source"):
+    return dict(zip(rows[by].to_pylist(), rows[name].to_pylist(), strict=True))
+
+
+def test_a_free_row_follows_where_its_cluster_was_before_where_it_is():
+    rows = table(
+        {"source": "new"},
+        {"source": "pinned", "split": "train"},
+        {"source": "pinned too", "split": "train"},
+        {"source": "gone", "split": "eval", "status": Status.REMOVED, "age": Age.JUST_GONE},
+        {"source": "stranger", "cluster": "b"},
+        cluster="a",
+    )
+    splits = column(by_hash.follow_pinned(rows), "split")
+    assert (splits["new"], splits["pinned"], splits["stranger"]) == ("eval", "train", "")
+
+
+def test_free_clusters_are_sorted_by_their_labels():
+    rows = table(
+        {"cluster": "a", "label": "cat"},
+        {"cluster": "b", "label": "dog"},
+        {"cluster": "b", "label": "cat"},
+        {"cluster": "c", "label": "cat", "split": "eval"},
+        {"cluster": "d", "label": "cat"},
+    )
+    assert by_hash.free_clusters(rows) == {(("cat", 1),): [[0], [4]], (("cat", 1), ("dog", 1)): [[1, 2]]}
+
+
+def test_a_renamed_picture_keeps_its_split():
+    past = earlier({"source": "old", "digest": "x", "split": "eval", "age": Age.JUST_GONE})
+    present, past = history.recall(table({"source": "new", "digest": "x", "change": "added"}), past, keep_splits=True)
+    assert (column(present, "split"), column(present, "change")) == ({"new": "eval"}, {"new": "renamed"})
+    assert column(past, "status") == {"old": Status.SUPERSEDED}
+
+
+def test_a_picture_in_two_splits_stays_where_each_name_was():
+    past = earlier({"source": "a", "digest": "x", "split": "train"}, {"source": "b", "digest": "x", "split": "eval"})
+    present, _ = history.recall(table({"source": "b"}, {"source": "a"}, digest="x"), past, keep_splits=True)
+    assert column(present, "split") == {"a": "train", "b": "eval"}
+
+
+def test_the_inputs_own_split_wins_and_the_move_is_marked():
+    past = earlier({"source": "a", "digest": "x", "split": "train"})
+    present, _ = history.recall(table({"source": "a", "digest": "x", "split": "eval"}), past, keep_splits=True)
+    assert (column(present, "split"), column(present, "conflicts")) == ({"a": "eval"}, {"a": Conflict.moved})
+
+
+def test_a_new_split_forgets_the_old_one():
+    past = earlier({"source": "a", "digest": "x", "split": "train"})
+    present, _ = history.recall(table({"source": "a", "digest": "x"}), past, keep_splits=False)
+    assert (column(present, "split"), column(present, "change")) == ({"a": ""}, {"a": "unchanged"})
+
+
+def test_copies_are_marked_by_how_they_differ():
+    rows = table(
+        {"source": "twin", "digest": "x"},
+        {"source": "other twin", "digest": "x"},
+        {"source": "leak", "digest": "y", "split": "eval"},
+        {"source": "mislabelled", "digest": "y", "label": "dog"},
+        {"source": "alone", "digest": "z"},
+        {"source": "gone", "digest": "z", "status": Status.REMOVED},
+        label="cat",
+        split="train",
+    )
+    marks = column(conflicts.mark_pictures(rows), "conflicts")
+    assert (marks["twin"], marks["alone"]) == (Conflict.duplicate, 0)
+    assert marks["leak"] == Conflict.duplicate | Conflict.two_labels | Conflict.picture_in_two_splits
+
+
+@pytest.mark.parametrize(
+    "records, size, asked, before, expected",
+    [
+        (10, 1000, None, [10], [10]),
+        (3, 1000, 5, [3], [1, 1, 1]),
+        (90, 1000, 3, [25, 30, 35], [25, 30, 35]),
+        (90, 1000, 3, [5, 30, 55], [30, 30, 30]),
+        (6000, 1000, None, [6000], [2000, 2000, 2000]),
+    ],
+)
+def test_shards_keep_their_boundaries_while_they_are_even(records, size, asked, before, expected):
+    assert sharding.shard_sizes(records, size, asked, before) == expected
+
+
+@pytest.mark.parametrize(
+    "found, before, expected",
+    [
+        (["c10", "c2"], [], ["c2", "c10"]),
+        (["3", "1"], [], ["0", "1", "2", "3"]),
+        (["ant", "dog"], ["dog", "cat"], ["dog", "cat", "ant"]),
+    ],
+)
+def test_label_ids(found, before, expected):
+    assert labels.numbered(found, before) == expected
+
+
+@pytest.mark.parametrize(
+    "train, held_out, expected",
+    [
+        ({"a": 7, "b": 7}, {"a": 3, "b": 3}, None),
+        ({"a": 7, "b": 1}, {"a": 3}, "single record"),
+        ({"a": 7}, {"a": 3}, "Every record has the label a"),
+        ({"a": 2, "b": 2}, {}, "The eval split is empty"),
+    ],
+)
+def test_checks_of_the_classes(train, held_out, expected):
+    classes = {name: collections.Counter(counts) for name, counts in (("train", train), ("eval", held_out)) if counts}
+    warnings = checks.warnings(VersionPlan(Tally(classes), list(train), ["train", "eval"]))
+    assert [expected in warning for warning in warnings] == ([True] if expected else [])
