@@ -31,9 +31,12 @@ def _parser() -> Parser:
         return added
 
     build = command("build", "Build the next version of a dataset. Any Beam option passes through.")
-    build.add_argument("--input", metavar="SRC", help="A folder of images, an IDX or CIFAR file or folder, or a table.")
+    build.add_argument(
+        "--input", metavar="SRC", action="append", help="A folder, an archive or a table. It may be repeated."
+    )
     build.add_argument("--output", metavar="DIR", help="A new folder, or a dataset that was built before.")
     build.add_options(BuildOptions)
+    build.add_switch("--preview", "Say how the input would be read, and write nothing.")
     build.add_switch("--verbose", "Show a line for each phase, and Beam's log.")
 
     inspect = command("inspect", "Show the counts, the schema, the class balance and the first records.")
@@ -73,10 +76,12 @@ def _run(words: list[str], owns_process: bool) -> int:
 
 def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
     began = time.monotonic()
-    if not (arguments.input and arguments.output):
+    if not (arguments.input and (arguments.output or arguments.preview)):
         refuse_unknown(beam_args if arguments.input or arguments.output else [], ["input", "output"])
         raise UsageError("build needs --input and --output. See `shardmill build --help`.")
     options = BuildOptions.pick(vars(arguments))
+    if arguments.preview:
+        return _preview(arguments, options, beam_args)
     tuning = fast_start.little_garbage_collection() if owns_process else contextlib.nullcontext()
     with _log(shown=arguments.verbose), tuning:
         from beam_pipeline.launch import build
@@ -88,12 +93,24 @@ def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bo
         )
         print(json.dumps({"published": None}) if arguments.json else handed_over)
     elif arguments.json:
-        dataset, is_new = outcome
+        dataset, is_new, _ = outcome
         print(json.dumps({"published": is_new, "folder": dataset.folder} | json.loads(dataset.manifest.to_json())))
     else:
         from beam_pipeline.dataset import summary
 
         print(summary.of_build(*outcome, time.monotonic() - began))
+    return 0
+
+
+def _preview(arguments: argparse.Namespace, options: BuildOptions, beam_args: list[str]) -> int:
+    from beam_pipeline.launch import preview
+
+    if beam_args:  # They play no part, but one may be a mistyped flag of ours.
+        from beam_pipeline.launch import runners
+
+        runners.check_flags(beam_args)
+    found = preview.of(arguments.input, arguments.output, options)
+    print(json.dumps(vars(found)) if arguments.json else found.as_text())
     return 0
 
 

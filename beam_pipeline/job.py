@@ -9,13 +9,15 @@ from typing import Any
 
 from beam_pipeline.dataset import versions
 from beam_pipeline.options import SPLITS, BuildOptions
-from beam_pipeline.sources import choosing
+from beam_pipeline.sources import inheritance, unchanged
 from beam_pipeline.sources.base import Source
+from beam_pipeline.sources.unchanged import Unchanged
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images.options import ImageOptions
+from shardmill.text import some
 
 DEFAULT_SPLIT = "70/30"
 
@@ -28,17 +30,44 @@ class Request:
     output: str
     options: BuildOptions
     has_history: bool  # Whether the output had a version, which decides the shape of the graph.
+    notes: tuple[str, ...] = ()  # What was taken over from the last version, and what differs from it.
+    signature: str = ""  # Of an input that is all containers.
     build_id: str = ""
     holds_lock: bool = False
 
     @staticmethod
     def of(data: Any, output: str | os.PathLike[str], options: BuildOptions) -> "Request":
-        """Chooses how to read the input, and checks it and the options against the output's last version."""
-        output = storage.normalise(output)
+        """Chooses how to read one input or a list of them, and checks it against the output's last version."""
+        inputs, output = list(data) if isinstance(data, list | tuple) else [data], storage.normalise(output)
         previous = versions.current(output)
-        request = Request(choosing.choose(data, options, output), output, options, previous is not None)
-        request._check_same_split(previous)
+        signature = unchanged.signature(inputs, output) if previous and previous.source.get("signature") else None
+        if previous and signature and signature == previous.source["signature"]:
+            inherited = inheritance.taken_over(options, previous)
+            as_before = dataclasses.replace(options, **inherited)
+            request = Request(
+                Unchanged(previous),
+                output,
+                as_before,
+                True,
+                inheritance.notes(as_before, inherited, previous),
+                signature,
+            )
+            if request._repeats(previous) and request._can_reuse(previous):
+                return request.with_new_id()
+        request = Request.chosen(inputs, output, options)
+        if request.source.containers and not options.image_root:
+            request = dataclasses.replace(request, signature=signature or unchanged.signature(inputs, output))
         return request.with_new_id()
+
+    @staticmethod
+    def chosen(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> "Request":
+        """Looks at the inputs. A preview may have no output."""
+        output = storage.normalise(output) if output else ""
+        previous = versions.current(output) if output else None
+        source, options, notes = inheritance.choose(inputs, output, options, previous)
+        request = Request(source, output, options, previous is not None, notes)
+        request._check_same_split(previous)
+        return request
 
     def with_new_id(self) -> "Request":
         """The same request as another build."""
@@ -48,32 +77,68 @@ class Request:
     def split(self) -> str:
         """Shares such as 70/30, `none`, or `input` for the input's own split."""
         source = self.source
-        return self.options.split or (
-            "input" if source.has_own_split else DEFAULT_SPLIT if source.has_labels else "none"
-        )
+        default = DEFAULT_SPLIT if source.has_labels or source.has_images else "none"
+        return self.options.split or ("input" if source.has_own_split else default)
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether records have groups."""
+        return self.source.has_groups and self.options.may_group
+
+    @property
+    def reading(self) -> str:
+        """One sentence on how the input is read."""
+        return f"Read {self.source.root} as {self.source.description}."
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is known to be amiss before any image is read."""
+        fields = dataclasses.fields(ImageOptions)
+        idle = [f"--{field.name}" for field in fields if getattr(self.options, field.name) != field.default]
+        warning = f"{some(idle)} had no effect, as the table names no images. If a column does, give --path_column."
+        return [*self.source.warnings, *([warning] if idle and not self.source.has_images else [])]
 
     def start(self) -> "Job":
         """Claims the next version. Doing it twice gives the same claim."""
         claim = versions.claim(self.output, self.build_id, self.holds_lock)
         try:
             previous = _manifest_before(claim)
-            if previous and not self.has_history:
+            is_stale = isinstance(self.source, Unchanged) and self.source.build_id != (previous and previous.build_id)
+            if (previous and not self.has_history) or is_stale:
                 raise ShardmillError(
                     f"Another build published to {self.output} after this one was set up. Run it again."
                 )
             self._check_same_split(previous)
             fields: dict[str, Any] = vars(self) | {"source": self.source.staged(Staging(claim.staging))}
-            return Job(**fields, claim=claim, reuses_payloads=previous is not None and self._can_reuse(previous))
+            reuses = previous is not None and self._can_reuse(previous)
+            origins = self._unchanged_origins(previous) if previous and reuses else frozenset()
+            return Job(**fields, claim=claim, reuses_payloads=reuses, unchanged_origins=origins)
         except BaseException:
             versions.release(claim)
             raise
 
     def has_same_input(self, previous: Manifest) -> bool:
         """Whether a name in the last version's index means the same file as it does now."""
-        now = {"kind": self.source.kind, "path": self.source.root}
-        now |= {name: value for name, value in self.source.details().items() if name == "image_root"}
+        before, now = _roots(previous.source), _roots(self.source.recorded())
+        shared = before.keys() & now.keys()
         same_root = BuildOptions.recorded_in(previous)["image_root"] == self.options.image_root
-        return same_root and all(previous.source.get(name, value) == value for name, value in now.items())
+        return same_root and bool(shared) and all(before[name] == now[name] for name in shared)
+
+    def _repeats(self, previous: Manifest) -> bool:
+        return not self.options.resplit and BuildOptions.recorded_in(previous) == self.options.recorded()
+
+    def _unchanged_origins(self, previous: Manifest) -> frozenset[str]:
+        """The containers whose rows can come from the index. It has no positions, which a split by order needs."""
+        before = previous.source.get("containers", {})
+        if isinstance(self.source, Unchanged):
+            return frozenset({"", *before})
+        is_read_alike = (previous.source.get("reading"), previous.source["split"]) == (
+            self.source.reading(),
+            self.split,
+        )
+        if not (is_read_alike and self._repeats(previous)) or self.options.split_by == "order":
+            return frozenset()
+        return frozenset(name for name, edition in self.source.containers.items() if before.get(name) == edition)
 
     def _can_reuse(self, previous: Manifest) -> bool:
         # With another seed the old shards could not be read front to back.
@@ -104,6 +169,7 @@ class Job(Request):
 
     claim: versions.Claim
     reuses_payloads: bool  # Whether an unchanged input may be taken from the last version's shards.
+    unchanged_origins: frozenset[str]
 
     def start(self) -> "Job":
         """It has started already."""
@@ -130,6 +196,12 @@ class Job(Request):
     def path(self, relative: str) -> str:
         """The full form of a path within the output."""
         return storage.join(self.output, relative)
+
+
+def _roots(recorded: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+    """Where the names of each input start from."""
+    inputs = recorded.get("inputs", {"": recorded})
+    return {name: (one["kind"], one["path"], one.get("image_root")) for name, one in inputs.items()}
 
 
 @functools.lru_cache(maxsize=2)

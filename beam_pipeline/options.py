@@ -13,6 +13,10 @@ from shardmill.options import one_of, option, switch, whole_number
 
 SPLITS = ("train", "eval", "test")
 _OF_ONE_RUN = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
+TABLE_FLAGS = ("group", "path_column", "label_column", "split_column", "image_root")
+# These decide labels and groups, so a later build that leaves one out gets the last version's value.
+INHERITED = ("labels", "group", "path_column", "label_column", "split_column")
+_LABEL_METHODS = ("folder", "filename", "prefix", "none")
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 
 
@@ -29,11 +33,11 @@ def _split(text: str) -> str:
 
 def _labels(text: str) -> str:
     try:
-        if text in ("folder", "filename") or "label" in re.compile(text).groupindex:
+        if text in (*_LABEL_METHODS, "auto") or "label" in re.compile(text).groupindex:
             return text
     except re.error as error:
-        raise ValueError(f"folder, filename or a valid regex ({error})") from None
-    raise ValueError(r"folder, filename, or a regex with a label group, such as '(?P<label>[a-z]+)\.\d+\.jpg'")
+        raise ValueError(f"folder, filename, prefix, none or a valid regex ({error})") from None
+    raise ValueError("folder, filename, prefix, none, or a regex with a label group, such as '(?P<label>[a-z]+)_'")
 
 
 def _share_or_count(text: str) -> str:
@@ -65,11 +69,14 @@ class BuildOptions(ImageOptions):
     resplit: bool = option(False, switch, "Forget the splits of earlier versions.")
     seed: int = option(0, whole_number(0), "Decides the split and the order of records.")
     labels: str | None = option(
-        None, _labels, "folder, filename (INDEX-LABEL.jpg), or a regex with a label group. By default worked out."
+        None,
+        _labels,
+        "folder, filename (12-cat.jpg), prefix (cat.12.jpg), none, or a regex with a label group. By default worked "
+        "out, and then kept; auto works it out afresh.",
     )
-    group: str | None = option(None, str, "A table's column, such as a patient id, whose rows share a split.")
+    group: str | None = option(None, str, "A table's column, such as a patient id, whose rows share a split; or none.")
     path_column: str | None = option(None, str, "A table's column of image paths, or none for a plain table.")
-    label_column: str | None = option(None, str, "A table's column of labels, or none.")
+    label_column: str | None = option(None, str, "A table's column of labels, one-hot columns as a,b,c, or none.")
     split_column: str | None = option(None, str, "A table's column of split names, or none.")
     image_root: str | None = option(None, str, "The folder that a table's paths start from. By default the table's.")
     table_encoding: str = option("utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.")
@@ -83,19 +90,29 @@ class BuildOptions(ImageOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.split_by == "order" and self.grouped:
+        if self.split_by == "order" and self.group != "none" and (self.group or self.grouped_by_regex):
             raise UsageError("--split_by=order would cut through groups. Leave out either it or the group.")
 
     @property
-    def label_regex(self) -> re.Pattern[str] | None:
-        """The value of --labels, if it is a regex."""
-        return re.compile(self.labels) if self.labels and self.labels not in ("folder", "filename") else None
+    def grouped_by_regex(self) -> bool:
+        """Whether --labels is a regex with a `group`."""
+        return "group" in re.compile(self.labels or "").groupindex
 
     @property
-    def grouped(self) -> bool:
-        """Whether records have groups."""
-        regex = self.label_regex
-        return bool(self.group or (regex and "group" in regex.groupindex))
+    def may_group(self) -> bool:
+        """Whether groups that the input itself shows are to be used."""
+        return self.group != "none" and self.split_by != "order"
+
+    @property
+    def is_unlabelled(self) -> bool:
+        """Either flag says so, whatever the kind of input."""
+        return "none" in (self.labels, self.label_column)
+
+    @property
+    def asks_for_a_table(self) -> bool:
+        """Whether a flag names a table's column."""
+        names = (name for name in TABLE_FLAGS if not (name == "group" and self.grouped_by_regex))
+        return any(getattr(self, name) not in (None, "none") for name in names)
 
     def rejects_allowed(self, inputs: int) -> int:
         """The most rejects that a build of this many inputs may have."""

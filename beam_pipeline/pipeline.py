@@ -44,7 +44,7 @@ def five_phases(begin: beam.Pipeline | beam.pvalue.PBegin, request: Request, poo
     job, listed = begin | "List" >> ListInputs(request, pool)
     context = Context(job, pool)
     ingested = listed | "Ingest" >> IngestImages(context)
-    plan = ingested | "Plan" >> PlanVersion(context, request.options)
+    plan = ingested | "Plan" >> PlanVersion(context, request)
     written = plan | "Write" >> WriteShards(context)
     return written | "Publish" >> PublishVersion(context)
 
@@ -86,19 +86,19 @@ class IngestImages(_Phase):
 class PlanVersion(_Phase):
     """Gives each record a split, a shard and a place in it. The result is one plan."""
 
-    def __init__(self, context: Context, options: BuildOptions) -> None:
+    def __init__(self, context: Context, request: Request) -> None:
         super().__init__(context)
-        self._options = options
+        self._request = request
 
     def expand(self, ingested: beam.PCollection) -> beam.PCollection:
         context = self._context
-        if self._options.split_by == "order":
+        if self._request.options.split_by == "order":
             positioned = ingested | OnAll(by_order.share_out, context) | OnEach(by_order.by_position, context)
             counts = positioned | OnEachPartition(by_order.count_in_order, context)
             pictures = counts | OnAll(by_order.cut_in_order, context) | OnEach(by_order.deal_in_order, context)
         else:
             pictures = ingested | OnAll(by_hash.share_out, context) | OnEach(by_hash.by_picture, context)
-        if self._options.grouped:
+        if self._request.is_grouped:
             groups = pictures | OnEachPartition(by_hash.by_group, context)
             quotas = groups | OnEachPartition(by_hash.count_groups, context) | OnAll(dealing.set_quotas, context)
             dealt = quotas | OnEach(by_hash.deal_groups, context) | OnEachPartition(by_hash.audit_pictures, context)

@@ -3,6 +3,7 @@
 import collections
 import gzip
 import io
+import re
 import struct
 import subprocess
 import sys
@@ -15,6 +16,9 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import beam_pipeline
+from beam_pipeline.job import Request
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.format.manifest import Dataset
 
@@ -66,6 +70,32 @@ def put_idx(folder, name, images, labels, packed=True, separator="-"):
 
 def build(data, output, **options):
     return beam_pipeline.build(data, output, **{"workers": 1} | options)
+
+
+def expanded(pattern):
+    """The names that a shell would make of a/{b,c}/{0..2}.jpg."""
+    found = re.search(r"\{(.*?)\}", pattern)
+    if not found:
+        return [pattern]
+    first, dots, last = found[1].partition("..")
+    choices = range(int(first), int(last) + 1) if dots else found[1].split(",")
+    return [name for one in choices for name in expanded(f"{pattern[: found.start()]}{one}{pattern[found.end() :]}")]
+
+
+def listed(data, scratch, output=None, **options):
+    """The request for an input, and the rows that it lists. No image is opened, and no pipeline runs."""
+    request = Request.chosen(data if isinstance(data, list) else [data], output, BuildOptions(**options))
+    source, staging = request.source, Staging(str(scratch / "staging"))
+    tables = [table for task in source.tasks(staging) for table in source.scan(task, staging)]
+    return request, [row for table in tables for row in table.to_pylist() if row["status"] in ("unread", "rejected")]
+
+
+def outline(rows):
+    """Such as "cat dog: train 8, eval 2". Rows that the build would split count as free."""
+    labels = sorted({row["label"] for row in rows if row["status"] == "unread"})
+    counts = collections.Counter(row["split"] or "free" if row["status"] == "unread" else "rejected" for row in rows)
+    names = (name for name in ("train", "eval", "test", "free", "rejected") if counts[name])
+    return f"{' '.join(labels)}: {', '.join(f'{name} {counts[name]}' for name in names)}"
 
 
 def index(output):

@@ -99,3 +99,9 @@ def test_gzipped_images_are_unpacked_once_however_many_tasks_read_them(src, out,
     monkeypatch.setattr(records, "opened", lambda root, name: names.append(name) or opened(root, name))
     assert build(src, out).records == 40
     assert names == ["train-images-idx3-ubyte.gz"]
+
+
+def test_emnist_is_found_in_a_wrapper_and_turned_upright(src, out):
+    put_idx(src / "EMNIST/raw", "emnist-letters-train", noise(0, 4, 4, 1)[..., 0].T[None], [1])
+    build(src, out)
+    assert np.array_equal(pixels_of(read_with_tensorflow(out)[0]), noise(0, 4, 4, 1))

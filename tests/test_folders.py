@@ -122,7 +122,15 @@ def test_a_file_over_the_limit_and_a_name_that_is_not_utf8(pets, out):
 
 @pytest.mark.parametrize(
     "name, message",
-    [(None, "does not exist.*Looked for"), ("a.txt", "no input"), ("a.zip", "Unpack it"), ("a.csv", "--input=.*a.csv")],
+    [
+        (None, "does not exist.*Looked for"),
+        ("a.txt", "no input"),
+        ("a.7z", "Unpack it"),
+        ("a.csv", "--input=.*a.csv"),
+        ("x/a.dcm", "DICOM"),
+        ("a.nii.gz", "NIfTI"),
+        ("x/a.NEF", "camera raw"),
+    ],
 )
 def test_nothing_to_read(src, out, name, message):
     if name:

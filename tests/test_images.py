@@ -215,3 +215,11 @@ def test_an_image_too_large_to_store_is_refused_from_its_header(form, monkeypatc
     without_pixels = encoded(noise(0, 80, 80), form)[:800]
     with pytest.raises(Rejected, match="80x80 is too large for TensorFlow"):
         pictures.prepare(without_pixels, ImageOptions())
+
+
+def test_the_bit_depth_reaches_the_lower_bits_of_colour():
+    picture = noise(0)
+    file = tf.io.encode_png(picture.astype(np.uint16) * 4).numpy()
+    stored = pictures.prepare(file, ImageOptions(bit_depth=10))
+    assert np.array_equal(stored.pixels(), picture) and stored.deep_bits == 10
+    assert stored.digest == pictures.prepare(file, ImageOptions()).digest

@@ -4,6 +4,7 @@ import collections
 
 import pytest
 
+from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging.row_types import Age, PlannedRow, Status
 from beam_pipeline.steps.plan import by_hash, conflicts, history, labels, sharding
 from beam_pipeline.steps.plan.statistics import Tally
@@ -122,10 +123,28 @@ def test_label_ids(found, before, expected):
         ({"a": 7, "b": 7}, {"a": 3, "b": 3}, None),
         ({"a": 7, "b": 1}, {"a": 3}, "single record"),
         ({"a": 7}, {"a": 3}, "Every record has the label a"),
+        ({"a": 7, "b": 2}, {"a": 3}, "no eval records, so the score says nothing about them: b"),
         ({"a": 2, "b": 2}, {}, "The eval split is empty"),
     ],
 )
 def test_checks_of_the_classes(train, held_out, expected):
     classes = {name: collections.Counter(counts) for name, counts in (("train", train), ("eval", held_out)) if counts}
-    warnings = checks.warnings(VersionPlan(Tally(classes), list(train), ["train", "eval"]))
+    warnings = checks.warnings(VersionPlan(Tally(classes), list(train), ["train", "eval"]), BuildOptions())
+    assert [expected in warning for warning in warnings] == ([True] if expected else [])
+
+
+@pytest.mark.parametrize(
+    "names, expected",
+    [
+        (["0.5", "1.25", "2"], "look like measurements"),
+        (["clear water", "clear road", "haze road water", "road"], "several labels"),
+        (["cat|dog", "cat", "dog"], "several labels"),
+        (["0", "1", "2"], None),
+        (["golden retriever", "labrador retriever", "pug"], None),
+        (["red apple", "green apple", "red pepper", "green pepper"], None),
+    ],
+)
+def test_checks_of_the_labels_names(names, expected):
+    classes = {"train": collections.Counter(dict.fromkeys(names, 5))}
+    warnings = checks.warnings(VersionPlan(Tally(classes), names, ["train"]), BuildOptions())
     assert [expected in warning for warning in warnings] == ([True] if expected else [])

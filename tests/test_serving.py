@@ -43,6 +43,7 @@ FILES = {
     "png with alpha": encoded(np.dstack([PHOTO, smooth(1, 72, 96)[..., 0]])),
     "grey png with alpha": encoded(Image.fromarray(PHOTO[..., :2], "LA")),
     "16-bit png": encoded(Image.fromarray(PHOTO[..., 0].astype(np.uint16) * 257)),
+    "12-bit png": encoded(Image.fromarray(PHOTO[..., 0].astype(np.uint16) * 16)),
     "palette png": encoded(Image.fromarray(PHOTO).quantize(16)),
     "gif": encoded(PHOTO, "GIF"),
     "bmp": encoded(PHOTO, "BMP"),
@@ -54,7 +55,12 @@ FILES = {
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"size": 72, "quality": 10}, {"encoding": "jpeg", "quality": 10}, {"size": 40, "fit": "pad", "channels": 1}],
+    [
+        {"bit_depth": 12},
+        {"size": 72, "quality": 10},
+        {"encoding": "jpeg", "quality": 10},
+        {"size": 40, "fit": "pad", "channels": 1},
+    ],
     ids=str,
 )
 def test_the_export_prepares_a_file_as_the_build_does(settings):

@@ -8,6 +8,7 @@ from helpers import build, put, read_with_tensorflow, rejects, sizes, splits, sp
 from beam_pipeline import read_dataframe
 from beam_pipeline.cli import main
 from beam_pipeline.sources import base
+from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.table import chunking, table_files
 from shardmill import ShardmillError
 
@@ -33,8 +34,13 @@ def contents(out):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("path,label", " Image URI , Class").replace(",", ", "),
         CLEAN.replace("/", "\\").replace("cat", ".\\cat"),
+        "Pets of 2024\n" + CLEAN,
+        "Pets of 2024,,\nExported,2024-01-01,\n,,\n" + CLEAN,
+        "Cats, dogs, birds\n" + CLEAN,
+        CLEAN.replace("path", "photo"),
     ],
-    ids="clean bom-crlf cr semicolons tabs hint blank-rows blank-columns headers backslashes".split(),
+    ids="clean bom-crlf cr semicolons tabs hint blank-rows blank-columns headers backslashes".split()
+    + "title titles wide-title photo".split(),
 )
 def test_csv_as_people_save_it(pets, out, text):
     manifest = build(put(pets / "table.csv", text), out)
@@ -53,12 +59,10 @@ def test_other_forms(pets, out, form):
 @pytest.mark.parametrize(
     "content, message",
     [
-        ("Pets of 2024\n" + CLEAN, "title above the header"),
-        ("Pets of 2024,,\n" + CLEAN, "title above the header"),
+        (CLEAN + "cat/2.png,a,b,c", "in a column that line 1 does not name"),
         (CLEAN.encode("cp1252"), "--table_encoding=cp1252"),
         (CLEAN.encode("utf-16"), "--table_encoding=utf-16"),
         (CLEAN.replace("007", '"007'), "quote"),
-        (CLEAN.replace("path", "photo"), "--path_column=photo"),
         (CLEAN.replace("label", "species"), "--label_column"),
         (CLEAN.replace("width", "label"), "more than one column called label"),
         (CLEAN.replace("width", "split"), "--split_column=none"),
@@ -122,13 +126,13 @@ def test_a_plain_frame_comes_back_the_same(out, monkeypatch):
 
 
 def test_a_plain_csv_is_typed_by_all_its_values(src, out):
-    lines = [f"{n},{n % 2},00{n},TRUE,{'0.1' if n == 9 else n},{'NA' if n == 9 else n}" for n in range(10)]
+    lines = [f"{n},{n % 2},00{n},TRUE,{'0.1' if n == 9 else n},{'n/a' if n == 9 else n}" for n in range(10)]
     manifest = build(put(src / "people.csv", "\n".join(["id,label,zip,member,score,age", *lines])), out)
     assert sizes(manifest) == {"train": 7, "eval": 3}
-    assert [column.kind for column in manifest.columns] == ["int", "int", "text", "bool", "float", "text"]
-    assert read_dataframe(out).iloc[3].tolist() == [3, 1, "003", True, 3.0, "3"]
+    assert [column.kind for column in manifest.columns] == ["int", "int", "text", "bool", "float", "int"]
+    assert read_dataframe(out).iloc[3].tolist() == [3, 1, "003", True, 3.0, 3]
     assert "'score' is stored as float32, which changes 0.1" in manifest.warnings[0]
-    assert "'age' is stored as text, because 'NA'" in manifest.warnings[1]
+    assert read_dataframe(out)["age"].isna().sum() == 1
 
 
 @pytest.mark.parametrize(
@@ -167,7 +171,7 @@ def test_chunks_are_bounded_in_bytes(src, monkeypatch, form, columns, cell):
     frame = pd.DataFrame(cell, range(200), [f"c{number}" for number in range(columns)])
     text = {"csv": frame.to_csv(index=False), "jsonl": frame.to_json(orient="records", lines=True)}
     path = put(src / f"table.{form}", text.get(form) or frame.to_parquet())
-    lengths = [len(chunk) for chunk in table_files.read(str(path), "utf-8")]
+    lengths = [len(chunk) for chunk in table_files.read(Tree(str(src), ""), path.name, "utf-8")]
     assert (sum(lengths), max(lengths) <= 40) == (200, True)
 
 

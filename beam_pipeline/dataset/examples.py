@@ -8,8 +8,14 @@ import numpy as np
 import pyarrow as pa
 from tfx_bsl.coders import example_coder
 
+from shardmill.errors import Rejected
 from shardmill.format.manifest import Column
+from shardmill.images import image_names
+from shardmill.images.decoding import Pixels
 
+Features = dict[str, Any]
+_IMAGE_KEYS = ("image", "image/encoded", "image_raw")
+_LABEL_KEYS = ("image/class/text", "label", "image/class/label", "class", "target")
 _ARROW_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_binary()}
 
 
@@ -44,6 +50,35 @@ def _one_each(values: pa.Array) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.arange(len(values) + 1), stored)
 
 
-def decode(example: bytes) -> dict[str, Any]:
+def decode(example: bytes) -> Features:
     """Each feature's values as an array. Raises RuntimeError for what is not an Example."""
-    return example_coder.ExampleToNumpyDict(example)
+    features = example_coder.ExampleToNumpyDict(example)
+    return {name: [] if values is None else values for name, values in features.items()}
+
+
+def _first(features: Features, *keys: str) -> object:
+    return next((features[key][0] for key in keys if len(features.get(key, []))), None)
+
+
+def label(features: Features, key: str | None = None) -> str | None:
+    """The label of any tool's Example, as text. It is under `key`, or else under a usual name."""
+    value = _first(features, *([key] if key else _LABEL_KEYS))
+    return None if value is None else value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def image(features: Features) -> bytes | Pixels:
+    """The image file or the bare pixels of any tool's Example. Raises Rejected."""
+    payload = _first(features, *_IMAGE_KEYS)
+    if not isinstance(payload, bytes):
+        raise Rejected(f"it has no image bytes under {' or '.join(_IMAGE_KEYS)}, only {', '.join(sorted(features))}")
+    if _first(features, "encoding", "image/format") != b"raw" and image_names.has_image_signature(payload):
+        return payload
+    height, width = (int(str(_first(features, side, f"image/{side}") or 0)) for side in ("height", "width"))
+    channels, leftover = divmod(len(payload), height * width) if height > 0 < width else (0, 0)
+    if leftover or channels not in (1, 3, 4):
+        raise Rejected(f"its {len(payload):,} bytes are neither an image file nor {height}x{width} 8-bit pixels")
+    pixels = np.frombuffer(payload, np.uint8).reshape(height, width, channels)
+    if channels < 4:
+        return pixels
+    opacity = pixels[..., 3:] / 255
+    return np.round(pixels[..., :3] * opacity + 255 * (1 - opacity)).astype(np.uint8)

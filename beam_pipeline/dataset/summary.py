@@ -29,12 +29,13 @@ def headline(manifest: Manifest) -> str:
     return f"{manifest.records:,} records in {len(manifest.shards):,} shards, {size}"
 
 
-def of_build(dataset: Dataset, is_new: bool, seconds: float) -> str:
+def of_build(dataset: Dataset, is_new: bool, opening: list[str], seconds: float) -> str:
     """What `build` prints when it has finished."""
     manifest = dataset.manifest
+    lines = [printable(line) for line in opening]
     if not is_new:
-        return f"Nothing changed. {dataset.folder} is still current: {headline(manifest)}."
-    lines = [f"Published {dataset.folder}: {headline(manifest)}, in {seconds:.1f} s.", counts(manifest)]
+        return "\n".join([*lines, f"Nothing changed. {dataset.folder} is still current: {headline(manifest)}."])
+    lines += [f"Published {dataset.folder}: {headline(manifest)}, in {seconds:.1f} s.", counts(manifest)]
     if manifest.source["split"] == "input":
         lines.append("The input's own split was kept. To make a new one, give --split.")
     if manifest.changes["added"] != manifest.records or manifest.changes["removed"]:
@@ -54,6 +55,6 @@ def of_build(dataset: Dataset, is_new: bool, seconds: float) -> str:
         lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")
     folder = shlex.quote(dataset.root)
     train = f"python -m trainer train --data {folder} --run {shlex.quote(dataset.root + '-run')}"
-    trainable = manifest.has_images and "train" in manifest.splits
+    trainable = manifest.has_images and manifest.has_labels and "train" in manifest.splits
     following = train if trainable else f"python -m beam_pipeline inspect {folder}"
     return "\n".join([*lines, f"Report: {dataset.folder}/report.html", f"Next: {following}"])

@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
 
     dataset: Dataset
     is_new: bool
+    opening: list[str]  # How the input was read, and what was taken over from the last version.
 
 
 def build(
@@ -31,7 +32,7 @@ def build(
 ) -> Manifest | None:
     """Builds the next version of the dataset in `output`, and returns the current version's manifest.
 
-    `input` is a path or a pandas DataFrame. `options` are the flags of the `build` command, such as
+    `input` is a path, a list of paths or a pandas DataFrame. `options` are the flags of the `build` command, such as
     `size=224`, and `beam_args` are Beam's, such as `["--runner=DataflowRunner"]`. Returns None if the job
     was only checked or only handed over, as in a dry run or a template launch. Raises ShardmillError.
     """
@@ -52,10 +53,11 @@ def run(
             from beam_pipeline.job import Request
             from beam_pipeline.launch import runners
 
-        paths = {"input": data, "output": output, "image_root": options.image_root}
+        inputs = data if isinstance(data, list | tuple) else [data]
+        paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", options.image_root)]
         runner = stack.enter_context(runners.chosen(kind, beam_args, paths))
         if runner.is_dry_run:
-            runner.run(runners.stand_in_request(data, output, options), pool)
+            runner.run(runners.stand_in_request(inputs[0], output, options), pool)
             return None
 
         request = Request.of(data, output, options)
@@ -74,4 +76,6 @@ def run(
         if runner.may_be_running:
             return None
         dataset = Dataset.open(job.output)
-        return Outcome(dataset, is_new=dataset.manifest.build_id == job.build_id)
+        is_new = dataset.manifest.build_id == job.build_id
+        repeated = [] if is_new else [f"Warning: {warning}" for warning in job.warnings]
+        return Outcome(dataset, is_new, [job.reading, *job.notes, *repeated])

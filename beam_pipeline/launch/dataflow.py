@@ -31,7 +31,7 @@ _WORKER_PACKAGES = ("beam_pipeline", "shardmill")
 
 
 @contextlib.contextmanager
-def prepared(options: PipelineOptions, paths: dict[str, Any]) -> Iterator[None]:
+def prepared(options: PipelineOptions, paths: list[tuple[str, Any]]) -> Iterator[None]:
     """Checks the options, and points them at a `setup.py` that exists for as long as the block runs."""
     _check(options.view_as(GoogleCloudOptions), paths)
     setup = options.view_as(SetupOptions)
@@ -44,17 +44,17 @@ def prepared(options: PipelineOptions, paths: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def _check(cloud: GoogleCloudOptions, paths: dict[str, Any]) -> None:
+def _check(cloud: GoogleCloudOptions, paths: list[tuple[str, Any]]) -> None:
     # Without a region Beam runs gcloud, and without a location it creates a bucket.
     if missing := [f"--{name}" for name in ("project", "region", "temp_location") if not getattr(cloud, name)]:
         raise UsageError(
             f"Dataflow needs {' and '.join(missing)}. Add --project=P --region=R --temp_location=gs://B/tmp."
         )
-    if not isinstance(paths["input"], str | os.PathLike):
+    if not all(isinstance(path, str | os.PathLike | None) for _, path in paths):
         raise UsageError("Dataflow cannot read a DataFrame on this machine. Save it as Parquet under gs:// first.")
     is_stand_in = "localhost" in (cloud.dataflow_endpoint or "")  # Beam lets one stage on this machine.
     locations = {name: getattr(cloud, name) for name in ("temp_location", "staging_location") if not is_stand_in}
-    for name, path in (paths | locations).items():
+    for name, path in [*paths, *locations.items()]:
         if path and not storage.is_remote(os.fspath(path)):
             raise UsageError(f"--{name}={path} is on this machine, where Dataflow cannot reach it. Give a gs:// path.")
     # If Beam finds neither location valid it creates a bucket, even in a dry run.

@@ -26,6 +26,8 @@ from beam_pipeline.job import Request
 from beam_pipeline.launch.runner_kinds import RunnerKind
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.pipeline import five_phases
+from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.folder.layout import Layout
 from beam_pipeline.sources.folder.source import FolderSource
 from shardmill import storage
 from shardmill.cli import refuse_unknown
@@ -87,9 +89,9 @@ class Runner:
 
 
 @contextlib.contextmanager
-def chosen(kind: RunnerKind, beam_args: list[str], paths: dict[str, Any]) -> Iterator[Runner]:
+def chosen(kind: RunnerKind, beam_args: list[str], paths: list[tuple[str, Any]]) -> Iterator[Runner]:
     """The runner that Beam's arguments ask for. `paths` are what the workers must be able to reach, by option."""
-    _check_flags(beam_args)
+    check_flags(beam_args)
     options = _Options(beam_args, pipeline_type_check=False)
     engine = _local_engine(options) if kind is RunnerKind.LOCAL else _named_engine(options)
     if kind is not RunnerKind.DATAFLOW:
@@ -105,8 +107,8 @@ def chosen(kind: RunnerKind, beam_args: list[str], paths: dict[str, Any]) -> Ite
 
 def stand_in_request(data: str, output: str | os.PathLike[str], options: BuildOptions) -> Request:
     """For a dry run, which builds the graph and must not look at any storage."""
-    output = storage.normalise(output)
-    return Request(FolderSource(storage.normalise(data), output, "folder", {}), output, options, has_history=False)
+    data, output = storage.normalise(data), storage.normalise(output)
+    return Request(FolderSource(data, Tree(data, output), Layout("folder", {})), output, options, has_history=False)
 
 
 def _local_engine(options: PipelineOptions) -> PipelineRunner:
@@ -126,7 +128,7 @@ def _named_engine(options: PipelineOptions) -> PipelineRunner:
         raise UsageError(f"--runner is not available. {error}") from None
 
 
-def _check_flags(beam_args: list[str]) -> None:
+def check_flags(beam_args: list[str]) -> None:
     """Beam passes over a flag that it does not know, which hides a typing mistake."""
     if not beam_args:
         return
@@ -140,4 +142,4 @@ def _check_flags(beam_args: list[str]) -> None:
         known, unknown = parser.parse_known_args(beam_args)
     except argparse.ArgumentError as error:
         raise UsageError(f"Beam refused {error}.") from None
-    refuse_unknown(unknown, ["input", "output", "json", "verbose", *BuildOptions.names(), *vars(known)])
+    refuse_unknown(unknown, ["input", "output", "json", "verbose", "preview", *BuildOptions.names(), *vars(known)])

@@ -3,8 +3,8 @@
 import abc
 import itertools
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
@@ -14,11 +14,6 @@ from shardmill.images.decoding import Pixels
 
 CHUNK_ROWS = 16_384
 IMAGE_FEATURES = {"image": "bytes", "height": "int64", "width": "int64", "channels": "int64", "encoding": "bytes"}
-PART_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "dev"), "eval"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 Task = TypeVar("Task")
 T = TypeVar("T")
@@ -29,22 +24,41 @@ class NotAnImage(Rejected):
     """Neither its name nor its first bytes are an image's, so it is passed over rather than rejected."""
 
 
+class Example(NamedTuple):
+    """One input as `--preview` shows it. The split is empty unless the input has its own."""
+
+    source: str
+    label: str
+    split: str
+
+
 class Source(abc.ABC, Generic[Task]):
-    """Reads one input in the way that was chosen for it. It travels in the job graph, so it lists no files or rows.
+    """Reads one input in the way that was chosen for it. It travels in the job graph, so it lists no images or rows.
 
     The pipeline calls `tasks` once, `scan` for each task, and `read` for the rows that are new or changed. An input
     that lies inside a larger file has that file as its `container`. If the container can be read only in one pass,
     `scan` copies the bytes to staging and names the copy instead.
     """
 
-    kind: ClassVar[str]
+    kind: str
     root: str
     has_images = True
     has_labels = True
+    has_groups = False
     has_own_split = False
     is_sorted_by_label = False  # If so, `--split_by=order` cuts each class by itself.
     columns: list[Column] = []
-    warnings: list[str] = []
+    warnings: Sequence[str] = ()
+    containers: Mapping[str, str] = {}  # If all the images lie in containers: the name and edition of each.
+
+    @property
+    @abc.abstractmethod
+    def description(self) -> str:
+        """How the input is read, as words that follow "Read INPUT as"."""
+
+    @abc.abstractmethod
+    def examples(self) -> Iterable[Example]:
+        """Some of the inputs, found without listing them all."""
 
     @abc.abstractmethod
     def tasks(self, staging: Staging) -> Iterable[Task]:
@@ -58,13 +72,26 @@ class Source(abc.ABC, Generic[Task]):
     def read(self, table: Rows) -> Iterator[Image]:
         """For each row, a file's bytes, bare pixels, or the reason why there are none."""
 
+    def origin(self, task: Task) -> str:
+        """The one of `containers` that alone decides a task's rows. While it is unchanged, the task is not run."""
+        return ""
+
     def staged(self, staging: Staging) -> "Source[Task]":
         """This source, with anything that lives only in this process's memory moved to staging."""
         return self
 
-    def details(self) -> dict[str, Any]:
-        """What the manifest should say about it."""
+    def reading(self) -> dict[str, Any]:
+        """The choices that were made, as JSON. The next build gets them back, and keeps to them."""
         return {}
+
+    def details(self) -> dict[str, Any]:
+        """What else the manifest should say about it."""
+        return {}
+
+    def recorded(self) -> dict[str, Any]:
+        """Its entry in the manifest."""
+        fields = {"kind": self.kind, "path": self.root, "description": self.description, "reading": self.reading()}
+        return fields | self.details() | ({"containers": dict(self.containers)} if self.containers else {})
 
     @property
     def schema(self) -> dict[str, str]:
@@ -77,13 +104,6 @@ class Source(abc.ABC, Generic[Task]):
         }
 
 
-def own_splits(parts: Collection[str]) -> dict[str, str]:
-    """Which split each of an input's parts becomes. A single part is not a split."""
-    if len(set(parts)) < 2:
-        return {}
-    return {part: "eval" if part == "test" and "eval" not in parts else part for part in parts}
-
-
 def label_name(text: str) -> str:
     """One spelling for a name, since macOS and Linux store accents differently."""
     return unicodedata.normalize("NFC", text)
@@ -94,3 +114,9 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while chunk := list(itertools.islice(remaining, size)):
         yield chunk
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most so many items, taken evenly from first to last."""
+    count = min(most, len(items))
+    return [items[number * (len(items) - 1) // max(1, count - 1)] for number in range(count)]

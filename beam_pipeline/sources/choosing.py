@@ -1,67 +1,125 @@
-"""Decides how to read an input, from a bounded look at it. A new kind of input adds its `find` to the list below."""
+"""Decides how to read an input, from a bounded look at it. A new kind of input adds its finder to the list below."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
-from beam_pipeline.options import BuildOptions
+from beam_pipeline.options import TABLE_FLAGS, BuildOptions
+from beam_pipeline.sources import loose_images, several
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
-from beam_pipeline.sources.folder import layout
-from beam_pipeline.sources.location import Location
-from beam_pipeline.sources.table import survey, table_files
+from beam_pipeline.sources.containers import tfrecords, webdataset
+from beam_pipeline.sources.evidence import Earlier, Evidence
+from beam_pipeline.sources.files import archives
+from beam_pipeline.sources.table import finding, table_files
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
+from shardmill.format.manifest import Manifest
+from shardmill.images import image_names
 
-# Each looks at a location and gives a Source, or None if the input is not of its kind.
-_FINDERS = [
-    survey.find,
+
+def _in_archives(evidence: Evidence) -> Source[Any] | None:
+    inside = evidence.inside_archives()
+    return _found(inside) if inside else None
+
+
+# Each weighs the evidence and gives a Source, or None if the input is not of its kind.
+_FINDERS: list[Callable[[Evidence], Source[Any] | None]] = [
+    finding.given_table,
     idx.find,
     cifar.find,
-    layout.find,
+    finding.parquet_shards,
+    tfrecords.find,
+    webdataset.find,
+    _in_archives,
+    loose_images.find,
 ]
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
 
 
-def choose(data: Any, options: BuildOptions, output: str) -> Source[Any]:
-    """The source for a path or a DataFrame, or an error that says what was looked for."""
-    if not isinstance(data, str | os.PathLike):
-        return _checked(survey.from_dataframe(data, options), options)
-    location = Location.look(storage.normalise(data), output)
-    if location.path == output:
+def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Manifest | None = None) -> Source[Any]:
+    """The source for these paths or DataFrames, or an error that says what was looked for."""
+    paths = [storage.normalise(data) if isinstance(data, str | os.PathLike) else None for data in inputs]
+    if len(inputs) == 1:
+        return _one(paths[0] or inputs[0], options, output, _earlier(previous, paths[0], is_alone=True))
+    if not (paths and all(paths)):
+        raise UsageError("Several inputs must all be paths. Join DataFrames with pandas.concat.")
+    named = zip(several.names_of(list(filter(None, paths))), paths, strict=True)
+    return several.Several({name: _one(path, options, output, _earlier(previous, path, False)) for name, path in named})
+
+
+def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> Earlier:
+    """An input that stands alone may have moved. Among several, an input is known by its path."""
+    if previous is None:
+        return Earlier()
+    entries = list(previous.source.get("inputs", {"": previous.source}).values())
+    entry = next((one for one in entries if one["path"] == path or (is_alone and len(entries) == 1)), None)
+    if entry is None:
+        return Earlier()
+    columns = frozenset(column.name for column in previous.columns)
+    return Earlier(
+        {"split": previous.source["split"]} | entry, frozenset(previous.labels), columns, previous.has_images
+    )
+
+
+def _one(data: Any, options: BuildOptions, output: str, earlier: Earlier) -> Source[Any]:
+    if not isinstance(data, str):
+        return finding.from_dataframe(data, output, options, earlier)
+    if data == output:
         raise UsageError(f"--input and --output are both {output}. Give the dataset a folder of its own.")
+    return _found(Evidence.gather(data, output, options, earlier))
+
+
+def _found(evidence: Evidence) -> Source[Any]:
     for finder in _FINDERS:
-        if source := finder(location, options):
-            return _checked(source, options)
-    raise ShardmillError(_why_nothing(location))
+        if source := finder(evidence):
+            return source
+    raise ShardmillError(_why_nothing(evidence))
 
 
-def _checked(source: Source[Any], options: BuildOptions) -> Source[Any]:
-    """An option that does not apply would otherwise be ignored in silence."""
-    of_tables = ("group", "path_column", "label_column", "split_column", "image_root")
-    for name in of_tables:
-        if getattr(options, name) and source.kind != "table" and not (name == "group" and _names_regex_group(options)):
+def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
+    """The flags that were given and do not apply to this input, each with a message."""
+    kinds = {one.kind for one in source.inputs.values()} if isinstance(source, several.Several) else {source.kind}
+    unused = {}
+    for name in TABLE_FLAGS:
+        is_of_records = name == "label_column" and kinds & {"webdataset", "tfrecord"}
+        is_harmless = getattr(options, name) == "none" and (name == "group" or not source.has_labels)
+        is_of_regex = name == "group" and options.group == "group" and options.grouped_by_regex
+        if getattr(options, name) and not ("table" in kinds or is_of_records or is_harmless or is_of_regex):
             hint = " For files, put (?P<group>...) in the --labels regex." * (name == "group")
-            raise UsageError(f"--{name} applies to a table, and {source.root} is not one.{hint}")
-    if options.labels and source.kind != "folder":
-        raise UsageError(f"--labels applies to a folder of images, and {source.root} has labels of its own.")
-    return source
+            unused[name] = f"--{name} applies to a table, and {source.root} is not one.{hint}"
+    if options.labels and "folder" not in kinds and (options.labels != "none" or source.has_labels):
+        unused["labels"] = f"--labels applies to a folder of images, and {source.root} has labels of its own."
+    return unused
 
 
-def _names_regex_group(options: BuildOptions) -> bool:
-    return options.group == "group" and options.label_regex is not None and "group" in options.label_regex.groupindex
-
-
-def _why_nothing(location: Location) -> str:
-    for name in location.files:
-        path = storage.join(location.folder, name)
-        if name.lower().endswith(_ARCHIVES):
-            return f"{path} is an archive. Unpack it, and give its folder as --input."
+def _why_nothing(evidence: Evidence) -> str:
+    names = evidence.other_paths
+    formats = filter(None, (image_names.UNSUPPORTED.get(image_names.extension(name)) for name in names))
+    if unsupported := next(formats, None) or _dicom(evidence):
+        return f"{evidence.path} holds {unsupported} files, which Shardmill cannot read. Convert them to PNG or TIFF."
+    for name in names:
+        path = evidence.tree.path(name)
+        if archives.SUFFIX.search(name) or name.lower().endswith((".7z", ".rar", ".tfrecord", ".tfrec", ".parquet")):
+            if evidence.tree.containers:
+                return f"{evidence.path} holds further containers, such as {name}. Unpack it, and give its folder."
+            if not name.lower().endswith(".parquet"):
+                return f"{path} is an archive of a kind that cannot be read. Unpack it, and give its folder as --input."
         if name.lower().endswith((".xlsx", ".xls", ".ods")):
             return f"{path} is a workbook. Save its sheet as CSV UTF-8, and give that as --input."
-        if table_files.is_table(name):
-            return f"{location.path} holds no images, but it holds a table. To build from that, give --input={path}."
-    state = "holds no input" if location.entries else "does not exist or is empty"
+        if table_files.is_table(name) and not name.lower().endswith(".txt"):
+            return f"{evidence.path} holds no images, but it holds a table. To build from that, give --input={path}."
+    state = "holds no input" if names or evidence.top.folders else "does not exist or is empty"
     return (
-        f"{location.path} {state}. Looked for images in label folders or named INDEX-LABEL.jpg, IDX or CIFAR "
-        "binary files, and a CSV, TSV, Parquet or JSON Lines table. Check --input, and that its disk is mounted."
+        f"{evidence.path} {state}. Looked for images, archives, a table (CSV, TSV, Parquet or JSON Lines), WebDataset "
+        "shards, TFRecords, and IDX or CIFAR files. Check --input, and that its disk is mounted."
     )
+
+
+def _dicom(evidence: Evidence) -> str | None:
+    """DICOM files often have no extension."""
+    unknown = [name for name in evidence.other_paths if image_names.extension(name) not in image_names.OTHER_EXTENSIONS]
+    for name in unknown[:3]:
+        with evidence.tree.open(name) as file:
+            if file.read(132).endswith(b"DICM"):
+                return "DICOM"
+    return None

@@ -73,6 +73,9 @@ class ListedRow(RowType):
     stamp: int  # Changes when the input does. With 0 it is read again by every build.
     container: str  # The file that holds its bytes, if it is not a file of its own.
     offset: int  # Where its bytes start in the container.
+    packed_size: int  # Of a member of a zip, with its checksum.
+    crc: int
+    origin: str  # The container of the input that it was listed from, if that alone decides the row.
     status: str
     reason: str  # Why it is rejected.
     file_type: str  # What it is instead of an image, if it is passed over.
@@ -94,6 +97,7 @@ class InputRow(ListedRow):
     width: int
     channels: int
     encoding: str
+    deep_bits: int  # Of a 16-bit image: how many bits its brightest value needs.
     payload_size: int
     payload_hash: int
     # A newly read payload waits in staging. An unchanged one is still in a shard of the last version.

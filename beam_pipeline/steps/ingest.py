@@ -54,6 +54,7 @@ class _Finding(NamedTuple):
     channels: int = 0
     encoding: str = ""
     digest: str = ""
+    deep_bits: int = 0
     payload_offset: int = 0
     payload_size: int = 0
     payload_hash: int = 0

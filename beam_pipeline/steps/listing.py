@@ -10,7 +10,7 @@ from beam_pipeline.job import Job
 from beam_pipeline.staging import batches, partitions, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.partitions import Partition, Scattered, ScatterTask
-from beam_pipeline.staging.row_types import Age, InputRow, Status
+from beam_pipeline.staging.row_types import Age, InputRow, ListedRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill.format import index
 
@@ -18,7 +18,7 @@ BATCH_ROWS = 2048
 BATCH_BYTES = 8 << 20
 # What reading an input finds out, and an unchanged input takes from the last version instead.
 _FROM_READING = (
-    "status", "reason", "digest", "height", "width", "channels", "encoding",
+    "status", "reason", "digest", "height", "width", "channels", "encoding", "deep_bits",
     "payload_size", "payload_hash", "earlier_shard", "earlier_place",
 )  # fmt: skip
 
@@ -39,7 +39,8 @@ class ScanIndex:
 
 def scan_tasks(job: Job) -> Iterator[ScanInput | ScanIndex]:
     """Cuts the listing into tasks."""
-    yield from map(ScanInput, job.source.tasks(job.staging))
+    tasks = job.source.tasks(job.staging)
+    yield from (ScanInput(task) for task in tasks if job.source.origin(task) not in job.unchanged_origins)
     if job.previous:
         yield from map(ScanIndex, job.previous.index)
 
@@ -47,10 +48,24 @@ def scan_tasks(job: Job) -> Iterator[ScanInput | ScanIndex]:
 def scan(job: Job, task: ScanInput | ScanIndex) -> list[RowBatch]:
     """Stages the rows of one task."""
     if isinstance(task, ScanIndex):
-        return _saved(job, [_earlier_rows(index.read(job.path(task.path)))])
-    own_split = {} if job.split == "input" else {"split": ""}
-    listed = job.source.scan(task.task, job.staging)
-    return _saved(job, _in_small_batches(rows.put(InputRow.of(table), change="added", **own_split) for table in listed))
+        stored = index.read(job.path(task.path))
+        return _saved(job, [_earlier_rows(stored), _as_input(job, _listed_again(job, stored))])
+    listed, origin = job.source.scan(task.task, job.staging), job.source.origin(task.task)
+    return _saved(job, _in_small_batches(_as_input(job, rows.put(table, origin=origin)) for table in listed))
+
+
+def _as_input(job: Job, listed: Rows) -> Rows:
+    split, group = listed["split"] if job.split == "input" else "", listed["group"] if job.is_grouped else ""
+    return rows.put(InputRow.of(listed), change="added", split=split, group=group)
+
+
+def _listed_again(job: Job, stored: Rows) -> Rows:
+    """The rows that listing the unchanged containers would give, taken from the index instead."""
+    stored = stored.filter(~rows.having(stored, "status", Status.REMOVED))
+    listed = ListedRow.of(rows.only(stored, "origin", *job.unchanged_origins))
+    return rows.put(
+        listed, status=np.where(rows.having(listed, "status", Status.PRESENT), Status.UNREAD, Status.REJECTED)
+    )
 
 
 def _earlier_rows(stored: Rows) -> Rows:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from beam_pipeline.tools import records
 from shardmill.format.manifest import Column, Dataset
+from shardmill.text import natural_key
 
 _CONVERTERS: dict[str, Any] = {"int": int, "bool": bool, "float": float, "text": bytes.decode, "bytes": bytes}
 # Without and with missing values.
@@ -23,7 +24,7 @@ def read_dataframe(data: str | os.PathLike[str], split: str | None = None) -> pd
     table = []
     for features in files:
         source = features["source"][0].decode()
-        position = source if manifest.has_images else int(source.rpartition("#")[2])
+        position = source if manifest.has_images else natural_key(source)
         cells = [_cell(features.get(column.feature), column) for column in manifest.columns]
         table.append((position, source, files.label(features), cells))
     table.sort(key=lambda row: row[0])

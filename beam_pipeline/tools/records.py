@@ -5,9 +5,9 @@ import fnmatch
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from beam_pipeline.dataset import examples
+from beam_pipeline.dataset.examples import Features
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format import tfrecord
@@ -15,8 +15,6 @@ from shardmill.format.manifest import MANIFEST, Dataset
 from shardmill.images import image_names
 from shardmill.text import natural_key
 
-Features = dict[str, Any]
-_LABEL_KEYS = ("image/class/text", "label", "image/class/label")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -35,7 +33,7 @@ class RecordFiles:
                     features = examples.decode(record)
                 except RuntimeError:
                     raise ShardmillError(f"Record {count} of {path} is not a tf.train.Example.") from None
-                yield {name: [] if values is None else values for name, values in features.items()}
+                yield features
                 count += 1
             if expected is not None and count != expected:
                 raise tfrecord.DamagedFile(path, f"it has {count:,} records, not {expected:,}")
@@ -46,10 +44,7 @@ class RecordFiles:
             # A plain table may keep the labels of an earlier version, and have a column called label that is none.
             manifest = self.dataset.manifest
             return manifest.labels[features["label"][0]] if manifest.has_labels else None
-        value = next((features[key][0] for key in _LABEL_KEYS if len(features.get(key, []))), None)
-        if value is None:
-            return None
-        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        return examples.label(features)
 
 
 def of_dataset(dataset: Dataset, split: str | None = None) -> RecordFiles:

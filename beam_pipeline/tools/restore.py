@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
-from beam_pipeline.sources.folder.source import INDEX_LABEL
-from beam_pipeline.tools.records import Features, RecordFiles
+from beam_pipeline.dataset import examples
+from beam_pipeline.dataset.examples import Features
+from beam_pipeline.sources.folder.name_labels import INDEX_LABEL
+from beam_pipeline.tools.records import RecordFiles
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
-from shardmill.images import decoding, image_names, pictures
+from shardmill.images import decoding, pictures
 from shardmill.images.options import ImageOptions
 
 _QUALITY = 95
 _MOST_LABEL_BYTES = 200
-_IMAGE_KEYS = ("image", "image/encoded", "image_raw")
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.")
 
 
@@ -71,25 +70,10 @@ def _safe(label: str) -> str:
     return _UNSAFE.sub("_", label).encode()[:_MOST_LABEL_BYTES].decode(errors="ignore")
 
 
-def _first(features: Features, *keys: str) -> object:
-    return next((features[key][0] for key in keys if len(features.get(key, []))), None)
-
-
 def _file(features: Features, encoding: str) -> bytes:
-    payload = _first(features, *_IMAGE_KEYS)
-    if not isinstance(payload, bytes):
-        raise Rejected(f"it has no image bytes under {' or '.join(_IMAGE_KEYS)}, only {', '.join(sorted(features))}")
-    height, width = (int(str(_first(features, side, f"image/{side}") or 0)) for side in ("height", "width"))
-    channels, leftover = divmod(len(payload), height * width) if height > 0 < width else (0, 0)
-    is_encoded = image_names.has_image_signature(payload)
-    if _first(features, "encoding", "image/format") == b"raw" or not is_encoded:
-        if leftover or channels not in (1, 3, 4):
-            raise Rejected(f"its {len(payload):,} bytes are neither an image file nor {height}x{width} 8-bit pixels")
-        pixels = np.frombuffer(payload, np.uint8).reshape(height, width, channels)
-        if channels == 4:
-            opacity = pixels[..., 3:] / 255
-            pixels = np.round(pixels[..., :3] * opacity + 255 * (1 - opacity)).astype(np.uint8)
-        return pictures.encode(pixels, encoding, _QUALITY)
-    if encoding == "jpeg" and payload.startswith(decoding.JPEG_START):
-        return payload
-    return pictures.prepare(payload, ImageOptions(encoding=encoding, quality=_QUALITY)).payload
+    image = examples.image(features)
+    if not isinstance(image, bytes):
+        return pictures.encode(image, encoding, _QUALITY)
+    if encoding == "jpeg" and image.startswith(decoding.JPEG_START):
+        return image
+    return pictures.prepare(image, ImageOptions(encoding=encoding, quality=_QUALITY)).payload

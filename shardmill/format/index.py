@@ -50,6 +50,8 @@ SCHEMA = pa.schema(
         "payload_size": _INT,
         "payload_hash": _INT,
         "values_hash": _INT,
+        "origin": _TEXT,
+        "deep_bits": _INT,
     }
 )
 

@@ -79,6 +79,7 @@ class Manifest:
     changes: dict[str, int]
     conflicts: dict[str, int]
     warnings: list[str]
+    notes: list[str] = dataclasses.field(default_factory=list)
     format_version: int = upgrade.DATASET.version
 
     @property

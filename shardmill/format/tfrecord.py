@@ -1,5 +1,6 @@
 """The TFRecord container without TensorFlow: length, CRC of the length, data, CRC of the data."""
 
+import contextlib
 import functools
 import hashlib
 import io
@@ -77,6 +78,15 @@ def compression_of(start: bytes) -> str | None:
 
 def read(path: str) -> Generator[bytes, None, None]:
     """Streams a file's records and checks each CRC."""
+    with contextlib.closing(read_or_skip(path)) as records:
+        for number, data in enumerate(records):
+            if data is None:
+                raise DamagedFile(path, f"record {number} fails its CRC")
+            yield data
+
+
+def read_or_skip(path: str) -> Generator[bytes | None, None, None]:
+    """Gives None for a record whose content is damaged. Damage that hides the next record is still an error."""
     with storage.at(path).open(path) as file:
         compression = compression_of(file.read(_HEADER_BYTES))
         if compression is None:
@@ -89,10 +99,10 @@ def read(path: str) -> Generator[bytes, None, None]:
                 length = _stated_length(header)
                 if length is None:
                     raise DamagedFile(path, f"record {number} has no valid header")
-                data = stream.read(length)
-                if stream.read(4) != _masked_crc(data):
-                    raise DamagedFile(path, f"record {number} is cut short or fails its CRC")
-                yield data
+                data, crc = stream.read(length), stream.read(4)
+                if len(crc) < 4:
+                    raise DamagedFile(path, f"record {number} is cut short")
+                yield data if crc == _masked_crc(data) else None
                 number += 1
         except (IsalError, EOFError) as error:  # type: ignore[misc]  # Its stub is wrong.
             raise DamagedFile(path, f"its {compression} stream breaks off ({error})") from None

@@ -6,7 +6,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -55,6 +55,7 @@ class Decoded(NamedTuple):
 
     pixels: Pixels
     reusable: bool  # Whether TensorFlow would decode the file's own bytes to the same picture.
+    deep: NDArray[Any] | None = None  # Of a 16-bit image, the values that `pixels` are the upper half of.
 
 
 class JpegHeader(NamedTuple):
@@ -110,6 +111,8 @@ def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = N
         if data.startswith(JPEG_START):
             _check_nothing_lost(data)
             return Decoded(_upright(_eight_bit(image, data), _jpeg_orientation(image)), False)
+        if (bands := getattr(image, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, 1)) > 4 and image.mode != "CMYK":
+            raise Rejected(f"it is a TIFF with {bands} bands; save the three that you want as RGB")
         plain_png = image.format == "PNG" and data[24:26] in (b"\x08\x00", b"\x08\x02")  # 8-bit grey or RGB
         reusable = (
             plain_png
@@ -118,8 +121,31 @@ def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = N
             and not getattr(image, "is_animated", False)
             and _png_is_intact(data)
         )
+        lower_half = _lower_half(image, data)
         ImageOps.exif_transpose(image, in_place=True)
-        return Decoded(_eight_bit(image, data), reusable)
+        pixels = _eight_bit(image, data)
+        return Decoded(pixels, reusable, None if lower_half is None else np.uint16(256) * pixels + lower_half)
+
+
+def _lower_half(image: ImageFile.ImageFile, data: bytes) -> Pixels | None:
+    """The lower 8 bits of an opaque 16-bit image. In colour, Pillow gives them if told the other byte order."""
+    tags = getattr(image, "tag_v2", {})
+    if "transparency" in image.info or tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+        return None
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        is_full = tags.get(ExifTags.Base.BitsPerSample, (16,))[0] == 16
+        return np.asarray(ImageOps.exif_transpose(image)).astype(np.uint8)[..., None] if is_full else None
+    if not (image.mode == "RGB" and "RGB;16" in str([tile.args for tile in image.tile[:1]])):
+        return None
+    with Image.open(io.BytesIO(data), formats=_FORMATS) as again:
+        again.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in again.tile]
+        return np.asarray(ImageOps.exif_transpose(again))
+
+
+def _other_byte_order(args: Any) -> Any:
+    if isinstance(args, tuple):
+        return _other_byte_order(args[0]), *args[1:]
+    return "RGB;16L" if args == "RGB;16B" else "RGB;16B"
 
 
 @contextlib.contextmanager
@@ -158,6 +184,10 @@ def _what_it_is(data: bytes) -> str:
         return "it is a Git LFS pointer, not the image; run `git lfs pull`"
     if data[:200].lstrip().startswith(b"<"):
         return "it is HTML or XML, probably the error page of a failed download"
+    if data[128:132] == b"DICM":
+        return "it is DICOM, which is not supported; convert it to PNG or TIFF"
+    if data.startswith((b"II*", b"MM\0*")):
+        return "it is a damaged TIFF, or one with more than four bands or an unusual sample type; save its RGB bands"
     if has_image_signature(data):
         return "its header is damaged, or it is a variant of its format that is not supported"
     return "it is not an image in a supported format"

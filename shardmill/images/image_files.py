@@ -27,10 +27,15 @@ def looks_like_image(path: str) -> bool:
         raise
 
 
-def read(path: str, size: int) -> bytes:
-    """Raises Rejected for this file's own troubles. Any other storage error is no reason to leave it out."""
+def check_size(size: int) -> None:
+    """Raises Rejected for a file that is too large."""
     if size > image_names.MAX_FILE_BYTES:
         raise Rejected(f"its {size:,} bytes are over the limit of {image_names.MAX_FILE_BYTES:,}")
+
+
+def read(path: str, size: int) -> bytes:
+    """Raises Rejected for this file's own troubles. Any other storage error is no reason to leave it out."""
+    check_size(size)
     try:
         return storage.at(path).read(path)
     except OSError as error:

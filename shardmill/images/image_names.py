@@ -10,11 +10,17 @@ IMAGE_EXTENSIONS = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .apng .gif .bmp .webp .tif .tiff .avif .heic .heif .hif .ppm .pgm .pbm .pnm "
     ".jp2".split()
 )
+# Camera raw files begin as TIFF files do, and would be read as their small previews.
+UNSUPPORTED = {
+    **dict.fromkeys((".dcm", ".dicom"), "DICOM"),
+    **dict.fromkeys((".nii", ".nii.gz"), "NIfTI"),
+    **dict.fromkeys(".cr2 .cr3 .nef .arw .dng .orf .rw2 .raf".split(), "camera raw"),
+}
 # Not worth opening. A file with any other extension, or none, is judged by its first bytes.
 OTHER_EXTENSIONS = frozenset(
     ".txt .md .rst .xml .json .jsonl .yaml .yml .csv .tsv .parquet .html .pdf .db .ini .log .py .ipynb .sh .xmp .aae "
-    ".npy .npz .mat .zip .tar .gz .tgz .mp4 .mov .avi".split()
-)
+    ".npy .npz .mat .zip .tar .gz .tgz .mp4 .mov .avi .cls".split()
+).union(UNSUPPORTED)
 _LITTER = re.compile(
     r"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|lost\+found|\$RECYCLE\.BIN|System Volume Information)(?:/|$))"
 )
@@ -27,7 +33,7 @@ _SIGNATURE = re.compile(
 
 def extension(path: str) -> str:
     """In lower case and with its dot, or empty."""
-    dot = path.rfind(".")
+    dot = len(path) - 7 if path.endswith(".nii.gz") else path.rfind(".")
     return path[dot:].lower() if dot > path.rfind("/") else ""
 
 

@@ -20,3 +20,4 @@ class ImageOptions(Options):
         "auto", one_of("auto", "raw", "jpeg", "png"), "How images are stored: auto, raw, jpeg or png."
     )
     quality: int = option(90, whole_number(1, 100), "JPEG quality, where an image is encoded again.")
+    bit_depth: int = option(16, whole_number(8, 16), "How many bits of a 16-bit image are in use, such as 12.")

@@ -33,6 +33,7 @@ class Picture(NamedTuple):
     channels: int
     encoding: str
     digest: str = ""
+    deep_bits: int = 0  # Of a 16-bit original: how many bits its brightest value needs.
 
     def pixels(self, least_side: int | None = None) -> Pixels:
         """With `least_side`, a JPEG may come out smaller than it is, which is faster."""
@@ -68,9 +69,13 @@ def prepare(image: bytes | Pixels, options: ImageOptions) -> Picture:
     header = decoding.jpeg_header(image)
     if header:
         return _prepare_jpeg(image, header, options)
-    pixels, reusable = decoding.decode(image, functools.partial(_check_storable, options))
+    pixels, reusable, deep = decoding.decode(image, functools.partial(_check_storable, options))
     if image.startswith(decoding.JPEG_START):
         return _store(pixels, options, hashlib.sha256(image).hexdigest(), lossy=True, original=None)
+    if deep is not None:
+        scaled = np.minimum(deep >> options.bit_depth - 8, 255).astype(np.uint8)
+        stored = _store(scaled, options, pixel_digest(pixels), lossy=False, original=None)
+        return stored._replace(deep_bits=int(deep.max()).bit_length())
     return _store(pixels, options, pixel_digest(pixels), _is_lossy(image), image if reusable else None)
 
 
@@ -98,7 +103,7 @@ def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOption
     untouched = target == (width, height) and options.channels in (None, channels) and header.orientation == 1
     if untouched and encoding_for(options, width * height, lossy=True) == "jpeg":
         # The bytes are kept, so the smallest decode is enough to prove that they are whole.
-        pixels, reusable = decoding.decode_jpeg(data, header, scale=0)
+        pixels, reusable, _ = decoding.decode_jpeg(data, header, scale=0)
         if reusable:
             return Picture(data, height, width, channels, "jpeg", digest)
     else:
@@ -160,6 +165,12 @@ def fit(pixels: Pixels, width: int, height: int, how: str) -> Pixels:
     settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, fit_into_destination=how == "crop")
     _RESIZER().resize(resizer.ImageData(own_width, own_height, kind, pixels.tobytes()), resized, settings)
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(height, width, channels)
+
+
+def as_pnm(pixels: Pixels) -> bytes:
+    """The cheapest image file that holds these pixels."""
+    height, width, channels = pixels.shape
+    return b"P%d %d %d 255\n" % (5 if channels == 1 else 6, width, height) + pixels.tobytes()
 
 
 def encode(pixels: Pixels, encoding: str, quality: int = 90) -> bytes:

@@ -73,6 +73,10 @@ class Store(abc.ABC):
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`map`, with a bounded number of calls overlapping where requests have latency."""
 
+    def names(self, folder: str) -> Iterator[tuple[str, bool]]:
+        """The name of each of the `children`, and whether it is a folder. This may be faster."""
+        return ((entry.name, entry.is_folder) for entry in self.children(folder))
+
     def expect(self, ranges: Iterable[Range]) -> None:  # noqa: B027
         """A hint that these bytes are about to be read. It never fails."""
 

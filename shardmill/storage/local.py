@@ -123,6 +123,12 @@ class LocalStore(Store):
                 elif stat.S_ISDIR(found.st_mode):
                     yield Entry(entry.name, is_folder=True)
 
+    def names(self, folder: str) -> Iterator[tuple[str, bool]]:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), _retried(os.scandir)(folder) as entries:
+            yield from (
+                (entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in entries
+            )
+
     def walk(self, folder: str, leave_out: str = "") -> Iterator[Entry]:
         # A link to the folder itself or to one above it would never end, so those are closed.
         above = {os.path.realpath(parent) for parent in Path(folder).parents}

@@ -38,6 +38,8 @@ def evaluate(run: runs.Run, folder: str | None, split: str) -> dict[str, Any]:
     manifest = dataset.manifest
     if not manifest.has_images:
         raise ShardmillError(f"evaluate needs images, and {dataset.folder} is a plain table.")
+    if not manifest.has_labels:
+        raise ShardmillError(f"evaluate needs labels, and {dataset.folder} has none. Use predict on its images.")
     records = Records(dataset, split)
     present = [label for label, count in records.split.classes.items() if count]
     unknown = [label for label in present if label not in record.labels]

@@ -31,7 +31,8 @@ def load(
     """One pass over a split, in batches of (uint8 NHWC images, int64 labels), or of dicts for a plain table.
 
     `data` is a dataset's folder, or one version such as `DIR/v3`. Only `train` is shuffled, anew on each pass.
-    In a plain table a list is a ragged tensor, and a missing value is 0, NaN or empty bytes.
+    Images without labels come alone. In a plain table a list is a ragged tensor, and a missing value is 0, NaN or
+    empty bytes.
     """
     options = TrainOptions.from_keywords({"batch_size": batch_size, "image_size": image_size})
     records = Records(Dataset.open(data), split)
@@ -99,21 +100,23 @@ def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def _parse(batch: tf.Tensor, manifest: Manifest, shape: Shape, fit: str) -> tuple[tf.Tensor, tf.Tensor]:
+def _parse(batch: tf.Tensor, manifest: Manifest, shape: Shape, fit: str) -> Any:
+    """Images and labels, or images alone if there are no labels."""
     ready = list(manifest.encodings) == ["raw"] and all(list(shape) == sides for sides in manifest.shape_range.values())
-    names = ["image", "label"] if ready else ["image", "label", "encoding", *_SIDES]
+    names = ["image", *(["label"] if manifest.has_labels else []), *([] if ready else ["encoding", *_SIDES])]
     found = tf.io.parse_example(
         batch, {name: tf.io.FixedLenFeature([], _TYPES[manifest.schema[name]]) for name in names}
     )
     if ready:
-        return tf.reshape(tf.io.decode_raw(found["image"], tf.uint8), [-1, *shape]), found["label"]
-    images = tf.map_fn(
-        lambda record: tf_images.from_record(record[0], record[1], record[2], shape, fit),
-        (found["image"], found["encoding"], tf.stack([found[side] for side in _SIDES], axis=1)),
-        fn_output_signature=tf.TensorSpec(shape, tf.uint8),
-        parallel_iterations=1,  # Batches run in parallel already, and one photo can be hundreds of megabytes.
-    )
-    return images, found["label"]
+        images = tf.reshape(tf.io.decode_raw(found["image"], tf.uint8), [-1, *shape])
+    else:
+        images = tf.map_fn(
+            lambda record: tf_images.from_record(record[0], record[1], record[2], shape, fit),
+            (found["image"], found["encoding"], tf.stack([found[side] for side in _SIDES], axis=1)),
+            fn_output_signature=tf.TensorSpec(shape, tf.uint8),
+            parallel_iterations=1,  # Batches run in parallel already, and one photo can be hundreds of megabytes.
+        )
+    return (images, found["label"]) if manifest.has_labels else images
 
 
 def _table_features(manifest: Manifest) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from trainer.serving import exif
 def prepared(file: tf.Tensor, options: ImageOptions, shape: Shape) -> tf.Tensor:
     """The pixels that training would have seen for this file."""
     is_jpeg, orientation = tf.io.is_jpeg(file), exif.orientation(file)
-    original = _upright(_over_white(tf_images.decoded(file)), orientation)
+    original = _upright(_over_white(_decoded(file, options.bit_depth)), orientation)
     pixels = original
     if options.size:
         width, height = width_and_height(options.size)
@@ -28,6 +28,17 @@ def prepared(file: tf.Tensor, options: ImageOptions, shape: Shape) -> tf.Tensor:
     is_encoded_again = _is_stored_as_jpeg(options, tf.shape(pixels), is_jpeg | _is_lossy_webp(file)) & ~keeps_its_bytes
     stored = tf.cond(is_encoded_again, lambda: _through_jpeg(pixels, options.quality), lambda: pixels)
     return tf_images.conformed(stored, shape, options.fit)
+
+
+def _decoded(file: tf.Tensor, bit_depth: int) -> tf.Tensor:
+    def scaled() -> tf.Tensor:
+        values = tf.cast(tf.io.decode_png(file, dtype=tf.uint16), tf.int32)
+        return tf.saturate_cast(values // 2 ** (bit_depth - 8), tf.uint8)
+
+    is_opaque_16_bit_png = (exif.piece(file, 1, 3) == b"PNG") & tf.reduce_any(
+        exif.piece(file, 24, 2) == [b"\x10\0", b"\x10\2"]
+    )
+    return tf.cond(is_opaque_16_bit_png, scaled, lambda: tf_images.decoded(file))
 
 
 def _is_stored_as_jpeg(options: ImageOptions, shape: tf.Tensor, is_lossy: tf.Tensor) -> tf.Tensor:

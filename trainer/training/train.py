@@ -41,6 +41,11 @@ def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -
             f"train needs images, and {dataset.folder} is a plain table. Read it with trainer.load, or build it "
             "again with --path_column if a column holds image paths."
         )
+    if not manifest.has_labels:
+        raise ShardmillError(
+            f"train needs labels, and {dataset.folder} was built without any. Read its images with trainer.load, or "
+            "build it again with --labels=auto."
+        )
     design = models.named(options.model)
     records = Records(dataset, "all" if "all" in manifest.splits else "train")
     task = Task(batching.input_shape(manifest, options.image_size), len(manifest.labels), records.split.records)

@@ -5,10 +5,9 @@ import re
 
 import numpy as np
 
-from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import base
-from beam_pipeline.sources.binary.records import BinarySource, RecordFile
-from beam_pipeline.sources.location import Location
+from beam_pipeline.sources.binary.records import BinarySource, RecordFile, home
+from beam_pipeline.sources.evidence import Evidence
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images.decoding import Pixels
@@ -20,6 +19,7 @@ _VARIANTS = [
     (re.compile(r"data_batch_[0-9]+\.bin|test_batch\.bin"), 1, "batches.meta.txt"),
     (re.compile(r"train\.bin|test\.bin"), 2, "fine_label_names.txt"),
 ]
+_ANY_FILE = re.compile(r"(data_batch_[0-9]+|test_batch)(\.bin)?|(train|test)\.bin|meta")
 
 
 @dataclasses.dataclass
@@ -44,13 +44,13 @@ class CifarSource(BinarySource):
         return np.ascontiguousarray(planes.transpose(1, 2, 0))
 
 
-def find(location: Location, options: BuildOptions) -> CifarSource | None:
-    """The set at this location, if there is one."""
-    folder = location.folder
+def find(evidence: Evidence) -> CifarSource | None:
+    """The set in this input, if there is one."""
+    folder, entries = home(evidence, _ANY_FILE)
     for pattern, label_bytes, names_file in _VARIANTS:
         size, files = label_bytes + _PIXEL_BYTES, []
-        for name in sorted(filter(pattern.fullmatch, location.files), key=natural_key):
-            entry = location.files[name]
+        for name in sorted(filter(pattern.fullmatch, entries), key=natural_key):
+            entry = entries[name]
             if not entry.size or entry.size % size:
                 raise ShardmillError(
                     f"{folder}/{name} has {entry.size:,} bytes, which is not a whole number of {size:,}-byte "
@@ -62,11 +62,11 @@ def find(location: Location, options: BuildOptions) -> CifarSource | None:
             text = storage.at(folder).read_if_present(storage.join(folder, names_file)) or b""
             lines = text.decode("utf-8-sig", "replace").splitlines()
             return CifarSource(folder, files, [base.label_name(line.strip()) for line in lines if line.strip()])
-    if any(re.fullmatch(r"data_batch_[0-9]+|test_batch", name) for name in location.files) or (
-        location.files.keys() >= {"train", "meta"}
+    if any(re.fullmatch(r"data_batch_[0-9]+|test_batch", name) for name in entries) or (
+        entries.keys() >= {"train", "meta"}
     ):
         raise ShardmillError(
-            f"{location.path} is the Python version of CIFAR. Its pickles could run code, so they are never loaded. "
+            f"{evidence.path} is the Python version of CIFAR. Its pickles could run code, so they are never loaded. "
             "Download and unpack the binary version: cifar-10-binary.tar.gz or cifar-100-binary.tar.gz."
         )
     return None

@@ -4,13 +4,13 @@ import dataclasses
 import math
 import re
 import struct
+from typing import Any
 
 import numpy as np
 
-from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources import base
-from beam_pipeline.sources.binary.records import BinarySource, RecordFile, opened
-from beam_pipeline.sources.location import Location
+from beam_pipeline.sources import words
+from beam_pipeline.sources.binary.records import BinarySource, RecordFile, files_in, home, opened
+from beam_pipeline.sources.evidence import Evidence
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 from shardmill.images.decoding import Pixels
@@ -28,6 +28,10 @@ class IdxSource(BinarySource):
     kind = "idx"
     label_files: dict[str, str]
     shapes: dict[str, tuple[int, ...]]
+    is_transposed: bool  # EMNIST stores its images column by column.
+
+    def reading(self) -> dict[str, Any]:
+        return {"is_transposed": self.is_transposed}
 
     def labels(self, file: RecordFile, start: int, stop: int) -> list[str]:
         name = self.label_files[file.name]
@@ -40,12 +44,13 @@ class IdxSource(BinarySource):
         return list(map(str, values[start:stop]))
 
     def pixels(self, file: RecordFile, record: bytes) -> Pixels:
-        return np.frombuffer(record, np.uint8).reshape(self.shapes[file.name])
+        pixels = np.frombuffer(record, np.uint8).reshape(self.shapes[file.name])
+        return np.ascontiguousarray(pixels.transpose(1, 0, 2)) if self.is_transposed else pixels
 
 
-def _by_set(location: Location, role: str) -> dict[str, Entry]:
+def _by_set(entries: dict[str, Entry], role: str) -> dict[str, Entry]:
     """Where a file is there both packed and unpacked, the unpacked one is taken."""
-    matches = ((_NAME.fullmatch(name), entry) for name, entry in sorted(location.files.items(), reverse=True))
+    matches = ((_NAME.fullmatch(name), entry) for name, entry in sorted(entries.items(), reverse=True))
     return {match["set"]: entry for match, entry in matches if match and match["role"].lower() == role}
 
 
@@ -65,21 +70,22 @@ def _words(set_name: str) -> list[str]:
 
 
 def _part(set_name: str) -> str:
-    return next((base.PART_NAMES[word] for word in _words(set_name) if word in base.PART_NAMES), "")
+    return next((words.PARTS[word] for word in _words(set_name) if word in words.PARTS), "")
 
 
-def find(location: Location, options: BuildOptions) -> IdxSource | None:
-    """The set at this location, if there is one."""
-    images, folder = _by_set(location, "images"), location.folder
+def find(evidence: Evidence) -> IdxSource | None:
+    """The set in this input, if there is one."""
+    folder, entries = home(evidence, _NAME)
+    images = _by_set(entries, "images")
     if not images:
         return None
-    sets = sorted({"-".join(word for word in _words(name) if word not in base.PART_NAMES) for name in images})
+    sets = sorted({"-".join(word for word in _words(name) if word not in words.PARTS) for name in images})
     if len(sets) > 1:
         raise ShardmillError(
             f"{folder} holds several IDX sets ({some(sets)}), whose labels would collide. Give one images file, or a "
             "folder with one set."
         )
-    labels = _by_set(Location.look(folder, location.output), "labels")
+    labels = _by_set(files_in(folder), "labels")
     files, shapes = [], {}
     for name, entry in sorted(images.items()):
         if name not in labels:
@@ -99,4 +105,10 @@ def find(location: Location, options: BuildOptions) -> IdxSource | None:
                 f"{folder}/{entry.name} has images of shape {shape}, which is not a grey or RGB picture."
             )
         files.append(RecordFile(entry.name, entry.stamp, _part(name), count, 8 + 4 * len(shape), math.prod(shape)))
-    return IdxSource(folder, files, {entry.name: labels[name].name for name, entry in images.items()}, shapes)
+    is_emnist, earlier = sets[0].startswith("emnist"), evidence.earlier
+    is_transposed = earlier.reading.get("is_transposed", False) if earlier.kind == "idx" else is_emnist
+    label_files = {entry.name: labels[name].name for name, entry in images.items()}
+    source = IdxSource(folder, files, label_files, shapes, is_transposed)
+    if is_emnist and not is_transposed:
+        source.warnings = ["EMNIST's images stay transposed, as in the last version. A new --output has them upright."]
+    return source

@@ -4,6 +4,8 @@ import abc
 import contextlib
 import dataclasses
 import itertools
+import posixpath
+import re
 import shutil
 from collections.abc import Iterator
 from typing import IO, Any
@@ -12,13 +14,16 @@ import numpy as np
 from isal import igzip
 from isal.igzip_lib import IsalError
 
-from beam_pipeline.sources import base, reading
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.evidence import Evidence, doubt
+from beam_pipeline.sources.files import archives, look
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import ListedRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images.decoding import Pixels
+from shardmill.text import some
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +56,7 @@ class BinarySource(base.Source[RecordRange]):
 
     def __post_init__(self) -> None:
         self.files = sorted(self.files, key=lambda file: file.part != "train")
-        self._splits = base.own_splits({file.part for file in self.files} - {""})
+        self._splits = words.own_splits([file.part for file in self.files])
         self.has_own_split = bool(self._splits)
 
     @abc.abstractmethod
@@ -61,6 +66,15 @@ class BinarySource(base.Source[RecordRange]):
     @abc.abstractmethod
     def pixels(self, file: RecordFile, record: bytes) -> Pixels:
         """The picture in one record."""
+
+    @property
+    def description(self) -> str:
+        return f"{self.kind.upper()} records, from {some([file.name for file in self.files], 3)}"
+
+    def examples(self) -> Iterator[base.Example]:
+        for file in self.files:
+            for number, label in enumerate(self.labels(file, 0, min(3, file.count))):
+                yield base.Example(f"{file.name}#{number}", label, self._splits.get(file.part, ""))
 
     def details(self) -> dict[str, Any]:
         return {"first_numbers": self._first_numbers()}
@@ -102,15 +116,38 @@ class BinarySource(base.Source[RecordRange]):
 
     def read(self, table: Rows) -> Iterator[base.Image]:
         files = {file.name: file for file in self.files}
-        for source, record in zip(table["source"].to_pylist(), reading.read_within(table), strict=True):
+        for source, record in zip(table["source"].to_pylist(), archives.read_within(table), strict=True):
             name, _, number = source.rpartition("#")
             file = files[name]
-            if len(record) < file.record_bytes:
+            if not isinstance(record, bytes) or len(record) < file.record_bytes:
                 raise ShardmillError(
                     f"{self.root}/{name} should hold {file.count:,} records but ends before record "
                     f"{int(number):,}. It was probably cut short: download it again."
                 )
             yield self.pixels(file, record)
+
+
+def home(evidence: Evidence, pattern: re.Pattern[str]) -> tuple[str, dict[str, storage.Entry]]:
+    """The highest folder of the input that has a file whose name fits, and the input's files in that folder."""
+    found = [path for path in evidence.other_paths if pattern.fullmatch(posixpath.basename(path))]
+    if not found or ("/" in found[0] and not evidence.lacks_loose_images):
+        return "", {}
+    if evidence.tree.containers:
+        raise ShardmillError(
+            f"{evidence.path} holds binary records, such as {found[0]}. Unpack it, and give its folder as --input."
+        )
+    folders = sorted({posixpath.dirname(path) for path in found})
+    if len(folders) > 1 and folders[0] and not all(f"{other}/".startswith(f"{folders[0]}/") for other in folders):
+        choices = [(evidence.input_flag(folder), "") for folder in folders]
+        raise doubt(f"{evidence.path} holds binary records in several folders.", choices[:8])
+    folder = evidence.tree.path(folders[0])
+    return folder, {name: entry for name, entry in files_in(folder).items() if evidence.file in ("", name)}
+
+
+def files_in(folder: str) -> dict[str, storage.Entry]:
+    """The visible files that lie directly in a folder."""
+    entries = itertools.islice(storage.at(folder).children(folder), look.MOST_NAMES)
+    return {entry.name: entry for entry in entries if not (entry.is_folder or entry.name.startswith("."))}
 
 
 @contextlib.contextmanager

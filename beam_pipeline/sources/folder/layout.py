@@ -1,89 +1,101 @@
-"""Works out, from a bounded look, whether a folder is already split and where its labels are."""
+"""A way of reading a tree of image files: where the labels and the parts of a split are, and what is left out."""
 
-import itertools
-from collections.abc import Iterable
+import dataclasses
+import functools
+import re
+from typing import NamedTuple
 
-from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources.base import PART_NAMES, own_splits
-from beam_pipeline.sources.folder.source import INDEX_LABEL, FolderSource
-from beam_pipeline.sources.location import ENTRIES_LOOKED_AT, Location
-from shardmill import storage
-from shardmill.errors import ShardmillError
-from shardmill.images import image_names
-from shardmill.images.image_files import looks_like_image
+from beam_pipeline.sources import base
+from beam_pipeline.sources.folder import name_labels
 from shardmill.text import some
 
-_ENOUGH = 200
+# In a place, these stand for the label's folder, and for any text within one name.
+LABEL, ANY = "{label}", "{any}"
+_METHODS = {
+    "folder": "in label folders",
+    "filename": "named INDEX-LABEL",
+    "prefix": "labelled by the start of their names",
+    "none": "without labels",
+}
 
 
-def find(location: Location, options: BuildOptions) -> FolderSource | None:
-    """The folder of images at this location, if it is one."""
-    if location.is_file or not (_loose_images(location) or any(_image_folders(location))):
-        return None
-    parts = _parts(location, options.labels)
-    return FolderSource(location.path, location.output, options.labels or _labelling(location, parts), parts)
+class Placement(NamedTuple):
+    """What a layout makes of one path."""
+
+    label: str = ""
+    group: str = ""
+    split: str = ""
+    problem: str = ""
+    is_left_out: bool = False
 
 
-def _images(folder: str, names: Iterable[str], most: int) -> list[str]:
-    visible = itertools.filterfalse(image_names.is_litter, names)
-    return list(itertools.islice((name for name in visible if looks_like_image(f"{folder}/{name}")), most))
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """It is a rule rather than a list, so it also holds for the files that the look did not see."""
+
+    labels: str  # A value of --labels.
+    places: dict[str, str]  # Where the images are, such as train/{label}/, each with its split if it has one.
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # Places, each with the reason.
+    spellings: dict[str, str] = dataclasses.field(default_factory=dict)  # Label folders that mean another label.
+    groups_copies: bool = False  # Whether the copies that an export named after one source are a group.
+
+    @property
+    def description(self) -> str:
+        """Such as: images in label folders, at train/LABEL/ (train), val/LABEL/ (eval)."""
+        places = [shown(place) + f" ({split})" * bool(split) for place, split in self.places.items()]
+        where = f", at {some(places, 4)}" if set(self.places) - {"", f"{LABEL}/"} else ""
+        copies = ", with the copies of one source as a group" * self.groups_copies
+        return f"images {_METHODS.get(self.labels, f'labelled by {self.labels}')}{where}{copies}"
+
+    @property
+    def tops(self) -> list[str]:
+        """The folders above the labels."""
+        starts = [place.partition(LABEL)[0] for place in self.places]
+        return sorted({"", *(start[: slash.end()] for start in starts for slash in re.finditer("/", start))})
+
+    @functools.cached_property
+    def _left_out(self) -> re.Pattern[str] | None:
+        patterns = (pattern(place).replace("(?P<label>", "(") for place in self.left_out)
+        return re.compile("|".join(patterns)) if self.left_out else None
+
+    @functools.cached_property
+    def _by_folder(self) -> dict[str, Placement]:
+        return {}
+
+    def place(self, path: str) -> Placement:
+        """The label, group and split of the file at this path."""
+        if self._left_out and self._left_out.match(path):
+            return Placement(is_left_out=True)
+        folder = path[: path.rfind("/") + 1]
+        if folder not in self._by_folder:
+            self._by_folder[folder] = self._place_folder(folder)
+        found = self._by_folder[folder]
+        if self.labels not in ("folder", "none") and not found.problem:
+            match = name_labels.pattern(self.labels).search(base.label_name(path))
+            if not (match and match["label"]):
+                return Placement(problem=f"its name does not match {name_labels.NAMES.get(self.labels, '--labels')}")
+            found = Placement(match["label"], match.groupdict().get("group") or "", found.split)
+        if self.groups_copies and not found.group:
+            return found._replace(group=name_labels.exported_from(path, found.label))
+        return found
+
+    def _place_folder(self, folder: str) -> Placement:
+        for place, split in self.places.items():
+            if match := re.match(pattern(place), folder):
+                label = base.label_name(match["label"]) if LABEL in place else ""
+                return Placement(self.spellings.get(label, label), split=split)
+        if any(place.startswith(folder + LABEL) for place in self.places):
+            return Placement(problem="it is not in a label folder")
+        return Placement(problem=f"it lies outside {some([shown(place) for place in self.places], 4)}")
 
 
-def _loose_images(location: Location) -> list[str]:
-    return _images(location.path, location.files, _ENOUGH)
+@functools.lru_cache(maxsize=1024)
+def pattern(place: str) -> str:
+    """The regex for the paths in a folder, or for a file if the place does not end in a slash."""
+    regex = re.escape(place).replace(re.escape(LABEL), "(?P<label>[^/]+)").replace(re.escape(ANY), "[^/]*")
+    return regex if not place or place.endswith("/") else f"{regex}$"
 
 
-def _image_folders(location: Location, names: Iterable[str] | None = None) -> Iterable[str]:
-    for name in names if names is not None else (entry.name for entry in location.entries if entry.is_folder):
-        folder = storage.join(location.path, name)
-        files = itertools.islice(storage.at(folder).walk(folder, location.output), ENTRIES_LOOKED_AT)
-        if _images(folder, (entry.name for entry in files), 1):
-            yield name
-
-
-def _inside(location: Location, name: str) -> Location:
-    return Location.look(storage.join(location.path, name), location.output)
-
-
-def _parts(location: Location, labels: str | None) -> dict[str, str]:
-    """The top folders that are parts of a split, each with its split; with none, if it is the only part."""
-    folders = [entry.name for entry in location.entries if entry.is_folder]
-    named = {name: PART_NAMES[name.lower()] for name in _image_folders(location, filter(_is_part_name, folders))}
-    # Beside `car/` and `bus/`, a `train/` that directly holds images is a label.
-    has_others = named and any(_image_folders(location, itertools.filterfalse(_is_part_name, folders)))
-    if has_others:
-        loose = [_loose_images(_inside(location, name)) for name in named]
-        by_folder = labels == "folder" if labels else not any(map(_are_index_label, loose))
-        if all(loose) and (by_folder or len(named) == 1):
-            return {}
-    splits = own_splits(set(named.values()))
-    return {name: splits.get(part, "") for name, part in named.items()}
-
-
-def _are_index_label(names: list[str]) -> bool:
-    return 2 * sum(bool(INDEX_LABEL.search(name)) for name in names) > len(names)
-
-
-def _is_part_name(name: str) -> bool:
-    return name.lower() in PART_NAMES
-
-
-def _labelling(location: Location, parts: dict[str, str]) -> str:
-    """`folder` or `filename`."""
-    if parts:
-        location = _inside(location, min(parts, key=lambda name: (parts[name] != "train", name)))
-    loose = _loose_images(location)
-    named = _are_index_label(loose)
-    folder = next(iter(_image_folders(location)), None)
-    if named and folder:
-        raise ShardmillError(
-            f"{location.path} holds both files named INDEX-LABEL ({some(loose, 2)}) and folders of images "
-            f"({some([folder])}). Say where the labels are with --labels=filename or --labels=folder."
-        )
-    if not named and not folder:
-        raise ShardmillError(
-            f"The images in {location.path} have no labels: they are not in label folders, and names such as "
-            f"{some(loose[:2])} are not INDEX-LABEL.jpg. Give the folder above, a table, or a regex such as "
-            r"--labels='(?P<label>[a-z]+)[._]\d+'."
-        )
-    return "filename" if named else "folder"
+def shown(place: str) -> str:
+    """A place, for people."""
+    return place.replace(LABEL, "LABEL").replace(ANY, "*")

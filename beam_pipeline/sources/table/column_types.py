@@ -18,12 +18,13 @@ _SPELLINGS = {
 }
 _ALMOST_A_NUMBER = r"[^\pL]*\pN[^\pL]*"  # Digits and no letters, such as 1,5 or (2.5).
 _CODE = r"[0-9]+|[0-9]+([-/:][0-9]+)+"  # Such as 007 or a date, which nobody expects to become a number.
+_GAPS = ["", "nan", "na", "n/a", "#n/a", "<na>", "null", "none"]  # Among numbers, these are missing values.
 _KINDS = [
     ("bool", pa.types.is_boolean),
     ("int", pa.types.is_integer),
     ("float", pa.types.is_floating),
     ("text", lambda kind: pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)),
-    ("bytes", lambda kind: "binary" in str(kind).split("<")[0]),
+    ("bytes", lambda kind: is_bytes(kind)),
     ("", pa.types.is_null),
 ]
 _STORED = {"bool": pa.int64(), "int": pa.int64(), "float": pa.float64(), "text": pa.string(), "bytes": pa.binary()}
@@ -34,28 +35,29 @@ class ColumnType:
     """The type of one column, worked out from one chunk after another."""
 
     name: str
-    is_spelled: bool  # The file holds only text, as a CSV does, so the type follows from the spelling.
     kind: str = ""
     is_list: bool = False
     rounded: float | None = None  # A value that float32 changes.
     numeric_lead: int = 0  # Cells that look like numbers, less those that do not.
     odd_number: str = ""
 
-    def see(self, column: pa.ChunkedArray) -> None:
-        """Takes in one chunk of the column."""
+    def see(self, column: pa.ChunkedArray, is_spelled: bool) -> None:
+        """Takes in one chunk of the column. If its file holds only text, the type follows from the spelling."""
         values = plain(column).drop_null()
+        if is_spelled and len(values):
+            values = values.filter(pc.invert(_are_gaps(values)))
         if not len(values):
             return
         is_list = _is_list(values.type)
         values = pc.list_flatten(values) if is_list else values
         if values.null_count:
             raise ShardmillError(f"Column {self.name!r} has a list with a missing value in it. Fill or drop it.")
-        kind = self._spelled_kind(values) if self.is_spelled else self._arrow_kind(values)
+        kind = self._spelled_kind(values) if is_spelled else self._arrow_kind(values)
         if self.kind and is_list != self.is_list:
             raise ShardmillError(f"Column {self.name!r} mixes lists with single values. Make them all lists.")
-        self.kind, self.is_list = self._widened(kind), is_list
+        self.kind, self.is_list = self._widened(kind, is_spelled), is_list
         if kind in ("int", "float") and self.rounded is None:
-            numbers = _parsed(values, "float" if self.is_spelled else None).to_numpy().astype(np.float64)
+            numbers = _parsed(values, "float" if is_spelled else None).to_numpy().astype(np.float64)
             with np.errstate(over="ignore"):
                 changed = numbers[(numbers.astype(np.float32) != numbers) & ~np.isnan(numbers)]
             self.rounded = float(changed[0]) if len(changed) else None
@@ -78,13 +80,13 @@ class ColumnType:
             self.odd_number = self.odd_number or others[0].as_py()
         return next((kind for kind, form in _SPELLINGS.items() if pc.all(_matches(values, form)).as_py()), "text")
 
-    def _widened(self, kind: str) -> str:
+    def _widened(self, kind: str, is_spelled: bool) -> str:
         kinds = {self.kind, kind} - {""}
         if len(kinds) < 2:
             return self.kind or kind
         if kinds == {"int", "float"}:
             return "float"
-        if self.is_spelled:
+        if is_spelled:
             return "text"
         raise ShardmillError(f"Column {self.name!r} mixes {' and '.join(sorted(kinds))} values. Give it one type.")
 
@@ -110,10 +112,30 @@ def _matches(values: pa.ChunkedArray, form: str) -> pa.ChunkedArray:
     return pc.match_substring_regex(values, f"^({form})$")
 
 
+def _are_gaps(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(values)), pa.array(_GAPS))
+
+
 def _parsed(values: pa.ChunkedArray, kind: str | None) -> pa.ChunkedArray:
     if kind in (None, "text"):
         return values
-    return pc.utf8_trim_whitespace(values).cast(pa.bool_() if kind == "bool" else _STORED[kind])
+    values = pc.if_else(_are_gaps(values), None, pc.utf8_trim_whitespace(values))
+    return values.cast(pa.bool_() if kind == "bool" else _STORED[kind])
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    """Whether it is any of Arrow's binary types."""
+    return "binary" in str(kind).split("<")[0]
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    """Whether its first cells are all text or missing."""
+    return all(isinstance(value, str) or value is None or value != value for value in column.slice(0, 1000).to_pylist())
+
+
+def could_be_names(column: pa.ChunkedArray) -> bool:
+    """Whether its cells are single values that could be labels or ids."""
+    return not (pa.types.is_nested(column.type) or is_bytes(column.type) or pa.types.is_null(column.type))
 
 
 def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,13 +1,15 @@
-"""CSV and TSV files as spreadsheets and scripts save them, read as chunks of text columns."""
+"""CSV, TSV and `PATH LABEL` lists as spreadsheets and scripts save them, read as chunks of text columns."""
 
 import csv
 import itertools
+import re
+import statistics
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from beam_pipeline.sources import base
-from beam_pipeline.sources.table import chunking
+from beam_pipeline.sources import words
+from beam_pipeline.sources.table import chunking, columns
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 from shardmill.text import some
@@ -15,12 +17,18 @@ from shardmill.text import some
 UNASSIGNED = "unassigned"  # AutoML's word for a row with no split.
 _DELIMITERS = ",\t;|"
 _LINES_LOOKED_AT = 50
+_MOST_TITLE_LINES = 10
+_EXTENSIONS = "|".join(map(re.escape, sorted(image_names.IMAGE_EXTENSIONS)))
+# A path may hold spaces, so it ends at its extension.
+_LISTED = re.compile(rf"([^,;|\t\"]+?(?:{_EXTENSIONS})) +([^,;|\s].*)", re.IGNORECASE)
 Line = tuple[int, list[str]]
 
 
 def read(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
     """The table in chunks. An empty cell is null."""
     lines = _lines(path, iter(text))
+    start = list(itertools.islice(lines, _LINES_LOOKED_AT))
+    lines = itertools.chain(start[_title_lines([cells for _, cells in start]) :], lines)
     first = next(lines, None)
     if first is None:
         return
@@ -36,8 +44,8 @@ def read(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
     for chunk in chunking.of_rows(lines, lambda line: chunking.weight(len(names), sum(map(len, line[1])))):
         for number, cells in chunk:
             _check_line(path, first[0], names, number, cells)
-        columns = list(itertools.zip_longest(names, *(cells for _, cells in chunk), fillvalue=""))
-        arrays = [pa.array([cell or None for cell in columns[place][1:]], pa.string()) for place in named]
+        by_column = list(itertools.zip_longest(names, *(cells for _, cells in chunk), fillvalue=""))
+        arrays = [pa.array([cell or None for cell in by_column[place][1:]], pa.string()) for place in named]
         yield pa.table(arrays, [names[place] for place in named])
 
 
@@ -47,6 +55,10 @@ def _lines(path: str, text: Iterator[str]) -> Iterator[Line]:
     start = list(itertools.islice(text, _LINES_LOOKED_AT))
     if start and start[0].lower().startswith("sep=") and len(start[0].rstrip("\r\n")) == 5:  # Excel's own hint.
         delimiter, start[0] = start[0][4], "\n"
+    elif gap := _gap_of_a_list(start):
+        numbered = enumerate(itertools.chain(start, text), 1)
+        yield from ((number, _cells_of_a_list(line.strip(), gap)) for number, line in numbered if line.strip())
+        return
     else:
         delimiter = _delimiter(start)
     reader = csv.reader(itertools.chain(start, text), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -69,12 +81,59 @@ def _delimiter(start: list[str]) -> str:
     return max(_DELIMITERS, key=score)
 
 
+def _gap_of_a_list(start: list[str]) -> re.Pattern[str] | None:
+    """If the lines are `PATH LABEL`, what divides the further columns from each other."""
+    lines = [line.strip() for line in start if line.strip()]
+    rests = [match[2] for match in map(_LISTED.fullmatch, lines) if match]
+    if len(rests) * 2 <= len(lines):
+        return None
+    # Single spaces divide numbers, and not the words of a label such as `golden retriever`.
+    are_columns = len({len(rest.split()) for rest in rests}) == 1 and all(
+        any(map(_is_number, r.split())) for r in rests
+    )
+    return re.compile(r"\s+" if are_columns else r"\s{2,}|\t")
+
+
+def _cells_of_a_list(line: str, gap: re.Pattern[str]) -> list[str]:
+    if match := _LISTED.fullmatch(line):
+        return [match[1], *gap.split(match[2])]
+    return [line] if _is_path(line) else line.split()
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"\s*-?[0-9]+(\.[0-9]+)?\s*", cell) is not None
+
+
+def _is_path(cell: str) -> bool:
+    return image_names.extension(cell.strip()) in image_names.IMAGE_EXTENSIONS or "://" in cell
+
+
+def _title_lines(lines: list[list[str]]) -> int:
+    """How many lines stand above the header. A title is narrower than the table, or is followed by a usual header."""
+    if not lines or any(map(_is_path, lines[0])):
+        return 0
+    widths = [max(place for place, cell in enumerate(cells, 1) if cell.strip()) for cells in lines]
+    for number, (cells, following) in enumerate(itertools.pairwise(lines[: _MOST_TITLE_LINES + 2])):
+        if any(map(_is_path, following)):
+            if columns.usual(cells, columns.PATH_NAMES):
+                return number
+            break
+    for number, cells in enumerate(lines[: min(_MOST_TITLE_LINES, len(lines) - 1)]):
+        if widths[number] >= statistics.median_low(widths[number + 1 :]):
+            return number if _implied_names(cells) or not any(map(_is_number, cells)) else 0
+    return 0
+
+
 def _implied_names(cells: list[str]) -> list[str]:
-    """The column names of a file with no header, such as AutoML and TFRecorder use. Empty if it has a header."""
-    is_path = [image_names.extension(cell.strip()) in image_names.IMAGE_EXTENSIONS or "://" in cell for cell in cells]
-    if len(cells) > 2 and is_path[1] and cells[0].strip().lower() in (*base.PART_NAMES, UNASSIGNED, ""):
+    """The column names of a file with no header, such as AutoML and Caffe use. Empty if it has a header."""
+    is_path = list(map(_is_path, cells))
+    if len(cells) > 2 and is_path[1] and cells[0].strip().lower() in (*words.PARTS, UNASSIGNED, ""):
         return ["split", "image_uri", "label"]
-    return ["image_uri", "label"] if len(cells) > 1 and is_path[0] else []
+    if is_path == [False, True]:
+        return ["label", "image_uri"]
+    filled = max(place for place, cell in enumerate(cells, 1) if cell.strip())
+    others = [f"column_{place}" for place in range(2, filled + 1)] if filled > 2 else ["label"][: len(cells) - 1]
+    return ["image_uri", *others] if is_path[0] else []
 
 
 def _check_line(path: str, header_line: int, names: list[str], number: int, cells: list[str]) -> None:
@@ -84,6 +143,6 @@ def _check_line(path: str, header_line: int, names: list[str], number: int, cell
         if cell.strip() and not name:
             raise ShardmillError(
                 f"Line {number} of {path} has a value, {some([cell])!r}, in a column that line {header_line} does not "
-                f"name ({some([name for name in names if name])}). If there is a title above the header, delete "
-                "it. Otherwise name the column, or put quotes around a value that holds the separator."
+                f"name ({some([name for name in names if name])}). If that line is a title, delete it. "
+                "Otherwise name the column, or put quotes around a value that holds the separator."
             )

@@ -1,91 +1,141 @@
-"""Finds which of a table's columns hold the image path, the label, the split and the group."""
+"""Finds which of a table's columns hold the label, the split and the group."""
 
-import collections
 import dataclasses
 import re
 
 import pyarrow as pa
 
-from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources.table import column_types
-from shardmill.errors import ShardmillError, UsageError, suggestion
-from shardmill.images import image_names
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.evidence import Evidence, doubt, flag
+from beam_pipeline.sources.folder import annotations
+from beam_pipeline.sources.table import column_types, columns, image_column
+from beam_pipeline.sources.table.column_types import names_in
+from shardmill.errors import ShardmillError
 from shardmill.text import some
 
-_USUAL = {
-    "path": ("path", "filename", "image", "imageuri", "imagepath", "filepath", "file", "uri"),
-    "label": ("label", "class", "classname"),
-    "split": ("split",),
-}
-
+LABEL_NAMES = ("label", "class", "classname")
+_MORE_LABEL_NAMES = ("labels", "labelname", "category", "target", "classid", "finelabel", "diagnosis", "tags")
+_MORE_SPLIT_NAMES = ("set", "subset", "partition", "dataset", "usage")  # Only if every value is a part's name.
+_BOX_NAMES = ("xmin", "x1", "bbox", "bboxes", "box", "boxes", "bboxx", "objects")
+_MASK_NAMES = ("encodedpixels", "rle", "rlemask", "mask", "maskpath", "annotation", "segmentation")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*(e[-+]?[0-9]+)?")
+_YES, _NO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
 
 
 @dataclasses.dataclass(frozen=True)
 class Roles:
-    """The name of each column that has a role, or None."""
+    """The names of the columns that have a role. Several label columns are one-hot, and are named as the labels."""
 
-    path: str | None
-    label: str | None
-    split: str | None
-    group: str | None
+    labels: tuple[str, ...] = ()
+    split: str | None = None
+    group: str | None = None
 
-    @staticmethod
-    def find(where: str, first: pa.Table, options: BuildOptions) -> "Roles":
-        """Judges by the table's first chunk. `where` is for messages."""
-        names = first.column_names
-        if repeated := sorted(name for name, count in collections.Counter(names).items() if count > 1):
-            raise ShardmillError(
-                f"{where} has more than one column called {some(repeated)}. Rename or drop the others."
-            )
-        roles = Roles(
-            _find(first, "path", options.path_column),
-            _find(first, "label", options.label_column),
-            _find(first, "split", options.split_column),
-            _named(first, "group", options.group) if options.group else None,
-        )
-        if roles.path and not roles.label:
-            raise ShardmillError(
-                f"{where} has image paths in {roles.path!r} but no label column among {some(names, 20)}. Name it with "
-                "--label_column, or give --path_column=none to store the table without images."
-            )
-        if not roles.path and options.path_column != "none":
-            for name in names:
-                values = filter(None, column_types.names_in(first.slice(0, 20), name))
-                if any(image_names.extension(value) in image_names.IMAGE_EXTENSIONS for value in values):
-                    raise ShardmillError(
-                        f"Column {name!r} of {where} seems to hold image paths. Give --path_column={name} to read the "
-                        "images, or --path_column=none to store the table as it is. If that is no column's name, "
-                        "the first line is a title or data: make it the header."
-                    )
-        return roles
+    def labels_in(self, chunk: pa.Table) -> list[list[str]]:
+        """All the labels of each row."""
+        if len(self.labels) > 1:
+            rows = zip(*(names_in(chunk, name) for name in self.labels), strict=True)
+            return [[name for name, cell in zip(self.labels, row, strict=True) if cell.lower() in _YES] for row in rows]
+        cells = column_types.column_in(chunk, self.labels[0] if self.labels else None).to_pylist()
+        lists = (cell if isinstance(cell, list) else [cell] for cell in cells)
+        return [list(filter(None, map(column_types.as_name, labels))) for labels in lists]
 
 
-def _simplified(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> Roles:
+    """Judges by the table's first chunk. `image` is its column of images, and `where` is for messages."""
+    options, earlier = evidence.options, evidence.earlier
+    # A column that the last version stored as a feature does not gain a role unasked.
+    free = [name for name in first.column_names if name != image and not (image and name in earlier.columns)]
+    group = columns.named(first, "group", options.group) if options.group not in (None, "none") else None
+    if options.split_column:
+        split = None if options.split_column == "none" else columns.named(first, "split_column", options.split_column)
+    else:
+        usual = [name for name in columns.usual(free, ("split",)) if column_types.is_text(first[name])]
+        others = [name for name in columns.usual(free, _MORE_SPLIT_NAMES) if image and _are_parts(first, name)]
+        split = next(iter([*usual, *others]), None)
+    if options.is_unlabelled:
+        return Roles((), split, group)
+    if image:
+        _refuse_boxes(where, first, image)
+    if wanted := options.label_column:
+        is_one = "," not in wanted or wanted in first.column_names
+        labels = [columns.named(first, "label_column", name) for name in ([wanted] if is_one else wanted.split(","))]
+    elif image:
+        kept = [one["labels"] for one in earlier.reading.get("tables", []) if set(one["labels"]) <= set(free)]
+        single = [labels for labels in kept if len(labels) == 1]
+        labels = single[0] if single else _image_labels(where, first, [n for n in free if n not in (split, group)])
+    else:  # In a plain table, a `label` may be a measurement.
+        labels = [name for name in columns.usual(free, LABEL_NAMES) if _are_categories(first, name)][:1]
+    roles = Roles(tuple(labels), split, group)
+    _refuse_several(where, first, roles)
+    return roles
 
 
-def _named(first: pa.Table, flag: str, wanted: str) -> str:
-    names = first.column_names
-    for name in sorted(names, key=lambda name: name != wanted):
-        if _simplified(name) == _simplified(wanted):
-            return name
-    raise UsageError(
-        f"--{flag}={wanted} is not one of the table's columns ({some(names, 20)}).{suggestion(wanted, names)}"
-    )
+def _are_parts(first: pa.Table, name: str) -> bool:
+    values = set(names_in(first, name)) - {""}
+    return bool(values) and all(value.lower() in words.PARTS for value in values)
 
 
-def _fits(first: pa.Table, role: str, name: str) -> bool:
-    """A usual name counts only if the values suit it: `image` may hold bytes, and `label` a measurement."""
+def _are_categories(first: pa.Table, name: str) -> bool:
     values = [value for value in first[name].slice(0, 1000).to_pylist() if value is not None and value == value]
-    if role == "label":
-        return not any(isinstance(value, list | dict) or _FRACTION.fullmatch(str(value).strip()) for value in values)
-    return all(isinstance(value, str) for value in values)
+    return not any(isinstance(value, list | dict) or _FRACTION.fullmatch(str(value).strip()) for value in values)
 
 
-def _find(first: pa.Table, role: str, wanted: str | None) -> str | None:
-    if wanted:
-        return None if wanted == "none" else _named(first, f"{role}_column", wanted)
-    found = [name for name in first.column_names if _simplified(name) in _USUAL[role] and _fits(first, role, name)]
-    found.sort(key=lambda name: _USUAL[role].index(_simplified(name)))
-    return found[0] if found else None
+def usual_label(first: pa.Table, names: list[str]) -> str | None:
+    """The column whose name says that it holds the labels of images. One of categories comes before any other."""
+    usual = columns.usual(names, (*LABEL_NAMES, *_MORE_LABEL_NAMES))
+    fitting = [name for name in usual if not pa.types.is_struct(first[name].type)]
+    return min(fitting, key=lambda name: not _are_categories(first, name), default=None)
+
+
+def _image_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
+    if usual := usual_label(first, names):
+        return [usual]
+    possible = [name for name in names if column_types.could_be_names(first[name]) and name != "unnamed"]
+    binary = [name for name in possible if {cell.lower() for cell in names_in(first, name)} <= _YES | _NO]
+    marked = Roles(tuple(binary)).labels_in(first) if len(binary) > 1 else []
+    if marked and (binary == possible or sum(len(labels) == 1 for labels in marked) >= 0.9 * len(first)):
+        return binary
+    repeating = [name for name in possible if len(first[name].unique()) * 2 <= len(first)]
+    masks = columns.usual(names, _MASK_NAMES) or image_column.embedded(first.select(names))
+    if len(names) == 1 and repeating and not masks:
+        return repeating
+    choices = [(flag("label_column", name), f"with {_values(first, name)}") for name in (repeating or possible)[:8]]
+    problem = (
+        f"has masks in {masks[0]!r}. {annotations.ONE_LABEL}" if masks else "has no column that is plainly the label."
+    )
+    raise doubt(f"{where} {problem}", [*choices, ("--label_column=none", "stores the images without labels")])
+
+
+def _values(first: pa.Table, name: str) -> str:
+    return some([value[:30] for value in sorted(set(names_in(first, name)))], 3)
+
+
+def _refuse_boxes(where: str, first: pa.Table, image: str) -> None:
+    """One box for each image, beside its label, is still a table for classification."""
+    if boxes := columns.usual(first.column_names, _BOX_NAMES):
+        has_label = usual_label(first, first.column_names)
+        repeats = column_types.could_be_names(first[image]) and len(first[image].unique()) < len(first)
+        if repeats or (pa.types.is_nested(first[boxes[0]].type) and not has_label):
+            raise ShardmillError(
+                f"{where} holds boxes around objects (column {boxes[0]!r}), several for an image. "
+                f"{annotations.ONE_LABEL} Crop the boxes into label folders, or reduce the table to one row for each "
+                "image. To store the images and the columns without labels, give --label_column=none."
+            )
+
+
+def _refuse_several(where: str, first: pa.Table, roles: Roles) -> None:
+    """A few such rows are rejects. Many mean that the data is for another task."""
+    several = [labels for labels in roles.labels_in(first) if len(labels) > 1]
+    if len(several) * 10 > len(first):
+        one = [(flag("label_column", roles.labels[0]), "learns that one as yes or no")] * (len(roles.labels) > 1)
+        raise doubt(
+            f"{where} gives an image several labels, such as {some(several[0])}. {annotations.ONE_LABEL}",
+            [*one, ("--label_column=none", "stores the images with these columns as features")],
+        )
+
+
+def label_text(text: str, class_names: tuple[str, ...]) -> str:
+    """A label as it is stored. Hugging Face numbers its classes, and gives -1 where there is none."""
+    if class_names and re.fullmatch(r"-?[0-9]+", text):
+        return base.label_name(class_names[int(text)]) if 0 <= int(text) < len(class_names) else ""
+    return base.label_name(text)

@@ -1,9 +1,11 @@
-"""A table: of image paths with labels, or a plain one whose rows are the records."""
+"""Tables of image paths with labels, or a plain table whose rows are the records."""
 
+import copy
 import dataclasses
 import hashlib
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -11,9 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from beam_pipeline.sources import base, reading
-from beam_pipeline.sources.table import chunking, column_types, table_files
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.files import tree
+from beam_pipeline.sources.files.tree import File, Tree
+from beam_pipeline.sources.folder import name_labels
+from beam_pipeline.sources.table import chunking, column_types, image_paths, roles, table_files
 from beam_pipeline.sources.table.column_types import column_in, names_in
+from beam_pipeline.sources.table.image_paths import Way
 from beam_pipeline.sources.table.roles import Roles
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
@@ -22,110 +28,211 @@ from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.format.manifest import Column
 from shardmill.images import image_names
+from shardmill.text import some
 
+WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
 _FILES_PER_TASK = 2048
+_ROWS_PER_FILE = 1 << 40  # Spaces out the positions of the rows of several files.
 
 
-class StagedChunk(NamedTuple):
-    """A task: a file in staging that holds the table's rows from number `start` on."""
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """One table, which may be cut into several files, and how to read it."""
 
-    name: str
+    files: list[str]
+    image: str | None  # The column that names or holds the images.
+    ways: tuple[Way, ...]
+    roles: Roles
+    part: str  # By its file's name.
+    class_names: tuple[str, ...] = ()
+
+    @property
+    def is_spelled(self) -> bool:
+        """Whether its file holds only text, as a CSV does."""
+        return image_names.extension(self.files[0]) in table_files.DELIMITED
+
+    def labels_in(self, chunk: pa.Table) -> list[list[str]]:
+        """All the labels of each row, as they are stored."""
+        found = self.roles.labels_in(chunk)
+        return [list(filter(None, (roles.label_text(text, self.class_names) for text in row))) for row in found]
+
+
+class Piece(NamedTuple):
+    """A task: the rows of one file from number `start` on. `where` is a file in staging, or a group of rows."""
+
+    table: int
+    file: int
     start: int
+    where: Any
 
 
 @dataclasses.dataclass
-class TableSource(base.Source[StagedChunk]):
-    """`file` is the table's path, or a DataFrame's content until that has been staged."""
+class TableSource(base.Source[Piece]):
+    """The tables lie in `tree`, and their paths start from `images`. `frame` is a DataFrame's content."""
 
     kind = "table"
     root: str
-    file: str | pa.Table
+    tree: Tree
+    images: Tree
+    tables: list[Table]
     encoding: str
-    image_root: str
-    roles: Roles
-    splits: dict[str, str]
+    frame: pa.Table | str | None = None  # Once it is staged, its file's name.
+    splits: dict[str, str] = dataclasses.field(default_factory=dict)
     columns: list[Column] = dataclasses.field(default_factory=list)
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    whole_numbers: list[str] = dataclasses.field(default_factory=list)  # Columns that have both 1 and 1.0.
+    groups_copies: bool = False
+    warnings: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self.has_images, self.has_labels = bool(self.roles.path), bool(self.roles.label)
-        self.has_own_split = bool(self.splits)
-
-    def staged(self, staging: Staging) -> "TableSource":
-        if isinstance(self.file, str):
-            return self
-        with staging.create() as (name, file), pq.ParquetWriter(file, self.file.schema) as writer:
-            for chunk in chunking.of_table(self.file):
-                writer.write_table(chunk)
-        return dataclasses.replace(self, file=staging.path(name))
-
-    def tasks(self, staging: Staging) -> Iterator[StagedChunk]:
-        """Streams the table once, and leaves its chunks in staging for the workers."""
-        start = 0
-        for chunk in table_files.read(self.file, self.encoding):
-            for batch in chunk.to_batches(_FILES_PER_TASK if self.has_images else None):
-                with staging.create() as (name, file), pa.ipc.new_stream(file, batch.schema) as stream:
-                    stream.write_batch(batch)
-                yield StagedChunk(name, start)
-                start += len(batch)
-
-    def scan(self, task: StagedChunk, staging: Staging) -> Iterator[Rows]:
-        name, start = task
-        chunk = pa.ipc.open_stream(storage.read(staging.path(name))).read_all()
-        labels = [base.label_name(label) for label in names_in(chunk, self.roles.label)]
-        parts = (base.PART_NAMES.get(split.lower(), "") for split in names_in(chunk, self.roles.split))
-        table = ListedRow.new(
-            len(chunk),
-            position=np.arange(len(chunk)) + start,
-            label=labels,
-            group=[base.label_name(group) for group in names_in(chunk, self.roles.group)],
-            split=[self.splits.get(part, "") for part in parts],
+        main = self.tables[0]
+        self.has_images, self.has_labels, self.has_groups = (
+            bool(main.image),
+            bool(main.roles.labels),
+            bool(main.roles.group),
         )
-        values = self._packed_values(chunk)
-        if values:
-            table = _with_values(table, values, staging)
-        own_names = [f"{posixpath.basename(self.root)}#{number}" for number in range(start, start + len(chunk))]
-        problems = ["its label is empty" if self.has_labels and not label else "" for label in labels]
-        if self.has_images:
-            table = self._with_files(table, names_in(chunk, self.roles.path), own_names, problems)
-        else:
-            table = rows.put(table, source=own_names, digest=_row_digests(chunk))
-        usable = Status.UNREAD if self.has_images else Status.PRESENT
-        yield rows.put(table, reason=problems, status=[Status.REJECTED if problem else usable for problem in problems])
 
-    def read(self, table: Rows) -> Iterator[base.Image]:
-        return reading.read_files(self.image_root, table, others_may_be_there=False)
+    @property
+    def description(self) -> str:
+        main = self.tables[0]
+        labels = some([repr(name) for name in main.roles.labels], 3) + " (one-hot)" * (len(main.roles.labels) > 1)
+        way = some([way.folder + "*" + way.extension for way in main.ways], 3) if set(main.ways) - {Way()} else ""
+        files = [
+            one.files[0] + (f" ({self.splits[one.part]})" if one.part in self.splits else "") for one in self.tables
+        ]
+        facts = [
+            f"images {'named by' if main.ways else 'in'} {main.image!r}" if main.image else "a plain table",
+            *([f"at {way}"] if way else []),
+            f"with labels in {labels}" if labels else "without labels",
+            *([f"the split in {main.roles.split!r}"] if main.roles.split and self.splits else []),
+            *([f"groups in {main.roles.group!r}"] if main.roles.group else []),
+            *(["the copies of one source as a group"] if self.groups_copies else []),
+            *([f"from {some(files, 4)}"] if not self.root.endswith(files[0]) else []),
+        ]
+        return ", ".join(facts)
+
+    def examples(self) -> Iterator[base.Example]:
+        for number, table in enumerate(self.tables):
+            chunk = next(filter(len, self.chunks(table, table.files[0]))).slice(0, 4)
+            listed = self._listed(Piece(number, 0, 0, None), chunk)
+            yield from map(base.Example._make, rows.tuples(listed, "source", "label", "split"))
+
+    def reading(self) -> dict[str, Any]:
+        tables = [
+            {"name": one.files[0], "image": one.image, "labels": list(one.roles.labels), "ways": [*map(list, one.ways)]}
+            for one in self.tables
+        ]
+        return {"tables": tables, "groups_copies": self.groups_copies}
 
     def details(self) -> dict[str, Any]:
-        return {"image_root": self.image_root} if self.has_images else {}
+        return {"image_root": self.images.root} if self.has_images else {}
 
-    def _packed_values(self, chunk: pa.Table) -> list[bytes]:
-        is_spelled = image_names.extension(self.root) in table_files.DELIMITED
+    def chunks(self, table: Table, file: str) -> Iterator[pa.Table]:
+        """The rows of one file, without any images that it holds."""
+        if self.frame is not None:
+            return chunking.of_table(self.frame)
+        return table_files.read(self.tree, file, self.encoding, leave_out=None if table.ways else table.image)
+
+    def staged(self, staging: Staging) -> "TableSource":
+        if not isinstance(self.frame, pa.Table):
+            return self
+        with staging.create() as (name, file), pq.ParquetWriter(file, self.frame.schema) as writer:
+            for chunk in chunking.of_table(self.frame):
+                writer.write_table(chunk)
+        staged = copy.copy(self)
+        staged.frame = name
+        return staged
+
+    def tasks(self, staging: Staging) -> Iterator[Piece]:
+        """Streams each table once, and leaves its chunks in staging for the workers."""
+        images = self.images.indexed(staging)
+        home = Tree(staging.folder, "") if self.frame else images if self.images == self.tree else self.tree
+        for number, table in enumerate(self.tables):
+            start = 0
+            for chunk in table_files.read(home, self.frame or table.files[0], self.encoding):
+                for batch in chunk.to_batches(_FILES_PER_TASK if self.has_images else None):
+                    with staging.create() as (name, file), pa.ipc.new_stream(file, batch.schema) as stream:
+                        stream.write_batch(batch)
+                    yield Piece(number, 0, start, (name, images))
+                    start += len(batch)
+
+    def scan(self, task: Piece, staging: Staging) -> Iterator[Rows]:
+        chunk = pa.ipc.open_stream(storage.read(staging.path(task.where[0]))).read_all()
+        yield self._with_values(self._listed(task, chunk), task, chunk, staging)
+
+    def read(self, table: Rows) -> Iterator[base.Image]:
+        return self.images.read(table, others_may_be_there=False)
+
+    def _listed(self, task: Piece, chunk: pa.Table) -> Rows:
+        """A ListedRow for each row of a chunk."""
+        table = self.tables[task.table]
+        found = table.labels_in(chunk)
+        labels = self._spelled_alike([row[0] if len(row) == 1 else "" for row in found], *table.roles.labels)
+        groups = self._spelled_alike(
+            [base.label_name(name) for name in names_in(chunk, table.roles.group)], table.roles.group
+        )
+        parts = (words.PARTS.get(split.lower(), table.part) for split in names_in(chunk, table.roles.split))
+        numbers = np.arange(len(chunk)) + task.start
+        own_name = table.files[task.file] if table.image else posixpath.basename(table.files[task.file])
+        files = self._files(task, chunk, [File(f"{own_name}#{number}") for number in numbers.tolist()], labels)
+        problems = [file.reason or self._label_problem(row) for file, row in zip(files, found, strict=True)]
+        if self.groups_copies:
+            groups = [name_labels.exported_from(file.source, label) for file, label in zip(files, labels, strict=True)]
+        usable = Status.UNREAD if self.has_images else Status.PRESENT
+        files_before = sum(len(earlier.files) for earlier in self.tables[: task.table]) + task.file
+        return rows.put(
+            ListedRow.new(len(chunk), **tree.columns(files)),
+            position=numbers + files_before * _ROWS_PER_FILE,
+            stamp=[0 if problem else file.stamp for file, problem in zip(files, problems, strict=True)],
+            status=[Status.REJECTED if problem else usable for problem in problems],
+            reason=problems,
+            label=labels,
+            group=groups,
+            split=[self.splits.get(part, "") for part in parts],
+            digest="" if self.has_images else _row_digests(chunk),
+        )
+
+    def _label_problem(self, labels: list[str]) -> str:
+        if len(labels) > 1:
+            return f"it has several labels ({some(labels)})"
+        return "its label is empty" if self.has_labels and not labels else ""
+
+    def _spelled_alike(self, names: list[str], column: str | None = None, *_: str) -> list[str]:
+        if column not in self.whole_numbers:
+            return names
+        return [match[1] if (match := WHOLE_FLOAT.fullmatch(name)) else name for name in names]
+
+    def _files(self, task: Piece, chunk: pa.Table, own: list[File], labels: list[str]) -> list[File]:
+        """The image file of each row, or the reason why there is none. `own` names the rows themselves."""
+        table, images = self.tables[task.table], task.where[1] if task.where else self.images
+        if not table.image:
+            return own
+        values = [image_paths.tidy(value) for value in names_in(chunk, table.image)]
+        files = []
+        for value, file, row in zip(values, image_paths.files(images, values, table.ways, labels), own, strict=True):
+            if not value:
+                file = row._replace(reason="its path is empty")
+            elif not file:
+                name = table.ways[0].name(value)
+                file = File(name, reason=f"there is no file at {images.path(name)} (see --image_root)")
+            files.append(file)
+        return files
+
+    def _with_values(self, listed: Rows, task: Piece, chunk: pa.Table, staging: Staging) -> Rows:
+        """Cells can be large, so like images they wait in staging."""
+        is_spelled = self.tables[task.table].is_spelled
         columns = [
             column_types.stored_values(column_in(chunk, column.name), column.kind, column.is_list, is_spelled)
             for column in self.columns
         ]
-        return [msgpack.packb(row) for row in zip(*columns, strict=True)]
-
-    def _with_files(self, table: Rows, paths: list[str], own_names: list[str], problems: list[str]) -> Rows:
-        """Looks up each row's file, and notes in `problems` if there is none."""
-
-        def look(source: str) -> storage.Entry | None:
-            path = reading.locate(self.image_root, source)
-            return storage.at(path).stat(path) if source and "\0" not in source else None
-
-        sources = [_tidy(path) for path in paths]
-        found = list(storage.at(reading.locate(self.image_root, sources[0])).each(look, sources))
-        for row, (source, entry) in enumerate(zip(sources, found, strict=True)):
-            if not source:
-                problems[row] = "its path is empty"
-            elif not entry:
-                problems[row] = f"there is no file at {reading.locate(self.image_root, source)} (see --image_root)"
+        values = [msgpack.packb(row) for row in zip(*columns, strict=True)]
+        if not values:
+            return listed
+        sizes = np.array([len(row) for row in values])
+        with staging.create() as (name, file):
+            file.writelines(values)
+        hashes = [rows.hash_bytes(row) for row in values]
         return rows.put(
-            table,
-            source=[source or own_name for source, own_name in zip(sources, own_names, strict=True)],
-            size=[entry.size if entry else 0 for entry in found],
-            stamp=[entry.stamp if entry and not problem else 0 for entry, problem in zip(found, problems, strict=True)],
+            listed, values_file=name, values_offset=sizes.cumsum() - sizes, values_size=sizes, values_hash=hashes
         )
 
 
@@ -136,19 +243,3 @@ def _row_digests(chunk: pa.Table) -> list[str]:
     cells = zip(*(map(column_types.as_name, chunk[name].to_pylist()) for name in names), strict=True)
     filled = ([pair for pair in zip(names, row, strict=True) if pair[1]] for row in cells)
     return [hashlib.sha256(msgpack.packb(row)).hexdigest() for row in filled]
-
-
-def _tidy(path: str) -> str:
-    path = path.replace("\\", "/")
-    return path if not path or "://" in path else posixpath.normpath(path)
-
-
-def _with_values(table: Rows, values: list[bytes], staging: Staging) -> Rows:
-    """Cells can be large, so like images they wait in staging."""
-    sizes = np.array([len(row) for row in values])
-    with staging.create() as (name, file):
-        file.writelines(values)
-    hashes = [rows.hash_bytes(row) for row in values]
-    return rows.put(
-        table, values_file=name, values_offset=sizes.cumsum() - sizes, values_size=sizes, values_hash=hashes
-    )

@@ -1,91 +1,83 @@
-"""Decides how to read a table: the roles of its columns, their types, and its own split."""
+"""Streams an input's tables once before the job starts, since a column's type depends on all of its values."""
 
-import itertools
-import os
-from collections.abc import Iterable
+import collections
+import re
 from typing import Any
 
-import pyarrow as pa
-
-from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources import base
-from beam_pipeline.sources.location import Location
-from beam_pipeline.sources.table import chunking, column_types, delimited, table_files
-from beam_pipeline.sources.table.roles import Roles
-from beam_pipeline.sources.table.source import TableSource
-from shardmill import storage
-from shardmill.errors import ShardmillError, UsageError
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.evidence import Evidence
+from beam_pipeline.sources.table import chunking, column_types, delimited
+from beam_pipeline.sources.table.source import WHOLE_FLOAT, TableSource
+from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Column
-from shardmill.images import image_names
 
 PREFIX = "column_"  # For a column whose name a record's own feature has.
+_WHOLE = re.compile(r"-?[0-9]+")
 
 
-def find(location: Location, options: BuildOptions) -> TableSource | None:
-    """The table at this location, if it is one."""
-    if not (location.is_file and table_files.is_table(location.path)):
-        return None
-    chunks = table_files.read(location.path, options.table_encoding)
-    return _surveyed(location.path, location.path, chunks, location.folder, options, dtypes={})
-
-
-def from_dataframe(frame: Any, options: BuildOptions) -> TableSource:
-    """The source for a pandas DataFrame. An index with a name becomes a column."""
-    import pandas as pd
-
-    if not isinstance(frame, pd.DataFrame):
-        raise UsageError(f"The input is a {type(frame).__name__}. Give a path or a pandas DataFrame.")
-    if any(name is not None for name in frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
-    arrays = [table_files.to_array(str(name), values, from_pandas=True) for name, values in frame.items()]
-    table = pa.table(arrays, [str(name) for name in frame.columns])
-    dtypes = {str(name): str(dtype) for name, dtype in frame.dtypes.items()}
-    return _surveyed("dataframe", table, chunking.of_table(table), os.getcwd(), options, dtypes)
-
-
-def _surveyed(
-    root: str,
-    file: str | pa.Table,
-    chunks: Iterable[pa.Table],
-    folder: str,
-    options: BuildOptions,
-    dtypes: dict[str, str],
-) -> TableSource:
-    """Streams the table once before the job starts, since a column's type depends on all of its values."""
-    chunks = filter(len, chunks)
-    first = next(chunks, None)
-    if first is None:
-        raise ShardmillError(f"{root} has no rows. A table needs a header line and at least one row below it.")
-    roles = Roles.find(root, first, options)
-    consumed = {roles.path, roles.label, roles.split} if roles.path else set()
-    is_spelled = image_names.extension(root) in table_files.DELIMITED
+def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -> TableSource:
+    """Gives the source its columns and its own split. `dtypes` are those of a DataFrame."""
     types: dict[str, column_types.ColumnType] = {}
+    unusable: dict[str, str] = {}
     parts: set[str] = set()
-    for chunk in itertools.chain([first], chunks):
-        for name, values in zip(chunk.column_names, chunk.columns, strict=True):
-            if name not in consumed:
-                types.setdefault(name, column_types.ColumnType(name, is_spelled)).see(values)
-        chunking.check_width(root, len(types))
-        if roles.split and not options.split:
-            parts |= _parts(root, roles.split, set(column_types.names_in(chunk, roles.split)))
+    spellings: dict[str, set[re.Pattern[str]]] = collections.defaultdict(set)
+    for table in source.tables:
+        roles = table.roles
+        consumed = {table.image, roles.split, *roles.labels} if table.image else set()
+        for chunk in (chunk for file in table.files for chunk in source.chunks(table, file)):
+            for name, values in zip(chunk.column_names, chunk.columns, strict=True):
+                if name not in consumed and name not in unusable:
+                    try:
+                        types.setdefault(name, column_types.ColumnType(name)).see(values, table.is_spelled)
+                    except ShardmillError as error:
+                        if not table.image:
+                            raise
+                        unusable[name] = f"A column is left out. {error}"
+            chunking.check_width(source.root, len(types))
+            for name in filter(None, {roles.group, *roles.labels[:1]}):
+                names = set(column_types.names_in(chunk, name))
+                spellings[name].update(form for form in (_WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, names)))
+            if not evidence.options.split:
+                parts |= _parts(source.root, roles.split, set(column_types.names_in(chunk, roles.split)), table.part)
 
-    own_features = {"source", *(["label"] if roles.label else []), *(base.IMAGE_FEATURES if roles.path else [])}
-    columns = []
-    for name, found in types.items():
+    types = {name: found for name, found in types.items() if name not in unusable}
+    source.columns = named_columns(
+        source, [(name, found.kind or "text", found.is_list, dtypes.get(name, "")) for name, found in types.items()]
+    )
+    source.splits = words.own_splits(parts)
+    source.has_own_split = bool(source.splits)
+    source.warnings = [
+        *source.warnings,
+        *unusable.values(),
+        *filter(None, (found.warning() for found in types.values())),
+    ]
+    source.whole_numbers = sorted(name for name, forms in spellings.items() if len(forms) > 1)
+    if apart := sorted(filter(WHOLE_FLOAT.fullmatch, evidence.earlier.labels)) if source.whole_numbers else []:
+        source.whole_numbers = [name for name in source.whole_numbers if name not in source.tables[0].roles.labels]
+        source.warnings.append(
+            f"The label {apart[0]} stays apart from {apart[0].partition('.')[0]}, as in the last version. A build "
+            "into a new --output would join them."
+        )
+    return source
+
+
+def named_columns(source: base.Source[Any], found: list[tuple[str, str, bool, str]]) -> list[Column]:
+    """Gives each column, which is a name, a kind, whether it is a list and a dtype, the name of its feature."""
+    own = {"source", *(["label", *base.IMAGE_FEATURES] if source.has_images else ["label"] * source.has_labels)}
+    names, columns = {name for name, *_ in found}, []
+    for name, kind, is_list, dtype in found:
         feature = name
-        while feature in own_features or (feature != name and feature in types):
+        while feature in own or (feature != name and feature in names):
             feature = PREFIX + feature
-        columns.append(Column(name, feature, found.kind or "text", found.is_list, dtypes.get(name, "")))
-    warnings = [warning for found in types.values() if (warning := found.warning())]
-    image_root = storage.normalise(options.image_root) if options.image_root else folder
-    return TableSource(root, file, options.table_encoding, image_root, roles, base.own_splits(parts), columns, warnings)
+        columns.append(Column(name, feature, kind, is_list, dtype))
+    return columns
 
 
-def _parts(root: str, column: str, values: set[str]) -> set[str]:
+def _parts(root: str, column: str | None, values: set[str], own_part: str) -> set[str]:
     for value in sorted(values):
-        if value.lower() not in (*base.PART_NAMES, delimited.UNASSIGNED, ""):
+        if value.lower() not in (*words.PARTS, delimited.UNASSIGNED, ""):
             raise ShardmillError(
                 f"Column {column!r} of {root} has the value {value!r}, which is not train, validation or test. "
                 "Correct it, or give --split_column=none to keep the column as a feature."
             )
-    return {base.PART_NAMES[value.lower()] for value in values if value.lower() in base.PART_NAMES}
+    return {words.PARTS.get(value.lower(), own_part) for value in values}

@@ -1,19 +1,21 @@
 """A table file of any supported format, as a stream of Arrow chunks."""
 
+import contextlib
 import io
 import json
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.table import chunking, delimited
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 
-DELIMITED = (".csv", ".tsv")
+DELIMITED = (".csv", ".tsv", ".txt")
 _TEXT = (*DELIMITED, ".jsonl", ".ndjson")
 EXTENSIONS = (*_TEXT, ".parquet")
 _PARQUET_BUFFER = 1 << 16
@@ -25,23 +27,48 @@ def is_table(name: str) -> bool:
     return image_names.extension(name) in EXTENSIONS
 
 
-def read(path: str, encoding: str) -> Iterator[pa.Table]:
-    """The table in chunks of bounded size. `encoding` matters for the text formats."""
-    extension = image_names.extension(path)
-    with storage.at(path).open(path) as file:
+def read(tree: Tree, name: str, encoding: str, leave_out: str | None = None) -> Iterator[pa.Table]:
+    """The table in chunks of bounded size. `encoding` is of text, and `leave_out` is a column of a Parquet file."""
+    path, extension = tree.path(name), image_names.extension(name)
+    if extension not in _TEXT:
+        with parquet(tree, name) as table:
+            yield from chunking.of_batches(_parquet_batches(path, table, leave_out))
+        return
+    with tree.open(name) as file:
         try:
-            if extension in _TEXT:
-                text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
-                yield from (delimited.read if extension in DELIMITED else _json_lines)(path, text)
-            else:
-                yield from chunking.of_batches(_parquet_batches(path, file))
+            text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+            yield from (delimited.read if extension in DELIMITED else _json_lines)(path, text)
         except UnicodeError as error:
             raise ShardmillError(
                 f"{path} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, such as "
                 "--table_encoding=cp1252 for Excel's CSV or --table_encoding=utf-16 for its Unicode text."
             ) from None
-        except pa.ArrowInvalid as error:
-            raise ShardmillError(f"{path} is damaged or is not a {extension} file ({error}). Save it again.") from None
+
+
+@contextlib.contextmanager
+def parquet(tree: Tree, name: str) -> Iterator[pq.ParquetFile]:
+    """An open Parquet file, whose damage becomes an error that names it."""
+    with tree.open(name) as file:
+        try:
+            # Without these settings a whole row group is held in memory.
+            yield pq.ParquetFile(file, buffer_size=_PARQUET_BUFFER, pre_buffer=False)
+        except (pa.ArrowInvalid, OSError) as error:
+            if isinstance(error, OSError) and (error.errno or storage.is_remote(tree.root)):
+                raise
+            raise ShardmillError(
+                f"{tree.path(name)} is damaged or is not a Parquet file ({error}). Save or download it again."
+            ) from None
+
+
+def class_names(tree: Tree, name: str, columns: Sequence[str]) -> tuple[str, ...]:
+    """The names that Hugging Face stores in a Parquet file for the numbers in a label column."""
+    if image_names.extension(name) != ".parquet" or len(columns) != 1:
+        return ()
+    with parquet(tree, name) as table:
+        stored = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    feature = stored.get("info", {}).get("features", {}).get(columns[0], {})
+    feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    return tuple(feature.get("names") or ())
 
 
 def to_array(name: str, values: Any, from_pandas: bool = False) -> pa.Array:
@@ -55,19 +82,18 @@ def to_array(name: str, values: Any, from_pandas: bool = False) -> pa.Array:
         ) from None
 
 
-def _parquet_batches(path: str, file: IO[bytes]) -> Iterator[pa.RecordBatch]:
-    # Without these settings a whole row group is held in memory.
-    table = pq.ParquetFile(file, buffer_size=_PARQUET_BUFFER, pre_buffer=False)
-    names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]
+def _parquet_batches(path: str, table: pq.ParquetFile, leave_out: str | None) -> Iterator[pa.RecordBatch]:
+    names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_") and name != leave_out]
     chunking.check_width(path, len(names))
+    read = names if leave_out else None
     # The footer gives sizes after dictionary encoding, which hides a large value that repeats. So a sample counts too.
-    sample = next(table.iter_batches(_ROWS_SAMPLED, use_threads=False), None)
+    sample = next(table.iter_batches(_ROWS_SAMPLED, columns=read, use_threads=False), None)
     row_bytes = sample.nbytes // len(sample) if sample else 0
     for number in range(table.num_row_groups):
         group = table.metadata.row_group(number)
-        size = max(group.total_byte_size, row_bytes * group.num_rows)
+        size = max(0 if leave_out else group.total_byte_size, row_bytes * group.num_rows)
         at_once = chunking.rows_at_once(group.num_rows, chunking.weight(group.num_rows * len(names), size))
-        yield from (batch.select(names) for batch in table.iter_batches(at_once, [number], use_threads=False))
+        yield from (batch.select(names) for batch in table.iter_batches(at_once, [number], read, use_threads=False))
 
 
 def _json_lines(path: str, text: Iterable[str]) -> Iterator[pa.Table]:

@@ -71,7 +71,7 @@ def _clustered(job: Job, partition: Partition) -> Rows:
         present, past = history.recall(present, past, keep_splits=not job.options.resplit)
     table = rows.concat(present, past)
     cluster = table["digest"]
-    if job.options.grouped:
+    if job.is_grouped:
         # A picture with no group joins the group of one of its copies.
         grouped = rows.ordered(present.filter(~rows.having(present, "group", "")), "group")
         group = rows.or_else(table["group"], rows.look_up(table, grouped, "digest")[1]["group"])

@@ -99,7 +99,7 @@ def _is_unchanged(job: Job, plan: VersionPlan) -> bool:
 
 def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> Iterator[ShardTask]:
     tally = plan.tally
-    shown = [label for label in plan.labels if label in tally.samples][:_CLASSES_SHOWN]
+    shown = [label for label in ["", *plan.labels] if label in tally.samples][:_CLASSES_SHOWN]
     thumbnails = [order for label in shown for order in tally.samples[label][: _THUMBNAILS // len(shown)]]
     for split, classes in tally.classes.items():
         earlier = [0] * (len(_earlier_boundaries(job, split)) + 1)

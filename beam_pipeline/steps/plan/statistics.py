@@ -20,6 +20,7 @@ MAX_CONFLICTS_LISTED = 60
 MAX_SHAPES = 100
 SAMPLES_PER_CLASS = 8
 RECORD_CONTENT = ("source", "label", "height", "width", "channels", "encoding", "payload_hash", "values_hash")
+_ADDED_UP = "split_bytes encodings shapes changes conflicts passed_over deep_bits label_folders".split()
 
 
 class Member(NamedTuple):
@@ -46,6 +47,7 @@ class Tally:
     changes: collections.Counter[str] = _counter()
     conflicts: collections.Counter[str] = _counter()
     passed_over: collections.Counter[str] = _counter()
+    deep_bits: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     extremes: list[list[int]] = dataclasses.field(default_factory=list)  # Least and greatest height, width, channels.
     label_folders: set[str] = dataclasses.field(default_factory=set)
     rejected: int = 0
@@ -93,6 +95,7 @@ class Tally:
     def _count_images(self, present: Rows) -> None:
         sides = ("height", "width", "channels")
         self.encodings.update(rows.counts(present["encoding"]))
+        self.deep_bits.update({bits: count for bits, count in rows.counts(present["deep_bits"]).items() if bits})
         self.shapes.update(rows.counts(pc.replace_substring(rows.joined(present, *sides), "\0", "x")))
         self.extremes = [[extreme(present[side]).as_py() for side in sides] for extreme in (pc.min, pc.max)]
         for label, order in rows.tuples(present, "label", "order"):
@@ -104,7 +107,7 @@ class Tally:
         """The tally of all the partitions."""
         total = cls()
         for tally in tallies:
-            for name in ("split_bytes", "encodings", "shapes", "changes", "conflicts", "passed_over", "label_folders"):
+            for name in _ADDED_UP:
                 getattr(total, name).update(getattr(tally, name))
             for split, classes in tally.classes.items():
                 total.classes.setdefault(split, collections.Counter()).update(classes)

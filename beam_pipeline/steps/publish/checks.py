@@ -1,13 +1,19 @@
 """What a user should hear about a dataset that is nevertheless published.
 
-A new check is a function from the plan to its warnings, and a line in CHECKS.
+A new check is a function from the plan and the options to its warnings, and a line in CHECKS.
 """
 
+import collections
+import re
+import statistics
 from collections.abc import Callable, Iterator
 
+from beam_pipeline.options import BuildOptions
 from beam_pipeline.steps.plan.version_plan import VersionPlan
+from shardmill.images import image_names
 from shardmill.text import natural_key, some
 
+_MANY_CLASSES = 20
 _CONFLICTS = {
     "two_labels": "the same picture appears under two labels",
     "picture_in_two_splits": "the same picture lies in two splits, as the input's own split, the order, a group or "
@@ -17,45 +23,104 @@ _CONFLICTS = {
 }
 
 
-def _conflicts(plan: VersionPlan) -> Iterator[str]:
+def _conflicts(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     for name, text in _CONFLICTS.items():
         if sets := plan.tally.sets(name):
             example = some([member.source for member in sets[0]], 3)
             yield f"In {plan.tally.conflicts[name]:,} of the records {text}. For example: {example}."
 
 
-def _lone_labels(plan: VersionPlan) -> Iterator[str]:
+def _lone_labels(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     per_label = plan.tally.per_label
     if lone := [label for label in plan.labels if per_label[label] == 1]:
         yield f"These labels have a single record, so they cannot be both learnt and evaluated: {some(lone)}."
 
 
-def _empty_label_folders(plan: VersionPlan) -> Iterator[str]:
+def _empty_label_folders(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     if empty := sorted(plan.tally.label_folders - plan.tally.per_label.keys(), key=natural_key):
         yield f"These label folders hold no usable image: {some(empty)}."
 
 
-def _one_label(plan: VersionPlan) -> Iterator[str]:
+def _one_label(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     labels = list(plan.tally.per_label)
     if len(labels) == 1 and plan.labels:
         yield f"Every record has the label {some(labels)}. Is --input one folder too high or too low?"
 
 
-def _empty_splits(plan: VersionPlan) -> Iterator[str]:
+def _empty_splits(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     for name in plan.splits:
         if name not in plan.tally.classes:
             yield f"The {name} split is empty: there are too few records or groups to fill it."
 
 
-CHECKS: list[Callable[[VersionPlan], Iterator[str]]] = [
+def _classes_in_one_split(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    per_label, classes = plan.tally.per_label, plan.tally.classes
+    for split, effect in (("eval", "the score says nothing about them"), ("train", "a model cannot learn them")):
+        if split in classes and (absent := [one for one in plan.labels if per_label[one] > 1 > classes[split][one]]):
+            yield f"These labels have no {split} records, so {effect}: {some(absent)}."
+
+
+def _measurements(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    per_label = plan.tally.per_label
+    if plan.labels and all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label) for label in per_label):
+        has_fractions = any(float(label) % 1 for label in per_label)
+        if has_fractions or (len(per_label) > _MANY_CLASSES and statistics.median(per_label.values()) < 3):
+            yield (
+                f"The labels look like measurements ({some(sorted(per_label, key=float), 3)}), and each value became a "
+                "class. To keep a table's column as a number, give --label_column=none."
+            )
+
+
+def _several_labels_in_one(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    """Lists of tags use a few words again and again. Names such as `golden retriever` mostly have one of their own."""
+    for separator in (r"\s*[,;|]\s*", r"\s+"):
+        tags = {label: re.split(separator, label) for label in plan.tally.per_label}
+        uses = collections.Counter(tag for found in tags.values() for tag in set(found))
+        lists = [label for label, found in tags.items() if len(found) > 1]
+        recombined = [label for label in lists if all(uses[tag] > 1 for tag in tags[label])]
+        could_be_names = separator == r"\s+" and len({len(found) for found in tags.values()}) == 1
+        if len(recombined) * 2 > len(lists) and not could_be_names:
+            yield (
+                f"Some cells seem to hold several labels, such as {min(recombined)!r}. Each combination became a class "
+                "of its own. Keep one label for each image, or give --label_column=none to store the column as text."
+            )
+            return
+
+
+def _bit_depth(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    deep = plan.tally.deep_bits
+    dark = [bits for bits in deep if bits <= options.bit_depth - 2]
+    if clipped := sum(count for bits, count in deep.items() if bits > options.bit_depth):
+        yield f"{clipped:,} images use up to {max(deep)} bits, so --bit_depth={options.bit_depth} clips them to white."
+    elif sum(deep[bits] for bits in dark) > 0.9 * deep.total():
+        depth = max(8, max(dark) + max(dark) % 2)
+        if depth < options.bit_depth:
+            yield (
+                f"{sum(deep[bits] for bits in dark):,} images are saved with 16 bits but hold {depth}-bit values, so "
+                f"they are stored nearly black. Build with --bit_depth={depth}."
+            )
+
+
+def _unsupported_formats(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    for extension, count in sorted(plan.tally.passed_over.items()):
+        if name := image_names.UNSUPPORTED.get(extension):
+            yield f"{count:,} {name} files ({extension}) are passed over. To use them, convert them to PNG or TIFF."
+
+
+CHECKS: list[Callable[[VersionPlan, BuildOptions], Iterator[str]]] = [
     _conflicts,
     _lone_labels,
     _empty_label_folders,
     _one_label,
     _empty_splits,
+    _classes_in_one_split,
+    _measurements,
+    _several_labels_in_one,
+    _bit_depth,
+    _unsupported_formats,
 ]
 
 
-def warnings(plan: VersionPlan) -> list[str]:
+def warnings(plan: VersionPlan, options: BuildOptions) -> list[str]:
     """The warnings of every check."""
-    return [warning for check in CHECKS for warning in check(plan)]
+    return [warning for check in CHECKS for warning in check(plan, options)]

@@ -48,7 +48,8 @@ def _tfds_info(manifest: Manifest) -> str:
         if split.shards
     ]
     info = {"name": "shardmill", "version": f"{manifest.version}.0.0", "fileFormat": "tfrecord", "splits": splits}
-    return json.dumps(info | {"supervisedKeys": {"input": "image", "output": "label"}}, indent=1)
+    pair = {"supervisedKeys": {"input": "image", "output": "label"}} if manifest.has_labels else {}
+    return json.dumps(info | pair, indent=1)
 
 
 def _tfds_features(manifest: Manifest) -> str:
@@ -63,4 +64,5 @@ def _tfds_features(manifest: Manifest) -> str:
         },
         "source": {"type": f"{_TFDS}.text_feature.Text", "content": {}},
     }
+    features = {name: feature for name, feature in features.items() if name in manifest.schema}
     return json.dumps({"type": f"{_TFDS}.features_dict.FeaturesDict", "content": features}, indent=1)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
@@ -126,8 +126,16 @@ def _encoded(job: Job, table: Rows) -> Iterator[list[bytes]]:
             if source.has_images:
                 single |= {name: batch[name].chunk(0) for name in ("height", "width", "channels", "encoding")}
                 single["image"] = pa.array(payloads.of(batch), pa.large_binary())
-            where = rows.tuples(batch, "values_file", "values_offset", "values_size") if source.columns else []
-            yield examples.encode(single, source.columns, [msgpack.unpackb(row) for row in job.staging.read(where)])
+            yield examples.encode(single, source.columns, _values(job, batch) if source.columns else [])
+
+
+def _values(job: Job, batch: Rows) -> list[list[Any]]:
+    """The cells of each row. Among several inputs, some may have none."""
+    has_values = ~rows.having(batch, "values_file", "")
+    packed = iter(
+        job.staging.read(rows.tuples(batch.filter(has_values), "values_file", "values_offset", "values_size"))
+    )
+    return [msgpack.unpackb(next(packed)) if has_them else [] for has_them in has_values]
 
 
 def _thumbnails(job: Job, table: Rows) -> list[Thumbnail]:

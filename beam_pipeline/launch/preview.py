@@ -1,0 +1,52 @@
+"""`build --preview`: how the input would be read. It writes nothing, and does not load Beam."""
+
+import dataclasses
+import os
+from typing import Any
+
+from beam_pipeline.job import Request
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources import base
+from shardmill.text import printable
+
+_EXAMPLES = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Preview:
+    """The split of an example is empty where the build would choose it."""
+
+    reading: str
+    split: str
+    notes: list[str]
+    warnings: list[str]
+    examples: list[dict[str, str]]
+
+    def as_text(self) -> str:
+        """For people."""
+        chosen = "all" if self.split == "none" else "split by the build"
+        lines = [
+            f"  {one['source']} -> {one['label'] or 'no label'}, {one['split'] or chosen}" for one in self.examples
+        ]
+        split = {"input": "The input's own split would be kept.", "none": "Nothing would be held out."}
+        return "\n".join(
+            printable(line)
+            for line in (
+                self.reading,
+                *lines,
+                split.get(self.split, f"It would be split {self.split}."),
+                *self.notes,
+                *(f"Warning: {warning}" for warning in self.warnings),
+                "Nothing was written.",
+            )
+        )
+
+
+def of(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> Preview:
+    """With an output, the preview keeps to its last version as the build would."""
+    request = Request.chosen(inputs, output, options)
+    examples = [
+        (example if request.split == "input" else example._replace(split=""))._asdict()
+        for example in base.spread(list(request.source.examples()), _EXAMPLES)
+    ]
+    return Preview(request.reading, request.split, list(request.notes), request.warnings, examples)

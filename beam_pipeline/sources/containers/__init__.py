@@ -1,0 +1,1 @@
+"""Files that hold labelled images as records: WebDataset shards and TFRecords."""

@@ -1,0 +1,1 @@
+"""The files of an input, whether they lie on a disk, in a bucket or inside archives."""

@@ -1,0 +1,161 @@
+"""The files below one root. This class reads a disk or a bucket, and `ArchiveTree` does the same for archives."""
+
+import dataclasses
+import functools
+import math
+import posixpath
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, NamedTuple
+
+from beam_pipeline.sources import base
+from beam_pipeline.sources.files import look
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.rows import Rows
+from shardmill import storage
+from shardmill.errors import Rejected
+from shardmill.images import image_files, image_names
+from shardmill.storage import Range
+
+_MOST_TASKS = 256
+_FEWEST_FOLDERS_PER_TASK = 4
+_FILES_ANNOUNCED = 128
+
+
+class File(NamedTuple):
+    """A file, as the columns of its ListedRow. A name that ends in a slash is a folder's."""
+
+    source: str
+    size: int = 0
+    stamp: int = 0
+    reason: str = ""
+    container: str = ""
+    offset: int = 0
+    packed_size: int = 0
+    crc: int = 0
+
+
+class Walk(NamedTuple):
+    """A task: some folders to list, with or without the folders inside them, or else one archive."""
+
+    folders: list[str]
+    deep: bool = False
+    archive: str = ""
+
+
+@dataclasses.dataclass
+class Tree:
+    """Names are relative to `root`. The folder `output` is never part of the tree."""
+
+    root: str
+    output: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What was seen stays with the launcher."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def containers(self) -> dict[str, str]:
+        """The archives that hold the files, each with its edition."""
+        return {}
+
+    @functools.cached_property
+    def top(self) -> look.Folder:
+        """A bounded look at the tree."""
+        return look.at_folder(self.root, self.output)
+
+    def path(self, name: str) -> str:
+        """The full path of a name, which may be absolute or may lead out of the root."""
+        root = self.root
+        while name.startswith("../") and storage.is_remote(root):  # An object's name is literal.
+            root, name = posixpath.dirname(root), name[3:]
+        return name if name.startswith(("/", "gs://")) else f"{root}/{name}".removesuffix("/")
+
+    def walks(self, tops: list[str]) -> Iterator[Walk]:
+        """Tasks that together list every file. Each folder directly inside one of `tops` may go to another task."""
+        yield Walk(tops)
+        folders = [
+            f"{top}{name}/"
+            for top in tops
+            for name, is_folder in storage.at(self.root).names(self.path(top))
+            if is_folder and f"{top}{name}/" not in tops
+        ]
+        size = max(_FEWEST_FOLDERS_PER_TASK, math.ceil(len(folders) / _MOST_TASKS))
+        yield from (Walk(chunk, deep=True) for chunk in base.chunks(folders, size))
+
+    def files(self, walk: Walk, staging: Staging) -> Iterator[File]:
+        """The folders of a task, and their files. A hidden folder is not entered."""
+        store = storage.at(self.root)
+        for folder in walk.folders:
+            path = self.path(folder)
+            if path == self.output:
+                continue
+            yield File(folder)
+            if not image_names.is_litter(folder):
+                entries = store.walk(path, self.output) if walk.deep else store.children(path)
+                yield from (
+                    File(folder + name, size, stamp) for name, size, stamp, is_folder in entries if not is_folder
+                )
+
+    def indexed(self, staging: Staging) -> "Tree":
+        """This tree, made ready for any worker to `find` its files."""
+        return self
+
+    def find(self, names: list[str]) -> list[File | None]:
+        """The file of each name, if there is one."""
+
+        def one(name: str) -> File | None:
+            path = self.path(name)
+            entry = storage.at(path).stat(path) if name and "\0" not in name else None
+            return File(name, entry.size, entry.stamp) if entry else None
+
+        return list(storage.at(self.path(names[0])).each(one, names)) if names else []
+
+    def open(self, name: str) -> IO[bytes]:
+        """A seekable stream of one file, such as a table."""
+        return storage.at(self.path(name)).open(self.path(name))
+
+    def is_image(self, name: str) -> bool:
+        """By its extension, or else by its first bytes."""
+        return image_files.looks_like_image(self.path(name))
+
+    def read(self, table: Rows, others_may_be_there: bool) -> Iterator[base.Image]:
+        """Reads the files that the rows name, overlapping the requests where that helps."""
+
+        def read(file: tuple[str, int]) -> base.Image:
+            path, size = file
+            try:
+                if others_may_be_there and not image_files.looks_like_image(path):
+                    return base.NotAnImage()
+                return image_files.read(path, size)
+            except Rejected as reason:
+                return reason
+
+        def announced() -> Iterator[tuple[str, int]]:
+            for chunk in base.chunks(files, _FILES_ANNOUNCED):
+                store.expect(Range(path, 0, size) for path, size in chunk)
+                yield from chunk
+
+        files = [(self.path(source), size) for source, size in rows.tuples(table, "source", "size")]
+        store = storage.at(files[0][0])
+        return store.each(read, announced())
+
+
+def columns(files: Iterable[File]) -> dict[str, tuple[Any, ...]]:
+    """Files as columns for `ListedRow.new`."""
+    return dict(zip(File._fields, zip(*files, strict=True), strict=True))
+
+
+def edition(entry: storage.Entry) -> str:
+    """Changes when the file does."""
+    return f"{entry.size}-{entry.stamp}"
+
+
+def is_utf8(name: str) -> bool:
+    """Whether a name can be stored as it is."""
+    return name.isascii() or as_utf8(name) == name
+
+
+def as_utf8(name: str) -> str:
+    """A name with the bytes that are not UTF-8 spelled out."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -1,0 +1,211 @@
+"""Weighs what was seen in a tree of images, and gives its layout or the flags that would settle a doubt."""
+
+import collections
+import dataclasses
+
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.evidence import Evidence, doubt, flag
+from beam_pipeline.sources.files.look import Folder
+from beam_pipeline.sources.folder import annotations, name_labels, structure
+from beam_pipeline.sources.folder.layout import ANY, LABEL, Layout
+from shardmill.errors import ShardmillError
+from shardmill.text import some
+
+_MASKS, _NO_LABELS, _OUTSIDE = "they are masks", "they have no labels", "they lie outside the dataset's own folders"
+
+
+def weigh(evidence: Evidence) -> Layout:
+    """The layout of an input that holds images."""
+    asked = "none" if evidence.options.is_unlabelled else evidence.options.labels
+    top = evidence.top
+    # With --labels=folder, the folders at the top are classes unless they plainly wrap or split the data.
+    start = top if asked == "folder" and _only_leaves(top) else structure.unwrapped(top)
+    parts = structure.parts(start, asked)
+    ranked = sorted(parts, key=lambda part: (not structure.holds_labels(part), parts[part] != "train", -part.total))
+    roots = structure.pieces(structure.unwrapped(ranked[0]) if parts else start)
+    labels = asked or _method(evidence, roots[0], has_parts=bool(parts))
+    if labels == "folder":
+        layout = _by_folder(evidence, start, roots, parts, ranked[1:], is_forced=bool(asked))
+    else:
+        layout = _by_name(labels, [top] if asked and not parts else roots, parts, ranked)
+    groups_copies = evidence.options.may_group and any(name_labels.exported_from(p, "") for p in top.image_paths(20))
+    return dataclasses.replace(layout, left_out=_left_out(top, layout), groups_copies=groups_copies)
+
+
+def _only_leaves(folder: Folder) -> bool:
+    return not any(one.with_images for one in folder.with_images)
+
+
+def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
+    """Where the labels are, when no flag says so."""
+    by_name, classes, here = name_labels.method(root.images), structure.inner(root), evidence.input_flag(root.path)
+    if classes and (by_name == "filename" or (by_name and not root.is_nested)):
+        raise doubt(
+            f"{evidence.tree.path(root.path)} holds both files named {name_labels.NAMES[by_name]} "
+            f"({some(root.images[:2])}) and folders of images ({some([one.name for one in classes], 2)}).",
+            [(f"--labels={by_name}", "takes the labels from the names"), ("--labels=folder", "from the folders")],
+        )
+    if classes and (len(classes) > 1 or root.is_nested or len(root.images) < classes[0].total):
+        _check_classes(evidence, classes)
+        return "folder"
+    described = annotations.recognised(evidence.top)
+    if by_name and not described:
+        return by_name
+    choices = [("--labels=none", "stores the images alone")]
+    if prefixes := name_labels.possible_prefixes(root.images):
+        choices.append(("--labels=prefix", f"takes the labels {some(sorted(prefixes), 3)} from the names"))
+    elif by_name:
+        choices.append((f"--labels={by_name}", "takes the labels from the names"))
+    choices.append(("--input=TABLE.csv", "takes them from a table with a path and a label for each image"))
+    if described:
+        raise doubt(f"{evidence.path} holds images with {described}. {annotations.ONE_LABEL}", choices)
+    choices.append((r"--labels='_(?P<label>[^/]+)\.\w+$'", "takes them by a regex, here from after the first _"))
+    if not has_parts and here == evidence.input_flag(""):
+        choices.append(("--input=THE_FOLDER_ABOVE", "if this folder is one class of several"))
+    raise doubt(
+        f"The images in {evidence.tree.path(root.path)} have no labels: they are not in label folders, no table "
+        f"beside them gives any, and names such as {some(sorted(root.images)[:2])} do not plainly hold one.",
+        choices,
+    )
+
+
+def _check_classes(evidence: Evidence, classes: list[Folder]) -> None:
+    """Stops at folders that stand where classes would, but look like something else."""
+    shared = structure.shared_folders(classes)
+    suspects = [one for one in classes if words.is_structural(one.name)]
+    suspects += [one for one in classes if structure.is_container_name(one.name) and len(one.with_images) > 1]
+    if len(shared) > 1 and all(words.of(one.name) & words.EDITIONS for one in classes):
+        suspects = classes
+    if structure.parts_below(classes):
+        parts = [part for one in classes for part in structure.inner(one) if words.part(part.name) == "train"]
+        suspects = classes if len(structure.shared_folders(parts)) > 1 else suspects
+    elif len(classes) == 2 and not shared:
+        # A train/ with folders inside, beside one other folder: a part or a class?
+        suspects += [one for one in classes if words.part(one.name) == "train" and words.is_part(one.name)
+                     and one.is_nested and len(one.with_images) > 1]  # fmt: skip
+    if suspects:
+        names = some([one.name for one in classes], 4)
+        alone = [(evidence.input_flag(one.path), "reads that folder alone") for one in dict.fromkeys(suspects)]
+        raise doubt(
+            f"The folders {names} of {evidence.path} do not look like classes.",
+            [*alone[:6], ("--labels=folder", "takes them as classes all the same")],
+        )
+
+
+def _by_folder(
+    evidence: Evidence,
+    start: Folder,
+    roots: list[Folder],
+    parts: dict[Folder, str],
+    rest: list[Folder],
+    is_forced: bool,
+) -> Layout:
+    classes = [one for root in roots for one in structure.inner(root)]
+    if not parts and (below := structure.parts_below(classes)):
+        splits = words.own_splits(below.values())
+        return Layout("folder", {f"{start.path}{LABEL}/{name}/": splits[part] for name, part in sorted(below.items())})
+
+    spelled = collections.defaultdict(set)
+    for one in classes:
+        spelled[structure.folded(one.name)].add(base.label_name(one.name))
+    main = next((part for folder, part in parts.items() if folder not in rest), "")
+    found, left_out, spellings = dict.fromkeys(roots, main), {}, {}
+    for part in rest:
+        for root in structure.pieces(structure.unwrapped(part, spelled)):
+            names = [base.label_name(one.name) for one in structure.inner(root)]
+            # A test part often has one folder, such as `unknown`, only because some loaders need one.
+            if not names or (len(names) == 1 and structure.folded(names[0]) not in spelled):
+                left_out[root.path + "".join(f"{one.name}/" for one in structure.inner(root))] = _NO_LABELS
+                continue
+            found[root] = parts[part]
+            for name in names:
+                usual = spelled.get(structure.folded(name), set())
+                if len(usual) == 1 and usual.isdisjoint(names):
+                    spellings[name] = min(usual)
+    if not is_forced:
+        left_out |= {one.path: _reason(root, one) for root in found for one in _not_inner(root)}
+        left_out |= {f"{root.path}{LABEL}/{masks}": _MASKS for root in found for masks in _masks_within(root)}
+    splits = words.own_splits(found.values())
+    places = {f"{root.path}{LABEL}/": splits.get(part, "") for root, part in found.items()}
+    return Layout("folder", places, left_out, spellings)
+
+
+def _not_inner(folder: Folder) -> list[Folder]:
+    inside = set(structure.inner(folder))
+    return [one for one in folder.with_images if one not in inside]
+
+
+def _masks_within(root: Folder) -> set[str]:
+    """The places, relative to a label's folder, that hold masks."""
+    classes = structure.inner(root)
+    folders = {f"{masks.name}/" for one in classes for masks in annotations.mask_folders(one.with_images)}
+    return folders | {f"{ANY}{suffix}{ANY}" for one in classes if (suffix := annotations.mask_suffix(one))}
+
+
+def _by_name(labels: str, roots: list[Folder], parts: dict[Folder, str], ranked: list[Folder]) -> Layout:
+    found, left_out = dict.fromkeys(roots, ""), {}
+    if parts:
+        seen = {part: _labels_of(part, labels) for part in ranked}
+        usual = next(filter(None, seen.values()), set())
+        is_guess = labels == "prefix"  # Nearly any name has some prefix, so it must be one that the main part has.
+        unlabelled = [part for part in ranked if usual and not (seen[part] & usual if is_guess else seen[part])]
+        found = {part: parts[part] for part in ranked if part not in unlabelled}
+        left_out = {part.path: _NO_LABELS for part in unlabelled}
+    for folder in (folder for root in found for folder in root.walk()):
+        if labels in ("none", "prefix"):  # A regex may be meant to match them.
+            left_out |= {masks.path: _MASKS for masks in annotations.mask_folders(folder.with_images)}
+            if suffix := annotations.mask_suffix(folder):
+                left_out[f"{folder.path}{ANY}{suffix}{ANY}"] = _MASKS
+    splits = words.own_splits(found.values())
+    return Layout(labels, {root.path: splits.get(part, "") for root, part in found.items()}, left_out)
+
+
+def _labels_of(part: Folder, labels: str) -> set[str]:
+    return set() if labels == "none" else set(name_labels.labels_in(part.image_paths(200), labels))
+
+
+def _reason(parent: Folder, folder: Folder) -> str:
+    if folder in annotations.mask_folders(parent.with_images):
+        return _MASKS
+    return _OUTSIDE if structure.holds_labels(folder) else _NO_LABELS
+
+
+def _left_out(top: Folder, layout: Layout) -> dict[str, str]:
+    """What the layout names already, and the images that lie off the way to its places."""
+    left_out = dict(layout.left_out)
+    ends = {place.partition(LABEL)[0] for place in layout.places}
+    for folder in top.walk():
+        if folder.path in layout.tops and not folder.path.startswith(tuple(ends)):
+            if folder.images:
+                left_out[folder.path + (folder.images[0] if len(folder.images) == 1 else ANY)] = _NO_LABELS
+            for one in folder.with_images:
+                if one.path not in layout.tops and not any(place.startswith(one.path) for place in layout.left_out):
+                    left_out[one.path] = _reason(folder, one)
+    return dict(sorted(left_out.items()))
+
+
+def warnings(evidence: Evidence, layout: Layout) -> list[str]:
+    """What a user should know about a layout."""
+    found = []
+    if layout.spellings:
+        pairs = [f"{name} as {label}" for name, label in sorted(layout.spellings.items())]
+        found.append(f"The parts spell some labels differently. These were read as one: {some(pairs)}.")
+    first = next(iter(layout.places))
+    if first.endswith(f"{LABEL}/") and not evidence.options.labels:
+        root = first.partition(LABEL)[0]
+        shared = structure.shared_folders(structure.inner(evidence.tree.top.below(root)))
+        if len(telling := [name for name in shared if words.beside_part(name) - words.MASKS]) > 1:
+            regex = "^" + "[^/]+/" * (root.count("/") + 1) + "(?P<label>[^/]+)/"
+            found.append(
+                f"Every label folder holds the same folders ({some(telling, 3)}). If those are the labels, give "
+                f"{flag('labels', regex)}."
+            )
+    return found
+
+
+def try_to_weigh(evidence: Evidence) -> Layout | ShardmillError:
+    """The layout, or else the doubt, which a table or an earlier version may yet settle."""
+    try:
+        return weigh(evidence)
+    except ShardmillError as error:
+        return error

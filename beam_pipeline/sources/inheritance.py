@@ -1,0 +1,67 @@
+"""The flags that a later build takes over from the last version, so that forgetting one cannot cause a leak."""
+
+import dataclasses
+from typing import Any
+
+from beam_pipeline.options import INHERITED, BuildOptions
+from beam_pipeline.sources import choosing
+from beam_pipeline.sources.base import Source
+from beam_pipeline.sources.evidence import flag
+from shardmill.errors import UsageError
+from shardmill.format.manifest import Manifest
+from shardmill.images.options import ImageOptions
+
+
+def taken_over(options: BuildOptions, previous: Manifest | None) -> dict[str, Any]:
+    """The last version's value for each such flag that was left out."""
+    before = BuildOptions.recorded_in(previous) if previous else {}
+    # These two say the same thing in different ways, so giving one replaces both.
+    replaced = {"labels", "label_column"} if options.labels or options.label_column else set()
+    return {
+        name: before[name]
+        for name in INHERITED
+        if before.get(name) and not getattr(options, name) and name not in replaced
+    }
+
+
+def choose(
+    inputs: list[Any], output: str, options: BuildOptions, previous: Manifest | None
+) -> tuple[Source[Any], BuildOptions, tuple[str, ...]]:
+    """The source, the options with those that were taken over, and notes that say so."""
+    inherited = taken_over(options, previous)
+    afresh: dict[str, Any] = {name: None for name in INHERITED if getattr(options, name) == "auto"}
+    options = dataclasses.replace(options, **inherited, **afresh)
+    try:
+        source = choosing.choose(inputs, options, output, None if afresh else previous)
+    except UsageError as error:
+        hint = f" The last version gave {_flags(inherited)}. A flag with the value auto is forgotten." * bool(inherited)
+        raise UsageError(f"{error}{hint}") from None
+    for name, message in choosing.unused_flags(source, options).items():
+        if name == "group" and name in inherited:
+            raise UsageError(
+                f"The last version had {_flags({name: inherited[name]})}, which this input lacks. "
+                "To go on without groups, give --group=none."
+            )
+        if inherited.pop(name, None) is None:
+            raise UsageError(message)
+        options = dataclasses.replace(options, **{name: None})  # type: ignore[arg-type]
+    return source, options, notes(options, inherited, previous)
+
+
+def notes(options: BuildOptions, inherited: dict[str, Any], previous: Manifest | None) -> tuple[str, ...]:
+    """What was taken over, and which image options differ from the last version's."""
+    found = []
+    if previous and inherited:
+        dropping = " To drop the groups, give --group=none." * (inherited.get("group", "none") != "none")
+        found.append(f"Kept {_flags(inherited)} from version {previous.version}.{dropping}")
+    for name in ImageOptions.names() if previous and previous.has_images else ():
+        before, now = previous.options[name] if previous else None, getattr(options, name)
+        if before != now:
+            found.append(
+                f"--{name} is {now or 'not given'}, and was {before or 'not given'}. Every image is read again."
+            )
+    return tuple(found)
+
+
+def _flags(values: dict[str, Any]) -> str:
+    return " ".join(flag(name, value) for name, value in values.items())

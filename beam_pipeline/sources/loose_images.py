@@ -1,0 +1,89 @@
+"""Decides between the ways to label a tree of images: by folders or names, by a table, or as the last version did."""
+
+import collections
+import posixpath
+from typing import Any
+
+from beam_pipeline.sources.base import Source
+from beam_pipeline.sources.evidence import Evidence, doubt, flag
+from beam_pipeline.sources.folder import earlier, weighing
+from beam_pipeline.sources.folder.layout import Layout
+from beam_pipeline.sources.folder.source import FolderSource
+from beam_pipeline.sources.table import column_types, finding, image_paths, roles
+from beam_pipeline.sources.table.finding import Candidate
+from shardmill.errors import ShardmillError
+from shardmill.text import some
+
+
+def find(evidence: Evidence) -> Source[Any] | None:
+    """The source for a folder that holds images, on a disk, in a bucket or in an archive."""
+    if evidence.file or not evidence.top.total:
+        return None
+    kept = None if evidence.options.asks_for_a_table else earlier.layout(evidence)
+    try:
+        fresh = _weighed(evidence)
+    except ShardmillError:
+        if not kept:
+            raise
+        return _keeping(evidence, kept, "A first build would stop and ask how to read it.")
+    if kept and not (isinstance(fresh, FolderSource) and earlier.agree(evidence, kept, fresh.layout)):
+        return _keeping(evidence, kept, f"A first build would read it as {fresh.description}.")
+    return fresh
+
+
+def _keeping(evidence: Evidence, layout: Layout, otherwise: str) -> FolderSource:
+    warning = f"The input is read as the last version read it. {otherwise} To choose afresh, give --labels=auto."
+    return _folder_source(evidence, layout, [warning])
+
+
+def _folder_source(evidence: Evidence, layout: Layout, warnings: list[str]) -> FolderSource:
+    warnings = [*weighing.warnings(evidence, layout), *warnings]
+    return FolderSource(evidence.path, evidence.tree, layout, evidence.top.path, warnings)
+
+
+def _weighed(evidence: Evidence) -> Source[Any]:
+    options = evidence.options
+    layout = weighing.try_to_weigh(evidence)
+    wants_table = options.asks_for_a_table or (evidence.earlier.kind == "table" and not options.labels)
+    tables, errors = finding.beside_images(evidence) if wants_table or not options.labels else ([], [])
+    is_plain = isinstance(layout, Layout) and layout.labels in ("folder", "filename") and _has_classes(evidence, layout)
+    if tables and (wants_table or not is_plain):
+        return finding.source(evidence, tables)
+    if errors and (wants_table or isinstance(layout, ShardmillError)):
+        raise errors[0] if wants_table else ShardmillError(f"{layout}\nA table beside them cannot be read: {errors[0]}")
+    if isinstance(layout, ShardmillError):
+        raise layout
+    for table in tables:
+        _check_agreement(evidence, layout, table)
+    lists = [table.files[0] for table in tables]
+    has_unused_split = len({table.part for table in tables} - {""}) > 1 and not any(layout.places.values())
+    warning = f"The split in {some(lists)} is not used. For that, give each of those tables as an --input."
+    return _folder_source(evidence, layout, [warning] * has_unused_split)
+
+
+def _has_classes(evidence: Evidence, layout: Layout) -> bool:
+    return len({layout.place(path).label for path in evidence.top.image_paths(20)} - {""}) > 1
+
+
+def _check_agreement(evidence: Evidence, layout: Layout, table: Candidate) -> None:
+    """Stops where a table's labels cut across the folders. A table that only numbers the folders does not."""
+    column = roles.usual_label(table.first, table.first.column_names)
+    if not (column and table.image and table.image.ways) or layout.labels == "none":
+        return
+    first = table.first.take(list(range(0, len(table.first), 1 + len(table.first) // 200)))
+    values = [image_paths.tidy(value) for value in column_types.names_in(first, table.image.name)]
+    labels = column_types.names_in(first, column)
+    by_folder: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for file, label in zip(image_paths.files(evidence.tree, values, table.image.ways, labels), labels, strict=True):
+        if file:
+            by_folder[layout.place(posixpath.relpath(evidence.tree.path(file.source), evidence.tree.root)).label][
+                label
+            ] += 1
+    if sum(max(found.values()) for found in by_folder.values()) < 0.9 * sum(
+        map(collections.Counter.total, by_folder.values())
+    ):
+        raise doubt(
+            f"{evidence.path} has labels both in its {'folders' if layout.labels == 'folder' else 'names'} and in "
+            f"{table.files[0]}, and they differ.",
+            [(f"--labels={layout.labels}", "ignores the table"), (flag("label_column", column), "takes the table's")],
+        )

@@ -1,0 +1,126 @@
+"""Several inputs as one. Each record's name begins with the name of its input."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow.compute as pc
+
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.table import survey
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.rows import Rows
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.format.manifest import Column
+
+Task = tuple[str, Any]
+_POSITIONS_PER_INPUT = 1 << 56
+
+
+def names_of(paths: list[str]) -> list[str]:
+    """The shortest ends of the paths that tell them apart, such as `2023+photos` and `2024+photos`."""
+    for one, other in itertools.permutations(paths, 2):
+        if f"{other}/".startswith(f"{one}/"):
+            raise UsageError(f"--input={other} is part of --input={one}, and would be read twice. Give only one.")
+
+    def end(path: str, length: int) -> str:
+        return "+".join(path.split("/")[-length:])
+
+    def name(path: str) -> str:
+        lengths = range(1, path.count("/") + 2)
+        return next(end(path, n) for n in lengths if sum(end(other, n) == end(path, n) for other in paths) == 1)
+
+    return [name(path) for path in paths]
+
+
+@dataclasses.dataclass
+class Several(base.Source[Task]):
+    """Labels, groups and columns of one name are one. Inputs that are named as parts, such as `train`, are parts."""
+
+    kind = "several"
+    inputs: dict[str, base.Source[Any]]
+
+    def __post_init__(self) -> None:
+        first, *others = sources = list(self.inputs.values())
+        for other, what in itertools.product(others, ("images", "labels")):
+            if getattr(first, f"has_{what}") != getattr(other, f"has_{what}"):
+                raise UsageError(f"Only one of {first.root} and {other.root} has {what}. Build them apart.")
+        self.root = ", ".join(source.root for source in sources)
+        self.has_images, self.has_labels = first.has_images, first.has_labels
+        self.has_groups = any(source.has_groups for source in sources)
+        self.is_sorted_by_label = all(source.is_sorted_by_label for source in sources)
+        parts = {name: words.part_in_path(name.replace("+", "/")) for name in self.inputs}
+        splits = words.own_splits([parts[name] for name, source in self.inputs.items() if not source.has_own_split])
+        self._splits = {name: splits.get(part, "") for name, part in parts.items()}
+        self.has_own_split = bool(splits) or any(source.has_own_split for source in sources)
+        self.warnings = [f"{name}: {text}" for name, source in self.inputs.items() for text in source.warnings]
+        if all(source.containers for source in sources):
+            self.containers = {
+                f"{name}/{container}": edition
+                for name, source in self.inputs.items()
+                for container, edition in source.containers.items()
+            }
+        self.columns = survey.named_columns(self, _merged([column for source in sources for column in source.columns]))
+        for source in sources:
+            source.columns = self.columns
+
+    @property
+    def description(self) -> str:
+        described = (
+            f"{name}{f' ({self._splits[name]})' * bool(self._splits[name])} as {source.description}"
+            for name, source in self.inputs.items()
+        )
+        return f"one dataset: {'; '.join(described)}"
+
+    def examples(self) -> Iterator[base.Example]:
+        for name, source in self.inputs.items():
+            for own_name, label, split in source.examples():
+                yield base.Example(f"{name}/{own_name}", label, split or self._splits[name])
+
+    def reading(self) -> dict[str, Any]:
+        return {name: source.reading() for name, source in self.inputs.items()}
+
+    def details(self) -> dict[str, Any]:
+        return {"inputs": {name: source.recorded() for name, source in self.inputs.items()}}
+
+    def staged(self, staging: Staging) -> "Several":
+        return Several({name: source.staged(staging) for name, source in self.inputs.items()})
+
+    def tasks(self, staging: Staging) -> Iterator[Task]:
+        return ((name, task) for name, source in self.inputs.items() for task in source.tasks(staging))
+
+    def origin(self, task: Task) -> str:
+        own = self.inputs[task[0]].origin(task[1])
+        return own and f"{task[0]}/{own}"
+
+    def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
+        name, source = task[0], self.inputs[task[0]]
+        for table in source.scan(task[1], staging):
+            yield rows.put(
+                table,
+                source=pc.binary_join_element_wise(name, table["source"], "/"),
+                position=table["position"].to_numpy() + list(self.inputs).index(name) * _POSITIONS_PER_INPUT,
+                split=table["split"] if source.has_own_split else self._splits[name],
+            )
+
+    def read(self, table: Rows) -> Iterator[base.Image]:
+        start = 0
+        for name, together in itertools.groupby(table["source"].to_pylist(), lambda source: source.partition("/")[0]):
+            own_names = [source.partition("/")[2] for source in together]
+            yield from self.inputs[name].read(rows.put(table.slice(start, len(own_names)), source=own_names))
+            start += len(own_names)
+
+
+def _merged(columns: list[Column]) -> list[tuple[str, str, bool, str]]:
+    merged: dict[str, Column] = {}
+    for column in columns:
+        first = merged.setdefault(column.name, column)
+        if {first.kind, column.kind} == {"int", "float"} and first.is_list == column.is_list:
+            merged[column.name] = dataclasses.replace(first, kind="float", dtype="")
+        elif (first.kind, first.is_list) != (column.kind, column.is_list):
+            raise ShardmillError(
+                f"Column {column.name!r} is {first.kind} in one input and {column.kind} in another. Give it one type."
+            )
+    return [(column.name, column.kind, column.is_list, column.dtype) for column in merged.values()]

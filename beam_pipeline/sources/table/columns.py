@@ -1,0 +1,33 @@
+"""Finds a table's columns by their names, however those are spelled."""
+
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from shardmill.errors import UsageError, suggestion
+from shardmill.text import some
+
+PATH_NAMES = ("path", "filename", "image", "imageuri", "imagepath", "filepath", "file", "uri")
+
+
+def simplified(name: str) -> str:
+    """A name without its case and separators."""
+    return re.sub(r"[\s_.-]", "", name).casefold()
+
+
+def named(first: pa.Table, flag: str, wanted: str) -> str:
+    """The column that a flag names."""
+    names = first.column_names
+    for name in sorted(names, key=lambda name: name != wanted):
+        if simplified(name) == simplified(wanted):
+            return name
+    raise UsageError(
+        f"--{flag}={wanted} is not one of the table's columns ({some(names, 20)}).{suggestion(wanted, names)}"
+    )
+
+
+def usual(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
+    """The names that are among the spellings, in the spellings' order."""
+    found = (name for name in names if simplified(name) in spellings)
+    return sorted(found, key=lambda name: spellings.index(simplified(name)))

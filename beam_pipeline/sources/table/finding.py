@@ -1,0 +1,221 @@
+"""Decides which tables of an input to read: the one that was given, those beside images, or shards of Parquet."""
+
+import collections
+import dataclasses
+import os
+import posixpath
+import re
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources import words
+from beam_pipeline.sources.evidence import Earlier, Evidence, doubt
+from beam_pipeline.sources.files import tree
+from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.folder import name_labels
+from beam_pipeline.sources.table import chunking, column_types, image_column, image_paths, roles, survey, table_files
+from beam_pipeline.sources.table.image_column import ImageColumn
+from beam_pipeline.sources.table.parquet_images import ParquetImages
+from beam_pipeline.sources.table.source import Table, TableSource
+from shardmill import storage
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.images import image_names
+from shardmill.text import some
+
+_PARQUET = re.compile(r"\.parquet$", re.IGNORECASE)
+_NOT_DATA = re.compile(r"(^|/)(readme|licen[sc]e|requirements|[^/]*submission)[^/]*$", re.IGNORECASE)
+_MOST_TABLES, _MOST_IN_ONE_FOLDER = 200, 12
+
+
+class Candidate(NamedTuple):
+    """A table, in one file or in several shards, as far as its first chunk tells."""
+
+    files: list[str]
+    first: pa.Table
+    image: ImageColumn | None
+
+    @property
+    def part(self) -> str:
+        return words.part_in_path(self.files[0])
+
+
+def given_table(evidence: Evidence) -> TableSource | None:
+    """The source for an input that is one table."""
+    if not table_files.is_table(evidence.file):
+        return None
+    candidate = _candidate(evidence, [evidence.file])
+    if evidence.file.lower().endswith(".txt") and not candidate.image:
+        return None
+    return source(evidence, [candidate])
+
+
+def parquet_shards(evidence: Evidence) -> TableSource | None:
+    """The source for a folder of Parquet files that hold images, as a download from Hugging Face is."""
+    shards = collections.defaultdict(list)
+    for name in evidence.containers(_PARQUET):
+        shards[posixpath.dirname(name), words.part_in_path(name)].append(name)
+    found = [_candidate(evidence, files) for files in shards.values()]
+    return source(evidence, found) if found and all(one.image and not one.image.ways for one in found) else None
+
+
+def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: Earlier) -> TableSource:
+    """The source for a pandas DataFrame. An index with a name becomes a column."""
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise UsageError(f"The input is a {type(frame).__name__}. Give a path or a pandas DataFrame.")
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    arrays = [table_files.to_array(str(name), values, from_pandas=True) for name, values in frame.items()]
+    table = pa.table(arrays, [str(name) for name in frame.columns])
+    evidence = Evidence("dataframe", Tree(os.getcwd(), output), options, earlier)
+    first = _checked("dataframe", next(filter(len, chunking.of_table(table)), None))
+    candidate = Candidate(["dataframe"], first, image_column.find(evidence, _images(evidence), "", first))
+    dtypes = {str(name): str(dtype) for name, dtype in frame.dtypes.items()}
+    return source(evidence, [candidate], table, dtypes)
+
+
+def beside_images(evidence: Evidence) -> tuple[list[Candidate], list[ShardmillError]]:
+    """The tables in a folder that name its images, and why others could not be read."""
+    names = []
+    for folder in evidence.top.walk():
+        tables = [name for name in sorted(folder.others) if table_files.is_table(name) and not _NOT_DATA.search(name)]
+        if len(tables) > _MOST_IN_ONE_FOLDER:  # One text file for each image is a note about it.
+            tables = [name for name in tables if not name.endswith(".txt") or words.is_part(name[:-4])]
+        names += [folder.path + name for name in tables[:_MOST_IN_ONE_FOLDER]]
+    found, errors = [], []
+    for name in names[:_MOST_TABLES]:
+        try:
+            candidate = _candidate(evidence, [name])
+            found += [candidate] if candidate.image and candidate.image.is_found else []
+        except ShardmillError as error:
+            errors += [] if name.endswith(".txt") else [error]
+    return found, errors
+
+
+def _images(evidence: Evidence) -> Tree:
+    """The tree that a table's paths start from."""
+    if not evidence.options.image_root:
+        return evidence.tree
+    return Tree(storage.normalise(evidence.options.image_root), evidence.tree.output)
+
+
+def _candidate(evidence: Evidence, files: list[str]) -> Candidate:
+    chunks = table_files.read(evidence.tree, files[0], evidence.options.table_encoding)
+    first = _checked(evidence.tree.path(files[0]), next(filter(len, chunks), None))
+    return Candidate(files, first, image_column.find(evidence, _images(evidence), files[0], first))
+
+
+def _checked(where: str, first: pa.Table | None) -> pa.Table:
+    if first is None:
+        raise ShardmillError(f"{where} has no rows. A table needs a header line and at least one row below it.")
+    if repeated := sorted(name for name, count in collections.Counter(first.column_names).items() if count > 1):
+        raise ShardmillError(f"{where} has more than one column called {some(repeated)}. Rename or drop the others.")
+    return first
+
+
+def source(
+    evidence: Evidence, candidates: list[Candidate], frame: pa.Table | None = None, dtypes: dict[str, str] | None = None
+) -> TableSource:
+    """The source that reads these tables, or those of them that belong together."""
+    tables, warnings = _labelled(evidence, candidates)
+    tables = _belonging_together(evidence, tables, warnings)
+    images, main = _images(evidence), tables[0]
+    kind = ParquetImages if main.image and not main.ways else TableSource
+    found = kind(
+        evidence.path, evidence.tree, images, tables, evidence.options.table_encoding, frame, warnings=warnings
+    )
+    if kind is ParquetImages:
+        entries = evidence.containers(_PARQUET)
+        if not entries:
+            raise ShardmillError(f"{evidence.path} lies inside an archive. Unpack it, and give its folder as --input.")
+        found.containers = {name: tree.edition(entries[name]) for table in tables for name in table.files}
+    elif main.image:
+        found.containers = images.containers
+        found.groups_copies = _groups_copies(evidence, candidates[0]) and not found.has_groups
+        found.has_groups |= found.groups_copies
+        warnings += _unnamed_folders(evidence, tables) if not evidence.file and frame is None else []
+    return survey.completed(found, evidence, dtypes or {})
+
+
+def _groups_copies(evidence: Evidence, candidate: Candidate) -> bool:
+    """Whether an export named its copies after their source. A dataset that began without such groups goes on so."""
+    names = column_types.names_in(candidate.first.slice(0, 100), candidate.image.name if candidate.image else None)
+    is_allowed = evidence.options.may_group and evidence.earlier.reading.get("groups_copies", not evidence.earlier.kind)
+    return is_allowed and any(name_labels.exported_from(name, "") for name in names)
+
+
+def _labelled(evidence: Evidence, candidates: list[Candidate]) -> tuple[list[Table], list[str]]:
+    """The tables that have labels, and a warning about the others. The train table, or the widest, sets the pattern."""
+    main, *others = sorted(candidates, key=lambda one: (one.part != "train", -one.first.num_columns, one.files))
+    tables, unlabelled = [_table(evidence, main)], []
+    labels = tables[0].roles.labels
+    for candidate in others:
+        has_them = not labels or not set(labels).isdisjoint(candidate.first.column_names)
+        table = _table(evidence, candidate) if has_them else None
+        if table and (not labels or any(table.labels_in(candidate.first))):
+            tables.append(table)
+        else:
+            unlabelled.append(candidate.files[0])
+    return tables, [f"These tables are left out, as they have no labels: {some(unlabelled)}."] * bool(unlabelled)
+
+
+def _table(evidence: Evidence, candidate: Candidate) -> Table:
+    files, first, image = candidate
+    where = evidence.path if evidence.file or evidence.path == "dataframe" else evidence.tree.path(files[0])
+    if image and not image.is_found:
+        _refuse_lost_ids(evidence, where, first, image)
+    found = roles.find(evidence, where, first, image.name if image else None)
+    names = table_files.class_names(evidence.tree, files[0], found.labels) if image else ()
+    return Table(files, image.name if image else None, image.ways if image else (), found, candidate.part, names)
+
+
+def _refuse_lost_ids(evidence: Evidence, where: str, first: pa.Table, image: ImageColumn) -> None:
+    """Values that look like paths are left to become rejects, each with its reason."""
+    values = list(filter(None, column_types.names_in(first, image.name)))
+    if values and not evidence.options.path_column and not any(image_names.extension(value) for value in values[:20]):
+        raise doubt(
+            f"Column {image.name!r} of {where} seems to name images, such as {some(values[:2])}, but no such files "
+            f"were found in {_images(evidence).root}.",
+            [("--image_root=FOLDER", "says where they are"), ("--path_column=none", "stores the table as it is")],
+        )
+
+
+def _belonging_together(evidence: Evidence, tables: list[Table], warnings: list[str]) -> list[Table]:
+    """One table for each part, or tables of one name in several folders. Anything else is a choice to be made."""
+    kept = {one["name"] for one in evidence.earlier.reading.get("tables", [])}
+    earlier = [table for table in tables if kept.intersection(table.files)]
+    with_part = [table for table in tables if table.part]
+    chosen = with_part if len({table.part for table in with_part}) > 1 else tables
+    names = collections.defaultdict(list)
+    for table in chosen:
+        names[table.part if chosen is with_part else ""].append(posixpath.basename(table.files[0]))
+    # Parquet shards in two folders are two editions of a dataset. Two metadata.csv are halves of one.
+    fit = all(len(found) == 1 or (len(set(found)) == 1 and tables[0].ways) for found in names.values())
+    if earlier and not (fit and all(table in chosen for table in earlier)):
+        chosen = earlier
+    elif not fit:
+        places = (
+            table.files[0] if table.ways else posixpath.dirname(table.files[0]) or table.files[0] for table in tables
+        )
+        choices = [(evidence.input_flag(place), "") for place in dict.fromkeys(places)]
+        raise doubt(f"{evidence.path} holds several tables of images, which may overlap.", choices[:8])
+    if unused := [table.files[0] for table in tables if table not in chosen]:
+        warnings.append(f"These tables also name images, and are left out: {some(unused)}.")
+    return chosen if len(chosen) > 1 else [dataclasses.replace(chosen[0], part="")]
+
+
+def _unnamed_folders(evidence: Evidence, tables: list[Table]) -> list[str]:
+    """A warning about the folders of images to which no row leads."""
+    used = set()
+    for table in tables:
+        for chunk in table_files.read(evidence.tree, table.files[0], evidence.options.table_encoding):
+            values = map(image_paths.tidy, column_types.names_in(chunk, table.image))
+            starts = {value[: value.rfind("/") + 1] + "x" for value in values}
+            used |= {posixpath.dirname(way.name(start)) for way in table.ways for start in starts}
+    folders = [folder.path for folder in evidence.top.walk() if folder.images and folder.path[:-1] not in used]
+    folders = [folder for folder in folders if folder and evidence.tree.path(folder) not in used]
+    is_known = folders and not evidence.options.image_root
+    return [f"The images at {some(folders)} are left out, as no table gives their labels."] * bool(is_known)

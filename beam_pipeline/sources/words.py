@@ -1,0 +1,69 @@
+"""What the names of folders and files say about their purpose. A name is only evidence, which the caller weighs."""
+
+import re
+from collections.abc import Collection
+
+PARTS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "evaluation", "dev"), "eval"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+IMAGES = frozenset("image images img imgs".split())
+DATA = frozenset("data dataset datasets".split())
+PIECES = frozenset("part batch chunk shard archive".split())
+FILLER = IMAGES | DATA | PIECES | frozenset("set split all files photos pictures pics raw jpg jpeg png v".split())
+MASKS = frozenset("mask masks label labels annotation annotations gt truth segmentation segmentations trimaps".split())
+UNLABELLED = frozenset("pred predict prediction predictions inference unlabeled unlabelled submission".split())
+ILLUSTRATIONS = frozenset("doc docs assets figures figs sample samples example examples screenshots results".split())
+EDITIONS = frozenset(
+    "original augmented raw processed preprocessed resized cropped thumbnails color colour grayscale segmented "
+    "fold".split()
+)
+
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_GLUED = re.compile(rf"\b({'|'.join(PARTS)}|jpeg|png)({'|'.join(sorted(FILLER - {'v'}))})\b")
+
+
+def of(name: str) -> set[str]:
+    """The words of a name, in lower case and without its digits."""
+    spaced = re.sub(r"[\W\d_]+", " ", _CAMEL_CASE.sub(" ", name)).lower()
+    return set(_GLUED.sub(r"\1 \2", spaced).split())
+
+
+def part(name: str) -> str:
+    """The part of a split that a name mentions, if it mentions exactly one."""
+    parts = {PARTS[word] for word in of(name) if word in PARTS}
+    return parts.pop() if len(parts) == 1 else ""
+
+
+def beside_part(name: str) -> frozenset[str]:
+    """The words that make a name more than that of a part: none in `training_set`, and `tube` in `test tube`."""
+    return frozenset(of(name) - PARTS.keys() - FILLER)
+
+
+def is_part(name: str) -> bool:
+    """Whether a name can hardly be anything but a part."""
+    return bool(part(name)) and not beside_part(name)
+
+
+def part_in_path(path: str) -> str:
+    """The part that a table or a file of records belongs to, by its own name or else by a folder above it."""
+    return next(filter(None, map(part, reversed(path.split("/")))), "")
+
+
+def is_structural(name: str) -> bool:
+    """Whether a folder's name says only that it holds images, as `images` and `JPEGImages` do."""
+    return bool(of(name) & IMAGES) and not beside_part(name)
+
+
+def is_filler(name: str) -> bool:
+    """Whether a name has words, and none of them could be a label."""
+    return bool(of(name)) and not beside_part(name)
+
+
+def own_splits(parts: Collection[str]) -> dict[str, str]:
+    """Which split each of an input's parts becomes. A single part is not a split."""
+    parts = sorted(set(parts) - {""})
+    if len(parts) < 2:
+        return {}
+    return {part: "eval" if part == "test" and "eval" not in parts else part for part in parts}

@@ -1,0 +1,105 @@
+"""What holds for every kind of input: previews, several inputs, no labels, and keeping to the last version."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import ROOT, build, expanded, label_folders, listed, noise, outline, put, scans, sizes, splits, splits_by
+
+import trainer
+from beam_pipeline import read_dataframe
+from beam_pipeline.cli import main
+from shardmill import UsageError
+from trainer import cli as trainer_cli
+
+
+def said(capsys, *words):
+    assert main(["build", "--workers=1", *map(str, words)]) == 0
+    return capsys.readouterr().out.splitlines()
+
+
+def test_the_preview_says_what_the_summary_opens_with_and_writes_nothing(src, out, capsys):
+    for part in ("train", "val"):
+        label_folders(src / "pets" / part, cat=1, dog=1)
+    preview = said(capsys, "--input", src, "--output", out, "--preview")
+    assert "  pets/val/dog/0.png -> dog, eval" in preview and not out.exists()
+    opening = f"Read {src} as images in label folders, at pets/train/LABEL/ (train), pets/val/LABEL/ (eval)."
+    assert preview[0] == said(capsys, "--input", src, "--output", out)[0] == opening
+
+
+def test_a_new_folder_cannot_change_what_the_others_mean(src, out):
+    label_folders(src / "pets", cat=10, dog=10)
+    build(src, out)
+    label_folders(src / "misc", ant=2, bee=2)
+    manifest = build(src, out, max_rejected=4)
+    assert (manifest.labels, manifest.rejected) == (["cat", "dog"], 4)
+    assert "as the last version read it" in manifest.warnings[0]
+    assert build(src, out, labels="auto").labels == ["cat", "dog", "misc", "pets"]
+
+
+def test_a_new_part_or_a_rearranged_input_is_followed(pets, out, tmp_path):
+    build(pets, out)
+    shutil.move(shutil.move(pets, tmp_path / "train"), put(pets / "README", "").parent)
+    assert outline(listed(pets, tmp_path, out)[1]) == "cat dog: free 20"
+    build(pets, out)
+    label_folders(pets / "val", cat=1, dog=1)
+    assert outline(listed(pets, tmp_path, out)[1]) == "cat dog: train 20, eval 2"
+
+
+def test_a_released_dataset_keeps_a_reading_that_would_now_differ(src, out, tmp_path):
+    shutil.copytree(ROOT / "tests/released/format-1", out)
+    for name in expanded("{cat,dog}/{train,test}/{0..4}.png"):
+        put(src / name)
+    request, found = listed(src, tmp_path, out)
+    assert outline(found) == "cat dog: free 20"
+    assert "A first build would read it as images in label folders, at LABEL/test/ (eval)" in request.warnings[0]
+
+
+def test_a_forgotten_group_is_inherited(src, out, capsys):
+    build(scans(src, 6), out, group="patient", size=4)
+    lines = said(capsys, "--input", scans(src, 20), "--output", out)
+    assert lines[1].startswith("Kept --group=patient from version 1.")
+    assert lines[2].startswith("--size is not given, and was 4x4.")
+    assert [len(found) for found in splits_by(out, "group").values()] == [1] * 20
+    build(scans(src, 20), out, group="none")
+    assert list(splits_by(out, "group")) == [""]
+
+
+def test_several_inputs_are_one_dataset(pets, out, tmp_path, capsys):
+    table = put(tmp_path / "more/new.csv", "path,label,age\na.png,cat,3\nb.png,owl,4")
+    for name in ("a.png", "b.png"):
+        put(tmp_path / "more" / name)
+    build(pets, out)
+    before = splits(out, "digest")
+    result = json.loads(said(capsys, "--input", pets, "--input", table, "--output", out, "--json")[0])
+    assert result["labels"] == ["cat", "dog", "owl"] and splits(out, "digest").items() > before.items()
+    frame = read_dataframe(out).set_index("source")
+    assert (frame["age"].dropna().to_dict(), len(frame)) == ({"new.csv/a.png": 3, "new.csv/b.png": 4}, 22)
+    assert build([table, pets], out).version == 2
+
+
+def test_inputs_named_as_parts_are_parts_and_must_not_overlap(src, tmp_path):
+    inputs = [label_folders(src / part, cat=count, dog=count) for part, count in (("train", 3), ("test", 1))]
+    assert outline(listed(inputs, tmp_path)[1]) == "cat dog: train 6, eval 2"
+    with pytest.raises(UsageError, match="read twice"):
+        listed([src, inputs[0]], tmp_path)
+
+
+def test_images_without_labels(src, out, tmp_path, capsys):
+    manifest = build(scans(src, 10), out, label_column="none")
+    assert (sizes(manifest), "label" in manifest.schema) == ({"train": 21, "eval": 9}, False)
+    assert [column.name for column in manifest.columns] == ["label", "patient", "age"]
+    (images,) = trainer.load(out, "eval")
+    assert images.shape == (9, 8, 8, 3)
+    assert trainer_cli.main(["train", f"--data={out}", f"--run={tmp_path}/run", "--verbose"]) == 1
+    assert "train needs labels" in capsys.readouterr().err
+
+
+def test_twelve_bits_in_sixteen(src, out):
+    values = noise(0, channels=1).astype(np.uint16) * 16 + 15
+    put(src / "a/0.png", values)
+    assert "hold 12-bit values" in " ".join(build(src, out, split="none").warnings)
+    assert "bit" not in " ".join(build(src, out, split="none", bit_depth=12).warnings)
+    ((images, _),) = trainer.load(out, "all")
+    assert np.array_equal(images[0], noise(0, channels=1))
