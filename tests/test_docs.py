@@ -2,7 +2,7 @@ import re
 import runpy
 
 import pytest
-from helpers import ROOT, build, label_folders
+from helpers import ROOT, build, command, label_folders
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {page: re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE) for page in PAGES}
@@ -14,8 +14,8 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     label_folders("pets", cat=10, dog=10)
     build("pets", "data/pets")
     build("pets", "data/pets-tfds", compression="none", encoding="jpeg")
-    for example in EXAMPLES[page]:
-        exec(compile(example, page.name, "exec"), {})
+    done = command("-c", "\n".join(EXAMPLES[page]))
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_options_page_follows_the_options():

@@ -101,14 +101,14 @@ def test_labels_from_names(src, out):
 def test_labels_from_a_regex(src, out):
     for name in ("cat.1.jpg", "cat.2.jpg", "dog.1.jpg"):
         put(src / name)
-    with pytest.raises(ShardmillError, match="have no labels.*--labels="):
+    with pytest.raises(ShardmillError, match="(?s)have no labels.*--labels="):
         build(src, out)
     assert build(src, out, labels=r"(?P<label>[a-z]+)\.\d").labels == ["cat", "dog"]
 
 
 def test_ambiguous_labels_are_an_error(pets, out):
     put(pets / "1-2.jpg")
-    with pytest.raises(ShardmillError, match="--labels=filename or --labels=folder"):
+    with pytest.raises(ShardmillError, match="(?s)--labels=filename.*--labels=folder"):
         build(pets, out)
 
 

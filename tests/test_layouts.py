@@ -227,3 +227,24 @@ def test_ids_whose_images_are_missing_are_not_a_plain_table(made, tmp_path):
         listed(table, tmp_path)
     request, _ = listed(table, tmp_path, path_column="none", size=32)
     assert request.warnings[0].startswith("--size had no effect")
+
+
+def test_lists_of_names_give_their_split_with_the_flags_that_the_warning_names(src, tmp_path):
+    for name in expanded("images/{pie,soup}/{0..3}.jpg"):
+        put(src / name)
+    put(src / "meta/train.txt", "\n".join(expanded("{pie,soup}/{0..2}")))
+    put(src / "meta/test.txt", "\n".join(expanded("{pie,soup}/3")))
+    request, rows = listed(src, tmp_path)
+    assert outline(rows) == "pie soup: free 8"
+    assert f"--input={src}/meta/test.txt --input={src}/meta/train.txt --image_root={src}" in request.warnings[0]
+    _, rows = listed([src / "meta/train.txt", src / "meta/test.txt"], tmp_path, image_root=src)
+    assert outline(rows) == "pie soup: train 6, eval 2"
+
+
+def test_lists_of_names_do_not_hide_that_the_data_has_boxes(src, tmp_path):
+    for number in range(4):
+        put(src / f"JPEGImages/cell_{number}.jpg")
+        put(src / f"Annotations/cell_{number}.xml", "<annotation/>")
+    put(src / "ImageSets/Main/train.txt", "cell_0\ncell_1\ncell_2")
+    with pytest.raises(ShardmillError, match="Pascal VOC boxes"):
+        listed(src, tmp_path)

@@ -47,8 +47,9 @@ def _weighed(evidence: Evidence) -> Source[Any]:
     wants_table = options.asks_for_a_table or (evidence.earlier.kind == "table" and not options.labels)
     tables, errors = finding.beside_images(evidence) if wants_table or not options.labels else ([], [])
     is_plain = isinstance(layout, Layout) and layout.labels in ("folder", "filename") and _has_classes(evidence, layout)
-    if tables and (wants_table or not is_plain):
-        return finding.source(evidence, tables)
+    telling = [table for table in tables if table.first.num_columns > 1]  # A bare list of names gives no labels.
+    if (tables and wants_table) or (telling and not is_plain):
+        return finding.source(evidence, telling or tables)
     if errors and (wants_table or isinstance(layout, ShardmillError)):
         raise errors[0] if wants_table else ShardmillError(f"{layout}\nA table beside them cannot be read: {errors[0]}")
     if isinstance(layout, ShardmillError):
@@ -57,7 +58,9 @@ def _weighed(evidence: Evidence) -> Source[Any]:
         _check_agreement(evidence, layout, table)
     lists = [table.files[0] for table in tables]
     has_unused_split = len({table.part for table in tables} - {""}) > 1 and not any(layout.places.values())
-    warning = f"The split in {some(lists)} is not used. For that, give each of those tables as an --input."
+    flags = " ".join([*map(evidence.input_flag, lists[:3]), flag("image_root", evidence.path)])
+    remedy = "unpack the archive and build from its folder" if evidence.tree.containers else f"give {flags}"
+    warning = f"The split in {some(lists)} is not used. To use it, {remedy}."
     return _folder_source(evidence, layout, [warning] * has_unused_split)
 
 
@@ -76,12 +79,10 @@ def _check_agreement(evidence: Evidence, layout: Layout, table: Candidate) -> No
     by_folder: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for file, label in zip(image_paths.files(evidence.tree, values, table.image.ways, labels), labels, strict=True):
         if file:
-            by_folder[layout.place(posixpath.relpath(evidence.tree.path(file.source), evidence.tree.root)).label][
-                label
-            ] += 1
-    if sum(max(found.values()) for found in by_folder.values()) < 0.9 * sum(
-        map(collections.Counter.total, by_folder.values())
-    ):
+            path = posixpath.relpath(evidence.tree.path(file.source), evidence.tree.root)
+            by_folder[layout.place(path).label][label] += 1
+    agreeing = sum(max(found.values()) for found in by_folder.values())
+    if agreeing < 0.9 * sum(found.total() for found in by_folder.values()):
         raise doubt(
             f"{evidence.path} has labels both in its {'folders' if layout.labels == 'folder' else 'names'} and in "
             f"{table.files[0]}, and they differ.",

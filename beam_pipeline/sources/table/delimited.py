@@ -32,7 +32,8 @@ def read(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
     first = next(lines, None)
     if first is None:
         return
-    names = _implied_names(first[1])
+    is_list_of_ids = path.lower().endswith(".txt") and len(first[1]) == 1 and re.search(r"[0-9/]", first[1][0])
+    names = ["image_uri"] if is_list_of_ids else _implied_names(first[1])
     if names:
         lines = itertools.chain([first], lines)
     else:

@@ -29,9 +29,12 @@ class Roles:
     labels: tuple[str, ...] = ()
     split: str | None = None
     group: str | None = None
+    labels_are_folders: bool = False  # The label column holds paths, such as cat/17.jpg.
 
     def labels_in(self, chunk: pa.Table) -> list[list[str]]:
         """All the labels of each row."""
+        if self.labels_are_folders:
+            return [path.replace("\\", "/").split("/")[-2:-1] for path in names_in(chunk, self.labels[0])]
         if len(self.labels) > 1:
             rows = zip(*(names_in(chunk, name) for name in self.labels), strict=True)
             return [[name for name, cell in zip(self.labels, row, strict=True) if cell.lower() in _YES] for row in rows]
@@ -56,6 +59,9 @@ def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> 
         return Roles((), split, group)
     if image:
         _refuse_boxes(where, first, image)
+        by_folder = Roles((image,), labels_are_folders=True)
+        if first.num_columns == 1 and not options.label_column and _name_classes(by_folder.labels_in(first)):
+            return by_folder
     if wanted := options.label_column:
         is_one = "," not in wanted or wanted in first.column_names
         labels = [columns.named(first, "label_column", name) for name in ([wanted] if is_one else wanted.split(","))]
@@ -68,6 +74,10 @@ def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> 
     roles = Roles(tuple(labels), split, group)
     _refuse_several(where, first, roles)
     return roles
+
+
+def _name_classes(folders: list[list[str]]) -> bool:
+    return all(folders) and not any(words.is_filler(name) for (name,) in folders)
 
 
 def _are_parts(first: pa.Table, name: str) -> bool:

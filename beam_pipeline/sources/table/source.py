@@ -95,6 +95,7 @@ class TableSource(base.Source[Piece]):
     def description(self) -> str:
         main = self.tables[0]
         labels = some([repr(name) for name in main.roles.labels], 3) + " (one-hot)" * (len(main.roles.labels) > 1)
+        labels = "the names of their folders" if main.roles.labels_are_folders else labels
         way = some([way.folder + "*" + way.extension for way in main.ways], 3) if set(main.ways) - {Way()} else ""
         files = [
             one.files[0] + (f" ({self.splits[one.part]})" if one.part in self.splits else "") for one in self.tables
