@@ -56,6 +56,7 @@ setup(
             "importlib_resources",
             "jax",
             "mypy",
+            "playwright",
             "psutil",
             "py-spy",
             "pytest",

@@ -7,6 +7,8 @@ import uuid
 from fractions import Fraction
 from typing import Any
 
+from beam_pipeline import corrections
+from beam_pipeline.corrections import Corrections
 from beam_pipeline.dataset import versions
 from beam_pipeline.options import SPLITS, BuildOptions
 from beam_pipeline.sources import inheritance, unchanged
@@ -52,7 +54,7 @@ class Request:
                 inheritance.notes(as_before, inherited, previous),
                 signature,
             )
-            if request._repeats(previous) and request._can_reuse(previous):
+            if request._repeats(previous, request.read_corrections().digest) and request._can_reuse(previous):
                 return request.with_new_id()
         request = Request.chosen(inputs, output, options)
         if request.source.containers and not options.image_root:
@@ -67,6 +69,7 @@ class Request:
         source, options, notes = inheritance.choose(inputs, output, options, previous)
         request = Request(source, output, options, previous is not None, notes)
         request._check_same_split(previous)
+        request.read_corrections()  # A mistake in the file is reported before a job is submitted.
         return request
 
     def with_new_id(self) -> "Request":
@@ -84,6 +87,15 @@ class Request:
     def is_grouped(self) -> bool:
         """Whether records have groups."""
         return self.source.has_groups and self.options.may_group
+
+    @property
+    def finds_near_duplicates(self) -> bool:
+        """Whether the build searches for them."""
+        return self.source.has_images and self.options.near_duplicates
+
+    def read_corrections(self) -> Corrections:
+        """The corrections file as it is now."""
+        return corrections.read(self.options.corrections, self.options.table_encoding, self.source)
 
     @property
     def reading(self) -> str:
@@ -111,8 +123,21 @@ class Request:
             self._check_same_split(previous)
             fields: dict[str, Any] = vars(self) | {"source": self.source.staged(Staging(claim.staging))}
             reuses = previous is not None and self._can_reuse(previous)
-            origins = self._unchanged_origins(previous) if previous and reuses else frozenset()
-            return Job(**fields, claim=claim, reuses_payloads=reuses, unchanged_origins=origins)
+            rules = self.read_corrections()
+            if digest := rules.digest:
+                storage.write(Staging(claim.staging).path(digest), rules.packed())
+            repeats = previous is not None and reuses and self._repeats(previous, digest)
+            if isinstance(self.source, Unchanged) and not repeats:
+                raise ShardmillError(f"The corrections or {self.output} changed as this build began. Run it again.")
+            origins = self._unchanged_origins(previous) if previous and repeats else frozenset()
+            return Job(
+                **fields,
+                claim=claim,
+                corrections_digest=digest,
+                reuses_payloads=reuses,
+                repeats_last_build=repeats,
+                unchanged_origins=origins,
+            )
         except BaseException:
             versions.release(claim)
             raise
@@ -124,11 +149,12 @@ class Request:
         same_root = BuildOptions.recorded_in(previous)["image_root"] == self.options.image_root
         return same_root and bool(shared) and all(before[name] == now[name] for name in shared)
 
-    def _repeats(self, previous: Manifest) -> bool:
-        return not self.options.resplit and BuildOptions.recorded_in(previous) == self.options.recorded()
+    def _repeats(self, previous: Manifest, corrections_digest: str) -> bool:
+        same_options = not self.options.resplit and BuildOptions.recorded_in(previous) == self.options.recorded()
+        return same_options and previous.source.get("corrections", "") == corrections_digest
 
     def _unchanged_origins(self, previous: Manifest) -> frozenset[str]:
-        """The containers whose rows can come from the index. It has no positions, which a split by order needs."""
+        """The containers whose rows can come from the index."""
         before = previous.source.get("containers", {})
         if isinstance(self.source, Unchanged):
             return frozenset({"", *before})
@@ -136,7 +162,8 @@ class Request:
             self.source.reading(),
             self.split,
         )
-        if not (is_read_alike and self._repeats(previous)) or self.options.split_by == "order":
+        # The index does not say where in a container an image lies. Both of these options need that.
+        if not is_read_alike or self.options.split_by == "order" or self.options.duplicates == "drop":
             return frozenset()
         return frozenset(name for name, edition in self.source.containers.items() if before.get(name) == edition)
 
@@ -169,6 +196,8 @@ class Job(Request):
 
     claim: versions.Claim
     reuses_payloads: bool  # Whether an unchanged input may be taken from the last version's shards.
+    repeats_last_build: bool  # Whether only a change in the input can make a new version.
+    corrections_digest: str
     unchanged_origins: frozenset[str]
 
     def start(self) -> "Job":
@@ -184,6 +213,12 @@ class Job(Request):
     def previous(self) -> Manifest | None:
         """The version that was current when this build began."""
         return _manifest_before(self.claim)
+
+    @property
+    def corrections(self) -> Corrections:
+        """The rules as they were when this build began."""
+        digest = self.corrections_digest
+        return corrections.staged(self.staging.path(digest)) if digest else Corrections()
 
     @property
     def shares(self) -> dict[str, Fraction]:

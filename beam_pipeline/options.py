@@ -5,6 +5,7 @@ import dataclasses
 import re
 from fractions import Fraction
 
+from shardmill import storage
 from shardmill.errors import UsageError
 from shardmill.format import upgrade
 from shardmill.format.manifest import Manifest
@@ -15,7 +16,7 @@ SPLITS = ("train", "eval", "test")
 _OF_ONE_RUN = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
 TABLE_FLAGS = ("group", "path_column", "label_column", "split_column", "image_root")
 # These decide labels and groups, so a later build that leaves one out gets the last version's value.
-INHERITED = ("labels", "group", "path_column", "label_column", "split_column")
+INHERITED = ("labels", "group", "path_column", "label_column", "split_column", "corrections")
 _LABEL_METHODS = ("folder", "filename", "prefix", "none")
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 
@@ -46,6 +47,11 @@ def _share_or_count(text: str) -> str:
     raise ValueError("a share such as 10%, or a count such as 25")
 
 
+def _file_or_none(text: str) -> str:
+    """Later builds take the path over, and may run in another folder."""
+    return text if text in ("none", "auto") else storage.normalise(text)
+
+
 def _text_encoding(text: str) -> str:
     try:
         "".encode(text)
@@ -68,6 +74,15 @@ class BuildOptions(ImageOptions):
     )
     resplit: bool = option(False, switch, "Forget the splits of earlier versions.")
     seed: int = option(0, whole_number(0), "Decides the split and the order of records.")
+    near_duplicates: bool = option(
+        True, switch, "Keep resized and re-saved copies in one split. With false, only identical pictures are."
+    )
+    duplicates: str = option(
+        "keep", one_of("keep", "drop"), "With drop, one stays of the pictures that are the same beyond doubt."
+    )
+    corrections: str | None = option(
+        None, _file_or_none, "A table of images and classes to drop or relabel. Later builds keep using it, until none."
+    )
     labels: str | None = option(
         None,
         _labels,

@@ -17,8 +17,9 @@ from beam_pipeline.engine.transforms import Context, OnAll, OnEach, OnEachPartit
 from beam_pipeline.job import Job, Request
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging.batches import RowBatch
+from beam_pipeline.staging.partitions import Scattered
 from beam_pipeline.steps import ingest, listing
-from beam_pipeline.steps.plan import by_hash, by_order, dealing, sharding
+from beam_pipeline.steps.plan import by_hash, by_order, dealing, near_duplicates, sharding
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import version
 from beam_pipeline.steps.write import shards
@@ -98,6 +99,8 @@ class PlanVersion(_Phase):
             pictures = counts | OnAll(by_order.cut_in_order, context) | OnEach(by_order.deal_in_order, context)
         else:
             pictures = ingested | OnAll(by_hash.share_out, context) | OnEach(by_hash.by_picture, context)
+        if self._request.finds_near_duplicates:
+            pictures = pictures | FindNearDuplicates(context)
         if self._request.is_grouped:
             groups = pictures | OnEachPartition(by_hash.by_group, context)
             quotas = groups | OnEachPartition(by_hash.count_groups, context) | OnAll(dealing.set_quotas, context)
@@ -108,13 +111,31 @@ class PlanVersion(_Phase):
         return dealt | OnEachPartition(sharding.sort, context) | OnAll(sharding.cut_into_shards, context)
 
 
+@with_input_types(Scattered)
+@with_output_types(Scattered)
+class FindNearDuplicates(_Phase):
+    """Takes rows that are partitioned by picture, and gives them partitioned by set of near-duplicates."""
+
+    def expand(self, pictures: beam.PCollection) -> beam.PCollection:
+        context, waiting = self._context, near_duplicates.Collected
+        return (
+            pictures
+            | OnEachPartition(near_duplicates.collect, context)
+            | OnAll(near_duplicates.share_out_bands, context)
+            | OnEach(near_duplicates.by_band, context, carried=waiting)
+            | OnEachPartition(near_duplicates.search, context, carried=waiting)
+            | OnAll(near_duplicates.join, context)
+            | OnEach(near_duplicates.by_set, context)
+        )
+
+
 @with_input_types(VersionPlan)
 @with_output_types(shards.Written)
 class WriteShards(_Phase):
     """Writes each shard and each file of the index, under temporary names."""
 
     def expand(self, plan: beam.PCollection) -> beam.PCollection:
-        return plan | beam.FlatMap(shards.write_tasks) | OnEach(shards.write, self._context)
+        return plan | beam.FlatMap(shards.write_tasks) | OnEach(shards.write, self._context, carried=VersionPlan)
 
 
 @with_input_types(shards.Written)

@@ -10,12 +10,13 @@ from shardmill.images.decoding import Pixels
 from shardmill.text import size_text
 
 THUMBNAIL_SIDE = 96
+LARGE_SIDE = 200  # For pictures that a person is to judge.
 
 
-def thumbnail(pixels: Pixels) -> str:
+def thumbnail(pixels: Pixels, side: int = THUMBNAIL_SIDE) -> str:
     """A data URI. Small images keep their exact pixels, so that the page shows what the model sees."""
     height, width = pixels.shape[:2]
-    scale = min(1, THUMBNAIL_SIDE / max(height, width))
+    scale = min(1, side / max(height, width))
     small = pictures.fit(pixels, max(1, round(width * scale)), max(1, round(height * scale)), "stretch")
     encoding = "png" if height * width <= 32 * 32 else "jpeg"
     return f"data:image/{encoding};base64,{base64.b64encode(pictures.encode(small, encoding, 80)).decode()}"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 _DIGITS = re.compile(r"[0-9]+")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # marking.html has the same rule.
 
 
 def natural_key(text: str) -> str:
@@ -24,10 +24,14 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
     """CSV in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
     out = io.StringIO()
     csv.writer(out).writerows(
-        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
-        for row in rows
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
     )
     return out.getvalue()
+
+
+def without_apostrophe(cell: str) -> str:
+    """A cell as it was before `csv_text` wrote it."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def size_text(size: float) -> str:

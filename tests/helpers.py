@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 
 import beam_pipeline
 from beam_pipeline.job import Request
@@ -33,6 +33,37 @@ def noise(seed, height=8, width=8, channels=3):
 def smooth(seed, height, width):
     """A picture that survives JPEG, with no symmetry."""
     return np.asarray(Image.fromarray(noise(seed, 3, 4)).resize((width, height), Image.BICUBIC))
+
+
+def photo(seed, height=120, width=160):
+    """A picture with detail at every scale, as a photo has, so that its copies can be recognised."""
+    layers = (
+        Image.fromarray(noise((seed, side), side, side)).resize((width, height), Image.BICUBIC)
+        for side in (3, 6, 12, 24)
+    )
+    return np.average([np.asarray(layer) for layer in layers], 0, (4, 3, 2, 1)).astype(np.uint8)
+
+
+EDITS = {
+    "halved": lambda image: image.resize((image.width // 2, image.height // 2)),
+    "squashed": lambda image: image.resize((image.height, image.height)),
+    "recompressed": lambda image: Image.open(io.BytesIO(encoded(image, "JPEG", quality=50))),
+    "grey": lambda image: image.convert("L"),
+    "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.2),
+    "mirrored": ImageOps.mirror,
+    "turned": lambda image: image.rotate(90, expand=True),
+}
+
+
+def edited(pixels, edit):
+    return np.asarray(EDITS[edit](Image.fromarray(pixels)))
+
+
+def photo_folders(root, count, labels=("cat", "dog")):
+    for label in labels:
+        for number in range(count):
+            put(f"{root}/{label}/{number}.jpg", photo((label, number)))
+    return root
 
 
 def encoded(image, form="PNG", **settings):

@@ -4,7 +4,7 @@ import sys
 import pytest
 from distributed import Client, LocalCluster
 from distributed.comm.inproc import global_manager
-from helpers import build, label_folders, put
+from helpers import build, edited, label_folders, photo, put
 
 # Dask would find its own address by probing a route to the internet.
 WORKER = """
@@ -43,8 +43,10 @@ def test_dask_gives_the_local_fingerprint(cluster, src, out, tmp_path):
         "--runner=apache_beam.runners.dask.dask_runner.DaskRunner",
     ]
     for night in range(2):
-        put(src / f"a/night{night}.png")
-        expected = build(src, out, shards=3).fingerprint
-        assert build(src, tmp_path / "on dask", shards=3, beam_args=on_dask).fingerprint == expected
+        put(src / f"a/night{night}.png", photo(0, 60 + night))
+        put(src / f"b/night{night}.png", edited(photo(0), "turned"))
+        expected, found = build(src, out, shards=3), build(src, tmp_path / "on dask", shards=3, beam_args=on_dask)
+        assert (found.fingerprint, found.conflicts) == (expected.fingerprint, expected.conflicts)
+        assert found.conflicts["near_duplicate"] == 2 + 2 * night
     loaded = cluster.run(lambda: ("beam_pipeline.steps.write.shards" in sys.modules, "tensorflow" in sys.modules))
     assert (True, False) in loaded.values() and not any(tensorflow for _, tensorflow in loaded.values())

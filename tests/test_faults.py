@@ -97,7 +97,7 @@ def test_a_full_disk(pets, out, monkeypatch):
 
 
 def test_a_file_that_vanishes(pets, out, monkeypatch):
-    read = ingest._read
+    read = ingest.read
 
     def after_it_vanished(job, table):
         if "cat/3.png" in table["source"].to_pylist():
@@ -105,7 +105,7 @@ def test_a_file_that_vanishes(pets, out, monkeypatch):
         return read(job, table)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ingest, "_read", after_it_vanished)
+        patch.setattr(ingest, "read", after_it_vanished)
         build(pets, out)
     assert "vanished" in rejects(out)["cat/3.png"]
     (pets / ".away").rename(pets / "cat/3.png")
@@ -146,7 +146,7 @@ def test_every_step_run_twice(pets, out, tmp_path, monkeypatch):
 
     start = transforms._StepTransform.__init__
     monkeypatch.setattr(
-        transforms._StepTransform, "__init__", lambda self, step, *rest: start(self, twice(step), *rest)
+        transforms._StepTransform, "__init__", lambda self, step, *rest, **more: start(self, twice(step), *rest, **more)
     )
     assert build(pets, out).fingerprint == expected
     assert_recovers(pets, out)

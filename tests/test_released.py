@@ -5,6 +5,7 @@ were trained on it with the flags in TRAINING, and one of them was killed after 
 """
 
 import json
+import os
 import shutil
 
 import pytest
@@ -12,6 +13,7 @@ from helpers import (
     ROOT,
     build,
     command,
+    index,
     label_folders,
     noise,
     pixels_of,
@@ -26,6 +28,7 @@ from helpers import (
 import trainer
 from beam_pipeline import read_dataframe
 from beam_pipeline.tools import verify
+from shardmill.images import pictures
 from trainer.cli import main
 
 RELEASED = ROOT / "tests/released"
@@ -60,6 +63,23 @@ def test_a_released_dataset_takes_a_next_version_and_keeps_its_splits(src, out):
     manifest = build(src, out)
     assert (manifest.version, manifest.labels, manifest.changes["unchanged"]) == (2, ["cat", "dog", "ant"], 20)
     assert splits(out) == splits(FOLDERS) | {"ant/0.png": "train"}
+
+
+def test_a_released_dataset_is_read_again_only_when_it_has_news(src, out, monkeypatch):
+    shutil.copytree(FOLDERS, out)
+    label_folders(src, cat=10, dog=10)
+    manifest = json.loads((out / "manifest.json").read_text())
+    manifest["source"]["path"] = str(src)
+    for copy in (out, out / "v1"):
+        put(copy / "manifest.json", json.dumps(manifest))
+    for row in index(out):
+        os.utime(src / row["source"], ns=(0, row["stamp"]))
+    with monkeypatch.context() as patch:
+        patch.delattr(pictures, "prepare")
+        assert build(src, out, shards=manifest["options"]["shards"]).version == 1
+    (src / "cat/0.png").unlink()
+    build(src, out, shards=manifest["options"]["shards"])
+    assert {row["original_width"] for row in index(out) if row["status"] == "present"} == {8}
 
 
 def test_a_released_table_opens_with_its_columns():

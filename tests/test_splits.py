@@ -28,7 +28,7 @@ def test_identical_pictures_share_a_split(src, out):
     assert all(len(found) == 1 for found in splits_by(out, "digest").values())
     assert sizes(manifest) == {"train": 49, "eval": 21}
     assert manifest.conflicts == {"duplicate": 61, "two_labels": 3}
-    assert "under two labels. For example: a/0.png, a/1.png, b/same.png" in manifest.warnings[0]
+    assert "under two labels. For example: a/0.png (train), b/same.png (train), a/1.png" in manifest.warnings[0]
 
 
 def test_order_takes_the_first_accepted_files(src, out):
@@ -68,7 +68,7 @@ def test_a_leak_in_the_inputs_own_split_is_named(src, out):
     put(src / "val/a/again.png", (src / "train/a/1.png").read_bytes())
     manifest = build(src, out)
     assert sizes(manifest) == {"train": 4, "eval": 1}
-    assert "For example: train/a/1.png, val/a/again.png" in manifest.warnings[0]
+    assert "such as train/a/1.png (train), val/a/again.png (eval)" in manifest.warnings[0]
 
 
 def test_groups_stay_together_now_and_later(src, out):

@@ -111,9 +111,9 @@ def test_the_report_shows_users_text_as_text(pets, out):
     put(pets / "dog/<b>.jpg", b"")
     build(pets, out)
     page = (out / "v1/report.html").read_text()
-    assert "<script" not in page and "dog/&lt;b&gt;.jpg<td>the file is empty" in page
-    assert "The same picture under two labels (2 records)" in page
-    assert page.count('src="data:image/') == page.count("src=") == 17
+    assert '<script>"' not in page and "dog/&lt;b&gt;.jpg<td>the file is empty" in page
+    assert "Copies under two labels (2 records)" in page
+    assert page.count('src="data:image/') == page.count("src=") == 19
 
 
 def test_the_report_stays_small_with_many_classes(src, out):

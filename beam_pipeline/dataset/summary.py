@@ -29,6 +29,24 @@ def headline(manifest: Manifest) -> str:
     return f"{manifest.records:,} records in {len(manifest.shards):,} shards, {size}"
 
 
+def findings(manifest: Manifest) -> list[str]:
+    """What the build found out about the records, and what it did to them."""
+    twins = {"duplicate": "an identical twin", "near_duplicate": "a near-duplicate"}
+    copies = [f"{count:,} records have {twins[kind]}" for kind, count in manifest.conflicts.items() if kind in twins]
+    causes = {"corrections": "by corrections", "duplicates": "as duplicates"}
+    empty = [label for label in manifest.labels if not any(split.classes[label] for split in manifest.splits.values())]
+    found = {
+        "Groups": ", ".join(f"{count:,} in {split}" for split, count in manifest.groups.items()),
+        "Duplicates": " and ".join(copies),
+        "Dropped": ", ".join(f"{count:,} {causes[cause]}" for cause, count in manifest.dropped.items()),
+        "Relabelled": f"{manifest.relabelled:,} by corrections" * bool(manifest.relabelled),
+        "Flagged": ", ".join(f"{count:,} {flag.replace('_', ' ')}" for flag, count in manifest.flagged.items()),
+        "Classes that keep their ids but have no records": some(empty) * manifest.has_labels,
+    }
+    lines = [f"{heading}: {text}." for heading, text in found.items() if text]
+    return lines + [f"Warning: {printable(warning)}" for warning in manifest.warnings]
+
+
 def of_build(dataset: Dataset, is_new: bool, opening: list[str], seconds: float) -> str:
     """What `build` prints when it has finished."""
     manifest = dataset.manifest
@@ -48,9 +66,7 @@ def of_build(dataset: Dataset, is_new: bool, opening: list[str], seconds: float)
     if manifest.passed_over:
         kinds = [f"{count:,} {kind or 'with no extension'}" for kind, count in manifest.passed_over.items()]
         lines.append(f"Passed over: {sum(manifest.passed_over.values()):,} ({some(kinds)})")
-    if duplicates := manifest.conflicts.get("duplicate"):
-        lines.append(f"Duplicates: {duplicates:,} records have an identical twin. All are kept.")
-    lines += [f"Warning: {printable(warning)}" for warning in manifest.warnings]
+    lines += findings(manifest)
     if manifest.has_images and not manifest.options["size"] and max(manifest.shape_range["max"]) > _LARGE_SIDE:
         lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")
     folder = shlex.quote(dataset.root)

@@ -21,9 +21,9 @@ from apache_beam.utils.shared import Shared
 from beam_pipeline.engine.pool import Pool, TaskQueue
 from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered
 from shardmill.errors import ShardmillError
-from shardmill.storage import Range
 
 Step = Callable[[Any, Any], Iterable[Any]]
+_NO_PARTITION = (0, 0)  # The key of carried elements.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,15 +35,17 @@ class Context:
 
 
 class _StepTransform(beam.PTransform):
-    def __init__(self, step: Step, context: Context) -> None:
+    def __init__(self, step: Step, context: Context, carried: type | None = None) -> None:
+        """Elements of the type `carried` pass by the step, to one further down the chain."""
         super().__init__(step.__name__)
-        self._step, self._context = step, context
+        self._step, self._context, self._carried = step, context, carried
 
     def _run(self, keyed: beam.PCollection, inputs: Callable[..., Iterable[Any]], pool: Shared | None) -> Any:
         """Groups the elements, and runs the step on the `inputs` of each key and its values."""
         (result_type,) = typing.get_args(typing.get_type_hints(self._step)["return"])
+        result_type = result_type | self._carried if self._carried else result_type
         # Not AsSingleton: Dask repeats an element that lies upstream of both the main input and a side input.
-        run = beam.ParDo(_RunStep(self._step, inputs, pool), AsList(self._context.job))
+        run = beam.ParDo(_RunStep(self._step, inputs, pool, self._carried or ()), AsList(self._context.job))
         return keyed | beam.GroupByKey() | "Run" >> run.with_output_types(result_type)
 
 
@@ -85,12 +87,14 @@ def _one_by_one(key: str, tasks: Iterable[Any]) -> Iterable[Any]:
     return tasks
 
 
-def _with_partition_key(scattered: Scattered) -> tuple[tuple[int, int], Any]:
+def _with_partition_key(scattered: Any) -> tuple[tuple[int, int], Any]:
+    if not isinstance(scattered, Scattered):
+        return _NO_PARTITION, scattered
     return (scattered.partition.number, scattered.partition.total), scattered.where
 
 
-def _as_partition(key: tuple[int, int], places: Iterable[Range]) -> list[Partition]:
-    return [Partition(PartitionId(*key), list(places))]
+def _as_partition(key: tuple[int, int], values: Iterable[Any]) -> Iterable[Any]:
+    return values if tuple(key) == _NO_PARTITION else [Partition(PartitionId(*key), list(values))]
 
 
 class _DoFn(beam.DoFn):
@@ -112,8 +116,8 @@ def _keyed(add_key: Callable[..., Any], *arguments: Any) -> beam.PTransform:
 
 
 class _RunStep(_DoFn):
-    def __init__(self, step: Step, inputs: Callable[..., Iterable[Any]], pool: Shared | None) -> None:
-        self._step, self._inputs, self._pool = step, inputs, pool
+    def __init__(self, step: Step, inputs: Callable[..., Iterable[Any]], pool: Shared | None, carried: Any) -> None:
+        self._step, self._inputs, self._pool, self._carried = step, inputs, pool, carried
 
     def start_bundle(self) -> None:
         self._queue = TaskQueue(self._pool.acquire(Pool) if self._pool else Pool(), self._step)
@@ -121,7 +125,10 @@ class _RunStep(_DoFn):
     def process(self, group: Any, jobs: Any) -> Iterator[Any]:
         with explaining_storage_errors():
             for task in self._inputs(*group):
-                yield from map(_counted, self._queue.submit(jobs[0], task))
+                if isinstance(task, self._carried):
+                    yield task
+                else:
+                    yield from map(_counted, self._queue.submit(jobs[0], task))
 
     def finish_bundle(self) -> Iterator[Any]:
         with explaining_storage_errors():

@@ -49,7 +49,7 @@ def choose(
 
 
 def notes(options: BuildOptions, inherited: dict[str, Any], previous: Manifest | None) -> tuple[str, ...]:
-    """What was taken over, and which image options differ from the last version's."""
+    """What was taken over, and which other options differ from the last version's."""
     found = []
     if previous and inherited:
         dropping = " To drop the groups, give --group=none." * (inherited.get("group", "none") != "none")
@@ -60,6 +60,10 @@ def notes(options: BuildOptions, inherited: dict[str, Any], previous: Manifest |
             found.append(
                 f"--{name} is {now or 'not given'}, and was {before or 'not given'}. Every image is read again."
             )
+    recorded = BuildOptions.recorded_in(previous) if previous else options.recorded()
+    for name in ("near_duplicates", "duplicates"):
+        if recorded[name] != getattr(options, name):
+            found.append(f"--{name} is {getattr(options, name)}, and was {recorded[name]}.".lower())
     return tuple(found)
 
 

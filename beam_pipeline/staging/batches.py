@@ -27,6 +27,8 @@ class RowBatch:
     unread_bytes: int
     rejects: list[tuple[str, str]]  # The first few, each with its reason.
     sample: list[tuple[int, str]]  # The position and source of a few rows, for --split_by=order.
+    has_news: bool = False  # Whether the input differs from the last version.
+    only_if_news: bool | None = None  # Some rows are staged in two forms, of which one is used. None means always.
 
     def count(self, status: str) -> int:
         """How many of the rows have this status."""

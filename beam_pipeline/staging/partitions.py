@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.batches import RowBatch
@@ -67,7 +68,7 @@ def scatter(staging: Staging, table: Rows, targets: Ints, count: int) -> list[Sc
     return [Scattered(partition, where) for partition, where in zip(ids, places, strict=True)]
 
 
-def scatter_by(staging: Staging, table: Rows, column: str, count: int, seed: int) -> list[Scattered]:
-    """Makes each partition a range of the column's hash. Rows with nothing in it are spread by their source."""
-    keys = rows.hashes(rows.or_else(table[column], table["source"]).to_pylist(), seed)
-    return scatter(staging, table, rows.hash_range(keys, count), count)
+def scatter_by(staging: Staging, table: Rows, keys: pa.ChunkedArray, count: int, seed: int) -> list[Scattered]:
+    """Makes each partition a range of the keys' hash. Rows with an empty key are spread by their source."""
+    hashes = rows.hashes(rows.or_else(keys, table["source"]).to_pylist(), seed)
+    return scatter(staging, table, rows.hash_range(hashes, count), count)

@@ -19,10 +19,11 @@ _ARROW_TYPES = {str: pa.string(), int: pa.int64(), bytes: pa.binary()}
 
 
 class Status:
-    """The values of `status`. Only the first three reach the index."""
+    """The values of `status`. Only the first four reach the index."""
 
     PRESENT = index.PRESENT  # It becomes a record.
     REJECTED = index.REJECTED
+    DROPPED = index.DROPPED  # A correction or --duplicates=drop leaves it out.
     REMOVED = index.REMOVED  # An earlier version's row, which is remembered in case its picture returns.
     UNREAD = "unread"
     PASSED_OVER = "passed over"  # It is not an image.
@@ -36,7 +37,7 @@ class Age(enum.IntEnum):
     NOW = 0  # The row comes from this build's input. The others come from the last version's index.
     LAST_VERSION = 1
     JUST_GONE = 2  # The last version had it, and no input has its name any more.
-    LONG_GONE = 3  # The last version already had it as removed.
+    LONG_GONE = 3  # The last version had it as removed or dropped.
 
 
 class RowType:
@@ -77,7 +78,7 @@ class ListedRow(RowType):
     crc: int
     origin: str  # The container of the input that it was listed from, if that alone decides the row.
     status: str
-    reason: str  # Why it is rejected.
+    reason: str  # Why it is rejected or dropped.
     file_type: str  # What it is instead of an image, if it is passed over.
     label: str
     group: str
@@ -98,6 +99,11 @@ class InputRow(ListedRow):
     channels: int
     encoding: str
     deep_bits: int  # Of a 16-bit image: how many bits its brightest value needs.
+    original_width: int
+    original_height: int
+    likeness: bytes  # See shardmill/images/likeness.py, which also gives the next two.
+    darkest: int
+    brightest: int
     payload_size: int
     payload_hash: int
     # A newly read payload waits in staging. An unchanged one is still in a shard of the last version.
@@ -107,12 +113,19 @@ class InputRow(ListedRow):
     earlier_place: int
     age: int
     change: str  # How it differs from the last version, such as added or renamed.
+    fallback_split: str  # Where it belongs, unless its cluster has a split already.
+    input_label: str  # The label that the input gave, if a correction has replaced it.
+    correction: int  # The row of the corrections file that names this image.
+    kept_instead: str  # The source of the copy for which it is dropped.
 
 
 class PlannedRow(InputRow):
     """Adds what the plan works out."""
 
+    set: str  # Names the picture's set of near-duplicates, if it is in one.
     cluster: str  # Rows of one cluster get one split. A cluster is a group, or else a picture with its copies.
+    group_size: int  # One record of each group in each split has the number of them all.
+    flags: int  # The bits of `index.Flag`.
     conflicts: int  # The bits of `index.Conflict`.
     order: int  # Records are written in the order of this hash.
 
@@ -123,3 +136,29 @@ class StoredRow(PlannedRow):
     shard: str
     place: int
     label_id: int
+
+
+class LikenessRow(RowType):
+    """One distinct picture, in the search for near-duplicates."""
+
+    picture: int  # A hash of its digest.
+    label_hash: int  # 0 for a picture that is no record.
+    likeness: bytes
+
+
+class PairRow(RowType):
+    """Two LikenessRows that match."""
+
+    first: int
+    second: int
+    first_label_hash: int
+    second_label_hash: int
+    distance: int
+
+
+class MemberRow(RowType):
+    """A picture that belongs to a set of near-duplicates."""
+
+    picture: int
+    first: int  # The lowest picture of the set, which gives it its name.
+    is_cut: int  # Whether the set is a piece of a longer chain.

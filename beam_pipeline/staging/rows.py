@@ -37,7 +37,7 @@ def concat(first: Rows, *others: Rows) -> Rows:
     return pa.concat_tables([first, *others])
 
 
-def having(table: Rows, column: str, *values: str | int) -> Mask:
+def having(table: Rows, column: str, *values: str | bytes | int) -> Mask:
     """Which rows have one of these values in the column."""
     return pc.is_in(table[column], pa.array(values, table[column].type)).to_numpy()
 
@@ -85,6 +85,22 @@ def look_up(table: Rows, other: Rows, *columns: str) -> tuple[Mask, Rows]:
 def or_else(first: pa.ChunkedArray, *others: pa.ChunkedArray) -> pa.ChunkedArray:
     """For each row, the first text that is not empty."""
     return pc.if_else(pc.equal(first, ""), or_else(*others), first) if others else first
+
+
+def picture_keys(table: Rows) -> pa.ChunkedArray:
+    """For each row, what it shares with its copies and near-duplicates."""
+    return or_else(table["set"], table["digest"])
+
+
+def repeats(keys: pa.ChunkedArray) -> Ints:
+    """For each key, how often it occurs."""
+    numbers = keys.combine_chunks().dictionary_encode().indices.to_numpy()
+    return np.bincount(numbers)[numbers]
+
+
+def firsts(keys: pa.ChunkedArray) -> Mask:
+    """Which keys occur for the first time."""
+    return pc.index_in(keys, keys.combine_chunks()).to_numpy() == np.arange(len(keys))
 
 
 def counts(column: pa.ChunkedArray) -> dict[Any, int]:

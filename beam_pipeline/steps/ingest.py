@@ -10,8 +10,10 @@ from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps import listing
 from shardmill.errors import Rejected, Unavailable
-from shardmill.images import image_names, pictures
+from shardmill.images import image_names, likeness, pictures
+from shardmill.images.decoding import Pixels
 
 TASK_ROWS = 8192
 TASK_BYTES = 64 << 20
@@ -55,6 +57,8 @@ class _Finding(NamedTuple):
     encoding: str = ""
     digest: str = ""
     deep_bits: int = 0
+    original_width: int = 0
+    original_height: int = 0
     payload_offset: int = 0
     payload_size: int = 0
     payload_hash: int = 0
@@ -62,6 +66,7 @@ class _Finding(NamedTuple):
 
 def read_tasks(job: Job, listed: list[RowBatch]) -> list[ReadTask]:
     """Packs the batches that need reading into even tasks. One more task carries all the others along."""
+    listed = listing.in_use(job, listed)
     unread = [batch for batch in listed if batch.count(Status.UNREAD)]
     _LOG.info("List: %d inputs of %s need reading.", ReadTask(unread).count(Status.UNREAD), job.source.root)
     most_rows = min(TASK_ROWS, sum(batch.rows for batch in unread) / _FEWEST_TASKS)
@@ -75,13 +80,15 @@ def read_images(job: Job, task: ReadTask) -> list[ReadResult]:
     if task.count(Status.UNREAD):
         table = job.staging.load(InputRow, (batch.where for batch in task.batches))
         unread, others = rows.divided(table, rows.having(table, "status", Status.UNREAD))
-        done = batches.save(job.staging, [rows.concat(_read(job, unread), others)], job.options.split_by == "order")
+        done = batches.save(job.staging, [rows.concat(read(job, unread), others)], job.options.split_by == "order")
     rejected = sum(batch.count(Status.REJECTED) for batch in done)
     return [ReadResult(done, {"images_read": task.count(Status.UNREAD), "images_rejected": rejected})]
 
 
-def _read(job: Job, table: Rows) -> Rows:
+def read(job: Job, table: Rows) -> Rows:
+    """The rows with all that reading finds out. Their payloads go to staging."""
     findings = []
+    sketches: list[Pixels | None] = [None] * len(table)
     stamps = table["stamp"].to_pylist()
     offset = 0
     with job.staging.create() as (name, file):
@@ -98,10 +105,9 @@ def _read(job: Job, table: Rows) -> Rows:
                 if isinstance(reason, Unavailable):
                     stamps[place] = 0  # The file is not at fault, so the next build tries it again.
             else:
-                payload, *described = picture
-                findings.append(
-                    _Finding._make((Status.PRESENT, "", "", *described, offset, len(payload), rows.hash_bytes(payload)))
-                )
+                payload, *described, size, sketches[place] = picture
+                stored = offset, len(payload), rows.hash_bytes(payload)
+                findings.append(_Finding._make((Status.PRESENT, "", "", *described, *size, *stored)))
                 offset += file.write(payload)
     columns = dict(zip(_Finding._fields, zip(*findings, strict=True), strict=True))
-    return rows.put(table, payload_file=name, stamp=stamps, **columns)
+    return rows.put(table, payload_file=name, stamp=stamps, **columns, **likeness.appearance(sketches)._asdict())

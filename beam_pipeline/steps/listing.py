@@ -2,25 +2,29 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
 from beam_pipeline.staging import batches, partitions, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.partitions import Partition, Scattered, ScatterTask
 from beam_pipeline.staging.row_types import Age, InputRow, ListedRow, Status
-from beam_pipeline.staging.rows import Rows
+from beam_pipeline.staging.rows import Mask, Rows
 from shardmill.format import index
 
 BATCH_ROWS = 2048
 BATCH_BYTES = 8 << 20
-# What reading an input finds out, and an unchanged input takes from the last version instead.
+# What reading an input finds out. An unchanged input takes it from the last version instead.
+_OF_THE_PICTURE = ("digest", "original_width", "original_height", "likeness", "darkest", "brightest")
 _FROM_READING = (
-    "status", "reason", "digest", "height", "width", "channels", "encoding", "deep_bits",
-    "payload_size", "payload_hash", "earlier_shard", "earlier_place",
+    *_OF_THE_PICTURE, "reason", "height", "width", "channels", "encoding", "deep_bits",
+    "payload_size", "payload_hash", "earlier_shard", "earlier_place", "kept_instead",
 )  # fmt: skip
+_SAME_FILE = ("source", "size", "stamp")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,16 +60,15 @@ def scan(job: Job, task: ScanInput | ScanIndex) -> list[RowBatch]:
 
 def _as_input(job: Job, listed: Rows) -> Rows:
     split, group = listed["split"] if job.split == "input" else "", listed["group"] if job.is_grouped else ""
-    return rows.put(InputRow.of(listed), change="added", split=split, group=group)
+    return job.corrections.applied(rows.put(InputRow.of(listed), change="added", split=split, group=group))
 
 
 def _listed_again(job: Job, stored: Rows) -> Rows:
     """The rows that listing the unchanged containers would give, taken from the index instead."""
     stored = stored.filter(~rows.having(stored, "status", Status.REMOVED))
-    listed = ListedRow.of(rows.only(stored, "origin", *job.unchanged_origins))
-    return rows.put(
-        listed, status=np.where(rows.having(listed, "status", Status.PRESENT), Status.UNREAD, Status.REJECTED)
-    )
+    stored = rows.only(stored, "origin", *job.unchanged_origins)
+    status = np.where(rows.having(stored, "status", Status.REJECTED), Status.REJECTED, Status.UNREAD)
+    return rows.put(ListedRow.of(stored), status=status, label=rows.or_else(stored["input_label"], stored["label"]))
 
 
 def _earlier_rows(stored: Rows) -> Rows:
@@ -92,27 +95,85 @@ def share_out(job: Job, listed: list[RowBatch]) -> list[ScatterTask]:
 def by_source(job: Job, task: ScatterTask) -> list[Scattered]:
     """Sends rows of one name to one partition."""
     table = job.staging.load(InputRow, task.places)
-    return partitions.scatter_by(job.staging, table, "source", task.partitions, job.options.seed)
+    return partitions.scatter_by(job.staging, table, table["source"], task.partitions, job.options.seed)
 
 
 def compare(job: Job, partition: Partition) -> list[RowBatch]:
     """Marks unchanged inputs as read, and keeps the earlier rows as history for the plan."""
     table = job.staging.load(InputRow, partition.places)
     listed, earlier = rows.divided(table, rows.having(table, "age", Age.NOW))
-    last = rows.ordered(rows.only(earlier, "age", Age.LAST_VERSION), "status", "earlier_shard", "earlier_place")
+    last = rows.only(earlier, "age", Age.LAST_VERSION)
+    last = last.sort_by([("earlier_shard", "descending"), ("earlier_place", "ascending")])  # Records come first.
+    history = _history(earlier, listed)
+    inputs = rows.only(listed, "status", Status.UNREAD)
+    has_news = not rows.look_up(inputs, last, *_SAME_FILE, "label", "group", "values_hash")[0].all()
+    has_news = has_news or Age.JUST_GONE in rows.counts(history["age"])
 
-    _, by_name = rows.look_up(listed, last, "source")
-    listed = rows.put(listed, change=np.where(rows.having(by_name, "status", Status.PRESENT), "changed", "added"))
-    same_file, before = rows.look_up(listed, last, "source", "size", "stamp")
+    dropped, listed = rows.divided(listed, rows.having(listed, "status", Status.DROPPED))
+    listed = _beside_last_version(job, listed, last)
+    reused, unchanged = _reused(job, listed, last)
     unread = rows.having(listed, "status", Status.UNREAD)
-    unchanged = same_file & unread & ~rows.having(listed, "stamp", 0) & job.reuses_payloads
-    reused = rows.put(listed, **{name: before[name] for name in _FROM_READING}).filter(unchanged)
+    # An earlier release stored no likenesses. They are worth reading for only if a version is made anyway.
+    outdated = unchanged & rows.having(reused, "status", Status.PRESENT) & rows.having(reused, "original_width", 0)
+    settled = [reused.filter(unchanged & ~outdated), history, listed.filter(~unread), _remembered(job, dropped, last)]
+    found = [
+        *_saved(job, [rows.concat(*settled), *_to_read(listed.filter(unread & ~unchanged))]),
+        *(replace(one, only_if_news=False) for one in _saved(job, [reused.filter(outdated)])),
+        *(replace(one, only_if_news=True) for one in _saved(job, _to_read(listed.filter(outdated)))),
+    ]
+    return [replace(batch, has_news=has_news) for batch in found]
 
-    history = earlier.filter(~rows.having(earlier, "status", Status.REJECTED))
+
+def in_use(job: Job, listed: list[RowBatch]) -> list[RowBatch]:
+    """Of the rows that `compare` staged in two forms, chooses one."""
+    has_news = not job.repeats_last_build or any(batch.has_news for batch in listed)
+    return [batch for batch in listed if batch.only_if_news in (None, has_news)]
+
+
+def _to_read(table: Rows) -> Iterator[Rows]:
+    return _in_small_batches([rows.ordered(table, "position", "source")])
+
+
+def _beside_last_version(job: Job, listed: Rows, last: Rows) -> Rows:
+    """Notes which names were records already."""
+    _, by_name = rows.look_up(listed, last, "source")
+    was_record = rows.having(by_name, "status", Status.PRESENT)
+    # Editing a JPEG's tags changes its digest. Without a likeness, only its name says that it is the same picture.
+    is_jpeg = pc.match_substring_regex(listed["source"], r"\.jpe?g$", ignore_case=True).to_numpy()
+    is_unknown = rows.having(by_name, "likeness", b"") | (not job.options.near_duplicates)
+    may_keep = job.previous is not None and job.has_same_input(job.previous) and not job.options.resplit
+    split = pc.if_else(was_record & is_jpeg & is_unknown & may_keep, by_name["split"], "")
+    return rows.put(listed, change=np.where(was_record, "changed", "added"), fallback_split=split)
+
+
+def _reused(job: Job, listed: Rows, last: Rows) -> tuple[Rows, Mask]:
+    """Each row as the last version read it, and for which of them that still holds."""
+    same_file, before = rows.look_up(listed, last, *_SAME_FILE)
+    was_dropped = rows.having(before, "status", Status.DROPPED)
+    stays_a_copy = ~rows.having(before, "kept_instead", "") & (job.options.duplicates == "drop")
+    is_known = same_file & ~rows.having(listed, "stamp", 0) & job.reuses_payloads & (stays_a_copy | ~was_dropped)
+    status = pc.if_else(was_dropped, Status.PRESENT, before["status"])  # The plan drops it again, or reads it.
+    reused = rows.put(listed, status=status, **{name: before[name] for name in _FROM_READING})
+    return reused, is_known & rows.having(listed, "status", Status.UNREAD)
+
+
+def _remembered(job: Job, dropped: Rows, last: Rows) -> Rows:
+    """The rows that corrections drop are never read. They keep what is known of their picture and its split."""
+    _, before = rows.look_up(dropped, last, *_SAME_FILE)
+    known = {name: before[name] for name in _OF_THE_PICTURE if job.source.has_images}
+    split = dropped["split"] if job.options.resplit else rows.or_else(dropped["split"], before["split"])
+    change = np.where(rows.having(before, "status", Status.PRESENT), "dropped", "")
+    return rows.put(dropped, split=split, change=change, **known)
+
+
+def _history(earlier: Rows, listed: Rows) -> Rows:
+    """The earlier rows that know a picture, except those that live on in a dropped row."""
+    dropped, others = rows.divided(listed, rows.having(listed, "status", Status.DROPPED))
+    lives_on = rows.look_up(earlier, dropped, *_SAME_FILE)[0] & ~rows.look_up(earlier, others, "source")[0]
+    history = earlier.filter(
+        ~lives_on & ~rows.having(earlier, "digest", "") & ~rows.having(earlier, "status", Status.REJECTED)
+    )
     still_listed, _ = rows.look_up(history, listed, "source")
-    just_gone = rows.having(history, "age", Age.LAST_VERSION) & ~still_listed
-    history = rows.put(history, status=Status.REMOVED, age=np.where(just_gone, Age.JUST_GONE, history["age"]))
-
-    settled = rows.concat(reused, history, listed.filter(~unread))
-    to_read = rows.ordered(listed.filter(unread & ~unchanged), "position", "source")
-    return _saved(job, [settled, *_in_small_batches([to_read])])
+    age = np.where(still_listed, Age.LAST_VERSION, Age.JUST_GONE)
+    was_record = rows.having(history, "status", Status.PRESENT)
+    return rows.put(history, status=Status.REMOVED, age=np.where(was_record, age, Age.LONG_GONE), kept_instead="")

@@ -43,9 +43,11 @@ def inspect(records: RecordFiles, head: int) -> Inspection:
         return _scanned(records, examples)
     manifest = records.dataset.manifest
     splits = {name: {"records": split.records, "classes": split.classes} for name, split in manifest.splits.items()}
-    facts = {"version": manifest.version, "records": manifest.records, "splits": splits}
+    facts = {"version": manifest.version, "records": manifest.records, "splits": splits, "groups": manifest.groups}
+    facts |= {"leaks": [vars(leak) for leak in manifest.leaks], "warnings": manifest.warnings}
     headline = f"{records.dataset.folder}: {summary.headline(manifest)}, {manifest.compression}"
-    return Inspection(headline, summary.counts(manifest), facts, manifest.schema, examples)
+    balance = "\n".join([summary.counts(manifest), *summary.findings(manifest)])
+    return Inspection(headline, balance, facts, manifest.schema, examples)
 
 
 def _scanned(records: RecordFiles, examples: list[dict[str, Any]]) -> Inspection:

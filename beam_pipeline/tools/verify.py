@@ -1,4 +1,4 @@
-"""`verify`: is every shard whole, and is every picture and group in one split?"""
+"""`verify`: is every shard whole, and is every set of copies and every group in one split?"""
 
 import dataclasses
 import math
@@ -11,11 +11,11 @@ from beam_pipeline.staging import rows
 from shardmill.errors import ShardmillError
 from shardmill.format import index, tfrecord
 from shardmill.format.index import Conflict
-from shardmill.format.manifest import Dataset, Shard
+from shardmill.format.manifest import Dataset, Manifest, Shard
 from shardmill.text import printable, some
 
 _ROWS_AT_ONCE = 2_000_000
-_LEAKS_NAMED = 20
+_LEAKS_NAMED = 10
 
 
 @dataclasses.dataclass
@@ -25,6 +25,7 @@ class Verdict:
     folder: str
     shards: int
     records: int
+    checked: str = ""  # What lies in one split, unless a warning or a problem says otherwise.
     problems: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -35,6 +36,7 @@ class Verdict:
             lines.append(f"{self.folder} is damaged. Copy it again, or build again with --reread.")
         else:
             lines.append(f"{self.folder} is whole: {self.records:,} records in {self.shards:,} shards.")
+            lines.append("It has leaks, as the warnings say." if self.warnings else self.checked)
         return "\n".join(map(printable, lines))
 
 
@@ -44,15 +46,30 @@ def verify(folder: str) -> Verdict:
     manifest = dataset.manifest
     verdict = Verdict(dataset.folder, len(manifest.shards), manifest.records)
     verdict.problems += [f"{shard.path}: {damage}" for shard in manifest.shards if (damage := _damage(dataset, shard))]
+    verdict.checked = _what_is_checked(manifest)
+    verdict.warnings += [leak.message for leak in manifest.leaks]
     try:
         for shared, what, conflict in (
-            ("digest", "picture" if manifest.has_images else "row", Conflict.picture_in_two_splits),
+            ("set", "picture" if manifest.has_images else "row", Conflict.picture_in_two_splits),
             ("group", "group", Conflict.group_in_two_splits),
         ):
             _check_leaks(dataset, shared, what, conflict, verdict)
     except ShardmillError as error:
         verdict.problems.append(str(error))
     return verdict
+
+
+def _what_is_checked(manifest: Manifest) -> str:
+    copies = (
+        "set of near-duplicates"
+        if manifest.searched_for_near_duplicates
+        else "picture"
+        if manifest.has_images
+        else "row"
+    )
+    groups = f", and none of the {sum(manifest.groups.values()):,} groups," * bool(manifest.groups)
+    unsearched = manifest.has_images and not manifest.searched_for_near_duplicates
+    return f"No {copies}{groups} lies in two splits." + " Its build did not look for near-duplicates." * unsearched
 
 
 def _damage(dataset: Dataset, shard: Shard) -> str | None:
@@ -70,7 +87,8 @@ def _slices(dataset: Dataset, shared: str) -> Iterator[pa.Table]:
     passes = math.ceil(dataset.manifest.records / _ROWS_AT_ONCE)
     for current in range(passes):
         kept, present = [], 0
-        for table in index.records(dataset, [shared, "source", "split", "conflicts"]):
+        for table in index.records(dataset, [shared, "source", "split", "conflicts", "digest"]):
+            table = (rows.put(table, set=rows.picture_keys(table)) if shared == "set" else table).drop_columns("digest")
             present += len(table)
             in_range = rows.hash_range(rows.hashes(table[shared].to_pylist()), passes) == current
             kept.append(table.filter(in_range & ~rows.having(table, shared, "")))

@@ -14,7 +14,7 @@ from shardmill.format import upgrade
 from shardmill.format.manifest import Dataset
 
 # The values of `status`.
-PRESENT, REJECTED, REMOVED = "present", "rejected", "removed"
+PRESENT, REJECTED, DROPPED, REMOVED = "present", "rejected", "dropped", "removed"
 
 
 class Conflict(enum.IntFlag):
@@ -25,6 +25,18 @@ class Conflict(enum.IntFlag):
     picture_in_two_splits = 4
     group_in_two_splits = 8
     moved = 16
+    near_duplicate = 32
+    parted_by_groups = 64
+    in_cut_chain = 128
+
+
+class Flag(enum.IntFlag):
+    """The bits of `flags`, which mark images that a person should look at."""
+
+    blank = 1
+    very_dark = 2
+    tiny = 4
+    oddly_shaped = 8
 
 
 _TEXT, _INT = pa.string(), pa.int64()
@@ -52,6 +64,15 @@ SCHEMA = pa.schema(
         "values_hash": _INT,
         "origin": _TEXT,
         "deep_bits": _INT,
+        "original_width": _INT,
+        "original_height": _INT,
+        "likeness": pa.binary(),
+        "darkest": _INT,
+        "brightest": _INT,
+        "set": _TEXT,
+        "flags": _INT,
+        "input_label": _TEXT,
+        "kept_instead": _TEXT,
     }
 )
 

@@ -55,6 +55,16 @@ class Column:
 
 
 @dataclasses.dataclass(frozen=True)
+class Leak:
+    """The pictures or the groups that one cause has put in two splits."""
+
+    of: str  # pictures or groups
+    cause: str  # input, order, groups or history
+    records: dict[str, int]  # By split.
+    message: str
+
+
+@dataclasses.dataclass(frozen=True)
 class Manifest:
     """One version of a dataset. A new field needs a default, which older manifests then get."""
 
@@ -80,6 +90,12 @@ class Manifest:
     conflicts: dict[str, int]
     warnings: list[str]
     notes: list[str] = dataclasses.field(default_factory=list)
+    leaks: list[Leak] = dataclasses.field(default_factory=list)
+    groups: dict[str, int] = dataclasses.field(default_factory=dict)
+    flagged: dict[str, int] = dataclasses.field(default_factory=dict)
+    dropped: dict[str, int] = dataclasses.field(default_factory=dict)
+    relabelled: int = 0
+    searched_for_near_duplicates: bool = False
     format_version: int = upgrade.DATASET.version
 
     @property
@@ -109,6 +125,7 @@ class Manifest:
             fields = upgrade.DATASET.upgraded(json.loads(data), path)
             fields["options"] = upgrade.options(ImageOptions, fields["options"])
             fields["columns"] = [upgrade.instance(Column, column) for column in fields["columns"]]
+            fields["leaks"] = [upgrade.instance(Leak, leak) for leak in fields.get("leaks", [])]
             for name, split in fields["splits"].items():
                 shards = [upgrade.instance(Shard, shard) for shard in split["shards"]]
                 fields["splits"][name] = upgrade.instance(Split, split | {"shards": shards})

@@ -14,12 +14,14 @@ from PIL import Image
 from shardmill.errors import Rejected
 from shardmill.images import decoding
 from shardmill.images.decoding import Pixels
+from shardmill.images.likeness import SKETCH_SIDE
 from shardmill.images.options import ImageOptions
 from shardmill.options import width_and_height
 
 MAX_RAW_PIXELS = 64 * 64  # Up to here `auto` stores pixels, which are faster to read than to decode.
 _MAX_STORED_VALUES = 2**29  # TensorFlow's decoders refuse more.
 _MAX_JPEG_SIDE = 65_500
+_LEAST_TO_SKETCH = 2 * SKETCH_SIDE  # From a JPEG that is decoded any smaller, the sketch is too rough.
 _ANTIALIASED = resizer.ResizeAlg.convolution(resizer.FilterType.bilinear)
 _RESIZER = functools.cache(resizer.Resizer)
 
@@ -34,6 +36,8 @@ class Picture(NamedTuple):
     encoding: str
     digest: str = ""
     deep_bits: int = 0  # Of a 16-bit original: how many bits its brightest value needs.
+    original_size: tuple[int, int] = (0, 0)  # The upright width and height.
+    sketch: Pixels | None = None  # The whole original, shrunk.
 
     def pixels(self, least_side: int | None = None) -> Pixels:
         """With `least_side`, a JPEG may come out smaller than it is, which is faster."""
@@ -96,20 +100,36 @@ def _first_webp_frame(data: bytes) -> bytes:
 
 def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOptions) -> Picture:
     digest = hashlib.sha256(data).hexdigest()
-    width, height = header.upright_size
+    width, height = size = header.upright_size
     channels = 1 if header.colour_space == "GRAY" else 3
     _check_storable(options, width, height, channels)
-    target = width_and_height(options.size) if options.size else (width, height)
-    untouched = target == (width, height) and options.channels in (None, channels) and header.orientation == 1
+    target = width_and_height(options.size) if options.size else size
+    untouched = target == size and options.channels in (None, channels) and header.orientation == 1
+    sketch_scale = min(1, _LEAST_TO_SKETCH / min(size))
     if untouched and encoding_for(options, width * height, lossy=True) == "jpeg":
-        # The bytes are kept, so the smallest decode is enough to prove that they are whole.
-        pixels, reusable, _ = decoding.decode_jpeg(data, header, scale=0)
+        # The bytes are kept, so a small decode is enough to prove that they are whole.
+        pixels, reusable, _ = decoding.decode_jpeg(data, header, sketch_scale)
         if reusable:
-            return Picture(data, height, width, channels, "jpeg", digest)
-    else:
-        scale = (min if options.fit == "pad" else max)(target[0] / width, target[1] / height)
-        pixels = decoding.decode_jpeg(data, header, scale).pixels
-    return _store(pixels, options, digest, lossy=True, original=None)
+            return Picture(data, height, width, channels, "jpeg", digest, 0, size, _sketch(pixels, size))
+        return _store(pixels, options, digest, lossy=True, original=None)
+    scale = (min if options.fit == "pad" else max)(target[0] / width, target[1] / height)
+    pixels = decoding.decode_jpeg(data, header, scale).pixels
+    if pixels.shape[:2] == (height, width):
+        return _store(pixels, options, digest, lossy=True, original=None)
+    is_enough = min(pixels.shape[:2]) >= _LEAST_TO_SKETCH
+    sketch = _sketch(pixels if is_enough else decoding.decode_jpeg(data, header, sketch_scale).pixels, size)
+    return _store(pixels, options, digest, lossy=True, original=None, sketch=sketch)._replace(original_size=size)
+
+
+def _sketch(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """`pixels` may be a JPEG of this size at some eighths of its scale, whose last row and column are partly filler."""
+    height, width = pixels.shape[:2]
+    if max(height, width) <= SKETCH_SIDE:
+        return pixels
+    scale = min(8 * width // size[0], 8 * height // size[1]) / 8
+    box = resizer.CropBox(0, 0, min(width, size[0] * scale), min(height, size[1] * scale))
+    settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, crop_box=box)
+    return _resized(pixels, min(width, SKETCH_SIDE), min(height, SKETCH_SIDE), settings)
 
 
 def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
@@ -119,18 +139,27 @@ def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
     return "raw" if area <= MAX_RAW_PIXELS else "jpeg" if lossy else "png"
 
 
-def _store(pixels: Pixels, options: ImageOptions, digest: str, lossy: bool, original: bytes | None) -> Picture:
+def _store(
+    pixels: Pixels,
+    options: ImageOptions,
+    digest: str,
+    lossy: bool,
+    original: bytes | None,
+    sketch: Pixels | None = None,
+) -> Picture:
     """`original` is a PNG file's bytes, which are kept if nothing needs to change."""
     shape = pixels.shape
+    size = shape[1], shape[0]
+    sketch = _sketch(pixels, size) if sketch is None else sketch
     if options.size:
         pixels = fit(pixels, *width_and_height(options.size), options.fit)
     if options.channels:
         pixels = with_channels(pixels, options.channels)
     height, width, channels = pixels.shape
     encoding = encoding_for(options, height * width, lossy)
-    if original and encoding == "png" and pixels.shape == shape:
-        return Picture(original, height, width, channels, encoding, digest)
-    return Picture(encode(pixels, encoding, options.quality), height, width, channels, encoding, digest)
+    if not (original and encoding == "png" and pixels.shape == shape):
+        original = encode(pixels, encoding, options.quality)
+    return Picture(original, height, width, channels, encoding, digest, 0, size, sketch)
 
 
 def _check_storable(options: ImageOptions, width: int, height: int, channels: int) -> None:
@@ -160,9 +189,14 @@ def fit(pixels: Pixels, width: int, height: int, how: str) -> Pixels:
         padded = np.zeros((height, width, channels), np.uint8)
         padded[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
         return padded
+    settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, fit_into_destination=how == "crop")
+    return _resized(pixels, width, height, settings)
+
+
+def _resized(pixels: Pixels, width: int, height: int, settings: resizer.ResizeOptions) -> Pixels:
+    own_height, own_width, channels = pixels.shape
     kind = resizer.PixelType.U8 if channels == 1 else resizer.PixelType.U8x3
     resized = resizer.ImageData(width, height, kind)
-    settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, fit_into_destination=how == "crop")
     _RESIZER().resize(resizer.ImageData(own_width, own_height, kind, pixels.tobytes()), resized, settings)
     return np.frombuffer(resized.get_buffer(), np.uint8).reshape(height, width, channels)
 

@@ -8,6 +8,8 @@ from trainer.models import default, pretrained, tutorial
 from trainer.models.recipe import Images, Recipe, Task
 from trainer.options import TrainOptions
 
+_LEAST, _NEVER = 1e-30, -1000.0  # A probability that still has a logarithm, and a logit that gives exactly 0.
+
 
 class Design(Protocol):
     """What the module of a model offers."""
@@ -36,9 +38,16 @@ def named(name: str) -> Design:
 
 
 def for_prediction(network: keras.Model, recipe: Recipe) -> keras.Model:
-    """A network that learnt from mirror images is right more often when it is asked about both."""
-    if recipe.augment != "flip":
+    """The network as it is saved. It never predicts a class that it has not learnt."""
+    task = recipe.task
+    if recipe.augment != "flip" and not task.absent:
         return network
-    pixels = keras.Input(tuple(recipe.task.shape))
-    both = [network(pixels), network(keras.ops.flip(pixels, axis=2))]
-    return keras.Model(pixels, keras.layers.Average(dtype="float32")(both))
+    pixels = keras.Input(tuple(task.shape))
+    probabilities = network(pixels)
+    if recipe.augment == "flip":  # It is right more often when it is asked about both mirror images.
+        probabilities = keras.layers.Average()([probabilities, network(keras.ops.flip(pixels, axis=2))])
+    if task.absent:
+        offsets = [_NEVER * (number in task.absent) for number in range(task.classes)]
+        logits = keras.layers.Rescaling(1.0, offsets)(keras.ops.log(keras.ops.maximum(probabilities, _LEAST)))
+        probabilities = keras.layers.Softmax()(logits)
+    return keras.Model(pixels, probabilities)

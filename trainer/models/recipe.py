@@ -26,6 +26,7 @@ class Task(NamedTuple):
     shape: Shape
     classes: int
     records: int
+    absent: tuple[int, ...] = ()  # The classes that have no records to learn from.
 
 
 @dataclasses.dataclass(frozen=True)

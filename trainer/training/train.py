@@ -48,7 +48,8 @@ def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -
         )
     design = models.named(options.model)
     records = Records(dataset, "all" if "all" in manifest.splits else "train")
-    task = Task(batching.input_shape(manifest, options.image_size), len(manifest.labels), records.split.records)
+    absent = tuple(number for number, label in enumerate(manifest.labels) if not records.split.classes[label])
+    task = Task(batching.input_shape(manifest, options.image_size), len(manifest.labels), records.split.records, absent)
     if task.classes < 2:
         raise ShardmillError(
             f"{dataset.folder} has only the label {manifest.labels[0]!r}. A classifier needs two or more."

@@ -15,7 +15,16 @@ from beam_pipeline.sources.evidence import Earlier, Evidence, doubt
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder import name_labels
-from beam_pipeline.sources.table import chunking, column_types, image_column, image_paths, roles, survey, table_files
+from beam_pipeline.sources.table import (
+    chunking,
+    column_types,
+    columns,
+    image_column,
+    image_paths,
+    roles,
+    survey,
+    table_files,
+)
 from beam_pipeline.sources.table.image_column import ImageColumn
 from beam_pipeline.sources.table.parquet_images import ParquetImages
 from beam_pipeline.sources.table.source import Table, TableSource
@@ -89,7 +98,8 @@ def beside_images(evidence: Evidence) -> tuple[list[Candidate], list[ShardmillEr
     for name in names[:_MOST_TABLES]:
         try:
             candidate = _candidate(evidence, [name])
-            found += [candidate] if candidate.image and candidate.image.is_found else []
+            is_of_corrections = columns.usual(candidate.first.column_names, ["newlabel"])
+            found += [candidate] if candidate.image and candidate.image.is_found and not is_of_corrections else []
         except ShardmillError as error:
             errors += [] if name.endswith(".txt") else [error]
     return found, errors

@@ -51,6 +51,10 @@ class Table:
         """Whether its file holds only text, as a CSV does."""
         return image_names.extension(self.files[0]) in table_files.DELIMITED
 
+    def parts_in(self, chunk: pa.Table) -> list[str]:
+        """Each row's part of the input's own split, if it has one."""
+        return [words.PARTS.get(split.lower(), self.part) for split in names_in(chunk, self.roles.split)]
+
     def labels_in(self, chunk: pa.Table) -> list[list[str]]:
         """All the labels of each row, as they are stored."""
         found = self.roles.labels_in(chunk)
@@ -171,7 +175,6 @@ class TableSource(base.Source[Piece]):
         groups = self._spelled_alike(
             [base.label_name(name) for name in names_in(chunk, table.roles.group)], table.roles.group
         )
-        parts = (words.PARTS.get(split.lower(), table.part) for split in names_in(chunk, table.roles.split))
         numbers = np.arange(len(chunk)) + task.start
         own_name = table.files[task.file] if table.image else posixpath.basename(table.files[task.file])
         files = self._files(task, chunk, [File(f"{own_name}#{number}") for number in numbers.tolist()], labels)
@@ -188,7 +191,7 @@ class TableSource(base.Source[Piece]):
             reason=problems,
             label=labels,
             group=groups,
-            split=[self.splits.get(part, "") for part in parts],
+            split=[self.splits.get(part, "") for part in table.parts_in(chunk)],
             digest="" if self.has_images else _row_digests(chunk),
         )
 

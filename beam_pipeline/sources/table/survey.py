@@ -6,7 +6,7 @@ from typing import Any
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.evidence import Evidence
-from beam_pipeline.sources.table import chunking, column_types, delimited
+from beam_pipeline.sources.table import chunking, column_types, delimited, group_hints
 from beam_pipeline.sources.table.source import WHOLE_FLOAT, TableSource
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Column
@@ -21,6 +21,9 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
     unusable: dict[str, str] = {}
     parts: set[str] = set()
     spellings: dict[str, set[re.Pattern[str]]] = collections.defaultdict(set)
+    owners: dict[str, group_hints.Owners] = collections.defaultdict(group_hints.Owners)
+    is_split = evidence.options.split != "none" and (source.has_images or source.has_labels or evidence.options.split)
+    may_hint = is_split and evidence.options.may_group and not source.has_groups
     for table in source.tables:
         roles = table.roles
         consumed = {table.image, roles.split, *roles.labels} if table.image else set()
@@ -37,6 +40,9 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
             for name in filter(None, {roles.group, *roles.labels[:1]}):
                 names = set(column_types.names_in(chunk, name))
                 spellings[name].update(form for form in (_WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, names)))
+            for name in filter(group_hints.names_an_owner, chunk.column_names if may_hint else ()):
+                if name not in (table.image, *roles.labels):
+                    owners[name].see(column_types.names_in(chunk, name), table.parts_in(chunk), table.labels_in(chunk))
             if not evidence.options.split:
                 parts |= _parts(source.root, roles.split, set(column_types.names_in(chunk, roles.split)), table.part)
 
@@ -50,6 +56,7 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
         *source.warnings,
         *unusable.values(),
         *filter(None, (found.warning() for found in types.values())),
+        *(hint for name, found in owners.items() for hint in found.hint(name, source.has_own_split)),
     ]
     source.whole_numbers = sorted(name for name, forms in spellings.items() if len(forms) > 1)
     if apart := sorted(filter(WHOLE_FLOAT.fullmatch, evidence.earlier.labels)) if source.whole_numbers else []:

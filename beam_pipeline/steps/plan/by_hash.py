@@ -1,6 +1,6 @@
 """The stratified split, with the rules of docs/splits.md applied from the highest down.
 
-Rows first meet by picture, and then by group if there are groups.
+Rows first meet by picture, then by set of near-duplicates, and then by group if there are groups.
 """
 
 import collections
@@ -14,7 +14,7 @@ from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered, 
 from beam_pipeline.staging.row_types import Age, InputRow, PlannedRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.ingest import ReadResult
-from beam_pipeline.steps.plan import conflicts, dealing, guards, history, sharding
+from beam_pipeline.steps.plan import conflicts, dealing, dropping, flags, guards, history, sharding
 from beam_pipeline.steps.plan.dealing import Counts, FreeClusters, Quota
 
 
@@ -26,7 +26,7 @@ def share_out(job: Job, ingested: list[ReadResult]) -> list[ScatterTask]:
 def by_picture(job: Job, task: ScatterTask) -> list[Scattered]:
     """Sends the copies of a picture, and its rows from earlier versions, to one partition."""
     table = PlannedRow.of(job.staging.load(InputRow, task.places))
-    return partitions.scatter_by(job.staging, table, "digest", task.partitions, job.options.seed)
+    return partitions.scatter_by(job.staging, table, table["digest"], task.partitions, job.options.seed)
 
 
 def count_pictures(job: Job, partition: Partition) -> list[Counts]:
@@ -42,7 +42,7 @@ def deal_pictures(job: Job, quota: Quota) -> list[Scattered]:
 def by_group(job: Job, partition: Partition) -> list[Scattered]:
     """Sends the rows of a group to one partition."""
     table = _clustered(job, partition)
-    return partitions.scatter_by(job.staging, table, "cluster", partition.id.total, job.options.seed)
+    return partitions.scatter_by(job.staging, table, table["cluster"], partition.id.total, job.options.seed)
 
 
 def count_groups(job: Job, partition: Partition) -> list[Counts]:
@@ -53,7 +53,7 @@ def count_groups(job: Job, partition: Partition) -> list[Counts]:
 def deal_groups(job: Job, quota: Quota) -> list[Scattered]:
     """Gives groups their splits. That may part the copies of a picture, so these are sent to meet once more."""
     table = conflicts.mark_groups(_deal(job, quota))
-    return partitions.scatter_by(job.staging, table, "digest", quota.partition.total, job.options.seed)
+    return partitions.scatter_by(job.staging, table, rows.picture_keys(table), quota.partition.total, job.options.seed)
 
 
 def audit_pictures(job: Job, partition: Partition) -> list[Scattered]:
@@ -67,14 +67,27 @@ def _clustered(job: Job, partition: Partition) -> Rows:
     table = job.staging.load(PlannedRow, partition.places)
     present, others = rows.divided(table, rows.having(table, "status", Status.PRESENT))
     past, others = rows.divided(others, rows.having(others, "status", Status.REMOVED))
+    dropped, others = rows.divided(
+        others, rows.having(others, "status", Status.DROPPED) & ~rows.having(others, "digest", "")
+    )
     if len(past):
         present, past = history.recall(present, past, keep_splits=not job.options.resplit)
-    table = rows.concat(present, past)
-    cluster = table["digest"]
+    if job.options.duplicates == "drop":
+        present = dropping.drop_copies(job, present)
+    table = rows.concat(present, past, dropped)
+    cluster = rows.picture_keys(table)
+    table = rows.put(table, cluster=cluster)
     if job.is_grouped:
         # A picture with no group joins the group of one of its copies.
-        grouped = rows.ordered(present.filter(~rows.having(present, "group", "")), "group")
-        group = rows.or_else(table["group"], rows.look_up(table, grouped, "digest")[1]["group"])
+        grouped = rows.ordered(
+            table.filter(rows.having(table, "status", Status.PRESENT) & ~rows.having(table, "group", "")), "group"
+        )
+        group = rows.or_else(table["group"], rows.look_up(table, grouped, "cluster")[1]["group"])
+        # A new group follows a near-duplicate that an earlier version had.
+        _, earlier = rows.look_up(
+            table, rows.ordered(table.filter(~rows.having(table, "split", "")), "age", "split"), "cluster"
+        )
+        table = rows.put(table, fallback_split=rows.or_else(earlier["split"], table["fallback_split"]))
         cluster = pc.if_else(pc.equal(group, ""), cluster, pc.binary_join_element_wise("group", group, " "))
     return rows.concat(rows.put(table, cluster=cluster), rows.put(others, split=""))
 
@@ -87,12 +100,21 @@ def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
 
 
 def follow_pinned(table: Rows) -> Rows:
-    """A row with no split joins its cluster: where most of that was in earlier versions, or else where most is now."""
+    """A row with no split joins its cluster: where most of that was in earlier versions, or else where most is now.
+
+    If none of the cluster has a split, its rows' fallbacks decide.
+    """
     pinned, free = rows.divided(table, ~rows.having(table, "split", ""))
     voters = pinned.filter(rows.look_up(pinned, free, "cluster")[0])
-    votes = collections.Counter(rows.tuples(voters, "age", "cluster", "split"))
-    ranked = sorted(votes, key=lambda vote: (vote[0] != Age.NOW, votes[vote], vote[2]))
-    winners = {cluster: split for _, cluster, split in ranked}
+    ballots = (
+        (free.filter(~rows.having(free, "fallback_split", "")), "fallback_split"),
+        (rows.only(voters, "age", Age.NOW), "split"),
+        (voters.filter(~rows.having(voters, "age", Age.NOW)), "split"),
+    )
+    winners: dict[str, str] = {}
+    for voting, column in ballots:  # A later one outranks an earlier one.
+        votes = collections.Counter(rows.tuples(voting, "cluster", column))
+        winners.update(sorted(votes, key=lambda vote: (votes[vote], vote)))
     if not winners:
         return table
     return rows.concat(pinned, rows.put(free, split=[winners.get(name, "") for name in free["cluster"].to_pylist()]))
@@ -114,5 +136,5 @@ def free_clusters(table: Rows) -> FreeClusters:
 
 
 def _deal(job: Job, quota: Quota) -> Rows:
-    table = job.staging.load(PlannedRow, [quota.where])
+    table = flags.mark(job.staging.load(PlannedRow, [quota.where]), quota.usual)
     return dealing.deal(job, table, free_clusters(table), quota)

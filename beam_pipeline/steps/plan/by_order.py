@@ -61,7 +61,7 @@ def deal_in_order(job: Job, quota: Quota) -> list[Scattered]:
     """Gives a partition's rows their splits, and sends the copies of a picture to one partition."""
     table = job.staging.load(PlannedRow, [quota.where])
     table = dealing.deal(job, table, _free_rows(job, table), quota)
-    return partitions.scatter_by(job.staging, table, "digest", quota.partition.total, job.options.seed)
+    return partitions.scatter_by(job.staging, table, table["digest"], quota.partition.total, job.options.seed)
 
 
 def _sort_keys(table: Rows) -> list[SortKey]:

@@ -1,33 +1,54 @@
 """Marks the records that are copies of each other, or that the split could not keep together."""
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Status
-from beam_pipeline.staging.rows import Rows
+from beam_pipeline.staging.rows import Mask, Rows
 from shardmill.format.index import Conflict
 
 
 def mark_pictures(table: Rows) -> Rows:
-    """The table must hold all the copies of each of its pictures."""
-    table = _mark(table, "digest", None, Conflict.duplicate)
-    table = _mark(table, "digest", "label", Conflict.two_labels)
-    return _mark(table, "digest", "split", Conflict.picture_in_two_splits)
+    """The table must hold all the copies and near-duplicates of each of its pictures."""
+    has_company = rows.repeats(_of_records(table, rows.picture_keys(table))) > 1
+    copies, others = rows.divided(table, has_company & rows.having(table, "status", Status.PRESENT))
+    keys = rows.picture_keys(copies)
+    leaks = _differ(keys, copies["split"])
+    # Groups are the cause unless one of them lies on both sides, which only a higher rule brings about.
+    group_is_parted = _differ(rows.joined(rows.put(copies, set=keys), "set", "group"), copies["split"])
+    marks = {
+        Conflict.duplicate: rows.repeats(copies["digest"]) > 1,
+        Conflict.near_duplicate: _differ(keys, copies["digest"]),
+        Conflict.two_labels: _differ(keys, copies["label"]),
+        Conflict.picture_in_two_splits: leaks,
+        Conflict.parted_by_groups: leaks & ~pc.is_in(keys, keys.filter(group_is_parted).combine_chunks()).to_numpy(),
+    }
+    return rows.concat(_marked(copies, marks), others)
 
 
 def mark_groups(table: Rows) -> Rows:
     """The table must hold all the rows of each of its groups."""
-    return _mark(table, "group", "split", Conflict.group_in_two_splits)
+    grouped, others = rows.divided(
+        table, rows.having(table, "status", Status.PRESENT) & ~rows.having(table, "group", "")
+    )
+    pieces = rows.joined(grouped, "group", "split")
+    grouped = rows.put(grouped, group_size=rows.repeats(pieces) * rows.firsts(pieces))
+    return rows.concat(
+        _marked(grouped, {Conflict.group_in_two_splits: _differ(grouped["group"], grouped["split"])}), others
+    )
 
 
-def _mark(table: Rows, shared: str, differing: str | None, conflict: Conflict) -> Rows:
-    """Marks records that agree in the column `shared` and, if one is named, differ in another."""
-    relevant = rows.having(table, "status", Status.PRESENT) & ~rows.having(table, shared, "")
-    candidates = table.select([shared, differing or "source"]).filter(relevant)
-    if differing:
-        pairs = rows.joined(candidates, shared, differing)
-        candidates = candidates.take(pc.index_in(pairs.unique(), pairs.combine_chunks()))
-    seen = pc.value_counts(candidates[shared])
-    repeated = seen.field("values").filter(pc.greater(seen.field("counts"), 1))
-    marked = relevant & pc.is_in(table[shared], repeated).to_numpy()
-    return rows.put(table, conflicts=table["conflicts"].to_numpy() | marked * int(conflict))
+def _of_records(table: Rows, keys: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(rows.having(table, "status", Status.PRESENT), keys, "")
+
+
+def _differ(keys: pa.ChunkedArray, values: pa.ChunkedArray) -> Mask:
+    """Which rows share their key with a row that has another value."""
+    return rows.repeats(keys) != rows.repeats(pc.binary_join_element_wise(keys, values, "\0"))
+
+
+def _marked(table: Rows, marks: dict[Conflict, Mask]) -> Rows:
+    bits = [mask * int(conflict) for conflict, mask in marks.items()]
+    return rows.put(table, conflicts=np.bitwise_or.reduce([table["conflicts"].to_numpy(), *bits]))

@@ -12,7 +12,7 @@ from beam_pipeline.job import Job
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.partitions import PartitionId
 from beam_pipeline.staging.rows import Rows
-from beam_pipeline.steps.plan import quotas
+from beam_pipeline.steps.plan import flags, quotas
 from beam_pipeline.steps.plan.quotas import Makeup
 from shardmill.storage import Range
 
@@ -28,6 +28,7 @@ class Counts:
     where: Range
     free: dict[Makeup, int]
     pinned: dict[tuple[str, str], int]  # The records that have a split already, by label and split.
+    sides: flags.SideCounts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Quota:
     partition: PartitionId
     where: Range
     clusters: dict[Makeup, list[int]]
+    usual: flags.Usual  # It comes along because it too needs all the partitions' counts.
 
 
 def count(
@@ -45,7 +47,7 @@ def count(
     """Stages a partition's rows, which must be in the order of dealing."""
     (where,) = job.staging.save([table])
     sizes = {makeup: len(clusters) for makeup, clusters in free.items()}
-    return Counts(partition, where, sizes, collections.Counter(pinned))
+    return Counts(partition, where, sizes, collections.Counter(pinned), flags.count_sides(table))
 
 
 def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
@@ -56,8 +58,11 @@ def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
         free.update(counts.free)
         pinned.update(counts.pinned)
     left = quotas.allot(free, pinned, job.shares)
+    usual = flags.usual_size(counts.sides for counts in counted)
     return [
-        Quota(counts.partition, counts.where, {makeup: _take(left[makeup], n) for makeup, n in counts.free.items()})
+        Quota(
+            counts.partition, counts.where, {makeup: _take(left[makeup], n) for makeup, n in counts.free.items()}, usual
+        )
         for counts in sorted(counted, key=lambda counts: counts.partition)
     ]
 

@@ -18,6 +18,9 @@ def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
     batches = [batch for result in ingested for batch in result.batches]
     accepted, rejected = (sum(batch.count(status) for batch in batches) for status in (Status.PRESENT, Status.REJECTED))
     _LOG.info("Ingest: %d inputs were accepted and %d rejected.", accepted, rejected)
+    dropped = sum(batch.count(Status.DROPPED) for batch in batches)
+    if dropped and not accepted:
+        raise ShardmillError(f"{job.options.corrections} drops all that can be read. Check it. Nothing was published.")
     if not accepted and not rejected:
         raise ShardmillError(f"{job.source.root} holds nothing to build from. Check --input. Nothing was published.")
     if not accepted or rejected > job.options.rejects_allowed(accepted + rejected):
@@ -29,7 +32,7 @@ def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
             + "".join(f"  {printable(source)}: {printable(reason)}\n" for source, reason in examples)
             + ("Fix them, or raise --max_rejected." if accepted else "Fix them and build again.")
         )
-    if job.previous and accepted * 2 < job.previous.records and not job.options.force:
+    if job.previous and (accepted + dropped) * 2 < job.previous.records and not job.options.force:
         raise ShardmillError(
             f"This build has {accepted:,} records and version {job.previous.version} has {job.previous.records:,}. "
             f"Is all of {job.source.root} there, and its disk mounted? If the loss is meant, add --force. "

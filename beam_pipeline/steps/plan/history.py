@@ -25,7 +25,7 @@ def recall(present: Rows, history: Rows, keep_splits: bool) -> tuple[Rows, Rows]
     )
     split = rows.or_else(present["split"], earlier)
     moved = pc.and_(pc.not_equal(earlier, ""), pc.not_equal(earlier, split)).to_numpy()
-    present = rows.put(present, split=split, conflicts=moved * int(Conflict.moved))
+    present = rows.put(present, split=split, conflicts=present["conflicts"].to_numpy() | moved * int(Conflict.moved))
 
     superseded, _ = rows.look_up(history, present, "digest", "group")
     return present, rows.put(history, status=np.where(superseded, Status.SUPERSEDED, Status.REMOVED))

@@ -14,14 +14,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from beam_pipeline.job import Job
-from beam_pipeline.options import SPLITS, BuildOptions
+from beam_pipeline.options import SPLITS
 from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, Scattered
 from beam_pipeline.staging.row_types import PlannedRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import guards, labels
-from beam_pipeline.steps.plan.statistics import RECORD_CONTENT, Tally
+from beam_pipeline.steps.plan.statistics import PICTURED, RECORD_CONTENT, Tally
 from beam_pipeline.steps.plan.version_plan import IndexTask, RowSlice, ShardTask, VersionPlan
+from shardmill import pages
 from shardmill.format import tfrecord
 from shardmill.storage import Range
 
@@ -40,7 +41,7 @@ class SortedPartition:
     number: int
     records: dict[str, RowSlice]
     in_earlier_shards: dict[str, dict[int, int]]  # By split: how many records fall in each earlier shard's range.
-    absent: Range | None  # Rejected and removed rows, which only the index holds.
+    absent: Range | None  # Rejected, dropped and removed rows, which only the index holds.
     tally: Tally
 
 
@@ -56,7 +57,7 @@ def sort(job: Job, partition: Partition) -> list[SortedPartition]:
     tally = Tally.of(table)
     present = rows.having(table, "status", Status.PRESENT)
     splits = {name: table.filter(present & rows.having(table, "split", name)) for name in tally.classes}
-    absent = rows.only(table, "status", Status.REJECTED, Status.REMOVED)
+    absent = rows.only(table, "status", Status.REJECTED, Status.DROPPED, Status.REMOVED)
     places = job.staging.save(filter(len, [*splits.values(), absent]))
     records = {name: RowSlice(where, 0, len(splits[name])) for name, where in zip(splits, places, strict=False)}
     earlier: dict[str, dict[int, int]] = {
@@ -90,17 +91,19 @@ def _is_unchanged(job: Job, plan: VersionPlan) -> bool:
     previous = job.previous
     return (
         previous is not None
-        and job.reuses_payloads
-        and not job.options.resplit
+        and job.repeats_last_build
         and (previous.rows_hash, previous.columns) == (plan.rows_hash, job.source.columns)
-        and BuildOptions.recorded_in(previous) == job.options.recorded()
     )
 
 
 def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> Iterator[ShardTask]:
     tally = plan.tally
     shown = [label for label in ["", *plan.labels] if label in tally.samples][:_CLASSES_SHOWN]
-    thumbnails = [order for label in shown for order in tally.samples[label][: _THUMBNAILS // len(shown)]]
+    samples = (order for label in shown for order, _ in tally.samples[label][: _THUMBNAILS // len(shown)])
+    pictured = PICTURED if job.source.has_images else ()
+    exhibited = (one for kind, found in tally.exhibits.items() if kind in pictured for one in found.values())
+    thumbnails = dict.fromkeys(samples, pages.THUMBNAIL_SIDE)
+    thumbnails |= {member.order: pages.LARGE_SIDE for exhibit in exhibited for member in exhibit.members}
     for split, classes in tally.classes.items():
         earlier = [0] * (len(_earlier_boundaries(job, split)) + 1)
         for part in parts:

@@ -3,9 +3,7 @@
 import collections
 import dataclasses
 import heapq
-import itertools
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,23 +11,23 @@ import pyarrow.compute as pc
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
-from shardmill.format.index import Conflict
+from beam_pipeline.steps.plan import exhibits
+from beam_pipeline.steps.plan.exhibits import Exhibits
+from shardmill.format.index import Conflict, Flag
+from shardmill.text import some
 
 MAX_REJECTS_LISTED = 10_000
-MAX_CONFLICTS_LISTED = 60
+MAX_GROUPS_LISTED = 20
 MAX_SHAPES = 100
 SAMPLES_PER_CLASS = 8
 RECORD_CONTENT = ("source", "label", "height", "width", "channels", "encoding", "payload_hash", "values_hash")
-_ADDED_UP = "split_bytes encodings shapes changes conflicts passed_over deep_bits label_folders".split()
-
-
-class Member(NamedTuple):
-    """A row in a conflict. Sorting puts those of one picture or group side by side."""
-
-    shared: str
-    source: str
-    label: str
-    split: str
+PARTED_OTHERWISE = "parted_otherwise"  # Pictures in two splits, for which groups are not to blame.
+# The kinds of records that the report pictures, in its order.
+PICTURED = ("picture_in_two_splits", "two_labels", "near_duplicate", "duplicate", *Flag.__members__)
+_ADDED_UP = (
+    "split_bytes encodings shapes original_sizes changes passed_over deep_bits label_folders groups dropped "
+    "dropped_labels corrections_used input_labels"
+).split()
 
 
 def _counter() -> collections.Counter[str]:
@@ -44,16 +42,25 @@ class Tally:
     split_bytes: collections.Counter[str] = _counter()
     encodings: collections.Counter[str] = _counter()
     shapes: collections.Counter[str] = _counter()
+    original_sizes: collections.Counter[str] = _counter()
     changes: collections.Counter[str] = _counter()
-    conflicts: collections.Counter[str] = _counter()
     passed_over: collections.Counter[str] = _counter()
     deep_bits: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     extremes: list[list[int]] = dataclasses.field(default_factory=list)  # Least and greatest height, width, channels.
     label_folders: set[str] = dataclasses.field(default_factory=set)
     rejected: int = 0
     rejects: list[tuple[str, str]] = dataclasses.field(default_factory=list)
-    members: dict[str, list[Member]] = dataclasses.field(default_factory=dict)
-    samples: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # The `order` of a few records, by label.
+    # A kind is the name of a conflict or a flag. These are its records by split, and a few of them.
+    kinds: dict[str, collections.Counter[str]] = dataclasses.field(default_factory=dict)
+    exhibits: dict[str, Exhibits] = dataclasses.field(default_factory=dict)
+    groups: collections.Counter[str] = _counter()  # By split.
+    largest_groups: list[tuple[int, str, str]] = dataclasses.field(default_factory=list)  # Records, name and split.
+    dropped: collections.Counter[str] = _counter()  # By cause.
+    dropped_labels: set[str] = dataclasses.field(default_factory=set)
+    relabelled: int = 0
+    corrections_used: set[int] = dataclasses.field(default_factory=set)
+    input_labels: set[str] = dataclasses.field(default_factory=set)
+    samples: dict[str, list[tuple[int, str]]] = dataclasses.field(default_factory=dict)  # By label: `order`, source.
     rows_hash: int = 0  # A sum, so that it does not depend on the partitions.
 
     @classmethod
@@ -69,38 +76,59 @@ class Tally:
             rejected=len(rejected),
             rejects=heapq.nsmallest(MAX_REJECTS_LISTED, rows.tuples(rejected, "source", "reason")),
         )
-        counted = table.filter(rows.having(table, "status", Status.PRESENT, Status.REMOVED, Status.SUPERSEDED))
+        counted = table.select(["status", "change"])
+        counted = rows.only(counted, "status", Status.PRESENT, Status.DROPPED, Status.REMOVED, Status.SUPERSEDED)
         tally.changes.update({change: count for change, count in rows.counts(counted["change"]).items() if change})
-        indexed = table.filter(rows.having(table, "status", Status.PRESENT, Status.REJECTED))
-        described = rows.joined(indexed, *RECORD_CONTENT, "digest", "group", "split", "status")
-        tally.rows_hash = sum(rows.hashes(described.to_pylist()).tolist())
+        dropped = rows.only(table, "status", Status.DROPPED)
+        described = rows.joined(rows.concat(present, rejected), *RECORD_CONTENT, "digest", "group", "split", "status")
+        texts = described.to_pylist() + rows.joined(dropped, "source", "label").to_pylist()
+        # The widths are 0 in an index that has no likenesses yet, so gaining these counts as a change.
+        tally.rows_hash = sum(rows.hashes(texts).tolist()) + int(present["original_width"].to_numpy().sum())
         for split in rows.counts(present["split"]):
             members = present.select(["label", "payload_size", "values_size"]).filter(pc.equal(present["split"], split))
             tally.classes[split] = collections.Counter(rows.counts(members["label"]))
             tally.split_bytes[split] = pc.sum(members["payload_size"]).as_py() + pc.sum(members["values_size"]).as_py()
-        tally._count_conflicts(present)
+        tally._count_kinds(present)
+        tally._count_corrections(rows.concat(present, rejected, dropped))
         if len(present) and present["encoding"][0].as_py():
             tally._count_images(present)
         return tally
 
-    def _count_conflicts(self, present: Rows) -> None:
-        for name, conflict in Conflict.__members__.items():
-            flagged = present.filter(present["conflicts"].to_numpy() & conflict > 0)
-            if len(flagged):
-                shared = "group" if conflict is Conflict.group_in_two_splits else "digest"
-                members = map(Member._make, rows.tuples(flagged, shared, "source", "label", "split"))
-                self.conflicts[name] = len(flagged)
-                self.members[name] = heapq.nsmallest(MAX_CONFLICTS_LISTED, members)
+    def _count_kinds(self, present: Rows) -> None:
+        conflicts, flags = present["conflicts"].to_numpy(), present["flags"].to_numpy()
+        masks = {name: conflicts & bit > 0 for name, bit in Conflict.__members__.items()}
+        masks |= {name: flags & bit > 0 for name, bit in Flag.__members__.items()}
+        masks[PARTED_OTHERWISE] = masks["picture_in_two_splits"] & ~masks["parted_by_groups"]
+        for kind, mask in masks.items():
+            if mask.any():
+                found = present.filter(mask)
+                keys = found["group"] if kind == "group_in_two_splits" else rows.picture_keys(found)
+                self.kinds[kind] = collections.Counter(rows.counts(found["split"]))
+                self.exhibits[kind] = exhibits.of(found, keys)
+        groups = present.filter(~rows.having(present, "group_size", 0))
+        self.groups.update(rows.counts(groups["split"]))
+        self.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, rows.tuples(groups, "group_size", "group", "split"))
+
+    def _count_corrections(self, inputs: Rows) -> None:
+        dropped = rows.only(inputs, "status", Status.DROPPED)
+        is_copy = ~rows.having(dropped, "kept_instead", "")
+        self.dropped.update({"corrections": int((~is_copy).sum()), "duplicates": int(is_copy.sum())})
+        self.dropped_labels.update(dropped["label"].unique().to_pylist())
+        self.relabelled = int((~rows.having(inputs, "input_label", "")).sum())
+        self.corrections_used.update(inputs["correction"].unique().to_pylist())
+        self.input_labels.update(rows.or_else(inputs["input_label"], inputs["label"]).unique().to_pylist())
 
     def _count_images(self, present: Rows) -> None:
         sides = ("height", "width", "channels")
         self.encodings.update(rows.counts(present["encoding"]))
         self.deep_bits.update({bits: count for bits, count in rows.counts(present["deep_bits"]).items() if bits})
         self.shapes.update(rows.counts(pc.replace_substring(rows.joined(present, *sides), "\0", "x")))
+        originals = rows.joined(present, "original_width", "original_height")
+        self.original_sizes.update(rows.counts(pc.replace_substring(originals, "\0", "x")))
         self.extremes = [[extreme(present[side]).as_py() for side in sides] for extreme in (pc.min, pc.max)]
-        for label, order in rows.tuples(present, "label", "order"):
+        for place, label in enumerate(present["label"].to_pylist()):
             if len(samples := self.samples.setdefault(label, [])) < SAMPLES_PER_CLASS:
-                samples.append(order)
+                samples.append((present["order"][place].as_py(), present["source"][place].as_py()))
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
@@ -111,8 +139,11 @@ class Tally:
                 getattr(total, name).update(getattr(tally, name))
             for split, classes in tally.classes.items():
                 total.classes.setdefault(split, collections.Counter()).update(classes)
-            for name, members in tally.members.items():
-                total.members[name] = sorted(total.members.get(name, []) + members)[:MAX_CONFLICTS_LISTED]
+            for kind, splits in tally.kinds.items():
+                total.kinds.setdefault(kind, collections.Counter()).update(splits)
+                total.exhibits[kind] = exhibits.merged(total.exhibits.get(kind, {}), tally.exhibits[kind])
+            total.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, total.largest_groups + tally.largest_groups)
+            total.relabelled += tally.relabelled
             for label, samples in tally.samples.items():
                 total.samples[label] = sorted(total.samples.get(label, []) + samples)[:SAMPLES_PER_CLASS]
             if seen := total.extremes + tally.extremes:
@@ -122,10 +153,14 @@ class Tally:
             total.rows_hash += tally.rows_hash
         return total
 
-    def sets(self, conflict: str) -> list[list[Member]]:
-        """The listed records that have this conflict, with those of one picture or group together."""
-        members = self.members.get(conflict, [])
-        return [list(together) for _, together in itertools.groupby(members, lambda member: member.shared)]
+    def counts(self, kinds: Iterable[str]) -> dict[str, int]:
+        """The number of records of each of these kinds that has any."""
+        return {kind: self.kinds[kind].total() for kind in kinds if kind in self.kinds}
+
+    def example(self, kind: str) -> str:
+        """Names a few records of one exhibit."""
+        members = next(iter(self.exhibits[kind].values())).members
+        return some([f"{member.source} ({member.split})" for member in members], 3)
 
     @property
     def commonest_shapes(self) -> dict[str, int]:

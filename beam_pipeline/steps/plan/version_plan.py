@@ -23,7 +23,7 @@ class ShardTask:
     path: str
     records: list[RowSlice]
     labels: list[str]
-    thumbnails: list[int]  # The `order` of each record that the report shows, in this shard or another.
+    thumbnails: dict[int, int]  # By `order`, the side of each record that the report shows, in any shard.
 
     @property
     def progress(self) -> tuple[str, int]:

@@ -15,19 +15,23 @@ from shardmill.text import natural_key, some
 
 _MANY_CLASSES = 20
 _CONFLICTS = {
-    "two_labels": "the same picture appears under two labels",
-    "picture_in_two_splits": "the same picture lies in two splits, as the input's own split, the order, a group or "
-    "an earlier version demands",
-    "group_in_two_splits": "a group lies in two splits, as the input's own split or an earlier version demands",
+    "two_labels": "the same picture, or nearly the same, appears under two labels",
     "moved": "a picture changed split, as the input's own split or the order demands",
 }
 
 
 def _conflicts(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    for name, text in _CONFLICTS.items():
-        if sets := plan.tally.sets(name):
-            example = some([member.source for member in sets[0]], 3)
-            yield f"In {plan.tally.conflicts[name]:,} of the records {text}. For example: {example}."
+    for kind, count in plan.tally.counts(_CONFLICTS).items():
+        yield f"In {count:,} of the records {_CONFLICTS[kind]}. For example: {plan.tally.example(kind)}."
+
+
+def _cut_chains(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    for kind, count in plan.tally.counts(["in_cut_chain"]).items():
+        yield (
+            f"{count:,} records, such as {plan.tally.example(kind)}, form chains of near-duplicates that are too long "
+            "to keep in one split. The chains were cut, so alike pictures may lie in two splits. If they are frames "
+            "of videos, make each video a group."
+        )
 
 
 def _lone_labels(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
@@ -37,7 +41,9 @@ def _lone_labels(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
 
 
 def _empty_label_folders(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    if empty := sorted(plan.tally.label_folders - plan.tally.per_label.keys(), key=natural_key):
+    if empty := sorted(
+        plan.tally.label_folders - plan.tally.per_label.keys() - plan.tally.dropped_labels, key=natural_key
+    ):
         yield f"These label folders hold no usable image: {some(empty)}."
 
 
@@ -109,6 +115,7 @@ def _unsupported_formats(plan: VersionPlan, options: BuildOptions) -> Iterator[s
 
 CHECKS: list[Callable[[VersionPlan, BuildOptions], Iterator[str]]] = [
     _conflicts,
+    _cut_chains,
     _lone_labels,
     _empty_label_folders,
     _one_label,

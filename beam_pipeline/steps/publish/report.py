@@ -1,28 +1,36 @@
 """A version's `report.html`. Every list is capped, so the page stays small however large the dataset is."""
 
-import collections
+from typing import NamedTuple
 
-from beam_pipeline.steps.plan.statistics import Tally
-from beam_pipeline.steps.write.shards import Thumbnail
+from beam_pipeline.corrections import Corrections
+from beam_pipeline.steps.plan.exhibits import Exhibit
+from beam_pipeline.steps.plan.statistics import PICTURED, Tally
 from shardmill import pages
 from shardmill.format.manifest import Manifest
 
-MAX_CLASSES, MAX_REJECTS, MAX_SHAPES = 1000, 100, 10
+MAX_CLASSES, MAX_REJECTS, MAX_SHAPES, MAX_CORRECTIONS = 1000, 100, 10, 10_000
 _HEADINGS = {
-    "two_labels": "The same picture under two labels",
-    "picture_in_two_splits": "The same picture in two splits",
-    "group_in_two_splits": "Groups in two splits",
-    "moved": "Pictures that changed split",
-    "duplicate": "Duplicates",
+    "picture_in_two_splits": "Copies in two splits",
+    "two_labels": "Copies under two labels",
+    "near_duplicate": "Near-duplicates",
+    "duplicate": "Identical pictures",
 }
 
 
-def page(manifest: Manifest, tally: Tally, thumbnails: list[Thumbnail]) -> bytes:
-    """The whole page."""
-    samples = collections.defaultdict(list)
-    for _, label, source, uri in thumbnails:
-        samples[label].append((source, uri))
-    per_label = tally.per_label
+class Section(NamedTuple):
+    """The records of one kind that the page pictures."""
+
+    heading: str
+    records: int
+    exhibits: list[Exhibit]
+    are_sets: bool
+    is_complete: bool
+
+
+def page(manifest: Manifest, tally: Tally, thumbnails: dict[int, str], corrections: Corrections) -> bytes:
+    """The whole page. `thumbnails` are by the records' `order`."""
+    per_label, rules = tally.per_label, corrections.rules
+    sizes = sorted(tally.original_sizes.items(), key=lambda size: (-size[1], size[0]))
     return pages.render(
         __package__,
         "report.html",
@@ -31,12 +39,24 @@ def page(manifest: Manifest, tally: Tally, thumbnails: list[Thumbnail]) -> bytes
         labels=[label for label in manifest.labels if per_label[label]][:MAX_CLASSES],
         classes=len(per_label),
         largest=max(per_label.values()),
-        samples=samples,
+        tally=tally,
+        thumbnails=thumbnails,
+        sections=_sections(tally) if manifest.has_images else [],
         shapes=list(manifest.shapes.items())[:MAX_SHAPES],
+        original_sizes=sizes[:MAX_SHAPES],
         rejects=tally.rejects[:MAX_REJECTS],
-        conflicts=[
-            (heading, tally.conflicts[name], tally.sets(name))
-            for name, heading in _HEADINGS.items()
-            if name in tally.members
-        ],
+        earlier_rules=[rule[1:] for rule in rules] if len(rules) <= MAX_CORRECTIONS else None,
     )
+
+
+def _sections(tally: Tally) -> list[Section]:
+    """A set of copies is shown once, under its gravest kind."""
+    sections, shown = [], set[str]()
+    for kind, records in tally.counts(PICTURED).items():
+        found, are_sets = tally.exhibits[kind], kind in _HEADINGS
+        new = [exhibit for key, exhibit in found.items() if not (are_sets and key in shown)]
+        shown.update(found)
+        heading = _HEADINGS.get(kind) or f"{kind.replace('_', ' ').capitalize()} images"
+        is_complete = sum(len(exhibit.members) for exhibit in found.values()) == records
+        sections += [Section(heading, records, new, are_sets, is_complete)] * bool(new)
+    return sections

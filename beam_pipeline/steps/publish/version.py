@@ -1,5 +1,6 @@
 """Makes what was written the current version. Doing it twice is harmless."""
 
+import collections
 import datetime
 import hashlib
 import logging
@@ -7,12 +8,13 @@ import logging
 from beam_pipeline.dataset import versions
 from beam_pipeline.job import Job
 from beam_pipeline.steps.plan.version_plan import VersionPlan
-from beam_pipeline.steps.publish import checks, other_readers, report
+from beam_pipeline.steps.publish import checks, leaks, other_readers, report
 from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
 from shardmill import storage
 from shardmill.errors import ShardmillError
+from shardmill.format.index import Conflict, Flag
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest, Split
-from shardmill.text import csv_text
+from shardmill.text import csv_text, some
 
 CHANGES = ("added", "changed", "renamed", "removed", "unchanged")
 _LOG = logging.getLogger(__name__)
@@ -60,10 +62,10 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
     list(store.each(lambda path: store.link(files[path], job.path(path)), files))
 
     manifest = _manifest(job, plan, shards, list(index))
-    thumbnails = sorted(thumbnail for item in shards for thumbnail in item.thumbnails)
+    thumbnails = {order: uri for item in shards for order, uri in item.thumbnails.items()}
     own_files = {
         "rejected.csv": csv_text([("source", "reason"), *plan.tally.rejects]).encode(),
-        "report.html": report.page(manifest, plan.tally, thumbnails),
+        "report.html": report.page(manifest, plan.tally, thumbnails, job.corrections),
         **other_readers.files(manifest),
         MANIFEST: manifest.to_json(),
     }
@@ -87,6 +89,9 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         classes = {label: tally.classes[name][label] if own else 0 for label in plan.labels}
         splits[name] = Split(sum(shard.records for shard in own), tally.split_bytes[name], classes, own)
     content = [(item.split, item.shard.fingerprint) for item in shards]
+    found_leaks = leaks.of(job, tally)
+    changes = tally.changes + collections.Counter(removed=tally.changes["dropped"])
+    reading = {"split": job.split, "grouped": job.is_grouped, "signature": job.signature}
     return Manifest(
         version=job.claim.version,
         build_id=job.claim.build_id,
@@ -102,12 +107,33 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         shapes=tally.commonest_shapes,
         shape_range=dict(zip(("min", "max"), tally.extremes, strict=False)),
         options=job.options.recorded(),
-        source=job.source.recorded() | {"split": job.split, "grouped": job.is_grouped, "signature": job.signature},
+        source=job.source.recorded() | reading | {"corrections": job.corrections_digest},
         index=index,
         rejected=tally.rejected,
         passed_over=dict(sorted(tally.passed_over.items())),
-        changes={change: tally.changes[change] for change in CHANGES},
-        conflicts=dict(sorted(tally.conflicts.items())),
-        warnings=[*job.warnings, *checks.warnings(plan, job.options)],
+        changes={change: changes[change] for change in CHANGES},
+        conflicts=tally.counts(sorted(Conflict.__members__)),
+        warnings=[
+            *job.warnings,
+            *(leak.message for leak in found_leaks),
+            *_unused_corrections(job, plan),
+            *checks.warnings(plan, job.options),
+        ],
         notes=list(job.notes),
+        leaks=found_leaks,
+        groups={name: tally.groups[name] for name in plan.splits if job.is_grouped},
+        flagged=tally.counts(Flag.__members__),
+        dropped=dict(+tally.dropped),
+        relabelled=tally.relabelled,
+        searched_for_near_duplicates=job.finds_near_duplicates,
     )
+
+
+def _unused_corrections(job: Job, plan: VersionPlan) -> list[str]:
+    unmatched = job.corrections.unmatched(plan.tally.corrections_used, plan.tally.input_labels)
+    names = some([f"{rule.source or rule.label} (row {rule.row})" for rule in unmatched], 10)
+    warning = (
+        f"These rows of {job.options.corrections} match nothing: {names}. Spell a source as the report does, and a "
+        "label as the input does."
+    )
+    return [warning] * bool(unmatched)

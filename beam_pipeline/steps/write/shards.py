@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -28,15 +28,6 @@ BATCH_BYTES = 1 << 20
 _RECORD_OVERHEAD = 256
 
 
-class Thumbnail(NamedTuple):
-    """A record's picture for the report."""
-
-    order: int
-    label: str
-    source: str
-    uri: str
-
-
 @dataclasses.dataclass(frozen=True)
 class WrittenIndex:
     """A file of the index, under its temporary name."""
@@ -52,7 +43,7 @@ class WrittenShard:
     split: str
     shard: Shard
     file: str  # In staging, or the earlier version's shard if nothing in it changed.
-    thumbnails: list[Thumbnail]
+    thumbnails: dict[int, str]  # Data URIs, by `order`.
     counters: dict[str, int]
 
 
@@ -64,10 +55,8 @@ def write_tasks(plan: VersionPlan) -> list[ShardTask | IndexTask | VersionPlan]:
     return [*plan.tasks, dataclasses.replace(plan, tasks=[])]
 
 
-def write(job: Job, task: ShardTask | IndexTask | VersionPlan) -> list[Written]:
+def write(job: Job, task: ShardTask | IndexTask) -> list[WrittenShard | WrittenIndex]:
     """Carries out one task of the plan."""
-    if isinstance(task, VersionPlan):
-        return [task]
     if isinstance(task, IndexTask):
         absent = StoredRow.of(job.staging.load(PlannedRow, [task.where]))
         return [_write_index(job, f"~{task.partition:09}", rows.put(absent, conflicts=0))]
@@ -93,9 +82,11 @@ def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
             size, sha256 = tfrecord.write(file, _encoded(job, table), job.options.compression)
         path = job.staging.path(name)
     shard = Shard(task.path, len(table), size, sha256, fingerprint, f"{table['order'][0].as_py():016x}")
-    places = pc.index_in(pa.array(sorted(set(task.thumbnails)), pa.int64()), table["order"].combine_chunks())
+    places = pc.index_in(pa.array(sorted(task.thumbnails), pa.int64()), table["order"].combine_chunks())
     shown = table.take(places.drop_null())
-    return WrittenShard(task.split, shard, path, _thumbnails(job, shown), {"images_written": len(table)})
+    return WrittenShard(
+        task.split, shard, path, _thumbnails(job, shown, task.thumbnails), {"images_written": len(table)}
+    )
 
 
 def _fingerprint(job: Job, table: Rows) -> str:
@@ -138,12 +129,11 @@ def _values(job: Job, batch: Rows) -> list[list[Any]]:
     return [msgpack.unpackb(next(packed)) if has_them else [] for has_them in has_values]
 
 
-def _thumbnails(job: Job, table: Rows) -> list[Thumbnail]:
-    thumbnails = []
+def _thumbnails(job: Job, table: Rows, sides: dict[int, int]) -> dict[int, str]:
+    thumbnails = {}
     with contextlib.closing(Payloads(job)) as payloads:
         for batch in _batches(table):
-            described = rows.tuples(batch, "order", "label", "source", "height", "width", "channels", "encoding")
-            for payload, (order, label, source, *form) in zip(payloads.of(batch), described, strict=True):
-                pixels = Picture(payload, *form).pixels(pages.THUMBNAIL_SIDE)
-                thumbnails.append(Thumbnail(order, label, source, pages.thumbnail(pixels)))
+            described = rows.tuples(batch, "order", "height", "width", "channels", "encoding")
+            for payload, (order, *form) in zip(payloads.of(batch), described, strict=True):
+                thumbnails[order] = pages.thumbnail(Picture(payload, *form).pixels(sides[order]), sides[order])
     return thumbnails

@@ -1,0 +1,69 @@
+"""The few records that warnings name and the report pictures. The choice does not depend on the partitions."""
+
+import collections
+import dataclasses
+import heapq
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.rows import Rows
+
+MOST_SETS = 24  # Of each kind.
+MOST_MEMBERS = 8
+
+
+class Member(NamedTuple):
+    """One record."""
+
+    source: str
+    label: str
+    split: str
+    width: int
+    height: int
+    order: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Exhibit:
+    """Records that belong together, such as a picture and its copies."""
+
+    records: int
+    members: list[Member]  # The first few.
+
+
+Exhibits = dict[str, Exhibit]  # By what the records share.
+
+
+def of(table: Rows, keys: pa.ChunkedArray) -> Exhibits:
+    """An exhibit for each of the lowest keys."""
+    is_shown = pc.is_in(keys, pa.array(heapq.nsmallest(MOST_SETS, keys.unique().to_pylist()), pa.string()))
+    members = rows.tuples(
+        table.filter(is_shown), "source", "label", "split", "original_width", "original_height", "order"
+    )
+    found = collections.defaultdict(list)
+    for key, member in zip(keys.filter(is_shown).to_pylist(), members, strict=True):
+        found[key].append(Member(*member))
+    return {key: Exhibit(len(found[key]), _varied(found[key])) for key in sorted(found)}
+
+
+def merged(first: Exhibits, second: Exhibits) -> Exhibits:
+    """The exhibits of two partitions, as those of one."""
+    found = {}
+    for key in sorted(first.keys() | second.keys())[:MOST_SETS]:
+        parts = [one[key] for one in (first, second) if key in one]
+        found[key] = Exhibit(sum(part.records for part in parts), _varied(m for part in parts for m in part.members))
+    return found
+
+
+def _varied(members: Iterable[Member]) -> list[Member]:
+    """Takes from each split and label in turn, so that the few that are shown include both sides of a conflict."""
+    seen: collections.Counter[tuple[str, str]] = collections.Counter()
+    ranked = []
+    for member in sorted(members):
+        ranked.append((seen[member.split, member.label], member))
+        seen[member.split, member.label] += 1
+    return [member for _, member in sorted(ranked)[:MOST_MEMBERS]]

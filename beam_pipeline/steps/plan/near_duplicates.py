@@ -1,0 +1,149 @@
+"""The steps that find near-duplicates, and bring each set of them into one partition.
+
+The rows wait in their partitions of pictures while their likenesses are searched.
+"""
+
+import collections
+import dataclasses
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_pipeline.job import Job
+from beam_pipeline.staging import partitions, rows
+from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered
+from beam_pipeline.staging.row_types import LikenessRow, MemberRow, PairRow, PlannedRow, Status
+from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps.plan import sets
+from shardmill.format.index import Conflict
+from shardmill.images import likeness, matching
+from shardmill.images.matching import BANDS, Band
+from shardmill.storage import Range
+
+SEARCH_PICTURES = 1_000_000  # The most that one worker searches. More are shared out by bucket, once for each band.
+_PICTURES_PER_SEARCH = 16_000  # Below the limit, each worker takes all the pictures and some of the bands.
+
+
+@dataclasses.dataclass(frozen=True)
+class Collected:
+    """A partition of PlannedRows, and the LikenessRows of its pictures."""
+
+    partition: Partition
+    likenesses: Range
+    pictures: int
+    classes: dict[int, int]  # The distinct pictures of each label's hash.
+
+
+@dataclasses.dataclass(frozen=True)
+class BandTask:
+    """LikenessRows to send to so many searches."""
+
+    likenesses: Range
+    searches: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    """The PairRows that one search found."""
+
+    where: Range
+
+
+@dataclasses.dataclass(frozen=True)
+class SetTask:
+    """A partition of PlannedRows, and the MemberRows of its pictures if there are any."""
+
+    partition: Partition
+    members: Range | None
+
+
+def collect(job: Job, partition: Partition) -> list[Collected]:
+    """Stages one likeness for each picture. Those of earlier versions count, since new copies must join them."""
+    table = job.staging.load(PlannedRow, partition.places).select(["digest", "status", "label", "likeness"])
+    table = rows.only(table, "status", Status.PRESENT) if job.options.resplit else table
+    table = table.filter(~rows.having(table, "likeness", b""))
+    is_record = rows.having(table, "status", Status.PRESENT)
+    table = table.append_column("is_no_record", [~is_record])
+    table = rows.ordered(table, "is_no_record", "label", "likeness")
+    table = table.filter(rows.firsts(table["digest"]))
+    labels = np.where(table["is_no_record"], 0, rows.hashes(table["label"].to_pylist()))
+    found = LikenessRow.new(len(table), picture=_pictures(job, table), label_hash=labels, likeness=table["likeness"])
+    (where,) = job.staging.save([found])
+    return [Collected(partition, where, len(found), rows.counts(found["label_hash"]))]
+
+
+def share_out_bands(job: Job, collected: list[Collected]) -> list[BandTask | Collected]:
+    """Chooses the number of searches."""
+    pictures = sum(one.pictures for one in collected)
+    ranges = math.ceil(pictures / SEARCH_PICTURES)
+    searches = ranges * BANDS if ranges > 1 else min(BANDS, math.ceil(pictures / _PICTURES_PER_SEARCH))
+    return [*collected, *(BandTask(one.likenesses, searches) for one in collected if one.pictures)]
+
+
+def by_band(job: Job, task: BandTask) -> list[Scattered]:
+    """Sends the pictures of one bucket to one search."""
+    if task.searches <= BANDS:
+        return [Scattered(PartitionId(number, task.searches), task.likenesses) for number in range(task.searches)]
+    table = job.staging.load(LikenessRow, [task.likenesses])
+    poses, ranges = _poses(table), task.searches // BANDS
+    scattered = []
+    for number in range(BANDS):
+        buckets, _ = matching.buckets(Band(number, ranges * SEARCH_PICTURES), *poses)
+        targets = (buckets % ranges).astype(np.int64) * BANDS + number
+        scattered += partitions.scatter(job.staging, table, targets, task.searches)
+    return scattered
+
+
+def search(job: Job, partition: Partition) -> list[Pairs]:
+    """Finds the pairs in this search's bands."""
+    table = rows.ordered(job.staging.load(LikenessRow, partition.places), "picture")
+    number, searches = partition.id
+    pictures = len(table) if searches <= BANDS else searches // BANDS * SEARCH_PICTURES
+    poses, pairs = _poses(table), PairRow.concat([])
+    for band in range(number % BANDS, BANDS, searches):
+        one, other, distance = matching.in_band(Band(band, pictures), *poses)
+        first, second = table.take(np.minimum(one, other)), table.take(np.maximum(one, other))
+        columns = [first["picture"], second["picture"], first["label_hash"], second["label_hash"], distance]
+        pairs = rows.concat(pairs, pa.table(columns, schema=PairRow.schema))
+    return [Pairs(*job.staging.save([sets.closest(pairs)]))]
+
+
+def join(job: Job, found: list[Pairs | Collected]) -> list[SetTask]:
+    """Joins the pairs into sets, and gives each partition the sets of its own pictures."""
+    collected = [one for one in found if isinstance(one, Collected)]
+    classes: collections.Counter[int] = collections.Counter()
+    for one in collected:
+        classes.update(one.classes)
+    pairs = (job.staging.load(PairRow, [one.where]) for one in found if isinstance(one, Pairs))
+    members = sets.of_pairs(pairs, classes, largest_share=float(max(job.shares.values())))
+    count = collected[0].partition.id.total
+    targets = rows.hash_range(members["picture"].to_numpy(), count)
+    places = {one.partition: one.where for one in partitions.scatter(job.staging, members, targets, count)}
+    return [SetTask(one.partition, places.get(one.partition.id)) for one in collected]
+
+
+def by_set(job: Job, task: SetTask) -> list[Scattered]:
+    """Names each row's set, and sends the rows of one set to one partition."""
+    partition = task.partition
+    if task.members is None:
+        return [Scattered(partition.id, where) for where in partition.places]
+    table, members = job.staging.load(PlannedRow, partition.places), job.staging.load(MemberRow, [task.members])
+    places = pc.index_in(_pictures(job, table), members["picture"].combine_chunks())
+    in_sets, others = rows.divided(table, places.is_valid().to_numpy(zero_copy_only=False))
+    members = members.take(places.drop_null())
+    names = [f"{first:016x}" for first in members["first"].to_pylist()]
+    in_sets = rows.put(in_sets, set=names, conflicts=members["is_cut"].to_numpy() * int(Conflict.in_cut_chain))
+    moved = partitions.scatter_by(job.staging, in_sets, in_sets["set"], partition.id.total, job.options.seed)
+    return [*moved, Scattered(partition.id, *job.staging.save([others]))]
+
+
+def _pictures(job: Job, table: Rows) -> rows.Ints:
+    """The hash by which the rows were partitioned, so that a set's members can find their way back."""
+    return rows.hashes(table["digest"].to_pylist(), job.options.seed)
+
+
+def _poses(table: Rows) -> tuple[likeness.Words, likeness.Words]:
+    straight = likeness.words(b"".join(table["likeness"].to_pylist()))
+    return straight, likeness.transposed(straight)

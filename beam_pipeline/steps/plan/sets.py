@@ -1,0 +1,70 @@
+"""Joins pairs of near-duplicates into sets, and cuts the chains that would swallow a class."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.row_types import MemberRow, PairRow
+from beam_pipeline.staging.rows import Ints, Rows
+
+MOST_PAIRS = 2_000_000  # One worker joins them, so this bounds its memory. The closest are kept.
+MOST_PICTURES = 10_000  # In one set, whose rows must fit in one partition.
+_NEVER_CUT = 16  # So many copies of a picture stay together, however small their class is.
+_PIECES = 20  # A chain is cut into at least so many, which lets the quotas be met.
+
+
+def closest(pairs: Rows) -> Rows:
+    """Each pair once, the closest first. There is one more than MOST_PAIRS if some had to go."""
+    pairs = rows.ordered(pairs, "first", "second", "distance")
+    first, second = pairs["first"].to_numpy(), pairs["second"].to_numpy()
+    is_new = (np.diff(first, prepend=-1) != 0) | (np.diff(second, prepend=-1) != 0)
+    return rows.ordered(pairs.filter(is_new), "distance")[: MOST_PAIRS + 1]
+
+
+def of_pairs(found: Iterable[Rows], classes: Mapping[int, int], largest_share: float) -> Rows:
+    """MemberRows from tables of PairRows. A set is cut if it holds more of a class than the largest split may."""
+    pairs = waiting = PairRow.concat([])
+    for table in found:
+        waiting = rows.concat(waiting, table)
+        if len(waiting) > MOST_PAIRS / 4:
+            pairs, waiting = closest(rows.concat(pairs, waiting)), PairRow.concat([])
+    pairs = closest(rows.concat(pairs, waiting))
+
+    pictures, places, ends = np.unique([pairs["first"], pairs["second"]], return_index=True, return_inverse=True)
+    labels = np.ravel([pairs["first_label_hash"], pairs["second_label_hash"]])[places]
+    names, numbers = np.unique(labels, return_inverse=True)
+    room = np.array([max(classes[name] * largest_share, _NEVER_CUT) if name else np.inf for name in names.tolist()])
+
+    whole = _joined(ends, np.full(len(pictures), len(pictures)))
+    sizes = np.bincount(whole)[whole]
+    is_cut = (np.bincount(whole, 1 / room[numbers])[whole] > 1 + 1e-9) | (sizes > MOST_PICTURES)
+    first = (
+        _joined(ends, np.where(is_cut, np.clip(sizes // _PIECES, 2, MOST_PICTURES), sizes)) if is_cut.any() else whole
+    )
+    is_cut |= len(pairs) > MOST_PAIRS
+    return MemberRow.new(
+        len(pictures),
+        picture=pictures.astype(np.int64),
+        first=pictures[first].astype(np.int64),
+        is_cut=is_cut.astype(np.int64),
+    )
+
+
+def _joined(ends: Ints, largest: Ints) -> Ints:
+    """The lowest member of each picture's set. Pairs are taken in order, unless a set would outgrow `largest`."""
+    # Memory views are as fast to index as lists, and a fifth of their size.
+    parents, sizes, limits = np.arange(len(largest)).data, np.ones(len(largest), np.int64).data, largest.data
+
+    def root(picture: int) -> int:
+        while (parent := parents[picture]) != picture:
+            parents[picture] = parents[parent]
+            picture = parent
+        return picture
+
+    for one, other in zip(ends[0].data, ends[1].data, strict=True):
+        low, high = sorted((root(one), root(other)))
+        if low != high and sizes[low] + sizes[high] <= limits[low]:
+            parents[high] = low
+            sizes[low] += sizes[high]
+    return np.fromiter(map(root, range(len(largest))), np.int64)

@@ -1,0 +1,37 @@
+"""Counts the pictures and groups that lie in two splits, and names the rule that put them there and its fix."""
+
+from beam_pipeline.job import Job
+from beam_pipeline.options import SPLITS
+from beam_pipeline.steps.plan.statistics import PARTED_OTHERWISE, Tally
+from shardmill.format.manifest import Leak
+
+_CAUSES = {
+    "input": "The input's own split put them there. To split afresh, give --split=70/30 --resplit.",
+    "order": "--split_by=order put them there. Leave it out, and give --resplit.",
+    "history": "They were there in an earlier version, and no picture moves. To split afresh, give --resplit.",
+    "groups": "They are in different groups, and groups stay whole. Join those groups in the input, with --resplit.",
+}
+_FIX_BY_DROPPING = " --duplicates=drop leaves out those that are the same beyond doubt."
+
+
+def of(job: Job, tally: Tally) -> list[Leak]:
+    """One entry for each cause that applies."""
+    pinned_by = "order" if job.options.split_by == "order" else "input" if job.split == "input" else "history"
+    kinds = [("pictures", "picture_in_two_splits", pinned_by)]
+    if pinned_by == "history":
+        kinds = [("pictures", PARTED_OTHERWISE, "history"), ("pictures", "parted_by_groups", "groups")]
+    kinds.append(("groups", "group_in_two_splits", pinned_by))
+    return [_leak(job, tally, *one) for one in kinds if one[1] in tally.kinds]
+
+
+def _leak(job: Job, tally: Tally, of: str, kind: str, cause: str) -> Leak:
+    records = {split: tally.kinds[kind][split] for split in reversed(SPLITS) if tally.kinds[kind][split]}
+    shares = [f"{count:,} of {tally.classes[split].total():,} {split} records" for split, count in records.items()]
+    copy = "a copy or near-duplicate" if job.finds_near_duplicates else "a copy"
+    what = f"have {copy} in another split" if of == "pictures" else "belong to a group that is also in another split"
+    can_drop = of == "pictures" and job.options.duplicates == "keep"
+    message = (
+        f"{' and '.join(shares)} {what}, such as {tally.example(kind)}. Lying in two splits, they flatter the score. "
+        f"{_CAUSES[cause]}{_FIX_BY_DROPPING * can_drop}"
+    )
+    return Leak(of, cause, records, message)
