@@ -65,7 +65,8 @@ class Corrections:
         """InputRows with their new labels, and marked as dropped. Each row gets at most one rule."""
         if not (self.images or self.classes):
             return table
-        found = {name: table[name].to_pylist() for name in ("label", "status", "reason", "input_label", "correction")}
+        changed = ("label", "status", "reason", "change", "input_label", "correction")
+        found = {name: table[name].to_pylist() for name in changed}
         for place, (source, label, status) in enumerate(rows.tuples(table, "source", "label", "status")):
             is_input = status not in (Status.LABEL_FOLDER, Status.PASSED_OVER)
             rule = (is_input and self.images.get(_tidy_path(source))) or self.classes.get(label.strip())
@@ -75,7 +76,7 @@ class Corrections:
             if rule.action == "relabel":
                 found["input_label"][place], found["label"][place] = label * (label != rule.new_label), rule.new_label
             elif is_input:
-                found["status"][place] = Status.DROPPED
+                found["status"][place], found["change"][place] = Status.DROPPED, ""
                 found["reason"][place] = f"the corrections drop {'it' if rule.source else 'its class'}"
         return rows.put(table, **found)
 

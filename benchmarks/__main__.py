@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import inputs, measuring, scaling, side_by_side
 
-PARTS = ("peers", "reading", "nightly", "cores", "memory", "growth")
+PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth")
 
 
 def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> None:
@@ -26,6 +26,9 @@ def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> No
     elif part == "cores":
         scaling.cores(small, scratch)
         scaling.cores(photos, scratch, "--size=224")
+    elif part == "search":
+        scaling.search(small, scratch, repeats, 1.15)
+        scaling.search(photos, scratch, repeats, 1.05, "--size=224")
     elif part == "memory":
         scaling.memory(scratch)
     else:
@@ -36,16 +39,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--small", type=Path, help="Label folders of 32x32 JPEGs. By default 60,000 are made up.")
     parser.add_argument("--photos", type=Path, help="Label folders of JPEG photos. By default 5,000 are made up.")
-    parser.add_argument("--crop", type=Path, help="Instead of --photos: take five crops of each JPEG in this folder.")
-    parser.add_argument("--repeats", type=int, default=3, help="Of the comparison with the peers (default: 3).")
+    parser.add_argument("--vary", type=Path, help="Instead of --photos: make 5,000 distinct ones from these JPEGs.")
+    parser.add_argument("--repeats", type=int, default=3, help="Of the comparisons (default: 3).")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as made:
         small = arguments.small or inputs.made_up(Path(made, "small"), 60_000, 32, 32)
-        photos = inputs.crops(arguments.crop, Path(made, "photos")) if arguments.crop else arguments.photos
+        photos = arguments.photos
+        if arguments.vary:
+            photos = inputs.variants(inputs.jpegs_in(arguments.vary), Path(made, "photos"), 5000)
         photos = photos or inputs.made_up(Path(made, "photos"), 5000, 500, 375)
         for part in arguments.only:
-            print(f"{part} (small images first, then photos)" if part in PARTS[:4] else part, flush=True)
+            print(f"{part} (small images first, then photos)" if part in PARTS[:5] else part, flush=True)
             with tempfile.TemporaryDirectory() as scratch:
                 run(part, inputs.settled(small), inputs.settled(photos), Path(scratch), arguments.repeats)
 

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 CLASSES = 10
+_UNEVEN_STEPS = 0.7549, 0.5698  # Their multiples spread evenly over a square, and never repeat.
 
 
 def jpegs_in(folder: Path) -> list[Path]:
@@ -38,19 +40,17 @@ def made_up(folder: Path, count: int, width: int, height: int) -> Path:
     return folder
 
 
-def crops(photos: Path, folder: Path, each: int = 5) -> Path:
-    for number, path in enumerate(jpegs_in(photos)):
-        photo = Image.open(path).convert("RGB")
-        for crop in range(each):
-            box = (crop, crop, photo.width - each + crop, photo.height - each + crop)
-            photo.crop(box).save(_place(folder, number * each + crop), quality=90)
-    return folder
-
-
 def variants(files: list[Path], folder: Path, count: int, first: int = 0) -> Path:
-    """New pictures at little cost: a JPEG is known by its bytes, and decoders ignore what follows its end."""
-    for number in range(first, first + count):
-        _place(folder, number).write_bytes(files[number % len(files)].read_bytes() + str(number).encode())
+    """Distinct pictures from fewer files. Each round through them shifts a picture further, wrapping at its edges."""
+
+    def save(number: int) -> None:
+        rounds, place = divmod(number, len(files))
+        pixels = np.asarray(Image.open(files[place]).convert("RGB"))
+        shifts = [int(side * (rounds * step % 1)) for side, step in zip(pixels.shape, _UNEVEN_STEPS, strict=False)]
+        Image.fromarray(np.roll(pixels, shifts, (0, 1))).save(_place(folder, number), quality=90)
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(save, range(first, first + count)))
     return folder
 
 

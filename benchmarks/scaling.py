@@ -32,6 +32,13 @@ def nightly(images: Path, scratch: Path, target: float | None, *flags: str) -> N
         print(f"  share of a full build, past start-up: {share:.2f}")
 
 
+def search(images: Path, scratch: Path, repeats: int, target: float, *flags: str) -> None:
+    runs = [[_fresh(images, scratch, f"--near_duplicates={on}", *flags).wall for on in (True, False)] for _ in range(repeats)]
+    with_it, without = map(statistics.median, zip(*runs, strict=True))
+    print(f"  with the search for near-duplicates {with_it:.1f} s, without {without:.1f} s")
+    measuring.against("times as long", with_it / without, at_most=target)
+
+
 def cores(images: Path, scratch: Path, *flags: str) -> None:
     one, two = (_fresh(images, scratch, f"--workers={workers}", *flags).wall for workers in (1, 2))
     held, busy = (_samples(images, scratch, only, *flags) for only in (["--gil"], []))

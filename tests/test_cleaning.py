@@ -125,7 +125,7 @@ def test_corrections_apply_inside_an_unchanged_archive(pets, out, tmp_path):
     archive = shutil.make_archive(str(pets), "zip", pets)
     file = put(tmp_path / "fixes.csv", HEADER + ",cat,relabel,dog\n,dog,relabel,cat\ncat/0.png,,drop,")
     first = build(archive, out, corrections=file)
-    assert build(archive, out).version == 1 and first.relabelled == 19
+    assert build(archive, out).version == 1 and first.relabelled == first.changes["added"] == 19
     put(file, HEADER + "dog/0.png,,drop,")
     build(archive, out)
     assert list(dropped(out)) == ["dog/0.png"] and all(row["source"].startswith(row["label"]) for row in index(out))
