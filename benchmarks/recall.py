@@ -18,7 +18,9 @@ def _cropped(image: Image.Image, share: float) -> Image.Image:
 
 def _watermarked(image: Image.Image) -> Image.Image:
     marked = image.copy()
-    ImageDraw.Draw(marked).text((image.width * 0.6, image.height * 0.9), "watermark", "white", font_size=image.width / 16)
+    ImageDraw.Draw(marked).text(
+        (image.width * 0.6, image.height * 0.9), "watermark", "white", font_size=image.width / 16
+    )
     return marked
 
 

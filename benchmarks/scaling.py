@@ -33,7 +33,10 @@ def nightly(images: Path, scratch: Path, target: float | None, *flags: str) -> N
 
 
 def search(images: Path, scratch: Path, repeats: int, target: float, *flags: str) -> None:
-    runs = [[_fresh(images, scratch, f"--near_duplicates={on}", *flags).wall for on in (True, False)] for _ in range(repeats)]
+    runs = [
+        [_fresh(images, scratch, f"--near_duplicates={on}", *flags).wall for on in (True, False)]
+        for _ in range(repeats)
+    ]
     with_it, without = map(statistics.median, zip(*runs, strict=True))
     print(f"  with the search for near-duplicates {with_it:.1f} s, without {without:.1f} s")
     measuring.against("times as long", with_it / without, at_most=target)

@@ -1,7 +1,7 @@
 """Tricks that shorten a command's start. They change the whole process, so only processes of our own use them.
 
 Measured on two cores: Beam loads in 0.4 s instead of 1.0 s without its optional packages, the garbage collector
-would add a fifth to that, and pandas would cost each worker 0.5 s and 50 MB.
+would add a fifth to that, and pandas would cost each process 0.5 s and 50 MB.
 """
 
 import contextlib
@@ -43,5 +43,5 @@ def little_garbage_collection() -> Iterator[None]:
 
 
 def never_load_pandas() -> None:
-    """For a pool's worker, where pyarrow would load pandas just to check the types of its arguments."""
+    """pyarrow would load pandas just to check the types of its arguments."""
     sys.meta_path.insert(0, _Hidden("pandas"))

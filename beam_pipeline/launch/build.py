@@ -49,7 +49,10 @@ def run(
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(Pool(processes, show_progress=owns_process).running(_WORKERS_PRELOAD))
         # Beam loads while the pool starts. Any Beam option may need the whole of it.
-        with fast_start.without_beam_extras() if owns_process and not beam_args else contextlib.nullcontext():
+        is_slim = owns_process and not beam_args
+        if is_slim:
+            fast_start.never_load_pandas()
+        with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
             from beam_pipeline.job import Request
             from beam_pipeline.launch import runners
 

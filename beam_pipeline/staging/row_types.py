@@ -62,7 +62,7 @@ class RowType:
     @classmethod
     def concat(cls, tables: Iterable[Rows]) -> Rows:
         """Any number of tables of this type, as one."""
-        return pa.concat_tables([cls.schema.empty_table(), *tables])
+        return pa.concat_tables(list(tables) or [cls.schema.empty_table()])
 
 
 class ListedRow(RowType):

@@ -69,9 +69,11 @@ def _cosines(side: int) -> NDArray[np.float32]:
     return (np.cos(angles) * np.sqrt(2 / side)).astype(np.float32)
 
 
-def words(likenesses: bytes | memoryview) -> Words:
+def words(likenesses: bytes | memoryview, count: int | None = None) -> Words:
     """Likenesses that lie end to end, in the form that is compared."""
-    return np.ascontiguousarray(np.frombuffer(likenesses, np.uint64).reshape(-1, 4).T)
+    return np.ascontiguousarray(
+        np.frombuffer(likenesses, np.uint64, -1 if count is None else 4 * count).reshape(-1, 4).T
+    )
 
 
 def words_of_grid(bits: NDArray[np.bool_]) -> Words:

@@ -18,7 +18,8 @@ from shardmill.images.likeness import Words
 MATCH_BITS = 32  # Two pictures are near-duplicates if their likenesses differ in no more bits than this.
 BANDS = 32
 _NEIGHBOURS = 16  # In a crowded bucket a picture meets only so many others, which keeps the search linear.
-_ODD_NUMBERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64)
+_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it spreads all of a number's bits into the upper ones.
+_BUCKET_BITS, _HINT_BITS = 26, 12
 
 
 class Band(NamedTuple):
@@ -36,55 +37,55 @@ class Matches(NamedTuple):
     distance: NDArray[np.int64]
 
 
-def buckets(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint64], Words]:
-    """Each picture's bucket, and its likeness in the pose that gave it. `turned` is `straight`, transposed.
+def buckets(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
+    """Each picture's bucket, and the pose that gave it. `turned` is `straight`, transposed.
 
-    Of its 8 poses a picture takes the one whose bucket is lowest, so a mirrored or turned copy lands beside it.
+    Of its 8 poses a picture takes the one whose band is lowest, so a mirrored or turned copy lands beside it.
     """
     mask = _mask(band)
-    masked = straight & mask, turned & mask
-    keys = np.array([_mixed(side ^ (mirror & mask)) for side in masked for mirror in likeness.MIRRORS])
-    lowest = keys.min(axis=0)
-    pose = np.zeros(len(lowest), np.uint8)
-    for number, key in enumerate(keys):
-        np.maximum(pose, (key == lowest) * np.uint8(number), out=pose)
-    return lowest, np.where(pose < 4, straight, turned) ^ likeness.MIRRORS[..., 0].T.take(pose % 4, axis=1)
-
-
-def _mixed(words: Words) -> NDArray[np.uint64]:
-    mixed = np.zeros(words.shape[1], np.uint64)
-    for word, odd in zip(words, _ODD_NUMBERS, strict=True):
-        mixed ^= word
-        mixed *= odd
-        mixed ^= mixed >> 32
-    return mixed
+    sides = [np.bitwise_or.reduce(side & mask) for side in (straight, turned)]
+    values = [side ^ np.bitwise_or.reduce(mirror & mask) for side in sides for mirror in likeness.MIRRORS]
+    lowest = functools.reduce(np.minimum, values)
+    pose = functools.reduce(np.maximum, ((value == lowest) * np.uint8(number) for number, value in enumerate(values)))
+    return (lowest ^ (lowest >> 32)) * _SCRAMBLE >> 64 - _BUCKET_BITS, pose
 
 
 @functools.lru_cache(maxsize=BANDS)
 def _mask(band: Band) -> Words:
-    """Enough bits for about one picture in a bucket. They are symmetric, so that every pose has the same ones."""
+    """Enough bits for about one picture in a bucket.
+
+    They are symmetric, so that every pose has the same ones. No two have the same place in their words, so that the
+    four words can be laid over each other.
+    """
+    wanted = math.log2(band.pictures + 1) + 2
     above_diagonal = [(row, column) for column in range(16) for row in range(column)]
     draw = random.Random(band.number).random  # Of Python's draws, only this one never changes.
     grid = np.zeros((16, 16), bool)
-    for row, column in sorted(above_diagonal, key=lambda _: draw())[: math.ceil(math.log2(band.pictures + 1) / 2) + 1]:
-        grid[row, column] = grid[column, row] = True
+    for row, column in sorted(above_diagonal, key=lambda _: draw()):
+        if not (grid[row % 4 :: 4, column].any() or grid[column % 4 :: 4, row].any()):
+            grid[row, column] = grid[column, row] = True
+            if grid.sum() >= wanted:
+                break
     return likeness.words_of_grid(grid)
 
 
 def in_band(band: Band, straight: Words, turned: Words) -> Matches:
     """For each picture, the closest of the near-duplicates that follow it in its bucket."""
-    bucket, posed = buckets(band, straight, turned)
-    # Within a bucket, alike pictures are sorted next to each other.
-    order = np.argsort((bucket << 32) | (posed[band.number % 4] >> band.number) & 0xFFFFFFFF, kind="stable")
-    bucket, posed = np.left_shift(bucket[order], np.uint64(32)), posed.take(order, axis=1)
-    nearest = np.full(len(order), MATCH_BITS + 1)
-    partner = np.zeros(len(order), np.int64)
-    first = np.arange(len(order))
+    bucket, pose = buckets(band, straight, turned)
+    posed = np.where(pose < 4, straight, turned) ^ likeness.MIRRORS[..., 0].T.take(pose & 3, axis=1)
+    # A few more bits put alike pictures next to each other in a crowded bucket. The place rides in the lowest bits.
+    hint = posed[band.number % 4] >> band.number & (1 << _HINT_BITS) - 1
+    place_bits = 64 - _BUCKET_BITS - _HINT_BITS
+    keys = (bucket << _HINT_BITS | hint) << place_bits
+    keys = np.sort(keys | np.arange(len(keys), dtype=np.uint64))
+    bucket, order = keys >> 64 - _BUCKET_BITS, (keys & (1 << place_bits) - 1).astype(np.int64)
+    posed = posed.take(order, axis=1)
+
+    nearest, partner = np.full(len(order), MATCH_BITS + 1, np.uint16), np.zeros(len(order), np.int64)
     for step in range(1, _NEIGHBOURS + 1):
-        first = first[first + step < len(order)]
-        first = first[bucket[first] == bucket[first + step]]
+        first = np.flatnonzero(bucket[:-step] == bucket[step:])
         distance = np.bitwise_count(posed.take(first, axis=1) ^ posed.take(first + step, axis=1)).sum(0, np.uint16)
         closer = distance < nearest[first]
         nearest[first[closer]], partner[first[closer]] = distance[closer], first[closer] + step
     found = nearest <= MATCH_BITS
-    return Matches(order[found], order[partner[found]], nearest[found])
+    return Matches(order[found], order[partner[found]], nearest[found].astype(np.int64))

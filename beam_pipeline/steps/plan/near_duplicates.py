@@ -98,7 +98,8 @@ def by_band(job: Job, task: BandTask) -> list[Scattered]:
 
 def search(job: Job, partition: Partition) -> list[Pairs]:
     """Finds the pairs in this search's bands."""
-    table = rows.ordered(job.staging.load(LikenessRow, partition.places), "picture")
+    table = job.staging.load(LikenessRow, partition.places)
+    table = table.take(np.argsort(table["picture"].to_numpy()))
     number, searches = partition.id
     pictures = len(table) if searches <= BANDS else searches // BANDS * SEARCH_PICTURES
     poses, pairs = _poses(table), PairRow.concat([])
@@ -145,5 +146,6 @@ def _pictures(job: Job, table: Rows) -> rows.Ints:
 
 
 def _poses(table: Rows) -> tuple[likeness.Words, likeness.Words]:
-    straight = likeness.words(b"".join(table["likeness"].to_pylist()))
+    packed = table["likeness"].combine_chunks().cast(pa.binary(likeness.BYTES))
+    straight = likeness.words(memoryview(packed.buffers()[1]), len(table))
     return straight, likeness.transposed(straight)
