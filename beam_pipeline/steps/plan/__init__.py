@@ -1,1 +1,1 @@
-"""Phase 3, plan: a split, a shard and a place for each record, worked out from the rows alone."""
+"""Phase 3, plan: a split, a shard and a place for each record."""
