@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from beam_pipeline.dataset import examples
 from benchmarks import measuring
-from shardmill.format import tfrecord
+from shardmill.format import examples, tfrecord
 from shardmill.images import decoding, pictures
 
 PEERS = Path(__file__).with_name("peers.py")

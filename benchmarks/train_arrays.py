@@ -8,16 +8,17 @@ Each file holds `images` (uint8, NHWC) and `labels`. It needs only Keras and Num
 import argparse
 import dataclasses
 import time
-from collections.abc import Iterator
 
 import keras
 import numpy as np
 
 from shardmill.cli import Parser
+from shardmill.images.shapes import Shape
 from trainer import models
-from trainer.models.recipe import Images, Recipe, Shape, Task
+from trainer.models import finishing
+from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
-from trainer.training import loop
+from trainer.training import feeding, loop
 
 
 def gpu_name() -> str | None:
@@ -31,11 +32,16 @@ def gpu_name() -> str | None:
     return next((detail["device_name"] for detail in details), None)
 
 
-def batches(images: Images, labels: np.ndarray, recipe: Recipe) -> Iterator[loop.Batch]:
-    random = np.random.default_rng(recipe.options.seed)
-    while True:
-        order = random.permutation(len(images))[: recipe.steps_per_epoch * recipe.batch_size]
-        yield from ((images[chosen], labels[chosen]) for chosen in order.reshape(-1, recipe.batch_size))
+def steps_for(model: keras.Model, recipe: Recipe) -> loop.Steps:
+    if keras.backend.backend() == "jax":
+        from trainer.training.jax_steps import JaxSteps
+
+        return JaxSteps(model, recipe)
+    import tensorflow as tf
+
+    from trainer.training.tf_steps import TfSteps
+
+    return TfSteps(model, recipe, tf.distribute.get_strategy())
 
 
 def main() -> None:
@@ -52,19 +58,23 @@ def main() -> None:
     gpu = gpu_name()
     keras.mixed_precision.set_global_policy("mixed_bfloat16" if gpu else "float32")
     keras.utils.set_random_seed(options.seed)
-    design = models.named(options.model)
-    recipe = design.recipe(Task(Shape(*images.shape[1:]), int(labels.max()) + 1, len(images)), options)
+    design = models.chosen(options)
+    recipe = design.recipe(
+        Task(Shape(*images.shape[1:]), int(labels.max()) + 1, len(images), tuple(np.bincount(labels).tolist())), options
+    )
     model = design.network(recipe, images[:1000])
     design.compile(model, recipe, jit=bool(gpu) or keras.backend.backend() == "jax")
-    reports = list(loop.train(model, recipe, batches(images, labels, recipe)))
+    feed = feeding.from_arrays(feeding.Labelled(images, labels), recipe, 0, feeding.shuffled(recipe, 0))
+    reports = list(loop.train(model, recipe, steps_for(model, recipe), feed))
     seconds = time.perf_counter() - began
 
-    probabilities = models.for_prediction(model, recipe).predict(held_out["images"], 1000, verbose=0)
+    probabilities = finishing.for_prediction(model, recipe).predict(held_out["images"], 1000, verbose=0)
     accuracy = (probabilities.argmax(axis=1) == held_out["labels"]).mean()
     last = reports[-1]
     print(f"{keras.backend.backend()} on {gpu or 'CPU'}, {keras.mixed_precision.global_policy().name}")
     print({name: value for name, value in dataclasses.asdict(options).items() if value is not None})
     print(f"{seconds:.1f} s for {recipe.steps:,} steps, with compilation; {last.images / last.seconds:,.0f} images/s")
+    print(f"the device waited for input {sum(report.input_seconds for report in reports) / seconds:.1%} of the time")
     print(f"accuracy {accuracy:.2%} on {len(held_out['labels']):,}")
 
 

@@ -93,6 +93,13 @@ def positive_number(text: str) -> float:
     return number
 
 
+def probability(text: str) -> float:
+    """Parses a number from 0 to 1."""
+    if not re.fullmatch(r"0?\.[0-9]+|0\.?|1(\.0*)?|[1-9](\.[0-9]+)?e-[0-9]+", text):
+        raise ValueError("a number from 0 to 1, such as 0.8")
+    return float(text)
+
+
 def image_size(text: str) -> str:
     """Parses a side or WIDTHxHEIGHT, and gives the second form."""
     match = re.fullmatch(r"([1-9][0-9]{0,3})(?:x([1-9][0-9]{0,3}))?", text.lower())

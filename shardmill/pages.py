@@ -7,7 +7,7 @@ import jinja2
 
 from shardmill.images import pictures
 from shardmill.images.decoding import Pixels
-from shardmill.text import size_text
+from shardmill.text import percent, size_text
 
 THUMBNAIL_SIDE = 96
 LARGE_SIDE = 200  # For pictures that a person is to judge.
@@ -28,5 +28,5 @@ def render(package: str, template: str, **values: Any) -> bytes:
     pages = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    pages.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "size": size_text}
+    pages.filters |= {"number": "{:,}".format, "percent": percent, "size": size_text}
     return pages.get_template(template).render(values).encode()

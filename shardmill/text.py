@@ -43,6 +43,11 @@ def size_text(size: float) -> str:
     return f"{size:.1f} TB"
 
 
+def percent(share: float | None) -> str:
+    """A share such as 12.5%. A share of nothing is a dash."""
+    return "-" if share is None else f"{share:.1%}"
+
+
 def some(names: Sequence[str], limit: int = 5) -> str:
     """The first few names, and how many were left out."""
     shown = ", ".join(map(printable, names[:limit]))

@@ -11,8 +11,8 @@ from PIL import Image
 
 from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
+from shardmill.images.shapes import Shape
 from trainer.input import tf_images
-from trainer.models.recipe import Shape
 from trainer.serving import preparation
 
 PHOTO = smooth(0, 72, 96)

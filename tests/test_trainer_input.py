@@ -4,16 +4,19 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import build, label_folders, noise, pixels_of, put, read_with_tensorflow, smooth
+from helpers import build, label_folders, noise, pixels_of, put, read_with_tensorflow, scans, smooth
 
+import shardmill
 import trainer
 from shardmill import ShardmillError
+from shardmill.format import manifest
 from shardmill.format.manifest import Dataset
 from shardmill.images import pictures
+from shardmill.images.shapes import Shape
 from trainer.input import batching, shards
-from trainer.models.recipe import Recipe, Shape, Task
+from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
-from trainer.training import augment
+from trainer.training import augment, feeding, inputs
 
 
 def everything(dataset):
@@ -69,17 +72,19 @@ def test_training_batches_resume_at_any_step_and_outlive_a_new_version(src, out)
     build(label_folders(src, a=15, b=15), out)
     records = shards.Records(Dataset.open(out), "train")
     recipe = Recipe.settle(Task(Shape(8, 8, 3), 2, 21), TrainOptions(), batch_size=5, learning_rate=1)
-    whole = [images for images, _ in itertools.islice(batching.for_training(records, recipe, 0), 12)]
+    whole = [images for images, _ in itertools.islice(batching.for_training(records, recipe, 0, 1), 12)]
     assert not np.array_equal(whole[:4], whole[4:8])
     build(label_folders(src, c=9), out)
-    resumed = batching.for_training(shards.Records(Dataset.open(out / "v1"), "train"), recipe, 6)
-    assert np.array_equal([images for images, _ in itertools.islice(resumed, 6)], whole[6:])
+    resumed = batching.for_training(shards.Records(Dataset.open(out / "v1"), "train"), recipe, 6, 2)
+    assert np.array_equal(
+        np.concatenate([images for images, _ in itertools.islice(resumed, 3)]), np.concatenate(whole[6:])
+    )
 
 
-@pytest.mark.parametrize("checksum_bytes", [shards.CHECKSUM_BYTES, 0])
+@pytest.mark.parametrize("checksum_bytes", [manifest.CHECKSUM_BYTES, 0])
 @pytest.mark.parametrize("damage", ["missing", "truncated", "altered", "cut between records"])
 def test_a_damaged_shard_is_named(pets, out, monkeypatch, damage, checksum_bytes):
-    monkeypatch.setattr(shards, "CHECKSUM_BYTES", checksum_bytes)
+    monkeypatch.setattr(manifest, "CHECKSUM_BYTES", checksum_bytes)
     shard = build(pets, out, shards=2).splits["eval"].shards[1]
     path = out / shard.path
     content = path.read_bytes()
@@ -93,18 +98,54 @@ def test_a_damaged_shard_is_named(pets, out, monkeypatch, damage, checksum_bytes
     with pytest.raises(ShardmillError, match=shard.path):
         records = shards.Records(Dataset.open(out), "eval")
         with records.naming_damage():
-            list(batching.with_sources(records, Shape(8, 8, 3), "crop", 4))
+            list(batching.in_order(records, Shape(8, 8, 3), "crop", 4))
+
+
+def test_inputs_that_stay_on_the_device_come_in_the_order_of_those_that_stream(src, out, monkeypatch):
+    build(label_folders(src, a=15, b=15), out)
+    records = shards.Records(Dataset.open(out), "train")
+    recipe = Recipe.settle(Task(Shape(8, 8, 3), 2, 21), TrainOptions(), batch_size=5, learning_rate=1)
+
+    def batches(chunks):
+        return [*itertools.islice((chunk.inputs.numpy()[rows] for chunk in chunks for rows in chunk.rows), 12)]
+
+    resident = batches(inputs.Pixels(recipe).feed(records, 3))
+    data = inputs.Pixels(recipe).first(records, 21)
+    monkeypatch.setattr(feeding, "RESIDENT_BYTES", 0)
+    assert np.array_equal(batches(inputs.Pixels(recipe).feed(records, 3)), resident)
+    assert np.array_equal(batches(feeding.from_arrays(data, recipe, 3, batching.orders(recipe, 3))), resident)
+
+
+def augmented(image, how, preset="standard"):
+    recipe = Recipe.settle(
+        Task(Shape(*image.shape), 2, 400), TrainOptions(preset=preset), batch_size=400, learning_rate=1, augment=how
+    )
+    return np.array(augment.augmented(np.stack([image] * 400), augment.moves(recipe, range(1))[0], recipe))
 
 
 def test_augmentation_shifts_and_flips_only_when_asked():
-    image = noise(0, 28, 28, 3)
-    batch = np.stack([image] * 200)
-    shifts = {image[2 + y : 26 + y, 2 + x : 26 + x].tobytes() for y in range(-2, 3) for x in range(-2, 3)}
-    seen = {
-        how: {one[2:26, 2:26].tobytes() for one in augment.augmented(batch, how, 2, 0, 0, 0)}
-        for how in ("shift", "flip")
-    }
-    assert seen["shift"] == shifts
-    assert seen["flip"] - shifts and seen["flip"] & shifts
-    assert ((augment.augmented(batch, "shift", 0, 5, 0, 0) != batch).any(axis=3).sum(axis=(1, 2)) == 25).all()
-    assert np.array_equal(augment.augmented(batch, "none", 2, 5, 0, 0), np.stack([image] * 200))
+    image = noise(0, 28, 30)
+    padded = np.pad(image, ((2, 2), (2, 2), (0, 0)), "reflect")
+    shifts = [padded[y : y + 28, x : x + 30] for y in range(5) for x in range(5)]
+    expected = {"none": [image], "shift": shifts, "flip": [*shifts, *(one[:, ::-1] for one in shifts)]}
+    for how, pictures_seen in expected.items():
+        assert {one.tobytes() for one in augmented(image, how)} == {one.tobytes() for one in pictures_seen}
+    assert ((augmented(np.zeros_like(image), "shift", "wide") > 0).any(axis=3).sum(axis=(1, 2)) == 100).all()
+
+
+@pytest.mark.parametrize("read", [trainer.load, shardmill.Reader])
+def test_both_readers_give_the_columns_that_are_asked_for(src, out, read):
+    build(scans(src, 4), out, split="none")
+    stored = {record["source"]: record for record in read_with_tensorflow(out)}
+    reader = read(out, "all", columns=["source", "age", "label"])
+    ((images, found),) = reader
+    for image, source, age, label in zip(
+        images, *(np.array(found[name]) for name in ("source", "age", "label")), strict=True
+    ):
+        assert (age, label) == (stored[source]["age"], stored[source]["label"])
+        assert np.array_equal(image, pixels_of(stored[source]))
+    ((_, ages),) = read(out, "all", columns="age", shuffle=True, seed=1)
+    assert sorted(ages) == sorted(found["age"]) and list(ages) != list(found["age"])
+    assert reader.class_names == trainer.class_names(out) == ["columns", "rows"]
+    with pytest.raises(ShardmillError, match="Did you mean age"):
+        read(out, "all", columns="aeg")

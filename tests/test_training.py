@@ -13,11 +13,12 @@ from helpers import ROOT, build, command, encoded, files_under, noise, put, spli
 from PIL import Image
 
 import trainer
+from shardmill.images.shapes import Shape
 from trainer import devices
 from trainer.cli import main
 from trainer.evaluation import metrics
 from trainer.models import default, tutorial
-from trainer.models.recipe import Shape, Task
+from trainer.models.recipe import Task
 from trainer.options import TrainOptions
 from trainer.run import saving
 

@@ -4,17 +4,15 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-from shardmill import storage
 from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.format.manifest import Dataset
-from shardmill.options import parsed, whole_number
-from shardmill.text import csv_text, printable
-from trainer import startup
+from shardmill.options import parsed, probability, whole_number
+from trainer import api, startup
+from trainer.evaluation import summary
 from trainer.options import TrainOptions
 from trainer.run import runs
-from trainer.serving import exporting
+from trainer.serving import answers, exporting
 from trainer.training import advice
 
 
@@ -22,10 +20,11 @@ def _parser() -> Parser:
     parser = Parser(prog="shardmill-trainer", description="Trains and uses an image classifier on a Shardmill dataset.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, help: str) -> Parser:
+    def command(name: str, help: str, of_a_run: bool = True) -> Parser:
         added = commands.add_parser(name, help=help, description=help)
-        added.add_argument("--run", required=True, help="The run's folder.")
-        added.add_argument("--device", default="auto", choices=("auto", "cpu", "gpu"), help="By default a GPU if seen.")
+        if of_a_run:
+            added.add_argument("--run", required=True, help="The run's folder.")
+        added.add_argument("--device", default="auto", choices=api.DEVICES, help="By default a GPU if seen.")
         added.add_switch("--json", "Print the result as JSON.")
         added.add_switch("--verbose", "Show TensorFlow's log.")
         return added
@@ -37,15 +36,33 @@ def _parser() -> Parser:
     evaluate = command("evaluate", "Measure a finished run.")
     evaluate.add_argument("--data", metavar="DIR", help="By default the version that the run was trained on.")
     evaluate.add_argument("--split", default="eval", help="(default: eval)")
+    evaluate.add_argument(
+        "--by", metavar="COLUMN", help="Also give the accuracy for each value of a column, or by group."
+    )
 
     predict = command("predict", "Label image files.")
     predict.add_argument("images", nargs="+", metavar="IMAGE", help="Files or folders.")
-    predict.add_argument("--top", default="3", metavar="N", help="Labels to show for each image (default: 3).")
+    predict.add_argument("--top", metavar="N", help="Labels to show for each image (default: 3, and in CSV 1).")
+    predict.add_argument("--min_confidence", metavar="P", help='Answer "not sure" below this, such as 0.8.')
     predict.add_switch("--csv", "Print the result as CSV.")
 
-    export = command("export", "Write a SavedModel for TF Serving.")
-    export.add_argument("--output", metavar="FOLDER", help="A new folder (default: RUN/export/1).")
-    export.add_argument("--format", default="saved_model", choices=exporting.FORMATS, help="(default: saved_model)")
+    audit = command("audit", "Rank a dataset's images by how likely their labels are wrong.", of_a_run=False)
+    audit.add_argument("--data", required=True, metavar="DIR", help="A dataset, or one version such as DIR/v3.")
+    audit.add_argument("--output", required=True, metavar="FOLDER", help="For corrections.csv and report.html.")
+    audit.add_argument(
+        "--model", help="photo, default or a pretrained backbone. By default chosen by the images' size."
+    )
+
+    compare = command("compare", "Put finished runs side by side.", of_a_run=False)
+    compare.add_argument("runs", nargs="+", metavar="RUN", help="Each is tested against the first.")
+
+    export = command("export", "Write the model for TF Serving, LiteRT or ONNX Runtime, and check it there.")
+    export.add_argument(
+        "--output", metavar="PATH", help="A new folder, or a .tflite or .onnx file (default: in RUN/export)."
+    )
+    export.add_argument("--format", choices=exporting.FORMATS, help="By default as --output ends, or else saved_model.")
+    export.add_argument("--data", metavar="DIR", help="The dataset to check it on. By default the run's own.")
+    export.add_switch("--quantize", "Store a LiteRT model's weights in 8 bits.")
     return parser
 
 
@@ -57,89 +74,76 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> int:
     arguments, others = _parser().parse_known_args(argv)
     refuse_unknown(others, vars(arguments))
-    command = {"train": _train, "evaluate": _evaluate, "predict": _predict, "export": _export}[arguments.command]
-    run = runs.Run(arguments.run)
-    if arguments.command != "train":
-        _ = run.record  # A missing run fails now, before TensorFlow loads.
-    return command(arguments, run)
+    commands = {
+        "train": _train,
+        "evaluate": _evaluate,
+        "predict": _predict,
+        "audit": _audit,
+        "compare": _compare,
+        "export": _export,
+    }
+    if arguments.command in ("evaluate", "predict", "export"):
+        _ = runs.Run(arguments.run).record  # A missing run fails now, before TensorFlow loads.
+    return commands[arguments.command](arguments) or 0
 
 
-def _devices(arguments: argparse.Namespace) -> Any:
-    startup.load_tensorflow(arguments.verbose)
-    from trainer import devices
-
-    return devices.choose(arguments.device)
-
-
-def _train(arguments: argparse.Namespace, run: runs.Run) -> int:
+def _train(arguments: argparse.Namespace) -> None:
     options = TrainOptions.pick(vars(arguments))
     Dataset.open(arguments.data)
-    devices = _devices(arguments)
-    from trainer.evaluation import evaluate
-    from trainer.training import train
-
-    dataset = train.train(arguments.data, run, options, devices)
-    held_out = dataset.manifest.splits.get("eval")
-    if not (held_out and held_out.records):
-        message = f"Saved {run.path(runs.MODEL)}. It was not evaluated, as the dataset has no eval records."
-        print(json.dumps({"accuracy": None, "examples": 0}) if arguments.json else message)
-        return 0
-    results = evaluate.evaluate(run, dataset.folder, "eval")
-    _print_results(results, arguments.json)
-    if not arguments.json:
-        print("\n".join(advice.after_training(results["training"], run.record, dataset.manifest)))
-    return 0
-
-
-def _evaluate(arguments: argparse.Namespace, run: runs.Run) -> int:
-    _devices(arguments)
-    from trainer.evaluation import evaluate
-
-    _print_results(evaluate.evaluate(run, arguments.data, arguments.split), arguments.json)
-    return 0
-
-
-def _print_results(results: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(results))
-        return
-    low, high = results["confidence_interval"]
-    widths = [max(map(len, pair)) for pair in zip(results["first_true"], results["first_predicted"], strict=True)]
-    lines = [
-        f"Accuracy: {results['accuracy']:.2%} on {results['examples']:,} {results['split']} records "
-        f"(95% interval {low:.1%} to {high:.1%})",
-        "True:      " + " ".join(map(str.ljust, results["first_true"], widths)),
-        "Predicted: " + " ".join(map(str.ljust, results["first_predicted"], widths)),
-        *(f"Warning: {warning}" for warning in results["warnings"]),
-        f"Report: {results['report']}",
-    ]
-    print("\n".join(map(printable, lines)))
-
-
-def _predict(arguments: argparse.Namespace, run: runs.Run) -> int:
-    top = parsed("top", arguments.top, whole_number(1))
-    _devices(arguments)
-    from trainer.serving import prediction
-
-    results = list(prediction.predict(run, prediction.files_in(arguments.images), top))
+    startup.load_tensorflow(arguments.verbose)
+    results = api.train(arguments.data, arguments.run, device=arguments.device, **vars(options))
+    run = runs.Run(arguments.run)
     if arguments.json:
         print(json.dumps(results))
-    elif arguments.csv:
-        columns = ("path", "label", "probability", "error")
-        print(csv_text([columns, *([result.get(name, "") for name in columns] for result in results)]), end="")
+    elif not results["examples"]:
+        print(f"Saved {run.path(runs.MODEL)}. It was not evaluated, as the dataset has no eval records.")
     else:
-        for result in results:
-            labels = ", ".join(f"{guess['label']} {guess['probability']:.1%}" for guess in result.get("top", []))
-            print(printable(f"{result['path']}: {labels or 'unreadable, as ' + result['error']}"))
+        lines = advice.after_training(results["training"], run.record, Dataset.open(results["data"]).manifest)
+        print(summary.of(results), *lines, sep="\n")
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    startup.load_tensorflow(arguments.verbose)
+    results = api.evaluate(arguments.run, arguments.data, arguments.split, by=arguments.by, device=arguments.device)
+    print(json.dumps(results) if arguments.json else summary.of(results))
+
+
+def _predict(arguments: argparse.Namespace) -> int:
+    top = parsed("top", arguments.top or (1 if arguments.csv and not arguments.json else 3), whole_number(1))
+    least = parsed("min_confidence", arguments.min_confidence, probability) if arguments.min_confidence else None
+    startup.load_tensorflow(arguments.verbose)
+    results = api.predict(arguments.run, arguments.images, top=top, min_confidence=least, device=arguments.device)
+    if arguments.json:
+        print(json.dumps(results))
+    else:
+        print(answers.as_csv(results) if arguments.csv else answers.as_text(results), end="")
     unreadable = sum("error" in result for result in results)
     if unreadable:
         print(f"error: {unreadable:,} of {len(results):,} files could not be read.", file=sys.stderr)
     return 1 if unreadable else 0
 
 
-def _export(arguments: argparse.Namespace, run: runs.Run) -> int:
-    _devices(arguments)
-    folder = storage.normalise(arguments.output or run.path("export/1"))
-    exporting.export(run, arguments.format, folder)
-    print(json.dumps({"folder": folder}) if arguments.json else f"Exported to {folder}.")
-    return 0
+def _audit(arguments: argparse.Namespace) -> None:
+    Dataset.open(arguments.data)
+    startup.load_tensorflow(arguments.verbose)
+    with api.on_device(arguments.device) as devices:
+        from trainer.auditing import audit
+
+        results = audit.audit(arguments.data, arguments.output, arguments.model, devices)
+    print(json.dumps(results) if arguments.json else audit.as_text(results))
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from trainer.evaluation import comparison
+
+    compared = comparison.compare(arguments.runs)
+    print(json.dumps(compared) if arguments.json else comparison.as_text(compared))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    run, quantize = runs.Run(arguments.run), bool(arguments.quantize)
+    format, path = exporting.destination(run, arguments.format, arguments.output, quantize)
+    startup.load_tensorflow(arguments.verbose)
+    with api.on_device(arguments.device):
+        results = exporting.export(run, format, path, quantize, arguments.data)
+    print(json.dumps(results) if arguments.json else exporting.as_text(results))

@@ -1,10 +1,13 @@
 """Chooses the CPU or the GPUs, and the precision that suits them."""
 
+import contextlib
 import dataclasses
 import glob
 import importlib.util
 import os
+import re
 import sys
+from typing import Any
 
 import tensorflow as tf
 
@@ -17,36 +20,75 @@ _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 class Devices:
     """Where and how training computes."""
 
-    description: str
+    name: str
     strategy: tf.distribute.Strategy
     precision: str = "float32"  # Mixed precision is far slower on a CPU without the instructions for it.
     jit: bool = False
 
+    def __post_init__(self) -> None:
+        # Keras skips a step that overflows float16 only on a single device. On several, NaN reaches the weights.
+        if self.precision == "mixed_float16" and self.strategy.num_replicas_in_sync > 1:
+            object.__setattr__(self, "precision", "float32")
+
+    @property
+    def description(self) -> str:
+        """For people."""
+        replicas = self.strategy.num_replicas_in_sync
+        return f"{self.name}, {self.precision}" + f", {replicas} replicas" * (replicas > 1)
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether the work is done on one or more GPUs."""
+        return self.name != "CPU"
+
+    def in_use(self) -> contextlib.AbstractContextManager[object]:
+        """Keeps work on the CPU where that was asked for too late to hide the GPUs."""
+        return (
+            tf.device("/CPU:0")
+            if not self.is_gpu and tf.config.list_logical_devices("GPU")
+            else contextlib.nullcontext()
+        )
+
 
 def choose(wanted: str) -> Devices:
-    """`wanted` is auto, cpu or gpu."""
+    """`wanted` is auto, cpu or gpu. A program that has used TensorFlow already keeps its own settings of the GPUs."""
     gpus = tf.config.list_physical_devices("GPU")
     if gpus and wanted != "cpu":
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
+        with contextlib.suppress(RuntimeError):
+            for gpu in gpus:
+                tf.config.experimental.set_memory_growth(gpu, True)
         details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
         capability = min(detail.get("compute_capability", (0, 0)) for detail in details)
         precision = "mixed_bfloat16" if capability >= (8, 0) else "mixed_float16" if capability >= (7, 0) else "float32"
         names = ", ".join(detail.get("device_name", "unnamed") for detail in details)
+        built_for = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", [])
+        if warning := unsupported(details, built_for):
+            print(f"Warning: {warning}", file=sys.stderr)
         # XLA cannot compile the exchange of gradients between GPUs.
-        return Devices(f"GPU ({names}), {precision}", _strategy("GPU"), precision, jit=len(gpus) == 1)
+        return Devices(f"GPU ({names})", _strategy("GPU"), precision, jit=len(gpus) == 1)
     if wanted == "gpu":
         raise ShardmillError(f"--device=gpu, but TensorFlow sees no GPU. {_why_unseen()}")
     if gpus:
-        tf.config.set_visible_devices([], "GPU")
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices([], "GPU")
     elif wanted == "auto" and has_nvidia_card():
         print(
             f"Warning: this machine has an NVIDIA card, but TensorFlow cannot see it. {_why_unseen()}", file=sys.stderr
         )
-    tf.config.experimental.enable_op_determinism()
-    strategy = _strategy("CPU")
-    replicas = strategy.num_replicas_in_sync
-    return Devices("CPU, float32" + f", {replicas} replicas" * (replicas > 1), strategy)
+    return Devices("CPU", _strategy("CPU"))
+
+
+def unsupported(details: list[dict[str, Any]], built_for: list[str]) -> str | None:
+    """Says so if a card's generation is not among those that TensorFlow was built for, which are named as sm_90."""
+    generations = [int(re.sub(r"\D", "", name)) // 10 for name in built_for]
+    for detail in details if generations else ():
+        major, minor = detail.get("compute_capability", (max(generations), 0))
+        if not min(generations) <= major <= max(generations):
+            return (
+                f"TensorFlow {tf.__version__} was not built for the {detail.get('device_name', 'card')} (compute "
+                f"capability {major}.{minor}). It may compile for half an hour, or fail. If so, give --device=cpu."
+            )
+    return None
 
 
 def _strategy(kind: str) -> tf.distribute.Strategy:

@@ -2,10 +2,12 @@
 
 import dataclasses
 
+from shardmill import storage
 from shardmill.errors import UsageError
-from shardmill.options import Options, image_size, one_of, option, positive_number, whole_number
+from shardmill.options import Options, image_size, one_of, option, positive_number, switch, whole_number
 
 PRESETS = ("quick", "standard", "long", "large", "wide")
+PHOTO_BACKBONE = "hf://facebook/dinov2-small"  # Its licence is Apache 2.0.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,8 +15,16 @@ class TrainOptions(Options):
     """Each field is a flag of `train`. A run can be resumed only with the same values."""
 
     model: str = option(
-        "default", str, "default, tutorial, or a pretrained backbone: hf://timm/resnet18.a1_in1k, a preset or a folder."
+        "default",
+        str,
+        "default, photo, tutorial, a pretrained backbone such as hf://timm/resnet18.a1_in1k, your own FILE.keras, or "
+        "package.module:function.",
     )
+    freeze: bool = option(
+        False, switch, "Run the backbone once over the images, and train only a head on its features."
+    )
+    init: str | None = option(None, storage.normalise, "A finished run whose model to go on from.")
+    balance: bool = option(False, switch, "Make each class count as much as any other, however few images it has.")
     preset: str = option(
         "standard", one_of(*PRESETS), "Length and width: quick, standard, long, large, or wide for a GPU."
     )
@@ -32,3 +42,13 @@ class TrainOptions(Options):
         super().__post_init__()
         if self.epochs and self.steps:
             raise UsageError("--epochs and --steps both set the length of training. Give one of them.")
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether only a head is trained."""
+        return self.freeze or self.model == "photo"
+
+    @property
+    def backbone(self) -> str:
+        """The name by which keras-hub knows the model."""
+        return PHOTO_BACKBONE if self.model == "photo" else self.model

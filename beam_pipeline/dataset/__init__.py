@@ -1,1 +1,1 @@
-"""The output folder: its versions, its Examples and its summary."""
+"""The output folder: its versions and its summary."""

@@ -71,6 +71,7 @@ def of_build(dataset: Dataset, is_new: bool, opening: list[str], seconds: float)
         lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")
     folder = shlex.quote(dataset.root)
     train = f"python -m trainer train --data {folder} --run {shlex.quote(dataset.root + '-run')}"
+    train += " --model=photo" * manifest.has_large_images
     trainable = manifest.has_images and manifest.has_labels and "train" in manifest.splits
     following = train if trainable else f"python -m beam_pipeline inspect {folder}"
     return "\n".join([*lines, f"Report: {dataset.folder}/report.html", f"Next: {following}"])

@@ -6,8 +6,8 @@ import itertools
 from typing import Any
 
 from beam_pipeline.dataset import summary
-from beam_pipeline.dataset.examples import Features
 from beam_pipeline.tools.records import RecordFiles
+from shardmill.format.examples import Features
 from shardmill.text import aligned, natural_key, printable
 
 _MOST_BYTES, _MOST_VALUES = 60, 8

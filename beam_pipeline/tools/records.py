@@ -6,11 +6,10 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from beam_pipeline.dataset import examples
-from beam_pipeline.dataset.examples import Features
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format import tfrecord
+from shardmill.format import examples, tfrecord
+from shardmill.format.examples import Features
 from shardmill.format.manifest import MANIFEST, Dataset
 from shardmill.images import image_names
 from shardmill.text import natural_key
@@ -27,16 +26,12 @@ class RecordFiles:
 
     def __iter__(self) -> Iterator[Features]:
         for path, expected in self.files.items():
-            count = 0
-            for record in tfrecord.read(path):
+            for number, record in enumerate(tfrecord.read(path, expected)):
                 try:
                     features = examples.decode(record)
                 except RuntimeError:
-                    raise ShardmillError(f"Record {count} of {path} is not a tf.train.Example.") from None
+                    raise ShardmillError(f"Record {number} of {path} is not a tf.train.Example.") from None
                 yield features
-                count += 1
-            if expected is not None and count != expected:
-                raise tfrecord.DamagedFile(path, f"it has {count:,} records, not {expected:,}")
 
     def label(self, features: Features) -> str | None:
         """The name of a record's label, if it has one."""

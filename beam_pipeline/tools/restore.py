@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from beam_pipeline.dataset import examples
-from beam_pipeline.dataset.examples import Features
 from beam_pipeline.sources.folder.name_labels import INDEX_LABEL
 from beam_pipeline.tools.records import RecordFiles
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
+from shardmill.format import examples
+from shardmill.format.examples import Features
 from shardmill.images import decoding, pictures
 from shardmill.images.options import ImageOptions
 

@@ -1,5 +1,6 @@
 """`verify`: is every shard whole, and is every set of copies and every group in one split?"""
 
+import collections
 import dataclasses
 import math
 from collections.abc import Iterator
@@ -76,10 +77,10 @@ def _damage(dataset: Dataset, shard: Shard) -> str | None:
     if damage := dataset.damage(shard, checksum=True):
         return damage
     try:
-        count = sum(1 for _ in tfrecord.read(dataset.path(shard.path)))
+        collections.deque(tfrecord.read(dataset.path(shard.path), shard.records), maxlen=0)
     except tfrecord.DamagedFile as error:
         return error.problem
-    return None if count == shard.records else f"it has {count:,} records, not {shard.records:,}"
+    return None
 
 
 def _slices(dataset: Dataset, shared: str) -> Iterator[pa.Table]:

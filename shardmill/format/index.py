@@ -101,3 +101,11 @@ def records(dataset: Dataset, columns: Sequence[str]) -> Iterator[pa.Table]:
     for part in dataset.manifest.index:
         table = read(dataset.path(part), ["status", *columns])
         yield table.filter(pc.equal(table["status"], PRESENT)).select(columns)
+
+
+def of_split(dataset: Dataset, split: str | None, columns: Sequence[str]) -> pa.Table:
+    """These columns of all the records of one split, or of every split, in the order of their shards."""
+    tables = records(dataset, list(dict.fromkeys([*columns, "split"])))
+    return pa.concat_tables(
+        (table.filter(pc.equal(table["split"], split)) if split else table).select(columns) for table in tables
+    )

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import posixpath
+import re
 from typing import Any
 
 from shardmill import storage
@@ -14,6 +15,8 @@ from shardmill.format import upgrade
 from shardmill.images.options import ImageOptions
 
 MANIFEST = "manifest.json"
+CHECKSUM_BYTES = 2_000_000_000  # A larger split is checked by its sizes, its counts and each record's CRC.
+SMALL_SIDE = 64  # Up to here a network learns well from scratch, and a pretrained one has little to see.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +113,10 @@ class Manifest:
     def has_images(self) -> bool:
         return bool(self.encodings)
 
+    @property
+    def has_large_images(self) -> bool:
+        return self.has_images and max(self.shape_range["max"][:2]) > SMALL_SIDE
+
     @functools.cached_property
     def has_labels(self) -> bool:
         return any(count for split in self.splits.values() for count in split.classes.values())
@@ -151,9 +158,10 @@ class Dataset:
         path = storage.join(folder, MANIFEST)
         data = storage.at(path).read_if_present(path)
         if data is None:
+            _refuse_if_pruned(folder)
             raise ShardmillError(
                 f"There is no dataset at {folder}: it has no {MANIFEST}. Give the --output folder of a finished "
-                "build, or a version in it that was not pruned, such as DIR/v3."
+                "build, or a version in it, such as DIR/v3."
             )
         manifest = Manifest.from_json(data, path)
         parent, name = posixpath.split(folder)
@@ -176,6 +184,24 @@ class Dataset:
             raise ShardmillError(f"{self.folder} has no split {name!r}. It has: {', '.join(self.manifest.splits)}.")
         return self.manifest.splits[name]
 
+    def checked_split(self, name: str) -> Split:
+        """A split that has records, and whose shards are as they were written."""
+        split = self.split(name)
+        if not split.records:
+            raise ShardmillError(f"The {name} split of {self.folder} is empty. Build it from more images.")
+        self.refuse_damage(split, checksum=sum(shard.bytes for shard in split.shards) <= CHECKSUM_BYTES)
+        return split
+
+    def refuse_damage(self, split: Split, checksum: bool) -> None:
+        """Raises an error that names the first damaged shard, if there is one."""
+        for shard in split.shards:
+            if damage := self.damage(shard, checksum):
+                _refuse_if_pruned(self.folder)
+                raise ShardmillError(
+                    f"The shard {self.path(shard.path)} is damaged: {damage}. Copy the dataset again, or build it "
+                    "again with --reread."
+                )
+
     def damage(self, shard: Shard, checksum: bool) -> str | None:
         """How a shard's file differs from what was written, if it does."""
         path = self.path(shard.path)
@@ -192,3 +218,19 @@ class Dataset:
             if sha256.hexdigest() != shard.sha256:
                 return "its SHA-256 checksum differs"
         return None
+
+
+def _refuse_if_pruned(folder: str) -> None:
+    root, name = posixpath.split(folder)
+    store = storage.at(folder)
+    if (
+        re.fullmatch("v[0-9]+", name)
+        and store.stat(storage.join(root, MANIFEST))
+        and not store.stat(storage.join(folder, MANIFEST))
+    ):
+        current = Dataset.open(root).manifest.version
+        if int(name[1:]) < current:
+            raise ShardmillError(
+                f"{folder} has been pruned, as a build with --keep does to old versions. The current one is "
+                f"v{current}. Use that, and keep enough versions to outlast your runs."
+            )

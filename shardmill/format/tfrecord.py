@@ -76,13 +76,16 @@ def compression_of(start: bytes) -> str | None:
     return "zlib" if start[0] & 0x0F == 8 and int.from_bytes(start[:2], "big") % 31 == 0 else None
 
 
-def read(path: str) -> Generator[bytes, None, None]:
-    """Streams a file's records and checks each CRC."""
+def read(path: str, expected: int | None = None) -> Generator[bytes, None, None]:
+    """Streams a file's records and checks each CRC. Only their number shows that a file was cut between two."""
+    count = 0
     with contextlib.closing(read_or_skip(path)) as records:
-        for number, data in enumerate(records):
+        for count, data in enumerate(records, 1):
             if data is None:
-                raise DamagedFile(path, f"record {number} fails its CRC")
+                raise DamagedFile(path, f"record {count - 1} fails its CRC")
             yield data
+    if expected not in (None, count):
+        raise DamagedFile(path, f"it has {count:,} records, not {expected:,}")
 
 
 def read_or_skip(path: str) -> Generator[bytes | None, None, None]:

@@ -71,8 +71,7 @@ def _mask(band: Band) -> Words:
 
 def in_band(band: Band, straight: Words, turned: Words) -> Matches:
     """For each picture, the closest of the near-duplicates that follow it in its bucket."""
-    bucket, pose = buckets(band, straight, turned)
-    posed = np.where(pose < 4, straight, turned) ^ likeness.MIRRORS[..., 0].T.take(pose & 3, axis=1)
+    bucket, posed = _posed(band, straight, turned)
     # A few more bits put alike pictures next to each other in a crowded bucket. The place rides in the lowest bits.
     hint = posed[band.number % 4] >> band.number & (1 << _HINT_BITS) - 1
     place_bits = 64 - _BUCKET_BITS - _HINT_BITS
@@ -84,8 +83,33 @@ def in_band(band: Band, straight: Words, turned: Words) -> Matches:
     nearest, partner = np.full(len(order), MATCH_BITS + 1, np.uint16), np.zeros(len(order), np.int64)
     for step in range(1, _NEIGHBOURS + 1):
         first = np.flatnonzero(bucket[:-step] == bucket[step:])
-        distance = np.bitwise_count(posed.take(first, axis=1) ^ posed.take(first + step, axis=1)).sum(0, np.uint16)
+        distance = _distances(posed.take(first, axis=1), posed.take(first + step, axis=1))
         closer = distance < nearest[first]
         nearest[first[closer]], partner[first[closer]] = distance[closer], first[closer] + step
     found = nearest <= MATCH_BITS
     return Matches(order[found], order[partner[found]], nearest[found].astype(np.int64))
+
+
+def has_match(pictures: Words, others: Words) -> NDArray[np.bool_]:
+    """Which of the pictures have a near-duplicate among the others."""
+    poses = [(words, likeness.transposed(words)) for words in (pictures, others)]
+    found = np.zeros(pictures.shape[1], bool)
+    for number in range(BANDS):
+        band = Band(number, others.shape[1])
+        (bucket, posed), (their_bucket, their_posed) = (_posed(band, *pose) for pose in poses)
+        order = np.argsort(their_bucket)
+        start, stop = (np.searchsorted(their_bucket[order], bucket, side) for side in ("left", "right"))
+        for step in range(_NEIGHBOURS):
+            ours = np.flatnonzero((start + step < stop) & ~found)
+            found[ours] = _distances(posed[:, ours], their_posed[:, order[start[ours] + step]]) <= MATCH_BITS
+    return found
+
+
+def _posed(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint64], Words]:
+    """Each picture's bucket, and its likeness in the pose that gave it."""
+    bucket, pose = buckets(band, straight, turned)
+    return bucket, np.where(pose < 4, straight, turned) ^ likeness.MIRRORS[..., 0].T.take(pose & 3, axis=1)
+
+
+def _distances(first: Words, second: Words) -> NDArray[np.uint16]:
+    return np.bitwise_count(first ^ second).sum(0, np.uint16)

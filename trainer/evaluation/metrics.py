@@ -17,6 +17,16 @@ def wilson_interval(right: int, count: int) -> list[float]:
     return [min(1.0, max(0.0, (middle + side * reach) / (count + _Z_95**2))) for side in (-1, 1)]
 
 
+def paired_test(only_first: int, only_second: int) -> float:
+    """McNemar's exact test: how likely so uneven a count of disagreements is between two equally good models."""
+    count = only_first + only_second
+    ways = (
+        math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
+        for k in range(min(only_first, only_second) + 1)
+    )
+    return min(1.0, 2 * sum(math.exp(logarithm - count * math.log(2)) for logarithm in ways))
+
+
 def of(true: NDArray[np.int64], predicted: NDArray[np.int64], labels: list[str]) -> dict[str, Any]:
     """A share of nothing, such as the precision of a class that is never predicted, is None."""
     classes = len(labels)
@@ -39,6 +49,10 @@ def of(true: NDArray[np.int64], predicted: NDArray[np.int64], labels: list[str])
         "examples": len(true),
         "confidence_interval": wilson_interval(sum(right), len(true)),
         "balanced_accuracy": float(np.mean([row["recall"] for row in per_class.values() if row["examples"]])),
+        "f1": {
+            label: 2 * hits / (count + claims) if count + claims else None
+            for label, count, claims, hits in zip(labels, examples, claimed, right, strict=True)
+        },
         "labels": labels,
         "per_class": per_class,
         "confusion_matrix": confusion,

@@ -1,22 +1,23 @@
 """A dataset's split as batches, with tf.data."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import pyarrow as pa
 import tensorflow as tf
 
+from shardmill.format import columns as column_choice
+from shardmill.format import places
 from shardmill.format.manifest import Dataset, Manifest
-from shardmill.options import width_and_height
+from shardmill.images import shapes
+from shardmill.images.shapes import Shape
 from trainer.input import tf_images
 from trainer.input.shards import Records
-from trainer.models.recipe import Recipe, Shape
+from trainer.models.recipe import Recipe
 from trainer.options import TrainOptions
 
-LARGEST_DEFAULT_SIDE = 224
-_SIDES = ("height", "width", "channels")
 _TYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
-_MISSING = {"int64": 0, "float": float("nan"), "bytes": b""}
 _EPOCHS_PER_SEED = 1 << 24
 
 
@@ -27,70 +28,68 @@ def load(
     batch_size: int = 128,
     image_size: int | str | None = None,
     seed: int | None = None,
+    shuffle: bool | None = None,
+    columns: str | Sequence[str] | None = None,
 ) -> tf.data.Dataset:
     """One pass over a split, in batches of (uint8 NHWC images, int64 labels), or of dicts for a plain table.
 
-    `data` is a dataset's folder, or one version such as `DIR/v3`. Only `train` is shuffled, anew on each pass.
-    Images without labels come alone. In a plain table a list is a ragged tensor, and a missing value is 0, NaN or
-    empty bytes.
+    `data` is a dataset's folder, or one version such as `DIR/v3`. By default only `train` is shuffled, anew on each
+    pass. Images without labels come alone. With one name as `columns`, that column takes the place of the labels, and
+    with a list of names a dict does. A list in a cell is a ragged tensor, and a missing value is 0, NaN or empty
+    bytes. The result's `class_names` has the name of each label id.
     """
     options = TrainOptions.from_keywords({"batch_size": batch_size, "image_size": image_size})
     records = Records(Dataset.open(data), split)
     manifest = records.dataset.manifest
-    batches = (records.shuffled(seed, True) if split == "train" else records.in_order()).batch(batch_size)
-    if not manifest.has_images:
-        return _mapped(batches, lambda batch: tf.io.parse_example(batch, _table_features(manifest)))
-    shape = input_shape(manifest, options.image_size)
-    return _mapped(batches, lambda batch: _parse(batch, manifest, shape, manifest.options["fit"]))
+    features = column_choice.chosen(manifest, columns)
+    shape = shapes.for_batches(manifest.shape_range, options.image_size) if manifest.has_images else None
+
+    def parse(batch: tf.Tensor) -> Any:
+        images, found = _parse(batch, manifest, shape, manifest.options["fit"], *features.values())
+        return column_choice.arranged(manifest, columns, images, dict(zip(features, found, strict=True)))
+
+    is_shuffled = split == "train" if shuffle is None else shuffle
+    loaded = _mapped((records.shuffled(seed, True) if is_shuffled else records.in_order()).batch(batch_size), parse)
+    loaded.class_names = list(manifest.labels)
+    return loaded
 
 
-def input_shape(manifest: Manifest, image_size: str | None) -> Shape:
-    """The stored size if it is uniform and at most 224; else a square of 224, or of the longest side if less."""
-    least, (height, width, channels) = manifest.shape_range["min"], manifest.shape_range["max"]
-    if image_size:
-        width, height = width_and_height(image_size)
-    elif least[:2] != [height, width] or max(height, width) > LARGEST_DEFAULT_SIDE:
-        height = width = min(LARGEST_DEFAULT_SIDE, max(height, width))
-    return Shape(height, width, channels)
+def for_training(records: Records, recipe: Recipe, step: int, steps_at_once: int) -> Iterator[Any]:
+    """Images and labels without end, from `step` on. Each element holds the full batches of so many steps."""
+    epochs = _epochs(recipe, step, lambda seed: records.shuffled(seed, False).batch(recipe.batch_size, True))
+    batches = epochs.skip(step % recipe.steps_per_epoch).rebatch(steps_at_once * recipe.batch_size)
+    return iter(_mapped(batches, _parser(records.dataset, recipe.task.shape, None, "label")))
 
 
-def for_training(records: Records, recipe: Recipe, step: int) -> Iterator[Any]:
-    """Full batches without end, from `step` on. Each epoch's order follows from the seed and its number."""
-    manifest = records.dataset.manifest
-    first_epoch, steps_into_it = divmod(step, recipe.steps_per_epoch)
-    seeds = tf.data.Dataset.counter(recipe.options.seed * _EPOCHS_PER_SEED + first_epoch + 1)
-    batches = seeds.flat_map(lambda seed: records.shuffled(seed, False).batch(recipe.batch_size, drop_remainder=True))
-    parsed = _mapped(
-        batches.skip(steps_into_it), lambda batch: _parse(batch, manifest, recipe.task.shape, manifest.options["fit"])
+def orders(recipe: Recipe, step: int) -> Iterator[Any]:
+    """For each epoch from that of `step` on, the order in which `for_training` gives a split that fits in memory."""
+    count = recipe.task.records
+    epochs = _epochs(recipe, step, lambda seed: tf.data.Dataset.range(count).shuffle(count, seed, False).batch(count))
+    return _untuned(epochs.prefetch(1)).as_numpy_iterator()
+
+
+def _epochs(recipe: Recipe, step: int, epoch: Callable[[tf.Tensor], tf.data.Dataset]) -> tf.data.Dataset:
+    """Each epoch's order follows from the seed and its number."""
+    first = recipe.options.seed * _EPOCHS_PER_SEED + step // recipe.steps_per_epoch + 1
+    return tf.data.Dataset.counter(first).flat_map(epoch)
+
+
+def in_order(records: Records, shape: Shape, fit: str, batch_size: int, count: int = -1) -> Iterator[Any]:
+    """The first records, or all of them, in batches of images, labels and sources."""
+    parse = _parser(records.dataset, shape, fit, "label", "source")
+    return _mapped(records.first(count).batch(batch_size), parse).as_numpy_iterator()
+
+
+def of_rows(dataset: Dataset, rows: pa.Table, shape: Shape, fit: str, batch_size: int) -> Iterator[Any]:
+    """Batches of the images for which these rows of the index stand."""
+    found = tf.data.Dataset.from_generator(
+        lambda: places.read(dataset, rows), output_signature=tf.TensorSpec([], tf.string)
     )
-    return parsed.as_numpy_iterator()
-
-
-def first_images(records: Records, shape: Shape, count: int) -> Any:
-    """The first images of a split, as one array."""
-    manifest = records.dataset.manifest
-    batch = _untuned(records.first(count).batch(count)).get_single_element()
-    return tf.function(lambda: _parse(batch, manifest, shape, manifest.options["fit"]))()[0].numpy()
-
-
-def with_sources(records: Records, shape: Shape, fit: str, batch_size: int) -> Iterator[Any]:
-    """Every record once, in batches of images, labels and sources."""
-
-    def parse(batch: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        sources = tf.io.parse_example(batch, {"source": tf.io.FixedLenFeature([], tf.string)})["source"]
-        return *_parse(batch, records.dataset.manifest, shape, fit), sources
-
-    return _mapped(records.in_order().batch(batch_size), parse).as_numpy_iterator()
+    return (images for (images,) in _mapped(found.batch(batch_size), _parser(dataset, shape, fit)).as_numpy_iterator())
 
 
 def _mapped(batches: tf.data.Dataset, parse: Any) -> tf.data.Dataset:
     return _untuned(batches.map(parse, num_parallel_calls=os.cpu_count(), deterministic=True).prefetch(2))
-
-
-def as_keras_input(batches: Iterator[Any], shape: Shape) -> tf.data.Dataset:
-    """NumPy batches as a dataset, so that the next one is prepared while Keras trains on this one."""
-    signature = tf.TensorSpec([None, *shape], tf.uint8), tf.TensorSpec([None], tf.int64)
-    return _untuned(tf.data.Dataset.from_generator(lambda: batches, output_signature=signature).prefetch(2))
 
 
 def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -100,30 +99,40 @@ def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def _parse(batch: tf.Tensor, manifest: Manifest, shape: Shape, fit: str) -> Any:
-    """Images and labels, or images alone if there are no labels."""
-    ready = list(manifest.encodings) == ["raw"] and all(list(shape) == sides for sides in manifest.shape_range.values())
-    names = ["image", *(["label"] if manifest.has_labels else []), *([] if ready else ["encoding", *_SIDES])]
-    found = tf.io.parse_example(
-        batch, {name: tf.io.FixedLenFeature([], _TYPES[manifest.schema[name]]) for name in names}
+def _parser(dataset: Dataset, shape: Shape, fit: str | None, *features: str) -> Callable[[tf.Tensor], tuple[Any, ...]]:
+    def parse(batch: tf.Tensor) -> tuple[Any, ...]:
+        images, found = _parse(batch, dataset.manifest, shape, fit or dataset.manifest.options["fit"], *features)
+        return images, *found
+
+    return parse
+
+
+@tf.autograph.experimental.do_not_convert
+def _parse(
+    batch: tf.Tensor, manifest: Manifest, shape: Shape | None, fit: str, *features: str
+) -> tuple[Any, list[Any]]:
+    """The images, if there is a shape for them, and the features that are named."""
+    ready = list(manifest.encodings) == ["raw"] and all(
+        shape == tuple(sides) for sides in manifest.shape_range.values()
     )
-    if ready:
+    of_images = [] if shape is None else ["image"] if ready else ["image", "encoding", *Shape._fields]
+    found = tf.io.parse_example(batch, {name: _feature(manifest, name) for name in (*of_images, *features)})
+    if shape is None:
+        images = None
+    elif ready:
         images = tf.reshape(tf.io.decode_raw(found["image"], tf.uint8), [-1, *shape])
     else:
         images = tf.map_fn(
             lambda record: tf_images.from_record(record[0], record[1], record[2], shape, fit),
-            (found["image"], found["encoding"], tf.stack([found[side] for side in _SIDES], axis=1)),
+            (found["image"], found["encoding"], tf.stack([found[side] for side in Shape._fields], axis=1)),
             fn_output_signature=tf.TensorSpec(shape, tf.uint8),
             parallel_iterations=1,  # Batches run in parallel already, and one photo can be hundreds of megabytes.
         )
-    return (images, found["label"]) if manifest.has_labels else images
+    return images, [found[name] for name in features]
 
 
-def _table_features(manifest: Manifest) -> dict[str, Any]:
-    lists = {column.feature for column in manifest.columns if column.is_list}
-    return {
-        name: tf.io.RaggedFeature(_TYPES[kind])
-        if name in lists
-        else tf.io.FixedLenFeature([], _TYPES[kind], _MISSING[kind])
-        for name, kind in manifest.schema.items()
-    }
+def _feature(manifest: Manifest, name: str) -> Any:
+    kind, column = manifest.schema[name], next((one for one in manifest.columns if one.feature == name), None)
+    if column and column.is_list:
+        return tf.io.RaggedFeature(_TYPES[kind])
+    return tf.io.FixedLenFeature([], _TYPES[kind], column_choice.MISSING[kind] if column else None)

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from shardmill import storage
-from shardmill.errors import ShardmillError
 from shardmill.format import tfrecord
-from shardmill.format.manifest import Dataset, Shard
+from shardmill.format.manifest import Dataset
 
-CHECKSUM_BYTES = 2_000_000_000  # A larger split is checked by its sizes, its counts and each record's CRC.
 MEMORY_BYTES = 512_000_000  # A split that fits is cached and shuffled whole. Otherwise this bounds the buffer.
 _RECORD_OVERHEAD = 400
 _PARALLEL_SHARDS = 8
@@ -20,13 +18,7 @@ class Records:
     """One split of a dataset. Making one checks that its shards are whole."""
 
     def __init__(self, dataset: Dataset, name: str) -> None:
-        self.dataset, self.name, self.split = dataset, name, dataset.split(name)
-        if not self.split.records:
-            raise ShardmillError(f"The {name} split of {dataset.folder} is empty. Build it from more images.")
-        checksum = sum(shard.bytes for shard in self.split.shards) <= CHECKSUM_BYTES
-        for shard in self.split.shards:
-            if damage := dataset.damage(shard, checksum):
-                raise self._damaged(shard, damage)
+        self.dataset, self.name, self.split = dataset, name, dataset.checked_split(name)
         record_bytes = self.split.payload_bytes / self.split.records + _RECORD_OVERHEAD
         self.buffer_records = max(1, min(self.split.records, int(MEMORY_BYTES / record_bytes)))
         self._shards = tf.data.Dataset.from_tensor_slices(
@@ -73,13 +65,5 @@ class Records:
         try:
             yield
         except tf.errors.OpError:
-            for shard in self.split.shards:
-                if damage := self.dataset.damage(shard, checksum=True):
-                    raise self._damaged(shard, damage) from None
+            self.dataset.refuse_damage(self.split, checksum=True)
             raise
-
-    def _damaged(self, shard: Shard, damage: str) -> ShardmillError:
-        return ShardmillError(
-            f"The shard {self.dataset.path(shard.path)} is damaged: {damage}. Copy the dataset again, or build it "
-            "again with --reread."
-        )

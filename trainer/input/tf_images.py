@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from trainer.models.recipe import Shape
+from shardmill.images.shapes import Shape
 
 
 def from_record(payload: tf.Tensor, encoding: tf.Tensor, stored_shape: tf.Tensor, shape: Shape, fit: str) -> tf.Tensor:

@@ -1,24 +1,27 @@
 """The models. A new one is a module here with `recipe`, `network` and `compile`, and a line below."""
 
-from typing import Protocol
+import os
+from typing import Any, Protocol
 
 import keras
 
-from trainer.models import default, pretrained, tutorial
-from trainer.models.recipe import Images, Recipe, Task
+from shardmill.errors import UsageError, suggestion
+from trainer.models import backbones, default, frozen, own, photo, pretrained, tutorial
+from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
-
-_LEAST, _NEVER = 1e-30, -1000.0  # A probability that still has a logarithm, and a logit that gives exactly 0.
 
 
 class Design(Protocol):
     """What the module of a model offers."""
 
     def recipe(self, task: Task, options: TrainOptions) -> Recipe:
-        """The length, batch size and learning rate that suit the task."""
+        """The length, batch size and learning rate that suit the task. It may choose another shape of input."""
 
-    def network(self, recipe: Recipe, sample: Images) -> keras.Model:
-        """From pixels of 0 to 255 to class probabilities. `sample` is some of the train split."""
+    def network(self, recipe: Recipe, sample: Any) -> keras.Model:
+        """From pixels of 0 to 255, or a frozen backbone's features, to class probabilities.
+
+        `sample` is some of the train split's inputs.
+        """
 
     def compile(self, model: keras.Model, recipe: Recipe, jit: bool) -> None:
         """Gives the network its optimizer and loss."""
@@ -26,28 +29,31 @@ class Design(Protocol):
 
 BUILT_IN: dict[str, Design] = {
     "default": default,
+    "photo": photo,
     "tutorial": tutorial,
 }
 
 
-def named(name: str) -> Design:
-    """The design for a value of --model."""
-    if name not in BUILT_IN:
-        pretrained.check_name(name, list(BUILT_IN))
-    return BUILT_IN.get(name, pretrained)
+def chosen(options: TrainOptions) -> Design:
+    """The design that the options ask for. A mistyped name is refused before anything is downloaded."""
+    name = options.model
+    design = BUILT_IN.get(name) or (own if own.is_named(name) else None)
+    if design and options.freeze and design is not photo:
+        raise UsageError(f"--freeze needs a pretrained backbone, and --model={name} is none. Try --model=photo.")
+    if design:
+        return design
+    is_place = "://" in name or os.path.isdir(name) or options.init
+    if not is_place and (suggestion(name, BUILT_IN) or name not in backbones.hub().models.Backbone.presets):
+        raise UsageError(
+            f"--model={name} is not {', '.join(BUILT_IN)}, a .keras file, package.module:function, a folder, a "
+            f"keras-hub preset or an address such as hf://timm/resnet18.a1_in1k.{suggestion(name, BUILT_IN)}"
+        )
+    return frozen if options.freeze else pretrained
 
 
-def for_prediction(network: keras.Model, recipe: Recipe) -> keras.Model:
-    """The network as it is saved. It never predicts a class that it has not learnt."""
-    task = recipe.task
-    if recipe.augment != "flip" and not task.absent:
-        return network
-    pixels = keras.Input(tuple(task.shape))
-    probabilities = network(pixels)
-    if recipe.augment == "flip":  # It is right more often when it is asked about both mirror images.
-        probabilities = keras.layers.Average()([probabilities, network(keras.ops.flip(pixels, axis=2))])
-    if task.absent:
-        offsets = [_NEVER * (number in task.absent) for number in range(task.classes)]
-        logits = keras.layers.Rescaling(1.0, offsets)(keras.ops.log(keras.ops.maximum(probabilities, _LEAST)))
-        probabilities = keras.layers.Softmax()(logits)
-    return keras.Model(pixels, probabilities)
+def import_layers(name: str) -> None:
+    """Imports what Keras needs in order to load a saved model of this --model."""
+    if own.is_named(name):
+        own.import_layers(name)
+    elif name not in ("default", "tutorial"):
+        backbones.hub()

@@ -7,17 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.images.shapes import Shape
 from trainer.options import TrainOptions
 
 Images = NDArray[np.uint8]  # batch x height x width x channels
-
-
-class Shape(NamedTuple):
-    """The shape of one image."""
-
-    height: int
-    width: int
-    channels: int
 
 
 class Task(NamedTuple):
@@ -26,7 +19,12 @@ class Task(NamedTuple):
     shape: Shape
     classes: int
     records: int
-    absent: tuple[int, ...] = ()  # The classes that have no records to learn from.
+    class_sizes: tuple[int, ...] = ()  # The records of each class, if they are known.
+
+    @property
+    def absent(self) -> list[int]:
+        """The classes that have no records to learn from."""
+        return [number for number, size in enumerate(self.class_sizes) if not size]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +38,7 @@ class Recipe:
     learning_rate: float
     augment: str
     steps_per_report: int
+    as_first_released: bool = False  # A run that the first release began ends with the model that it would have had.
 
     @classmethod
     def settle(
@@ -80,6 +79,14 @@ class Recipe:
     def cutout(self) -> int:
         """The side of a square that is blanked in each image. Only the wide network overfits enough to gain by it."""
         return min(self.task.shape[:2]) * 3 // 8 if self.options.preset == "wide" else 0
+
+    @property
+    def class_weights(self) -> NDArray[np.float32]:
+        """How much a record of each class counts in the loss. Over all records the mean is 1."""
+        sizes = np.array(self.task.class_sizes, np.float32)
+        if not self.options.balance:
+            return np.ones(self.task.classes, np.float32)
+        return (sizes.sum() / np.count_nonzero(sizes) / np.maximum(sizes, 1)).astype(np.float32)
 
     @property
     def steps_per_epoch(self) -> int:

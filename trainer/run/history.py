@@ -11,4 +11,6 @@ class Report(NamedTuple):
     accuracy: float
     images: int
     seconds: float
-    input_seconds: float  # Spent on getting batches. Close to `seconds` if the input is the limit.
+    input_seconds: float  # How long the device waited for its batches.
+    eval_loss: float | None = None  # On a sample of the eval split, at some of the reports.
+    eval_accuracy: float | None = None

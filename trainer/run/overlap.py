@@ -1,33 +1,59 @@
-"""Remembers which pictures a run was trained on, to notice them in an evaluation even after pruning."""
+"""Remembers which pictures a run was trained on, to notice them and their near-duplicates even after pruning."""
 
 import io
+from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill import storage
 from shardmill.format import index
 from shardmill.format.manifest import Dataset
+from shardmill.images import likeness, matching
+from shardmill.images.likeness import Words
 from trainer.run import runs
 
-
-def _pictures(dataset: Dataset, split: str) -> NDArray[np.uint64]:
-    """The first 64 bits of each record's digest."""
-    found = []
-    for table in index.records(dataset, ["digest", "split"]):
-        digests = table.filter(pc.equal(table["split"], split))["digest"]
-        found.append(np.array([int(digest[:16], 16) for digest in digests.to_pylist()], np.uint64))
-    return np.concatenate(found)
+COLUMNS = ["digest", "likeness"]  # Of the index.
 
 
-def remember(run: runs.Run, dataset: Dataset, split: str) -> None:
-    """Stores the digests of a split in the run."""
-    with storage.at(run.folder).create(run.path(runs.PICTURES)) as file:
-        np.save(file, np.unique(_pictures(dataset, split)))
+def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | None) -> None:
+    """Stores the pictures of a split in the run, with those of the run that it goes on from."""
+    rows = index.of_split(dataset, split, COLUMNS)
+    digests, likenesses = [_digests(rows)], [_likenesses(rows)]
+    if earlier:
+        digests.append(_load(earlier, runs.PICTURES))
+        likenesses.append(_trained_likenesses(earlier, dataset))
+    stored = {runs.LIKENESSES: np.unique(np.hstack(likenesses), axis=1), runs.PICTURES: np.unique(np.hstack(digests))}
+    for name, array in stored.items():
+        with storage.at(run.folder).create(run.path(name)) as file:
+            np.save(file, array)
 
 
-def count_seen(run: runs.Run, dataset: Dataset, split: str) -> int:
-    """How many records of a split the run was trained on."""
-    trained_on = np.load(io.BytesIO(storage.read(run.path(runs.PICTURES))))
-    return int(np.isin(_pictures(dataset, split), trained_on).sum())
+def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
+    """For which of these rows of the dataset's index the run was trained on the picture or a near-duplicate."""
+    found = np.isin(_digests(rows), _load(run, runs.PICTURES))
+    has_likeness = np.array([bool(one) for one in rows["likeness"].to_pylist()])
+    found[has_likeness] |= matching.has_match(_likenesses(rows), _trained_likenesses(run, dataset))
+    return found
+
+
+def _trained_likenesses(run: runs.Run, dataset: Dataset) -> Words:
+    """A run may know only digests. Then the dataset at hand supplies the likenesses of those that it has."""
+    if run.has(runs.LIKENESSES) and (stored := _load(run, runs.LIKENESSES)).size:
+        return stored
+    rows = index.of_split(dataset, None, COLUMNS)
+    return _likenesses(rows.filter(np.isin(_digests(rows), _load(run, runs.PICTURES))))
+
+
+def _digests(rows: pa.Table) -> NDArray[np.uint64]:
+    """The first 64 bits of each."""
+    return np.array([int(digest[:16], 16) for digest in rows["digest"].to_pylist()], np.uint64)
+
+
+def _likenesses(rows: pa.Table) -> Words:
+    return likeness.words(b"".join(rows["likeness"].to_pylist()))
+
+
+def _load(run: runs.Run, name: str) -> NDArray[Any]:
+    return np.load(io.BytesIO(storage.read(run.path(name))))

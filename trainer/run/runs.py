@@ -14,14 +14,14 @@ from typing import Any
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format import upgrade
-from shardmill.format.manifest import Dataset, Manifest
+from shardmill.format.manifest import MANIFEST, Dataset, Manifest
 from shardmill.images.options import ImageOptions
 from shardmill.storage.local import UNFINISHED_FILE, locked
 from shardmill.text import some
 from trainer.options import TrainOptions
 
 RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
-HISTORY, PICTURES, LOCK = "history.json", "trained_on.npy", ".lock"
+HISTORY, PICTURES, LIKENESSES, LOCK = "history.json", "trained_on.npy", "trained_on_likenesses.npy", ".lock"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,46 @@ class Record:
     input_shape: list[int]
     options: dict[str, Any]
     recipe: dict[str, Any]
+    as_first_released: bool = True  # Such a run has its backbone at the backbone's own size, and is not calibrated.
     format_version: int = upgrade.RUN.version
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether its model is a frozen backbone and a head."""
+        return TrainOptions.pick(self.options).is_frozen
+
+    def for_serving(self) -> dict[str, Any]:
+        """What a program needs to know beside an exported model."""
+        height, width, channels = self.input_shape
+        how = {
+            "crop": "scale it to cover {} with antialiasing, and keep the middle",
+            "pad": "scale it to fit within {} with antialiasing, and centre it on black",
+            "stretch": "scale it to {} with antialiasing",
+        }[self.image_options["fit"]]
+        sizes = dict.fromkeys(filter(None, [self.image_options["size"], f"{width}x{height}"]))
+        steps = ["turn the image upright by its EXIF orientation", "lay anything transparent over white"]
+        steps += [
+            *map(how.format, sizes),
+            "convert it to grey" if 1 in (channels, self.image_options["channels"]) else "convert it to RGB",
+        ]
+        return {
+            "labels": self.labels,
+            "input": {
+                "shape": [None, height, width, channels],
+                "layout": "NHWC",
+                "dtype": "float32",
+                "range": [0, 255],
+            },
+            "output": "the probability of each of the labels",
+            "preparation": {"fit": self.image_options["fit"], "steps": steps, "build_options": self.image_options},
+        }
+
+    def version_in(self, root: str) -> Dataset | None:
+        """The version that the run was started on, if the dataset in this folder has it."""
+        with contextlib.suppress(ShardmillError):
+            dataset = Dataset.open(storage.join(root, f"v{self.version}"))
+            return dataset if self.is_of(dataset.manifest) else None
+        return None
 
     def is_of(self, manifest: Manifest) -> bool:
         """Whether the run was started on this data. The fingerprint alone would miss a label with no records."""
@@ -44,6 +83,10 @@ class Record:
 
     def dataset(self) -> Dataset:
         """The version that the run was started on."""
+        if not storage.at(self.data).stat(storage.join(self.data, MANIFEST)) and not self.version_in(self.data):
+            raise ShardmillError(
+                f"The run's dataset is no longer at {self.data}. If it has moved, name it with --data."
+            )
         dataset = Dataset.open(storage.join(self.data, f"v{self.version}"))
         if not self.is_of(dataset.manifest):
             raise ShardmillError(
@@ -93,6 +136,13 @@ class Run:
             raise ShardmillError(
                 f"{self.path(RECORD)} is damaged or is from another program ({error!r}). Check --run."
             ) from None
+
+    def follow(self, named: Dataset) -> None:
+        """Notes the new place of the run's dataset, if it has moved to where this one is."""
+        record = self.record
+        if named.root != record.data and record.version_in(named.root) and not record.version_in(record.data):
+            self.write_json(RECORD, self.read_json(RECORD) | {"data": named.root})
+            del self.record
 
     def refusal(self, why: str) -> UsageError:
         """An error that says why this folder cannot be used, and names one that can."""

@@ -1,6 +1,7 @@
 """Checkpoints and the finished model. Each is one file that appears whole."""
 
 import io
+import math
 import tempfile
 import zipfile
 
@@ -10,8 +11,6 @@ import numpy as np
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from trainer import models
-from trainer.models import pretrained
-from trainer.models.recipe import Recipe
 from trainer.run import runs
 from trainer.run.history import Report
 
@@ -43,24 +42,14 @@ def resume(run: runs.Run, model: keras.Model) -> list[Report]:
             f"{run.path(runs.CHECKPOINT)} is damaged, or is from another kind of device ({error}). "
             "Delete it to start this run again from its first step."
         ) from None
-    return [Report(int(step), loss, accuracy, int(images), *times) for step, loss, accuracy, images, *times in rows]
+    reports = (Report(*(None if math.isnan(value) else value for value in row)) for row in rows)  # type: ignore[arg-type]
+    return [report._replace(step=int(report.step), images=int(report.images)) for report in reports]
 
 
-def write_model(run: runs.Run, model: keras.Model, recipe: Recipe) -> None:
-    """Saves the model without the optimizer, and in float32, so that plain Keras loads it on any machine."""
-
-    def in_float32(config: object) -> object:
-        if isinstance(config, dict):
-            if config.get("class_name") == "DTypePolicy":
-                return "float32"
-            return {key: in_float32(value) for key, value in config.items()}
-        return type(config)(map(in_float32, config)) if isinstance(config, list | tuple) else config
-
-    keras.mixed_precision.set_global_policy("float32")
-    plain = type(model).from_config(in_float32(model.get_config()))
-    plain.set_weights(model.get_weights())
+def write_model(run: runs.Run, model: keras.Model) -> None:
+    """Saves the finished model."""
     with tempfile.TemporaryDirectory() as folder:
-        models.for_prediction(plain, recipe).save(f"{folder}/{runs.MODEL}")
+        model.save(f"{folder}/{runs.MODEL}")
         runs.copy_files(folder, run.folder)
 
 
@@ -69,10 +58,14 @@ def read_model(run: runs.Run) -> keras.Model:
     record = run.record
     if not run.has(runs.MODEL):
         raise ShardmillError(f"{run.folder} has not finished training. Repeat its `train` command to resume it.")
-    if record.options["model"] not in models.BUILT_IN:
-        pretrained.hub()
+    models.import_layers(record.options["model"])
     with run.local_copy(runs.MODEL) as path:
         try:
             return keras.saving.load_model(path, compile=False)
+        except TypeError:
+            raise ShardmillError(
+                f"{run.path(runs.MODEL)} has layers that Keras does not know. Run the command where "
+                f"{record.options['model']} can be imported."
+            ) from None
         except (ValueError, zipfile.BadZipFile) as error:
             raise ShardmillError(f"{run.path(runs.MODEL)} is damaged ({error}). Restore it, or train again.") from None

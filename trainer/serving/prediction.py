@@ -10,12 +10,13 @@ from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
 from shardmill.images import image_files, image_names, pictures
 from shardmill.images.options import ImageOptions
+from shardmill.images.shapes import Shape
 from shardmill.text import natural_key
 from trainer.input import tf_images
-from trainer.models.recipe import Shape
 from trainer.run import runs, saving
 
 BATCH_SIZE = 64
+NOT_SURE = "not sure"
 
 
 def files_in(places: list[str]) -> list[str]:
@@ -37,7 +38,7 @@ def files_in(places: list[str]) -> list[str]:
     return files
 
 
-def predict(run: runs.Run, files: list[str], top: int) -> Iterator[dict[str, Any]]:
+def predict(run: runs.Run, files: list[str], top: int, min_confidence: float | None) -> Iterator[dict[str, Any]]:
     """For each file its likeliest labels, or the `error` that made it unreadable."""
     record, model = run.record, saving.read_model(run)
     options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
@@ -68,4 +69,7 @@ def predict(run: runs.Run, files: list[str], top: int) -> Iterator[dict[str, Any
                     for number in np.argsort(-probabilities, kind="stable")[:top]
                 ]
                 result |= best[0] | {"top": best}
+                if min_confidence is not None:
+                    result["is_sure"] = result["probability"] >= min_confidence
+                    result["label"] = result["label"] if result["is_sure"] else NOT_SURE
             yield result

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
+from shardmill.images.shapes import Shape
 from shardmill.options import width_and_height
 from trainer.input import tf_images
-from trainer.models.recipe import Shape
 from trainer.serving import exif
 
 

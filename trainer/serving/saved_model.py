@@ -1,21 +1,20 @@
 """A SavedModel for TF Serving that takes image files and gives label names."""
 
 import json
-import tempfile
 
 import keras
 import tensorflow as tf
 
 from shardmill import storage
 from shardmill.images.options import ImageOptions
-from trainer.models.recipe import Shape
-from trainer.run import runs, saving
-from trainer.serving import preparation
+from shardmill.images.shapes import Shape
+from trainer.run.runs import Record
+from trainer.serving import graphs, preparation
+from trainer.serving.checking import Runtime
 
 
-def write(run: runs.Run, folder: str) -> None:
+def write(model: keras.Model, record: Record, folder: str) -> None:
     """Writes the SavedModel, with one signature for image files and one for pixels."""
-    record, model = run.record, saving.read_model(run)
     options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
 
     def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -30,11 +29,14 @@ def write(run: runs.Run, folder: str) -> None:
             )
         )
 
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-    archive.add_endpoint("serving_default", from_files, [tf.TensorSpec([None], tf.string, "image_bytes")])
-    archive.add_endpoint("pixels", from_pixels, [tf.TensorSpec([None, *shape], tf.uint8, "pixels")])
-    with tempfile.TemporaryDirectory() as local:
-        archive.write_out(local, verbose=False)
-        storage.write(f"{local}/assets.extra/labels.json", json.dumps(record.labels).encode())
-        runs.copy_files(local, folder)
+    module = graphs.holding_weights(model)
+    module.serving_default = tf.function(from_files, [tf.TensorSpec([None], tf.string, "image_bytes")])
+    module.pixels = tf.function(from_pixels, [tf.TensorSpec([None, *shape], tf.uint8, "pixels")])
+    tf.saved_model.save(module, folder, {"serving_default": module.serving_default, "pixels": module.pixels})
+    storage.write(f"{folder}/assets.extra/labels.json", json.dumps(record.labels).encode())
+
+
+def runtime(folder: str) -> Runtime:
+    """TensorFlow's loader, which TF Serving also uses."""
+    loaded = tf.saved_model.load(folder)
+    return lambda images: loaded.signatures["pixels"](pixels=images)["probabilities"].numpy()

@@ -6,7 +6,8 @@ from typing import Any
 from shardmill.format.manifest import Manifest
 from trainer.run.runs import Record
 
-_FEW_RECORDS = 5000
+_FEW_LARGE, _FEW_SMALL = 200_000, 5000  # Images, below which a pretrained network is the better start.
+_SKEW = 5  # The largest class of train over the smallest.
 _LIMITS = {
     "model": "The model is the limit. For a shorter run use a GPU, --preset=quick or a smaller --image_size.",
     "input": "The input is the limit. Build the dataset with --size at the training size, or add cores.",
@@ -15,14 +16,28 @@ _LIMITS = {
 
 def after_training(speed: dict[str, Any], record: Record, manifest: Manifest) -> Iterator[str]:
     """The lines that follow the score."""
-    rate = speed["images_per_second"]
-    yield f"Trained for {speed['seconds']:.0f} s at {rate:,.{int(rate < 10)}f} images/s on {speed['device']}."
-    yield _LIMITS[speed["limit"]]
+    rate, options = speed["images_per_second"], record.options
+    if record.is_frozen:
+        yield (
+            f"Loaded the backbone and its features in {speed['preparing_seconds']:.0f} s, and trained the head for "
+            f"{speed['seconds']:.0f} s on {speed['device']}. The features are cached for the next run."
+        )
+    else:
+        yield f"Trained for {speed['seconds']:.0f} s at {rate:,.{int(rate < 10)}f} images/s on {speed['device']}."
+        yield _LIMITS[speed["limit"]]
     is_colour = record.input_shape[2] == 3
-    if is_colour and not record.options["augment"]:
+    if is_colour and not (options["augment"] or record.is_frozen):
         yield "If a mirror image keeps its label, as in most photos, --augment=flip should do better."
-    if is_colour and manifest.records < _FEW_RECORDS and record.options["model"] == "default":
+    if options["model"] == "default" and manifest.records < (
+        _FEW_LARGE if manifest.has_large_images else _FEW_SMALL * is_colour
+    ):
         yield (
             f"{manifest.records:,} photos are few to learn from. A pretrained network should do far better: "
-            "--model=hf://timm/resnet18.a1_in1k, in a new --run."
+            "--model=photo, in a new --run."
+        )
+    sizes = [size for size in manifest.splits["train"].classes.values() if size]
+    if max(sizes) >= _SKEW * min(sizes) and not options["balance"]:
+        yield (
+            f"The classes have from {min(sizes):,} to {max(sizes):,} images. If the rare ones matter as much, give "
+            "--balance, in a new --run."
         )

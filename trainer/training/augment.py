@@ -1,27 +1,50 @@
-"""Random shifts, mirror flips and cutouts of a whole batch. They depend only on the seed and the step."""
+"""Random shifts, mirror flips and cutouts. A few numbers are drawn for each image, and the device applies them."""
+
+from typing import Any
 
 import numpy as np
+from keras import ops
+from numpy.typing import NDArray
 
-from trainer.models.recipe import Images
+from trainer.models.recipe import Recipe
 
 _GREY = 120
+_DOWN, _ACROSS, _MIRRORED, _CUT_TOP, _CUT_LEFT = range(5)
 
 
-def augmented(images: Images, how: str, shift: int, cutout: int, seed: int, step: int) -> Images:
-    """`how` is none, shift or flip. `shift` and `cutout` are in pixels."""
-    if how == "none":
+def moves(recipe: Recipe, steps: range) -> NDArray[np.int32]:
+    """Five numbers for each image of each step. They depend only on the seed and the step."""
+    count, shift = recipe.batch_size, recipe.shift
+    drawn = np.zeros((len(steps), count, 5), np.int32)
+    for step, numbers in zip(steps if recipe.augment != "none" else (), drawn, strict=False):
+        random = np.random.default_rng([recipe.options.seed, step])
+        numbers[:, _DOWN], numbers[:, _ACROSS] = random.integers(2 * shift + 1, size=(2, count)) - shift
+        if recipe.augment == "flip":
+            numbers[:, _MIRRORED] = random.random(count) < 0.5
+        if recipe.cutout:
+            room = np.array(recipe.task.shape[:2]) - recipe.cutout + 1
+            numbers[:, _CUT_TOP:] = random.integers(room, size=(count, 2))
+    return drawn
+
+
+def augmented(images: Any, moves: Any, recipe: Recipe) -> Any:
+    """A batch with its moves applied, in Keras's own operations."""
+    if recipe.augment == "none":
         return images
-    random = np.random.default_rng([seed, step])
-    count = len(images)
-    padded = np.pad(images, ((0, 0), (shift, shift), (shift, shift), (0, 0)), "reflect")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, images.shape[1:], axis=(1, 2, 3))
-    top, left = random.integers(2 * shift + 1, size=(2, count))
-    images = windows[np.arange(count), top, left, 0]
-    if how == "flip":
-        mirrored = random.random(count) < 0.5
-        images[mirrored] = images[mirrored, :, ::-1]
-    if cutout:
-        corners = random.integers(np.array(images.shape[1:3]) - cutout + 1, size=(count, 2))
-        for image, (row, column) in zip(images, corners.tolist(), strict=True):
-            image[row : row + cutout, column : column + cutout] = _GREY
+    count, height, width, channels = images.shape
+    rows, columns = ops.arange(height, dtype="int32"), ops.arange(width, dtype="int32")
+    from_rows = _reflected(rows + moves[:, _DOWN, None], height)
+    from_columns = ops.where(moves[:, _MIRRORED, None] > 0, width - 1 - columns, columns) + moves[:, _ACROSS, None]
+    row_starts = (ops.arange(count, dtype="int32")[:, None] * height + from_rows) * width
+    places = row_starts[:, :, None] + _reflected(from_columns, width)[:, None, :]
+    images = ops.take(ops.reshape(images, (-1, channels)), places, axis=0)
+    if recipe.cutout:
+        down, across = rows - moves[:, _CUT_TOP, None], columns - moves[:, _CUT_LEFT, None]
+        inside = [(offsets >= 0) & (offsets < recipe.cutout) for offsets in (down, across)]
+        images = ops.where(inside[0][:, :, None, None] & inside[1][:, None, :, None], np.uint8(_GREY), images)
     return images
+
+
+def _reflected(places: Any, size: int) -> Any:
+    """A place beyond an edge is taken from as far inside it."""
+    return size - 1 - ops.abs(size - 1 - ops.abs(places))

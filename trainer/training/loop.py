@@ -1,60 +1,117 @@
-"""The training loop. It needs only Keras and NumPy batches, so it runs on any backend."""
+"""The training loop. It needs only Keras and NumPy, so it runs on TensorFlow and on JAX."""
 
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError
-from trainer.models.recipe import Images, Recipe, Shape
+from trainer.models.recipe import Recipe
 from trainer.run.history import Report
-from trainer.training.augment import augmented
+from trainer.training import augment
+from trainer.training.feeding import Chunk, Labelled
 
-Batch = tuple[Images, NDArray[np.int64]]
+MOST_STEPS_PER_CALL = 64
+_CALL_SECONDS = 0.5  # Calls are about this long, so that progress shows and Ctrl-C is heard.
+# Predicting costs a third of training, so this share of the images keeps the eval curve to about 3% of the time.
+_CURVE_SHARE = 0.08
+_CURVE_POINTS, _FEWEST_IN_SAMPLE, _MOST_IN_SAMPLE = 8, 32, 1000
+
+
+class Steps(Protocol):
+    """What a backend does for the loop."""
+
+    def train(self, chunk: Chunk, moves: NDArray[np.int32]) -> None:
+        """Takes a step for each of the chunk's rows, in one call to the device."""
+
+    def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
+        """The probabilities for one batch."""
+
+
+def curve_sample_size(recipe: Recipe) -> int:
+    """How many held-out images the eval curve may use."""
+    size = round(recipe.steps * recipe.batch_size * _CURVE_SHARE / _CURVE_POINTS)
+    return min(_MOST_IN_SAMPLE, max(_FEWEST_IN_SAMPLE, size))
+
+
+def build(model: keras.Model, recipe: Recipe) -> None:
+    """Makes the variables of the optimizer and the metrics, which a compiled step cannot make."""
+    if not model.optimizer.built:
+        model.optimizer.build(model.trainable_variables)
+    labels, probabilities = keras.ops.zeros(1, "int32"), keras.ops.ones((1, recipe.task.classes))
+    model.compute_loss(None, labels, probabilities)
+    model.compute_metrics(None, labels, probabilities)
 
 
 def train(
     model: keras.Model,
     recipe: Recipe,
-    batches: Iterator[Batch],
+    steps: Steps,
+    feed: Iterator[Chunk],
     step: int = 0,
-    as_input: Callable[[Iterator[Batch], Shape], Any] = lambda batches, shape: batches,
+    held_out: Labelled | None = None,
+    on_steps: Callable[[int], object] = lambda count: None,
 ) -> Iterator[Report]:
     """Trains from `step` to the end. The model's state is whole whenever a report is given.
 
-    `as_input` lets a backend wrap the augmented batches in its own kind of input.
+    `held_out` gives the eval curve, and steers nothing.
     """
+    chunk, per_call = None, 1
     while step < recipe.steps:
-        steps = range(step, min(recipe.steps, step + recipe.steps_per_report))
-        feed = _Feed(batches, recipe)
-        began = time.perf_counter()
-        inputs = as_input(feed.of(steps), recipe.task.shape)
-        history = model.fit(inputs, steps_per_epoch=len(steps), shuffle=False, verbose=0).history
-        loss, step = history["loss"][0], steps.stop
-        if not math.isfinite(loss) or not all(np.isfinite(weight).all() for weight in model.get_weights()):
-            raise ShardmillError(
-                f"The loss or a weight became NaN or infinite by step {step:,}, so training stopped. The learning "
-                f"rate of {recipe.learning_rate:g} is probably too high: try a tenth of it with --learning_rate, "
-                "in a new --run."
+        first, last = step, min(recipe.steps, step + recipe.steps_per_report)
+        began, waited = time.perf_counter(), 0.0
+        model.reset_metrics()
+        while step < last:
+            asked = time.perf_counter()
+            chunk = chunk if chunk and len(chunk.rows) else next(feed)
+            count = min(per_call, last - step, len(chunk.rows))
+            moves = augment.moves(recipe, range(step, step + count))
+            called = time.perf_counter()
+            steps.train(chunk._replace(rows=chunk.rows[:count]), moves)
+            chunk, step, waited = chunk._replace(rows=chunk.rows[count:]), step + count, waited + called - asked
+            per_call = max(1, min(MOST_STEPS_PER_CALL, int(_CALL_SECONDS * count / (time.perf_counter() - called))))
+            on_steps(count)
+        results = model.get_metrics_result()
+        _check_finite(model, results["loss"], recipe, step)
+        figures = results["loss"], results["accuracy"], (last - first) * recipe.batch_size, time.perf_counter() - began
+        report = Report(step, *figures, waited)
+        if held_out and _is_on_curve(recipe, first, last, len(held_out.labels)):
+            report = _with_curve(
+                report, model, predicted(steps.predict, held_out.inputs, recipe.batch_size), held_out.labels
             )
-        seconds = time.perf_counter() - began
-        yield Report(step, loss, history["accuracy"][0], len(steps) * recipe.batch_size, seconds, feed.seconds)
+        yield report
 
 
-class _Feed:
-    def __init__(self, batches: Iterator[Batch], recipe: Recipe) -> None:
-        self._batches, self._recipe = batches, recipe
-        self.seconds = 0.0
+def predicted(
+    predict: Callable[[Any], NDArray[np.float32]], inputs: NDArray[Any], batch_size: int
+) -> NDArray[np.float32]:
+    """The probabilities for many inputs. A short last batch is filled up, as another shape would be compiled anew."""
+    shape = (min(batch_size, len(inputs)), *inputs.shape[1:])
+    starts = range(0, len(inputs), batch_size)
+    return np.concatenate([predict(np.resize(inputs[at : at + batch_size], shape)) for at in starts])[: len(inputs)]
 
-    def of(self, steps: range) -> Iterator[Batch]:
-        recipe = self._recipe
-        for step in steps:
-            began = time.perf_counter()
-            images, labels = next(self._batches)
-            images = augmented(images, recipe.augment, recipe.shift, recipe.cutout, recipe.options.seed, step)
-            self.seconds += time.perf_counter() - began
-            yield images, labels
+
+def _is_on_curve(recipe: Recipe, first: int, last: int, sample_size: int) -> bool:
+    """Whether these steps have earned another pass over the sample."""
+    steps_per_pass = sample_size / _CURVE_SHARE / recipe.batch_size
+    return last == recipe.steps or last // steps_per_pass > first // steps_per_pass
+
+
+def _with_curve(report: Report, model: keras.Model, probabilities: NDArray[np.float32], labels: Any) -> Report:
+    losses = keras.ops.convert_to_numpy(keras.losses.get(model.loss)(labels, probabilities))
+    return report._replace(
+        eval_loss=float(losses.mean()), eval_accuracy=float(np.mean(probabilities.argmax(1) == labels))
+    )
+
+
+def _check_finite(model: keras.Model, loss: float, recipe: Recipe, step: int) -> None:
+    if not math.isfinite(loss) or not all(np.isfinite(weight).all() for weight in model.get_weights()):
+        raise ShardmillError(
+            f"The loss or a weight became NaN or infinite by step {step:,}, so training stopped. The learning "
+            f"rate of {recipe.learning_rate:g} is probably too high: try a tenth of it with --learning_rate, "
+            "in a new --run."
+        )

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from beam_pipeline.dataset import examples
 from beam_pipeline.sources.containers.shards import Record, ShardSource
 from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files.tree import File
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
-from shardmill.format import tfrecord
+from shardmill.format import examples, tfrecord
 from shardmill.format.manifest import MANIFEST, Dataset
 from shardmill.images import pictures
 

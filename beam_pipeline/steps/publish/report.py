@@ -1,14 +1,14 @@
 """A version's `report.html`. Every list is capped, so the page stays small however large the dataset is."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from beam_pipeline.corrections import Corrections
 from beam_pipeline.steps.plan.exhibits import Exhibit
 from beam_pipeline.steps.plan.statistics import PICTURED, Tally
 from shardmill import pages
 from shardmill.format.manifest import Manifest
 
-MAX_CLASSES, MAX_REJECTS, MAX_SHAPES, MAX_CORRECTIONS = 1000, 100, 10, 10_000
+MAX_CLASSES, MAX_REJECTS, MAX_SHAPES = 1000, 100, 10
 _HEADINGS = {
     "picture_in_two_splits": "Copies in two splits",
     "two_labels": "Copies under two labels",
@@ -27,9 +27,9 @@ class Section(NamedTuple):
     is_complete: bool
 
 
-def page(manifest: Manifest, tally: Tally, thumbnails: dict[int, str], corrections: Corrections) -> bytes:
-    """The whole page. `thumbnails` are by the records' `order`."""
-    per_label, rules = tally.per_label, corrections.rules
+def page(manifest: Manifest, tally: Tally, thumbnails: dict[int, str], rules: Sequence[Sequence[str]]) -> bytes:
+    """The whole page. `thumbnails` are by the records' `order`, and `rules` are the corrections in use."""
+    per_label = tally.per_label
     sizes = sorted(tally.original_sizes.items(), key=lambda size: (-size[1], size[0]))
     return pages.render(
         __package__,
@@ -45,7 +45,7 @@ def page(manifest: Manifest, tally: Tally, thumbnails: dict[int, str], correctio
         shapes=list(manifest.shapes.items())[:MAX_SHAPES],
         original_sizes=sizes[:MAX_SHAPES],
         rejects=tally.rejects[:MAX_REJECTS],
-        earlier_rules=[rule[1:] for rule in rules] if len(rules) <= MAX_CORRECTIONS else None,
+        earlier_rules=rules,
     )
 
 

@@ -12,6 +12,7 @@ from beam_pipeline.steps.publish import checks, leaks, other_readers, report
 from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
 from shardmill import storage
 from shardmill.errors import ShardmillError
+from shardmill.format import stored_corrections
 from shardmill.format.index import Conflict, Flag
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest, Split
 from shardmill.text import csv_text, some
@@ -63,9 +64,11 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
 
     manifest = _manifest(job, plan, shards, list(index))
     thumbnails = {order: uri for item in shards for order, uri in item.thumbnails.items()}
+    rules = [rule[1:] for rule in job.corrections.rules]
     own_files = {
         "rejected.csv": csv_text([("source", "reason"), *plan.tally.rejects]).encode(),
-        "report.html": report.page(manifest, plan.tally, thumbnails, job.corrections),
+        "report.html": report.page(manifest, plan.tally, thumbnails, rules),
+        **({stored_corrections.NAME: stored_corrections.content(rules)} if rules else {}),
         **other_readers.files(manifest),
         MANIFEST: manifest.to_json(),
     }

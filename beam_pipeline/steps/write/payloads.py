@@ -3,12 +3,11 @@
 import itertools
 from collections.abc import Generator
 
-from beam_pipeline.dataset import examples
 from beam_pipeline.job import Job
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import ShardmillError
-from shardmill.format import tfrecord
+from shardmill.format import examples, tfrecord
 
 
 class Payloads:

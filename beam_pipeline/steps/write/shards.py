@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline.dataset import examples
 from beam_pipeline.job import Job
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import PlannedRow, StoredRow
@@ -20,7 +19,7 @@ from beam_pipeline.steps.plan.statistics import RECORD_CONTENT
 from beam_pipeline.steps.plan.version_plan import IndexTask, ShardTask, VersionPlan
 from beam_pipeline.steps.write.payloads import Payloads
 from shardmill import pages
-from shardmill.format import index, tfrecord
+from shardmill.format import examples, index, tfrecord
 from shardmill.format.manifest import Shard
 from shardmill.images.pictures import Picture
 

@@ -12,6 +12,7 @@ from shardmill.errors import Rejected
 from shardmill.format.manifest import Column
 from shardmill.images import image_names
 from shardmill.images.decoding import Pixels
+from shardmill.images.pictures import Picture
 
 Features = dict[str, Any]
 _IMAGE_KEYS = ("image", "image/encoded", "image_raw")
@@ -54,6 +55,12 @@ def decode(example: bytes) -> Features:
     """Each feature's values as an array. Raises RuntimeError for what is not an Example."""
     features = example_coder.ExampleToNumpyDict(example)
     return {name: [] if values is None else values for name, values in features.items()}
+
+
+def picture(features: Features) -> Picture:
+    """The image of one of our own records."""
+    height, width, channels = (int(features[side][0]) for side in ("height", "width", "channels"))
+    return Picture(features["image"][0], height, width, channels, features["encoding"][0].decode())
 
 
 def _first(features: Features, *keys: str) -> object:

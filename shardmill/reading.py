@@ -1,0 +1,152 @@
+"""A dataset as batches of NumPy arrays, with no TensorFlow, for PyTorch and JAX."""
+
+import heapq
+import itertools
+import os
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardmill.errors import UsageError
+from shardmill.format import columns, examples, tfrecord
+from shardmill.format.manifest import Dataset, Manifest, Shard
+from shardmill.images import pictures, shapes
+from shardmill.images.decoding import Pixels
+from shardmill.options import image_size as side_or_sides
+from shardmill.options import parsed, whole_number
+
+BUFFER_BYTES = 256_000_000  # Of the records that one worker shuffles at a time.
+_RECORD_OVERHEAD = 400
+_OPEN_SHARDS = 8
+_TYPES: dict[str, Any] = {"int64": np.int64, "float": np.float32, "bytes": object}
+
+
+class _Piece(NamedTuple):
+    shard: Shard
+    start: int
+    stop: int
+
+
+class Reader:
+    """The batches of one split. Making one checks that its shards are whole, and fixes the version that it reads.
+
+    `data` is a dataset's folder, or one version such as `DIR/v3`. A batch is (uint8 NHWC images, int64 labels). With
+    one name as `columns`, that column takes the place of the labels, and with a list of names a dict does. By default
+    only `train` is shuffled. A Reader can be pickled, so it may be made once and handed to worker processes.
+    """
+
+    def __init__(
+        self,
+        data: str | os.PathLike[str],
+        split: str = "train",
+        *,
+        batch_size: int = 128,
+        image_size: int | str | None = None,
+        shuffle: bool | None = None,
+        seed: int = 0,
+        columns: str | Sequence[str] | None = None,
+        drop_remainder: bool = False,
+    ) -> None:
+        self._dataset = Dataset.open(data)
+        self._split = self._dataset.checked_split(split)
+        self._batch_size = parsed("batch_size", batch_size, whole_number(1))
+        self._shuffle, self._seed = split == "train" if shuffle is None else shuffle, seed
+        self._drop_remainder = drop_remainder
+        size = None if image_size is None else parsed("image_size", image_size, side_or_sides)
+        self._batcher = _Batcher(self._dataset.manifest, size, columns)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each label, at the position that is its id."""
+        return list(self._dataset.manifest.labels)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.batches()
+
+    def batches(
+        self, epoch: int = 0, *, rank: int = 0, ranks: int = 1, worker: int = 0, workers: int = 1
+    ) -> Iterator[Any]:
+        """One worker's share of an epoch. Together the workers of all ranks give each record once.
+
+        With `drop_remainder` every worker gives the same number of full batches, as training on several devices needs.
+        """
+        if not (0 <= rank < ranks and 0 <= worker < workers):
+            raise UsageError(f"There is no worker {worker} of {workers} in rank {rank} of {ranks}. Both count from 0.")
+        share, shares, total = rank * workers + worker, ranks * workers, self._split.records
+        start, stop = total * share // shares, total * (share + 1) // shares
+        count = total // shares // self._batch_size * self._batch_size if self._drop_remainder else None
+        pieces = self._pieces(start, stop, random.Random(f"{self._seed} {epoch}"))
+        if self._shuffle:
+            records = self._shuffled(self._mixed(pieces), random.Random(f"{self._seed} {epoch} {share}"))
+        else:
+            records = itertools.chain.from_iterable(map(self._read, pieces))
+        wanted = itertools.islice(records, count)
+        return map(self._batcher.batch, iter(lambda: list(itertools.islice(wanted, self._batch_size)), []))
+
+    def _pieces(self, start: int, stop: int, draw: random.Random) -> list[_Piece]:
+        """The shards lie end to end, in an order that all workers share."""
+        shards = draw.sample(self._split.shards, len(self._split.shards)) if self._shuffle else self._split.shards
+        firsts = itertools.accumulate((shard.records for shard in shards), initial=0)
+        pieces = (
+            _Piece(shard, max(0, start - first), min(shard.records, stop - first))
+            for shard, first in zip(shards, firsts, strict=False)
+        )
+        return [piece for piece in pieces if piece.start < piece.stop]
+
+    def _mixed(self, pieces: list[_Piece]) -> Iterator[bytes]:
+        """Reads several lanes of shards side by side, each at the pace that spreads it over the whole epoch."""
+
+        def timed(lane: list[_Piece]) -> Iterator[tuple[float, bytes]]:
+            count = sum(piece.stop - piece.start for piece in lane)
+            records = itertools.chain.from_iterable(map(self._read, lane))
+            return (((place + 0.5) / count, record) for place, record in enumerate(records))
+
+        lanes = [pieces[first::_OPEN_SHARDS] for first in range(_OPEN_SHARDS)]
+        return (record for _, record in heapq.merge(*map(timed, lanes)))
+
+    def _read(self, piece: _Piece) -> Iterator[bytes]:
+        records = tfrecord.read(self._dataset.path(piece.shard.path), piece.shard.records)
+        try:
+            yield from itertools.islice(records, piece.start, None if piece.stop == piece.shard.records else piece.stop)
+        except (tfrecord.DamagedFile, FileNotFoundError):
+            self._dataset.refuse_damage(self._split, checksum=False)  # It may have been pruned.
+            raise
+
+    def _shuffled(self, records: Iterator[bytes], draw: random.Random) -> Iterator[bytes]:
+        record_bytes = self._split.payload_bytes / self._split.records + _RECORD_OVERHEAD
+        buffer = list(itertools.islice(records, max(1, int(BUFFER_BYTES / record_bytes))))
+        for record in records:
+            place = draw.randrange(len(buffer))
+            yield buffer[place]
+            buffer[place] = record
+        draw.shuffle(buffer)
+        yield from buffer
+
+
+class _Batcher:
+    """Turns serialised records into arrays."""
+
+    def __init__(self, manifest: Manifest, image_size: str | None, wanted: columns.Wanted) -> None:
+        self._manifest, self._wanted, self._features = manifest, wanted, columns.chosen(manifest, wanted)
+        self._shape = shapes.for_batches(manifest.shape_range, image_size) if manifest.has_images else None
+
+    def batch(self, records: list[bytes]) -> Any:
+        decoded = list(map(examples.decode, records))
+        images = np.stack([self._image(features, self._shape) for features in decoded]) if self._shape else None
+        values = {name: self._column(feature, decoded) for name, feature in self._features.items()}
+        return columns.arranged(self._manifest, self._wanted, images, values)
+
+    def _image(self, features: examples.Features, shape: shapes.Shape) -> Pixels:
+        fitted = pictures.fit(
+            examples.picture(features).pixels(), shape.width, shape.height, self._manifest.options["fit"]
+        )
+        return pictures.with_channels(fitted, shape.channels)
+
+    def _column(self, feature: str, decoded: list[examples.Features]) -> object:
+        """A column of lists stays a list, with an array for each record."""
+        kind, cells = self._manifest.schema[feature], [features.get(feature, []) for features in decoded]
+        if any(column.is_list for column in self._manifest.columns if column.feature == feature):
+            return [np.array(cell, _TYPES[kind]) for cell in cells]
+        return np.array([cell[0] if len(cell) else columns.MISSING[kind] for cell in cells], _TYPES[kind])

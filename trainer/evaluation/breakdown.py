@@ -1,0 +1,73 @@
+"""`evaluate --by`: the accuracy for each group, or for each value of a table's column."""
+
+from typing import Any
+
+import numpy as np
+
+from shardmill.errors import UsageError
+from shardmill.format import columns, examples, places
+from shardmill.format.manifest import Dataset
+from trainer.evaluation import metrics
+from trainer.evaluation.predictions import Predictions
+
+_MOST_NUMBERS, _RANGES = 12, 5  # A column with more distinct numbers is cut into ranges of about equal counts.
+_NO_VALUE = "(none)"
+
+
+def feature_for(dataset: Dataset, by: str) -> str | None:
+    """The feature that --by names, or None for the groups."""
+    manifest = dataset.manifest
+    if by == "group" and by not in manifest.schema:
+        if not (
+            manifest.source.get("grouped")
+            or manifest.options.get("group")
+            or "?P<group>" in (manifest.options.get("labels") or "")
+        ):
+            raise UsageError(f"--by=group needs groups, and {dataset.folder} was built without --group.")
+        return None
+    return columns.chosen(manifest, by)[by]
+
+
+def of(dataset: Dataset, by: str, found: Predictions) -> list[dict[str, Any]]:
+    """A row for each value, starting with those whose accuracy is most surely low."""
+    feature = feature_for(dataset, by)
+    if feature is None:
+        names = [group or _NO_VALUE for group in found.rows["group"].to_pylist()]
+    elif feature == "label":
+        names = found.rows["label"].to_pylist()
+    else:
+        cells = [examples.decode(record).get(feature, []) for record in places.read(dataset, found.rows)]
+        is_bool = any(column.kind == "bool" for column in dataset.manifest.columns if column.feature == feature)
+        names = as_names([[bool(value) if is_bool else value for value in np.array(cell, object)] for cell in cells])
+    values, numbers = np.unique(np.array(names, object)[found.row], return_inverse=True)
+    counts, rights = np.bincount(numbers).tolist(), np.bincount(numbers, found.right).astype(int).tolist()
+    rows = [
+        {
+            "value": value,
+            "examples": count,
+            "accuracy": right / count,
+            "confidence_interval": metrics.wilson_interval(right, count),
+        }
+        for value, count, right in zip(values, counts, rights, strict=True)
+    ]
+    return sorted(rows, key=lambda row: (row["confidence_interval"][1], row["accuracy"]))
+
+
+def as_names(cells: list[list[Any]]) -> list[str]:
+    """Each cell as text. Numbers of many values are named by their range."""
+    numbers = [cell[0] for cell in cells if len(cell) == 1 and isinstance(cell[0], int | float)]
+    edges = (
+        np.unique(np.nanquantile(numbers, np.linspace(0, 1, _RANGES + 1), method="nearest"))
+        if len(set(numbers)) > _MOST_NUMBERS
+        else None
+    )
+
+    def name(value: Any) -> str:
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        if edges is None:
+            return f"{value:g}" if isinstance(value, float) else str(value)
+        upper = max(1, int(np.searchsorted(edges[:-1], value)))
+        return f"{'over ' * (upper > 1)}{edges[upper - 1]:g} to {edges[upper]:g}"
+
+    return [", ".join(map(name, cell)) or _NO_VALUE for cell in cells]

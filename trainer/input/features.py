@@ -1,0 +1,97 @@
+"""A frozen backbone's features of each picture, which are worked out once and then kept on disk."""
+
+import contextlib
+import json
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+import xxhash
+from numpy.typing import NDArray
+
+from shardmill.errors import ShardmillError
+from shardmill.format import places
+from shardmill.format.manifest import Dataset
+from shardmill.images.shapes import Shape
+from trainer.input import batching
+from trainer.progress import Progress, say
+
+COLUMNS = [*places.COLUMNS, "payload_hash", "height", "width"]  # Of the index.
+_BATCH_SIZES = {"CPU": 8, "GPU": 128}  # On a CPU, a larger batch outgrows the processor's cache and is slower.
+_WAIT_SECONDS = 600  # For another trainer's write to the cache.
+
+
+def cache_folder() -> Path:
+    """Everything in it can be worked out again."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardmill")
+    return Path(os.environ.get("SHARDMILL_CACHE") or usual)
+
+
+def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """An array that may be larger than memory. Its file vanishes with it."""
+    with _explaining_errors(cache_folder()):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_folder()) as file:
+            return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def of(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> NDArray[np.float32]:
+    """The features of the records for which these rows of the index stand."""
+    features = on_disk((len(rows), backbone.output_shape[-1]), np.float32)
+    # Raw pixels of two shapes can have the same bytes.
+    keys = (rows["payload_hash"].to_numpy() ^ rows["height"].to_numpy() << 20 ^ rows["width"].to_numpy()).tolist()
+    path = cache_folder() / f"features-{_identity(backbone, fit)}.sqlite"
+    with _explaining_errors(path), contextlib.closing(sqlite3.connect(path, _WAIT_SECONDS)) as cache:
+        cache.execute("CREATE TABLE IF NOT EXISTS features (picture INTEGER PRIMARY KEY, vector BLOB)")
+        missing = []
+        for place, key in enumerate(keys):
+            if found := cache.execute("SELECT vector FROM features WHERE picture = ?", [key]).fetchone():
+                features[place] = np.frombuffer(found[0], np.float32)
+            else:
+                missing.append(place)
+        if missing:
+            say(f"Running the backbone over {len(missing):,} images. {len(keys) - len(missing):,} more are cached.")
+            waiting = iter(missing)
+            for vectors in _worked_out(backbone, dataset, rows.take(missing), fit):
+                with cache:  # Each batch is kept, so an interrupted run loses nothing.
+                    for vector, place in zip(vectors, waiting, strict=False):
+                        features[place] = vector
+                        cache.execute("INSERT OR REPLACE INTO features VALUES (?, ?)", [keys[place], vector.tobytes()])
+    return features
+
+
+def _worked_out(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> Iterator[NDArray[np.float32]]:
+    size = _BATCH_SIZES["GPU" if "GPU" in backbone.weights[0].value.device else "CPU"]
+    run = tf.function(lambda pixels: backbone(tf.cast(pixels, tf.float32)), jit_compile=True, autograph=False)
+    with Progress("Features", len(rows)) as progress:
+        for images in batching.of_rows(dataset, rows, Shape(*backbone.input_shape[1:]), fit, size):
+            # A short batch is filled up, as another size would be compiled anew.
+            yield run(np.resize(images, (size, *images.shape[1:]))).numpy()[: len(images)]
+            progress.advance(len(images))
+
+
+def _identity(backbone: keras.Model, fit: str) -> str:
+    """Follows the weights and not the name, which may come to mean another model."""
+    scaling = [(layer.scale, layer.offset) for layer in backbone.layers if isinstance(layer, keras.layers.Rescaling)]
+    digest = xxhash.xxh3_128(json.dumps([backbone.input_shape, backbone.output_shape, fit, scaling]).encode())
+    for weight in backbone.weights:
+        digest.update(weight.numpy().astype(np.float16).tobytes())  # Saving and loading may change the last digits.
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def _explaining_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise ShardmillError(
+            f"The cache at {path} cannot be used ({error}). Delete it if it is damaged, or set SHARDMILL_CACHE to a "
+            "folder that is writable and has room."
+        ) from None

@@ -1,0 +1,56 @@
+"""Turns a trained network into the model that a run saves, and takes a saved model apart again."""
+
+import keras
+from keras import layers, ops
+
+from trainer.models.recipe import Recipe
+
+BACKBONE, HEAD = "frozen_backbone", "head"  # The two layers of a model that was trained with a frozen backbone.
+_LEAST, _NEVER = 1e-30, -10_000.0  # A probability that still has a logarithm, and a logit that gives exactly 0.
+
+
+def for_prediction(network: keras.Model, recipe: Recipe, temperature: float = 1.0) -> keras.Model:
+    """Divides the logits by the temperature, and never predicts a class that the network has not learnt."""
+    inputs, probabilities = network.inputs[0], network.outputs[0]
+    if recipe.augment == "flip":  # It is right more often when it is asked about both mirror images.
+        inputs = keras.Input(inputs.shape[1:])
+        probabilities = layers.Average(dtype="float32")([network(inputs), network(ops.flip(inputs, axis=2))])
+    if temperature != 1 or recipe.task.absent:
+        offsets = [0.0] * recipe.task.classes
+        for number in recipe.task.absent:
+            offsets[number] = _NEVER
+        scaled = layers.Rescaling(1 / temperature, offsets, dtype="float32", name="calibration")
+        probabilities = layers.Softmax(dtype="float32", name="calibrated")(
+            scaled(ops.log(ops.maximum(probabilities, _LEAST)))
+        )
+    return keras.Model(inputs, probabilities, name=HEAD if recipe.options.is_frozen else None)
+
+
+def whole(backbone: keras.Model, head: keras.Model) -> keras.Model:
+    """From pixels to probabilities."""
+    pixels = keras.Input(backbone.input_shape[1:])
+    return keras.Model(pixels, head(backbone(pixels)))
+
+
+def trained_part(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras.Model:
+    """The part of a saved model that ends in its last trained layer, with at most the calibration after that."""
+    if is_frozen:
+        return model.get_layer(HEAD)
+    return next(layer for layer in model.layers if isinstance(layer, keras.Model)) if is_flipped else model
+
+
+def in_float32(model: keras.Model) -> keras.Model:
+    """A copy without mixed precision, so that plain Keras loads it and runs it fast on any machine."""
+
+    def converted(config: object) -> object:
+        if isinstance(config, dict):
+            if config.get("class_name") == "DTypePolicy":
+                return "float32"
+            return {key: converted(value) for key, value in config.items()}
+        return type(config)(map(converted, config)) if isinstance(config, list | tuple) else config
+
+    if all(layer.compute_dtype == "float32" for layer in model.layers):
+        return model
+    plain = type(model).from_config(converted(model.get_config()))
+    plain.set_weights(model.get_weights())
+    return plain

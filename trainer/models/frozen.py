@@ -1,0 +1,51 @@
+"""`--freeze`: a linear head that learns from the features of a backbone, which does not change."""
+
+import dataclasses
+
+import keras
+import numpy as np
+from keras import layers
+from numpy.typing import NDArray
+
+from trainer.models import backbones, finishing, fitting
+from trainer.models.recipe import Recipe, Task
+from trainer.options import TrainOptions
+
+_EPOCHS = {"quick": 10, "standard": 30, "long": 60, "large": 60, "wide": 60}
+_FEWEST_STEPS, _MOST_STEPS = 10, 1000  # For each of those epochs.
+_BATCH_SIZE, _LEARNING_RATE, _DROPOUT, _SMOOTHING = 128, 1e-3, 0.5, 0.1
+
+
+def recipe(task: Task, options: TrainOptions) -> Recipe:
+    """A step costs almost nothing, so there are many."""
+    epochs = _EPOCHS[options.preset]
+    enough = min(epochs, max(2, epochs * _MOST_STEPS * _BATCH_SIZE / task.records))
+    settled = Recipe.settle(
+        task,
+        options,
+        batch_size=_BATCH_SIZE,
+        learning_rate=_LEARNING_RATE,
+        epochs=enough,
+        fewest_steps=epochs * _FEWEST_STEPS,
+    )
+    return dataclasses.replace(settled, augment="none", steps_per_report=max(10, min(1000, settled.steps // 10)))
+
+
+def backbone(recipe: Recipe) -> keras.Model:
+    """From pixels to features."""
+    pixels = keras.Input(tuple(recipe.task.shape))
+    return keras.Model(pixels, backbones.features(recipe.options.backbone, pixels), name=finishing.BACKBONE)
+
+
+def network(recipe: Recipe, sample: NDArray[np.float32]) -> keras.Model:
+    """From features to probabilities. Each feature is first brought to a mean of 0 and a spread of 1."""
+    spread = sample.std(axis=0) + 0.1 * sample.std(axis=0).mean() + 1e-6  # One that never varies is not blown up.
+    features = keras.Input(sample.shape[1:])
+    x = layers.Rescaling((1 / spread).tolist(), (-sample.mean(axis=0) / spread).tolist())(features)
+    x = layers.Dropout(_DROPOUT)(x)
+    return keras.Model(features, layers.Dense(recipe.task.classes, "softmax", kernel_initializer="zeros")(x))
+
+
+def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
+    """Adam, with a short rise of the learning rate."""
+    fitting.compile_smoothed(model, keras.optimizers.Adam(fitting.Triangle(recipe, rising_share=0.05)), _SMOOTHING, jit)

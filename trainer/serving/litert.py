@@ -1,0 +1,38 @@
+"""A LiteRT file, for phones and small computers."""
+
+import os
+import tempfile
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from shardmill import storage
+from trainer import startup
+from trainer.run.runs import Record
+from trainer.serving import graphs
+from trainer.serving.checking import Runtime
+
+
+def write(model: keras.Model, record: Record, path: str, quantize: bool = False) -> None:
+    """Quantizing stores the weights in 8 bits. The input and the output stay float32."""
+    with tempfile.TemporaryDirectory() as folder, graphs.converting("LiteRT's converter"):
+        tf.saved_model.save(graphs.holding_weights(model), folder, graphs.from_pixels(model))
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantize else []
+        converted = converter.convert()
+    storage.write(path, converted)
+
+
+def runtime(path: str) -> Runtime:
+    """LiteRT's own interpreter."""
+    with startup.native_log_hidden():
+        run = Interpreter(path, num_threads=os.cpu_count()).get_signature_runner()
+
+    def predict(images: Any) -> Any:
+        with startup.native_log_hidden():
+            return run(pixels=images.astype(np.float32))["probabilities"]
+
+    return predict

@@ -1,0 +1,33 @@
+"""An ONNX file, for ONNX Runtime and the many tools that read it."""
+
+import json
+
+import keras
+import numpy as np
+import onnxruntime
+import tf2onnx
+
+from shardmill import storage
+from trainer.run.runs import Record
+from trainer.serving import graphs
+from trainer.serving.checking import Runtime
+
+_OPSET = 17
+
+
+def write(model: keras.Model, record: Record, path: str) -> None:
+    """The file's metadata repeats what lies beside it."""
+    function = graphs.from_pixels(model)
+    with graphs.converting("tf2onnx"):
+        converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
+    for key, value in record.for_serving().items():
+        converted.metadata_props.add(key=key, value=json.dumps(value))
+    storage.write(path, converted.SerializeToString())
+
+
+def runtime(path: str) -> Runtime:
+    """ONNX Runtime, on the CPU."""
+    onnxruntime.disable_telemetry_events()
+    with graphs.converting("tf2onnx"):  # It lets through an operation that it does not know, and only this fails.
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda images: session.run(None, {"pixels": images.astype(np.float32)})[0]

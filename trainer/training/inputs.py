@@ -1,0 +1,79 @@
+"""What a network learns from: the pixels of a dataset, or a frozen backbone's features of them."""
+
+import math
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.format import index
+from trainer.input import batching, features
+from trainer.input.shards import Records
+from trainer.models.recipe import Recipe
+from trainer.progress import Progress
+from trainer.training import feeding
+from trainer.training.feeding import Chunk, Labelled
+
+_BATCH_VALUES = 2_000_000
+
+
+class Pixels:
+    """Decoded once if they fit on the device, and otherwise again in each epoch."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self.input_bytes = math.prod(recipe.task.shape)
+
+    def first(self, records: Records, count: int) -> Labelled:
+        """The first inputs of a split, which are a fair sample since a dataset is stored shuffled."""
+        count, shape = min(count, records.split.records), self._recipe.task.shape
+        found = Labelled(np.empty((count, *shape), np.uint8), np.empty(count, np.int64))
+        size, fit = max(1, _BATCH_VALUES // self.input_bytes), records.dataset.manifest.options["fit"]
+        with records.naming_damage(), Progress("Reading", count) as progress:
+            for number, (images, labels, _) in enumerate(batching.in_order(records, shape, fit, size, count)):
+                found.inputs[number * size :][:size], found.labels[number * size :][:size] = images, labels
+                progress.advance(len(labels))
+        return found
+
+    def feed(self, records: Records, step: int) -> Iterator[Chunk]:
+        """For the loop, from `step` on."""
+        recipe = self._recipe
+        if recipe.task.records * self.input_bytes <= feeding.RESIDENT_BYTES:
+            return feeding.from_arrays(
+                self.first(records, recipe.task.records), recipe, step, batching.orders(recipe, step)
+            )
+        chunks = batching.for_training(records, recipe, step, feeding.steps_per_chunk(recipe, self.input_bytes))
+        return (feeding.in_order(images, labels, recipe) for images, labels in chunks)
+
+
+class Features:
+    """Worked out once for each picture, and read from a file if they do not fit on the device."""
+
+    def __init__(self, recipe: Recipe, backbone: keras.Model) -> None:
+        self._recipe, self.backbone = recipe, backbone
+        self.input_bytes = 4 * backbone.output_shape[-1]
+        self._splits: dict[str, Labelled] = {}
+
+    def first(self, records: Records, count: int) -> Labelled:
+        """The first inputs of a split. All of it is worked out, since training or evaluating will need the rest."""
+        if records.name not in self._splits:
+            dataset = records.dataset
+            rows = index.of_split(dataset, records.name, [*features.COLUMNS, "label"])
+            with records.naming_damage():
+                vectors = features.of(self.backbone, dataset, rows, dataset.manifest.options["fit"])
+            self._splits[records.name] = Labelled(vectors, label_ids(rows, dataset.manifest.labels))
+        return Labelled(*(array[:count] for array in self._splits[records.name]))
+
+    def feed(self, records: Records, step: int) -> Iterator[Chunk]:
+        """For the loop, from `step` on."""
+        recipe = self._recipe
+        return feeding.from_arrays(
+            self.first(records, recipe.task.records), recipe, step, feeding.shuffled(recipe, step)
+        )
+
+
+def label_ids(rows: pa.Table, labels: list[str]) -> np.ndarray:
+    """For rows of the index."""
+    return pc.index_in(rows["label"], pa.array(labels, pa.string())).to_numpy().astype(np.int64)

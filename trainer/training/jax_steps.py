@@ -1,0 +1,52 @@
+"""The loop's steps on JAX, on one device."""
+
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from trainer.models.recipe import Recipe
+from trainer.training import augment, loop
+from trainer.training.feeding import Chunk
+
+
+class JaxSteps:
+    """One compiled loop serves any number of steps."""
+
+    def __init__(self, model: keras.Model, recipe: Recipe) -> None:
+        self._model, self._recipe = model, recipe
+        loop.build(model, recipe)
+        self._variables = (
+            model.trainable_variables,
+            model.non_trainable_variables,
+            model.optimizer.variables,
+            model.metrics_variables,
+        )
+        self._many_steps = jax.jit(self._steps)
+
+    def train(self, chunk: Chunk, moves: NDArray[np.int32]) -> None:
+        """Takes a step for each of the chunk's rows."""
+        state = tuple([variable.value for variable in group] for group in self._variables)
+        rows, moves = (np.resize(array, (loop.MOST_STEPS_PER_CALL, *array.shape[1:])) for array in (chunk.rows, moves))
+        state = self._many_steps(state, chunk.inputs, chunk.labels, rows, moves, len(chunk.rows))
+        for variables, values in zip(self._variables, state, strict=True):
+            for variable, value in zip(variables, values, strict=True):
+                variable.assign(value)
+
+    def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
+        """The probabilities for one batch."""
+        return self._model.predict_on_batch(inputs)
+
+    def _steps(self, state: Any, inputs: Any, labels: Any, rows: Any, moves: Any, count: Any) -> Any:
+        def step(number: Any, state: Any) -> Any:
+            batch, own_labels = (
+                augment.augmented(inputs[rows[number]], moves[number], self._recipe),
+                labels[rows[number]],
+            )
+            weights = jax.numpy.asarray(self._recipe.class_weights)[own_labels]
+            _, state = self._model.train_step(state, (batch.astype("float32"), own_labels, weights))
+            return tuple(map(list, state))
+
+        return jax.lax.fori_loop(0, count, step, state)

@@ -1,0 +1,78 @@
+"""Decides whether a run starts, resumes or is refused, and on which version of the data."""
+
+import dataclasses
+
+from shardmill import storage
+from shardmill.errors import ShardmillError
+from shardmill.format.manifest import Dataset
+from shardmill.images import shapes
+from shardmill.images.options import ImageOptions
+from trainer.input.shards import Records
+from trainer.models.recipe import Recipe, Task
+from trainer.options import TrainOptions
+from trainer.run import runs
+
+
+def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:
+    """An unfinished run goes on with the version that it began on, whatever has been built since."""
+    run.check_is_ours()
+    named = Dataset.open(folder)
+    if not run.has(runs.RECORD):
+        return named
+    for name, value in dataclasses.asdict(options).items():
+        if (before := run.record.options.get(name)) != value:
+            raise run.refusal(f"was started with {_flag(name, before)}, not {_flag(name, value)}")
+    run.follow(named)
+    record = run.record
+    if record.is_of(named.manifest):
+        return named
+    own = record.version_in(named.root)
+    if run.has(runs.MODEL) or storage.normalise(folder) != named.root or not (own or named.root == record.data):
+        raise run.refusal(f"was trained on {record.data}/v{record.version}, and {named.folder} holds other data")
+    return own or record.dataset()
+
+
+def _flag(name: str, value: object) -> str:
+    return f"no --{name}" if value is None or value is False else f"--{name}={value}"
+
+
+def check_is_labelled(dataset: Dataset, command: str) -> None:
+    """Refuses a dataset from which no classifier can be learnt."""
+    manifest = dataset.manifest
+    if not manifest.has_images:
+        raise ShardmillError(
+            f"{command} needs images, and {dataset.folder} is a plain table. Read it with trainer.load, or build it "
+            "again with --path_column if a column holds image paths."
+        )
+    if not manifest.has_labels:
+        raise ShardmillError(
+            f"{command} needs labels, and {dataset.folder} was built without any. Read its images with trainer.load, "
+            "or build it again with --labels=auto."
+        )
+    if len(manifest.labels) < 2:
+        raise ShardmillError(
+            f"{dataset.folder} has only the label {manifest.labels[0]!r}. A classifier needs two or more."
+        )
+
+
+def task_of(records: Records, options: TrainOptions) -> Task:
+    """What there is to learn from in a split."""
+    manifest = records.dataset.manifest
+    sizes = tuple(records.split.classes[label] for label in manifest.labels)
+    return Task(shapes.for_batches(manifest.shape_range, options.image_size), len(sizes), records.split.records, sizes)
+
+
+def record_of(dataset: Dataset, recipe: Recipe) -> runs.Record:
+    """What `run.json` is to hold."""
+    manifest = dataset.manifest
+    return runs.Record(
+        data=dataset.root,
+        version=manifest.version,
+        fingerprint=manifest.fingerprint,
+        labels=manifest.labels,
+        image_options={name: manifest.options[name] for name in ImageOptions.names()},
+        input_shape=list(recipe.task.shape),
+        options=dataclasses.asdict(recipe.options),
+        recipe={name: getattr(recipe, name) for name in ("steps", "batch_size", "learning_rate", "augment")},
+        as_first_released=False,
+    )

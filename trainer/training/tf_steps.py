@@ -1,0 +1,57 @@
+"""The loop's steps on TensorFlow, on one device or mirrored on several."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from trainer.models.recipe import Recipe
+from trainer.training import augment, loop
+from trainer.training.feeding import Chunk
+
+
+class TfSteps:
+    """Each device takes an equal share of the batch. If it does not divide, copies that count for nothing fill it."""
+
+    def __init__(self, model: keras.Model, recipe: Recipe, strategy: tf.distribute.Strategy) -> None:
+        self._model, self._recipe, self._strategy = model, recipe, strategy
+        with strategy.scope():
+            loop.build(model, recipe)
+        self._step = tf.function(self._one_step, jit_compile=model.jit_compile or None, autograph=False)
+        self._many_steps: Any = None
+        self._predict = tf.function(lambda inputs: model(tf.cast(inputs, tf.float32), training=False), autograph=False)
+
+    def train(self, chunk: Chunk, moves: NDArray[np.int32]) -> None:
+        """Takes a step for each of the chunk's rows."""
+        if self._many_steps is None:
+            specs = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in (*chunk, moves)]
+            self._many_steps = tf.function(self._steps, specs, autograph=False).get_concrete_function()
+        self._many_steps(chunk.inputs, chunk.labels, tf.constant(chunk.rows), tf.constant(moves))
+
+    def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
+        """The probabilities for one batch."""
+        return self._predict(inputs).numpy()
+
+    def _steps(self, inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, moves: tf.Tensor) -> None:
+        def step(number: tf.Tensor) -> list[tf.Tensor]:
+            self._step(tf.gather(inputs, rows[number]), tf.gather(labels, rows[number]), moves[number])
+            return [number + 1]
+
+        tf.while_loop(lambda number: number < tf.shape(rows)[0], step, [0], parallel_iterations=1)
+
+    def _one_step(self, *batch: tf.Tensor) -> None:
+        self._strategy.run(self._on_replica, batch)
+
+    def _on_replica(self, inputs: tf.Tensor, labels: tf.Tensor, moves: tf.Tensor) -> None:
+        size, replicas = self._recipe.batch_size, self._strategy.num_replicas_in_sync
+        weights = tf.gather(self._recipe.class_weights, labels) if self._recipe.options.balance else None
+        if replicas > 1:
+            share = math.ceil(size / replicas)
+            places = tf.range(share) + share * tf.distribute.get_replica_context().replica_id_in_sync_group
+            counts = tf.cast(places < size, tf.float32) * share * replicas / size
+            inputs, labels, moves = (tf.gather(array, places % size) for array in (inputs, labels, moves))
+            weights = counts if weights is None else counts * tf.gather(weights, places % size)
+        self._model.train_step((tf.cast(augment.augmented(inputs, moves, self._recipe), tf.float32), labels, weights))
