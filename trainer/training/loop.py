@@ -75,7 +75,7 @@ def train(
             chunk, step, waited = chunk._replace(rows=chunk.rows[count:]), step + count, waited + called - asked
             per_call = max(1, min(MOST_STEPS_PER_CALL, int(_CALL_SECONDS * count / (time.perf_counter() - called))))
             on_steps(count)
-        results = model.get_metrics_result()
+        results = {name: float(value) for name, value in model.get_metrics_result().items()}
         _check_finite(model, results["loss"], recipe, step)
         figures = results["loss"], results["accuracy"], (last - first) * recipe.batch_size, time.perf_counter() - began
         report = Report(step, *figures, waited)
