@@ -13,4 +13,6 @@ model='--model[= ]([^ ]+)'
 if [[ "$*" =~ $model && ${BASH_REMATCH[1]} != default && ${BASH_REMATCH[1]} != tutorial ]]; then extras+=(pretrained); fi
 
 "$home/scripts/install.sh" heic ${extras[@]+"${extras[@]}"}
+# Photos get --model=photo. Without a network this install fails, and they get the default CNN.
+if [[ $# -gt 0 && $1 != -* && ! "$*" =~ $model ]]; then "$home/scripts/install.sh" pretrained || true; fi
 exec "$home/.venv/bin/python" "$home/scripts/whole_job.py" "$home/out" "$@"

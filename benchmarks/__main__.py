@@ -20,6 +20,7 @@ def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> No
 
         reading.against_record_by_record(scratch / "small")
         reading.against_original_files(scratch / "photos", photos)
+        reading.against_training(scratch / "small")
     elif part == "nightly":
         scaling.nightly(small, scratch / "small", None)
         scaling.nightly(photos, scratch / "photos", 0.25, "--size=224")

@@ -1,6 +1,7 @@
 """What `run_local.sh` does once the project is installed: build, then train and evaluate."""
 
 import hashlib
+import importlib.metadata
 import json
 import re
 import subprocess
@@ -8,8 +9,8 @@ import sys
 from pathlib import Path
 
 from shardmill import storage
-from shardmill.format.manifest import Dataset
-from trainer.options import TrainOptions
+from shardmill.format.manifest import Dataset, Manifest
+from trainer.options import PHOTO_BACKBONE, TrainOptions
 
 _SHARED = {"seed", "verbose"}
 _OF_TRAIN = {*TrainOptions.names(), "device", "run"} | _SHARED
@@ -38,6 +39,27 @@ def sorted_out(words: list[str]) -> tuple[list[str], list[str]]:
     return for_build, for_train
 
 
+def model_for(manifest: Manifest, for_train: list[str]) -> list[str]:
+    """The flag for photos, unless the user chose a model or the backbone cannot be had."""
+    is_chosen = any(word.partition("=")[0] in ("--model", "--init") for word in for_train)
+    if is_chosen or not manifest.has_large_images:
+        return []
+    try:
+        importlib.metadata.version("keras-hub")
+        import huggingface_hub
+
+        for name in ("config.json", "preprocessor_config.json", "model.safetensors"):
+            huggingface_hub.hf_hub_download(PHOTO_BACKBONE.removeprefix("hf://"), name)
+    except Exception as error:  # The hub's client raises errors of several libraries.
+        print(
+            f"--model=photo needs a network for its first download, which failed ({type(error).__name__}). "
+            "Training the default CNN instead.",
+            file=sys.stderr,
+        )
+        return []
+    return ["--model=photo"]
+
+
 def short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:6]
 
@@ -60,6 +82,7 @@ def main(out: Path, words: list[str]) -> None:
     run("beam_pipeline", "build", "--input", images, "--output", home / "data", *for_build)
     # Other data or other options make a new run, and the same ones resume or re-evaluate the old one.
     manifest = Dataset.open(home / "data").manifest
+    for_train += model_for(manifest, for_train)
     name = f"run-v{manifest.version}-{short_hash([manifest.fingerprint, for_train])}"
     run("trainer", "train", "--data", home / "data", "--run", home / name, *for_train)
 

@@ -3,7 +3,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, label_folders
+from helpers import ROOT, SHORT, build, command, label_folders, put, striped_folder, stripes
 
 GUARD = Path(__file__).parent / "loopback_only"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -31,6 +31,33 @@ def out(tmp_path):
 @pytest.fixture
 def pets(src):
     return label_folders(src, cat=10, dog=10)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A folder with `images`, their `data` and a finished `run`, and what `train` printed. One eval label is wrong."""
+    home = tmp_path_factory.mktemp("trained")
+    images = striped_folder(home / "images")
+    put(images / "rows/<b>mislabelled.png", stripes("columns", "odd"))
+    build(images, home / "data", size=16, split_by="order")
+    done = command("-m", "trainer", "train", "--data", home / "data", "--run", home / "run", *SHORT)
+    assert done.returncode == 0, done.stderr
+    return home, done
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """Folders with a tiny ResNet and a tiny DINOv2, of keras-hub's own classes and with random weights."""
+    import keras
+    import keras_hub
+
+    home = tmp_path_factory.mktemp("backbones")
+    keras.utils.set_random_seed(1)
+    keras_hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block").save_to_preset(str(home / "resnet"))
+    keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.03], offset=-1.0).save_to_preset(str(home / "resnet"))
+    keras_hub.models.DINOV2Backbone(14, 1, 32, 2, 64, image_shape=(518, 518, 3)).save_to_preset(str(home / "dino"))
+    keras_hub.layers.DINOV2ImageConverter(scale=0.02, offset=-2.0).save_to_preset(str(home / "dino"))
+    return home
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from PIL import Image, ImageEnhance, ImageOps
 
 import beam_pipeline
+import trainer.cli
 from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging.files import Staging
@@ -23,6 +24,7 @@ from shardmill import storage
 from shardmill.format.manifest import Dataset
 
 ROOT = Path(__file__).parent.parent
+SHORT = ["--preset=quick", "--steps=30", "--batch_size=16"]
 
 
 def noise(seed, height=8, width=8, channels=3):
@@ -186,6 +188,19 @@ def stripes(label, seed, side=16):
     """A picture that a model learns to tell apart in a few steps. `label` is rows or columns."""
     lines = np.indices((side, side))[["rows", "columns"].index(label)] * 8 // side % 2
     return (lines[..., None] * 150 + noise(seed, side, side) // 3).astype(np.uint8)
+
+
+def striped_folder(folder, count=30):
+    for label in ("rows", "columns"):
+        for number in range(count):
+            put(f"{folder}/{label}/{number}.png", stripes(label, (label, number), 16 + number % 3 * 8))
+    return folder
+
+
+def run(capsys, *words):
+    """A command of the trainer, in this process: its exit status, output and errors."""
+    status = trainer.cli.main([*map(str, words), "--verbose"])
+    return status, *capsys.readouterr()
 
 
 def scans(folder, patients):

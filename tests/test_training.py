@@ -2,50 +2,25 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
+import threading
 
 import keras
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import ROOT, build, command, encoded, files_under, noise, put, splits, stripes
+from helpers import ROOT, SHORT, build, command, encoded, files_under, noise, put, run, splits, striped_folder, stripes
 from PIL import Image
 
 import trainer
 from shardmill.images.shapes import Shape
-from trainer import devices
-from trainer.cli import main
-from trainer.evaluation import metrics
+from trainer import devices, progress
 from trainer.models import default, tutorial
 from trainer.models.recipe import Task
 from trainer.options import TrainOptions
 from trainer.run import saving
-
-SHORT = ["--preset=quick", "--steps=30", "--batch_size=16"]
-
-
-def striped_folder(folder, count=30):
-    for label in ("rows", "columns"):
-        for number in range(count):
-            put(f"{folder}/{label}/{number}.png", stripes(label, number, 16 + number % 3 * 8))
-    return folder
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    home = tmp_path_factory.mktemp("trained")
-    images = striped_folder(home / "images")
-    put(images / "rows/<b>mislabelled.png", stripes("columns", "odd"))
-    build(images, home / "data", size=16, split_by="order")
-    done = command("-m", "trainer", "train", "--data", home / "data", "--run", home / "run", *SHORT)
-    assert done.returncode == 0, done.stderr
-    return home, done
-
-
-def run(capsys, *words):
-    status = main([*map(str, words), "--verbose"])
-    return status, *capsys.readouterr()
 
 
 def weights(folder):
@@ -59,6 +34,7 @@ def test_it_learns_and_says_so_without_noise(trained):
     assert results["per_class"]["columns"] == {"examples": 9, "precision": 0.9, "recall": 1.0}
     assert len(results["first_true"]) == len(results["first_predicted"]) == 15
     assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training", "step", "step", "step"]
+    assert "Balanced accuracy: 94.44%. Worst classes: rows 89% of 9" in done.stdout
     for expected in (
         "Accuracy: 94.44% on 18",
         "images/s on CPU",
@@ -215,20 +191,88 @@ def test_an_unseen_card_is_not_passed_over(monkeypatch, capsys):
     assert "has an NVIDIA card, but TensorFlow cannot see it" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("precision", ["float32", "mixed_float16"])
-def test_mirrored_on_two_logical_cpus(trained, tmp_path, precision):
+def test_two_devices_do_the_work_of_one():
+    """The batch does not divide, the last report is short, and the classes are weighted."""
+    script = """
+import dataclasses, numpy as np, tensorflow as tf
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+import keras
+from shardmill.images.shapes import Shape
+from trainer import devices
+from trainer.models import tutorial
+from trainer.models.recipe import Task
+from trainer.options import TrainOptions
+from trainer.training import feeding, loop, tf_steps
+
+data = feeding.Labelled(np.random.default_rng(0).integers(0, 256, (40, 16, 16, 1), np.uint8), np.arange(40) % 4 // 3)
+options = TrainOptions(batch_size=7, steps=5, augment="flip", balance=True, learning_rate=0.01)
+recipe, found = tutorial.recipe(Task(Shape(16, 16, 1), 2, 40, (30, 10)), options), []
+recipe = dataclasses.replace(recipe, steps_per_report=2)
+two = devices.choose("cpu").strategy
+for strategy in (tf.distribute.get_strategy(), two):
+    keras.utils.set_random_seed(1)
+    with strategy.scope():
+        model = tutorial.network(recipe, None)
+        tutorial.compile(model, recipe, False)
+    feed = feeding.from_arrays(data, recipe, 0, feeding.shuffled(recipe, 0))
+    reports = list(loop.train(model, recipe, tf_steps.TfSteps(model, recipe, strategy), feed))
+    assert ([report.step for report in reports], int(model.optimizer.iterations.numpy())) == ([2, 4, 5], 5)
+    found.append(np.concatenate([*map(np.ravel, model.get_weights()), [report.loss for report in reports]]))
+np.testing.assert_allclose(*found, atol=1e-5)
+print(devices.Devices("GPU", two, "mixed_float16").description)
+"""
+    done = command("-c", script)
+    assert done.stdout == "GPU, float32, 2 replicas\n", done.stderr
+
+
+@pytest.mark.parametrize("replicas, precision", [(2, "float32"), (1, "mixed_float16")])
+def test_other_devices_and_precisions_give_a_plain_model(trained, tmp_path, replicas, precision):
     script = f"""
 import dataclasses, sys, tensorflow as tf
 from trainer import cli, devices
 (cpu,) = tf.config.list_physical_devices("CPU")
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * {replicas})
 choose = devices.choose
 devices.choose = lambda wanted: dataclasses.replace(choose(wanted), precision="{precision}")
 sys.exit(cli.main())
 """
     done = command("-c", script, "train", "--data", trained[0] / "data", "--run", tmp_path, *SHORT)
-    assert "2 replicas" in done.stderr and "Accuracy: 94.44% on 18" in done.stdout, done.stderr
+    assert precision + ", 2 replicas" * (replicas > 1) in done.stderr and "Accuracy: 94.44% on 18" in done.stdout, (
+        done.stderr
+    )
     assert {layer.compute_dtype for layer in keras.saving.load_model(tmp_path / "model.keras").layers} == {"float32"}
+
+
+@pytest.mark.parametrize("capability, is_warned", [((8, 6), False), ((9, 0), False), ((12, 0), True), ((3, 7), True)])
+def test_a_card_that_tensorflow_was_not_built_for(capability, is_warned):
+    warning = devices.unsupported([{"compute_capability": capability}], ["sm_60", "sm_80", "compute_90"])
+    assert bool(warning) == is_warned
+
+
+def test_a_run_follows_its_dataset_and_knows_a_pruned_one(trained, tmp_path, capsys):
+    home = shutil.copytree(trained[0], tmp_path / "home")
+    record = json.loads((home / "run/run.json").read_text())
+    put(tmp_path / "run/run.json", json.dumps(record | {"data": str(tmp_path / "gone")}))
+    build(striped_folder(home / "images", 32), home / "data", size=16, split_by="order")
+    assert (
+        "from " + str(home / "data/v1")
+        in run(capsys, "train", "--data", home / "data", "--run", tmp_path / "run", *SHORT)[2]
+    )
+    assert run(capsys, "evaluate", "--run", tmp_path / "run")[0] == 0
+    build(home / "images", home / "data", size=16, split_by="order", keep=1)
+    assert "v1 has been pruned" in run(capsys, "evaluate", "--run", tmp_path / "run")[2]
+
+
+def test_work_without_a_terminal_gives_plain_lines(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.01)
+    said = threading.Event()
+    with progress.Progress("Training", 9, unit="steps") as shown:
+        for _ in range(2):
+            shown.advance(2)
+        monkeypatch.setattr(progress, "say", lambda text: print(text) or ("4 of" in text and said.set()))
+        assert said.wait(60)
+    assert re.search(r"Training: 4 of 9 steps, [0-9]+ s so far, about [0-9:]+ left", capsys.readouterr().out)
 
 
 def test_the_model_and_loop_run_on_jax_without_tensorflow(tmp_path):
@@ -251,23 +295,6 @@ runpy.run_module("benchmarks.train_arrays", run_name="__main__")
     assert "jax on CPU" in done.stdout and "accuracy 100.00%" in done.stdout, done.stderr
 
 
-def test_a_local_backbone_is_fine_tuned_with_its_own_normalisation(trained, tmp_path, capsys):
-    import keras_hub
-
-    backbone = keras_hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block")
-    backbone.save_to_preset(str(tmp_path / "backbone"))
-    keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.03], offset=-1.0).save_to_preset(
-        str(tmp_path / "backbone")
-    )
-    words = ["--data", trained[0] / "data", "--run", tmp_path / "run", f"--model={tmp_path}/backbone", "--steps=3"]
-    assert run(capsys, "train", *words)[0] == 0
-    layers = keras.saving.load_model(tmp_path / "run/model.keras").layers
-    rescaling = next(layer for layer in layers if isinstance(layer, keras.layers.Rescaling))
-    assert (list(rescaling.scale), rescaling.offset) == ([0.01, 0.02, 0.03], -1.0)
-    tuned = next(layer for layer in layers if isinstance(layer, keras_hub.models.Backbone))
-    assert 0 < np.abs(tuned.get_weights()[0] - backbone.get_weights()[0]).max() < 0.01
-
-
 def test_the_tutorial_network_is_the_classic_one():
     recipe = tutorial.recipe(Task(Shape(28, 28, 1), 10, 7000), TrainOptions())
     assert (recipe.batch_size, recipe.steps, recipe.learning_rate, recipe.steps_per_report) == (100, 1000, 0.05, 100)
@@ -276,8 +303,3 @@ def test_the_tutorial_network_is_the_classic_one():
     assert [weight.shape for weight in found[::2]] == [(3, 3, 1, 32), (14 * 14 * 32, 100), (100, 10)]
     assert [np.abs(weight).max() for weight in found[::2]] == pytest.approx([0.2, 2, 2], rel=0.1)
     assert not any(bias.any() for bias in found[1::2])
-
-
-def test_the_confidence_interval():
-    assert metrics.wilson_interval(81, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)
-    assert metrics.wilson_interval(0, 20) == pytest.approx([0, 0.1611], abs=1e-4)

@@ -106,7 +106,8 @@ def _at_size(backbone: keras.Model, side: int) -> keras.Model:
             new.assign(old if new.shape == old.shape else ops.reshape(_regridded(old, before, grid), new.shape))
         backbone = resized
     for weight in backbone.weights:
-        if weight.name == "interpolated_position_embeddings":  # DINOv2 works these out again when it is loaded.
+        # DINOv2 works the first out again when it is loaded, and uses the second only in its own training.
+        if weight.name in ("interpolated_position_embeddings", "mask_token"):
             weight.trainable = False
     return backbone
 

@@ -13,6 +13,7 @@ def for_prediction(network: keras.Model, recipe: Recipe, temperature: float = 1.
     """Divides the logits by the temperature, and never predicts a class that the network has not learnt."""
     inputs, probabilities = network.inputs[0], network.outputs[0]
     if recipe.augment == "flip":  # It is right more often when it is asked about both mirror images.
+        network = keras.Model(inputs, probabilities)  # This one has no optimizer to save.
         inputs = keras.Input(inputs.shape[1:])
         probabilities = layers.Average(dtype="float32")([network(inputs), network(ops.flip(inputs, axis=2))])
     if temperature != 1 or recipe.task.absent:

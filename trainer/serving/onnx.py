@@ -1,6 +1,7 @@
 """An ONNX file, for ONNX Runtime and the many tools that read it."""
 
 import json
+from typing import Any
 
 import keras
 import numpy as np
@@ -19,10 +20,20 @@ def write(model: keras.Model, record: Record, path: str) -> None:
     """The file's metadata repeats what lies beside it."""
     function = graphs.from_pixels(model)
     with graphs.converting("tf2onnx"):
-        converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)
+        converted, _ = tf2onnx.convert.from_function(
+            function, function.input_signature, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+        )
     for key, value in record.for_serving().items():
         converted.metadata_props.add(key=key, value=json.dumps(value))
     storage.write(path, converted.SerializeToString())
+
+
+def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """A transformer's GELU uses it, and ONNX has only erf, which is 1 minus it."""
+    one = graph.make_const(f"{name}/one", np.array(1, np.float32))
+    erf = graph.make_node("Erf", [node.input[0]])
+    node.type, node.domain = "Sub", ""
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def runtime(path: str) -> Runtime:

@@ -1,0 +1,166 @@
+"""Scores, confidence, comparing runs and auditing labels."""
+
+import csv
+import io
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from helpers import build, edited, index, photo, photo_folders, put, run, scans, striped_folder, stripes
+
+import trainer
+from trainer.auditing import folds
+from trainer.evaluation import breakdown, calibration, metrics, report
+from trainer.input import features
+
+
+def test_the_confidence_interval():
+    assert metrics.wilson_interval(81, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)
+    assert metrics.wilson_interval(0, 20) == pytest.approx([0, 0.1611], abs=1e-4)
+
+
+@pytest.mark.parametrize("counts, expected", [((0, 0), 1), ((0, 5), 1 / 16), ((8, 2), 112 / 1024), ((5000, 5000), 1)])
+def test_the_paired_test(counts, expected):
+    assert metrics.paired_test(*counts) == pytest.approx(expected)
+
+
+def test_a_temperature_undoes_a_known_distortion():
+    random = np.random.default_rng(0)
+    true = random.dirichlet([0.3] * 5, 4000)
+    labels = (true.cumsum(axis=1) < random.random((4000, 1))).sum(axis=1)
+    timid = calibration.tempered(true, 2.5)
+    assert calibration.temperature(timid, labels) == pytest.approx(0.4, rel=0.1)
+    assert calibration.error(timid.max(axis=1), timid.argmax(axis=1) == labels) > 0.15
+    assert calibration.error_across_halves(timid, labels) < 0.03
+
+
+def test_a_few_right_answers_do_not_make_a_model_certain():
+    probabilities = np.array([[0.6, 0.4]] * 8)
+    found = calibration.tempered(probabilities, calibration.temperature(probabilities, np.zeros(8, int)))
+    assert found[0, 0] == pytest.approx(0.9, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "span, expected",
+    [((0, 227), [0, 50, 100, 150, 200, 250]), ((0.91, 1), [0.9, 0.92, 0.94, 0.96, 0.98, 1]), ((1, 1), [1, 1.2])],
+)
+def test_an_axis_has_round_numbers(span, expected):
+    assert report.ticks(*span) == pytest.approx(expected)
+
+
+def test_many_numbers_are_named_by_their_ranges():
+    names = breakdown.as_names([[number] for number in range(21)] + [[]])
+    assert list(dict.fromkeys(names)) == [
+        "0 to 4",
+        "over 4 to 8",
+        "over 8 to 12",
+        "over 12 to 16",
+        "over 16 to 20",
+        "(none)",
+    ]
+
+
+def test_the_predictions_agree_with_the_metrics_and_with_predict(trained, capsys):
+    home = trained[0]
+    results, table = (
+        json.loads((home / "run/metrics.json").read_text()),
+        pd.read_parquet(home / "run/predictions.parquet"),
+    )
+    assert (len(table), (table.label == table.predicted).mean(), table.seen.any()) == (18, results["accuracy"], False)
+    assert results["unseen"]["examples"] == 18 and results["calibration"]["is_calibrated"]
+    assert [row["kept"] for row in results["calibration"]["thresholds"]] == [
+        (table.confidence >= least).mean() for least in calibration.THRESHOLDS
+    ]
+    least = round(float(table.confidence.median()), 4)
+    files = [home / "images" / source for source in table.source]
+    text = run(capsys, "predict", "--run", home / "run", *files, "--csv", "--top=3", f"--min_confidence={least}")[1]
+    printed = pd.read_csv(io.StringIO(text))
+    assert list(printed.label) == list(table.predicted.where(table.confidence >= least, "not sure"))
+    np.testing.assert_allclose(
+        printed[["probability", "probability_2"]], -np.sort(-np.stack(table.probabilities)), atol=1e-5
+    )
+    assert json.loads((home / "run/history.json").read_text())["reports"][-1]["eval_accuracy"] == results["accuracy"]
+
+
+def test_a_score_that_rests_on_copies_is_exposed(src, out, tmp_path, capsys):
+    photo_folders(src / "train", 12)
+    for label in ("cat", "dog"):
+        for number in range(12):
+            put(f"{src}/val/{label}/{number}.jpg", edited(photo((label, number)), "halved"))
+        for number in range(3):  # Close enough to be classed with a picture of the other label, and no copy of it.
+            put(f"{src}/val/{label}/new{number}.jpg", photo(({"cat": "dog", "dog": "cat"}[label], number))[9:, 12:])
+    build(src, out, size=16)
+    text = run(capsys, "train", "--data", out, "--run", tmp_path / "run", "--preset=quick", "--steps=40")[1]
+    assert "on the 6 with no copy" in text and "IS TOO HOPEFUL" in text
+    (tmp_path / "run/trained_on_likenesses.npy").unlink()  # As in a run of the first release.
+    assert trainer.evaluate(tmp_path / "run")["unseen"]["examples"] == 6
+
+
+def test_the_score_by_group_and_by_column(trained, src, out, tmp_path, capsys):
+    folder = shutil.copytree(trained[0] / "run", tmp_path / "run")
+    build(scans(src, 4), out, group="patient", split="none")
+    for by, values in (("group", ["p0", "p1", "p2", "p3"]), ("age", ["30", "31", "32", "33"])):
+        results = trainer.evaluate(folder, out, "all", by=by)
+        rows = sorted(results["breakdown"]["rows"], key=lambda row: row["value"])
+        table = pd.read_parquet(results["predictions"])
+        right = (table.label == table.predicted).groupby(table.source.str[7]).mean()
+        assert [(row["value"], row["examples"], row["accuracy"]) for row in rows] == list(
+            zip(values, [3] * 4, right, strict=True)
+        )
+    assert "without --group" in run(capsys, "evaluate", "--run", folder, "--by=group")[2]
+
+
+def test_compare_tells_a_real_difference_from_none(trained, tmp_path, capsys):
+    good, same, bad = (shutil.copytree(trained[0] / "run", tmp_path / name) for name in ("good", "same", "bad"))
+    table = pd.read_parquet(bad / "predictions.parquet")
+    table.assign(predicted="columns").to_parquet(bad / "predictions.parquet")
+    record = json.loads((bad / "run.json").read_text())
+    put(bad / "run.json", json.dumps(record | {"options": record["options"] | {"seed": 7}}))
+    compared = json.loads(run(capsys, "compare", good, same, bad, "--json")[1])
+    assert [one["options"] for one in compared["runs"]] == [{"seed": 0}, {"seed": 0}, {"seed": 7}]
+    assert [(pair["shared"], pair["p_value"]) for pair in compared["pairs"]] == [(18, 1), (18, pytest.approx(2 / 2**8))]
+    assert f"{good} is better by more than chance" in run(capsys, "compare", bad, good)[1]
+
+
+def test_copies_and_groups_share_a_fold_even_through_each_other():
+    groups, sets = ["a", "a", "b", "b", *[""] * 16], ["", "s", "s", "", *[""] * 16]
+    digests = [*map(str, range(18)), "twin", "twin"]
+    found = folds.of(pa.table({"label": ["x", "y"] * 10, "digest": digests, "set": sets, "group": groups}), 5)
+    assert len(set(found[:4])) == len(set(found[18:])) == 1 and np.bincount(found).tolist() == [4] * 5
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_an_audit_finds_wrong_labels_and_its_file_corrects_them(
+    src, out, tmp_path, capsys, backbones, monkeypatch, is_large
+):
+    striped_folder(src, 15)
+    put(src / "rows/=wrong.png", stripes("columns", "odd"))
+    put(src / "lone/0.png")
+    put(src / "junk/0.png")
+    build(src, out, size=70 if is_large else 8, corrections=put(tmp_path / "old.csv", "label,action\njunk,drop"))
+    monkeypatch.setattr("trainer.options.PHOTO_BACKBONE", str(backbones / "dino"))
+    monkeypatch.setattr("trainer.auditing.judging.FOLDS", 2)
+    words = ["audit", "--data", out, "--output", tmp_path / "audit"]
+    assert ("frozen" if is_large else "default CNN") in run(capsys, *words)[1]
+    assert "may hold your edits" in run(capsys, *words)[2]
+    assert "rows/=wrong.png" in (tmp_path / "audit/report.html").read_text()
+
+    file = tmp_path / "audit/corrections.csv"
+    first, *others, lone, earlier = csv.DictReader(file.read_text("utf-8-sig").splitlines())
+    assert [first[name] for name in ("source", "action", "new_label")] == ["rows/=wrong.png", "", "columns"]
+    assert (len(others), lone["label_probability"], earlier["action"]) == (30, "", "drop")
+    put(file, file.read_text("utf-8-sig").replace("=wrong.png,rows,", "=wrong.png,rows,relabel"))
+    manifest = build(src, out, size=70 if is_large else 8, corrections=file)
+    assert (manifest.relabelled, manifest.dropped) == (1, {"corrections": 1})
+    assert {row["source"]: row["label"] for row in index(out)}["rows/=wrong.png"] == "columns"
+
+
+def test_a_damaged_cache_is_named(trained, backbones, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path))
+    monkeypatch.setattr(features, "_identity", lambda *_: "x")
+    put(tmp_path / "features-x.sqlite", b"not a database" * 100)
+    words = ["--data", trained[0] / "data", "--run", tmp_path / "run", f"--model={backbones}/resnet", "--freeze"]
+    assert "features-x.sqlite cannot be used" in run(capsys, "train", *words)[2]

@@ -1,0 +1,61 @@
+"""Each export is loaded here as its users would load it."""
+
+import json
+
+import keras
+import numpy as np
+import onnxruntime
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from helpers import run
+
+import trainer
+from trainer.serving import litert
+
+
+def answers(path, images):
+    if path.suffix == ".onnx":
+        return onnxruntime.InferenceSession(path).run(None, {"pixels": images})[0]
+    return Interpreter(str(path)).get_signature_runner()(pixels=images)["probabilities"]
+
+
+@pytest.fixture(scope="module", params=["default", "frozen transformer", "fine-tuned"])
+def finished(request, trained, backbones, tmp_path_factory):
+    if request.param == "default":
+        return trained[0] / "run"
+    folder, is_frozen = tmp_path_factory.mktemp("run"), request.param != "fine-tuned"
+    model = backbones / ("dino" if is_frozen else "resnet")
+    trainer.train(trained[0] / "data", folder, model=model, freeze=is_frozen, steps=5, augment="flip")
+    return folder
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "m.onnx"])
+def test_the_extension_picks_the_format_and_the_file_agrees(finished, trained, tmp_path, capsys, name):
+    status, text, errors = run(capsys, "export", "--run", finished, "--output", tmp_path / name)
+    assert status == 0 and "100.0% of the labels of 18 images" in text, errors
+    beside = json.loads((tmp_path / f"{name}.json").read_text())
+    assert (beside["labels"], beside["input"]["shape"]) == (["columns", "rows"], [None, 16, 16, 3])
+    images = next(iter(trainer.load(trained[0] / "data", "eval")))[0].numpy()[:3].astype(np.float32)
+    expected = keras.saving.load_model(finished / "model.keras")(images)
+    np.testing.assert_allclose(answers(tmp_path / name, images), expected, atol=2e-3)
+
+
+def test_the_sizes_of_the_files(trained, tmp_path, capsys):
+    words = ["export", "--run", trained[0] / "run", "--json", "--output"]
+    weights = 4 * keras.saving.load_model(trained[0] / "run/model.keras").count_params()
+    small = json.loads(run(capsys, *words, tmp_path / "q.tflite", "--quantize")[1])
+    assert small["bytes"] < 0.35 * weights and small["accuracy"] == small["original_accuracy"] == 17 / 18
+    run(capsys, *words, tmp_path / "saved")
+    assert sum(path.stat().st_size for path in tmp_path.glob("saved/variables/*")) < 1.1 * weights
+
+
+def test_a_wrong_conversion_writes_nothing(trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(litert, "write", lambda *_: None)
+    monkeypatch.setattr(litert, "runtime", lambda path: lambda images: np.full((len(images), 2), 0.5))
+    status, _, errors = run(capsys, "export", "--run", trained[0] / "run", "--output", tmp_path / "m.tflite")
+    assert (status, list(tmp_path.iterdir())) == (1, []) and "differ from the run's" in errors
+
+
+@pytest.mark.parametrize("words", [["--format=onnx", "--output=m.tflite"], ["--format=onnx", "--quantize"]])
+def test_flags_that_do_not_fit(trained, capsys, words):
+    assert run(capsys, "export", "--run", trained[0] / "run", *words)[0] == 2

@@ -1,0 +1,145 @@
+"""Pretrained backbones, a user's own model, and going on from an earlier run."""
+
+import json
+import shutil
+
+import keras
+import keras_hub
+import numpy as np
+import pytest
+from helpers import build, noise, put, run, striped_folder, stripes
+
+import trainer
+from shardmill import ShardmillError, UsageError
+from shardmill.images.shapes import Shape
+from trainer import options
+from trainer.models import photo, tutorial
+from trainer.models.recipe import Task
+from trainer.options import TrainOptions
+from trainer.training import feeding, memory
+
+
+def model_of(folder):
+    return keras.saving.load_model(folder / "model.keras")
+
+
+def backbone_in(model):
+    return next(layer for layer in model.layers if isinstance(layer, keras_hub.models.Backbone))
+
+
+def test_a_backbone_is_fine_tuned_with_its_own_normalisation(trained, backbones, tmp_path):
+    trainer.train(trained[0] / "data", tmp_path, model=backbones / "resnet", steps=3)
+    model, before = model_of(tmp_path), keras_hub.models.Backbone.from_preset(str(backbones / "resnet"))
+    rescaling = next(layer for layer in model.layers if isinstance(layer, keras.layers.Rescaling))
+    assert (list(rescaling.scale), rescaling.offset) == ([0.01, 0.02, 0.03], -1.0)
+    assert 0 < np.abs(backbone_in(model).get_weights()[0] - before.get_weights()[0]).max() < 0.01
+
+
+def test_a_transformer_is_built_at_the_training_size(trained, backbones, tmp_path):
+    trainer.train(trained[0] / "data", tmp_path, model=backbones / "dino", steps=2, image_size=110)
+    assert tuple(backbone_in(model_of(tmp_path)).image_shape) == (112, 112, 3)
+
+
+def test_a_run_that_cannot_fit_is_refused_before_it_starts(trained, backbones, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 100_000_000)
+    with pytest.raises(ShardmillError, match="100.0 MB is free. Give --batch_size=[0-9] or a smaller --image_size"):
+        trainer.train(trained[0] / "data", tmp_path / "run", model=backbones / "resnet", image_size=224)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_frozen_backbone_sees_each_picture_once(src, out, backbones, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(options, "PHOTO_BACKBONE", str(backbones / "dino"))
+    monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
+    build(striped_folder(src, 10), out, size=32)
+    first = trainer.train(out, tmp_path / "first", model="photo")
+    assert "over 14 images. 0 more" in capsys.readouterr().err and first["accuracy"] == 1
+    ((images, labels),) = trainer.load(out, "eval", image_size=112)
+    assert list(model_of(tmp_path / "first")(images).numpy().argmax(axis=1)) == list(labels)
+
+    for number in range(3):
+        put(src / f"noise/{number}.png", noise(number, 32, 32))
+    build(src, out, size=32)
+    monkeypatch.setattr(feeding, "RESIDENT_BYTES", 0)
+    second = trainer.train(out, tmp_path / "second", init=tmp_path / "first")
+    runs = [line.split()[4] for line in capsys.readouterr().err.splitlines() if line.startswith("Running")]
+    assert (runs, second["accuracy"], second["labels"]) == (["2", "1"], 1, ["columns", "rows", "noise"])
+
+
+@pytest.mark.parametrize(
+    "shape, size, side", [((32, 32, 1), None, 112), ((224, 224, 3), None, 168), ((230, 230, 3), 230, 224)]
+)
+def test_the_size_of_the_photo_model(shape, size, side):
+    recipe = photo.recipe(Task(Shape(*shape), 2, 100), TrainOptions(model="photo", image_size=size))
+    assert recipe.task.shape == (side, side, 3)
+
+
+def small(shape, classes):
+    return keras.Sequential(
+        [keras.Input(shape), keras.layers.Rescaling(1 / 255, -0.5), keras.layers.Flatten(), keras.layers.Dense(classes)]
+    )
+
+
+def with_a_lambda(shape, classes):
+    return keras.Sequential(
+        [keras.Input(shape), keras.layers.Lambda(lambda x: x[:, 0, 0]), keras.layers.Dense(classes)]
+    )
+
+
+def too_wide(shape, classes):
+    return small(shape, classes + 1)
+
+
+def test_a_model_of_ones_own_from_a_function_or_a_file(trained, tmp_path):
+    small((8, 8, 1), 2).save(tmp_path / "own.keras")
+    for name, model in (("function", "test_models:small"), ("file", tmp_path / "own.keras")):
+        results = trainer.train(trained[0] / "data", tmp_path / name, model=model, steps=60, augment="none")
+        assert results["confusion_matrix"] == [[9, 0], [1, 8]]
+    (answer,) = trainer.predict(tmp_path / "file", trained[0] / "images/rows/0.png")
+    assert answer["label"] == "rows" and sum(guess["probability"] for guess in answer["top"]) == pytest.approx(1)
+    assert trainer.train(trained[0] / "data", tmp_path / "on", init=tmp_path / "file", steps=1)["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"model": "test_models:with_a_lambda"}, "cannot be saved and loaded"),
+        ({"model": "test_models:too_wide"}, r"gives outputs of \(3,\), and the dataset has 2 classes"),
+        ({"model": "test_models:absent"}, "cannot be imported"),
+        ({"model": "builtins:slice"}, "must return a keras.Model"),
+        ({"model": "nowhere.keras"}, "does not exist"),
+        ({"freeze": True}, "needs a pretrained backbone"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused_before_training(trained, tmp_path, settings, message):
+    with pytest.raises(UsageError, match=message):
+        trainer.train(trained[0] / "data", tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_going_on_matches_classes_by_name_and_remembers_what_was_seen(trained, src, out, tmp_path, capsys):
+    for number in range(8):
+        put(src / f"a new class/{number}.png", noise(number, 16, 16))
+        for label in ("rows", "columns"):
+            put(src / f"{label}/{number}.png", stripes(label, ("later", number)))
+    build(src, out)
+    words = ["train", "--data", out, "--run", tmp_path / "run", "--init", trained[0] / "run", "--steps=1"]
+    assert "another --model" in run(capsys, *words, "--model=tutorial")[2]
+    results = json.loads(run(capsys, *words, "--learning_rate=1e-6", "--json")[1])
+    assert [results["per_class"][label]["recall"] for label in ("rows", "columns")] == [1, 1]
+    assert trainer.evaluate(tmp_path / "run", trained[0] / "data", "train")["unseen"]["examples"] == 0
+
+
+def test_a_class_with_no_records_is_never_predicted(src, out, tmp_path):
+    put(striped_folder(src, 4) / "gone/0.png")
+    build(src, out, size=16)
+    shutil.rmtree(src / "gone")
+    build(src, out, size=16)
+    trainer.train(out, tmp_path / "run", model="tutorial", steps=1)
+    probabilities = model_of(tmp_path / "run")(np.stack([noise(seed, 16, 16) for seed in range(20)])).numpy()
+    assert not probabilities[:, trainer.class_names(out).index("gone")].any()
+
+
+def test_balance_gives_each_class_the_same_weight_in_all():
+    task = Task(Shape(8, 8, 1), 3, 100, (90, 10, 0))
+    weights = [tutorial.recipe(task, TrainOptions(balance=on)).class_weights * task.class_sizes for on in (True, False)]
+    np.testing.assert_allclose(weights, [[50, 50, 0], [90, 10, 0]])
