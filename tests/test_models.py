@@ -34,6 +34,10 @@ def test_a_backbone_is_fine_tuned_with_its_own_normalisation(trained, backbones,
     assert (list(rescaling.scale), rescaling.offset) == ([0.01, 0.02, 0.03], -1.0)
     assert 0 < np.abs(backbone_in(model).get_weights()[0] - before.get_weights()[0]).max() < 0.01
 
+    trainer.train(trained[0] / "data", tmp_path / "on", init=tmp_path, steps=2)
+    statistics = [[w.numpy() for w in one.weights if "moving" in w.name] for one in (before, model_of(tmp_path / "on"))]
+    assert all(np.array_equal(*pair) for pair in zip(*statistics, strict=True))
+
 
 def test_a_transformer_is_built_at_the_training_size(trained, backbones, tmp_path):
     trainer.train(trained[0] / "data", tmp_path, model=backbones / "dino", steps=2, image_size=110)

@@ -93,7 +93,7 @@ def _probabilities(run: runs.Run, records: Records, rows: pa.Table) -> Iterator[
             vectors = features.of(model.get_layer(finishing.BACKBONE), records.dataset, rows, fit)
         for start in range(0, len(rows), _ROWS_PER_WRITE):
             batch = np.array(vectors[start : start + _ROWS_PER_WRITE])
-            yield np.arange(len(batch)) + start, model.get_layer(finishing.HEAD)(batch).numpy()
+            yield np.arange(len(batch)) + start, model.get_layer(finishing.HEAD)(batch, training=False).numpy()
         return
     # A table may list one file twice, so a record is known by its label too, and each row is used once.
     waiting: dict[tuple[str, str], list[int]] = {}

@@ -69,7 +69,9 @@ def of(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> NDA
 
 def _worked_out(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> Iterator[NDArray[np.float32]]:
     size = _BATCH_SIZES["GPU" if "GPU" in backbone.weights[0].value.device else "CPU"]
-    run = tf.function(lambda pixels: backbone(tf.cast(pixels, tf.float32)), jit_compile=True, autograph=False)
+    run = tf.function(
+        lambda pixels: backbone(tf.cast(pixels, tf.float32), training=False), jit_compile=True, autograph=False
+    )
     with Progress("Features", len(rows)) as progress:
         for images in batching.of_rows(dataset, rows, Shape(*backbone.input_shape[1:]), fit, size):
             # A short batch is filled up, as another size would be compiled anew.

@@ -44,14 +44,10 @@ def features(name: str, pixels: Any, at_own_size: bool = False) -> Any:
     size = [math.ceil(side * enlarged) for side in shape[:2]]
     if hasattr(backbone, "patch_size") and not at_own_size:
         backbone = _at_size(backbone, max(size))
-    # Small batches would spoil the statistics that batch norm has learnt.
-    for layer in backbone._flatten_layers():
-        if isinstance(layer, layers.BatchNormalization):
-            layer.trainable = False
-
     (entry,) = keras.tree.flatten(backbone.input)
     size = [fixed or own for fixed, own in zip(entry.shape[1:3], size, strict=True)]
-    x = pixels if size == list(shape[:2]) else layers.Resizing(*size)(pixels)
+    # Not a Resizing layer, which switches the layers after it to training unless the caller says otherwise.
+    x = pixels if size == list(shape[:2]) else ops.image.resize(pixels, size)
     if shape.channels == 1:
         x = layers.Concatenate()([x, x, x])
     x = layers.Rescaling(np.array(scale).tolist(), np.array(offset).tolist())(x)
@@ -105,10 +101,6 @@ def _at_size(backbone: keras.Model, side: int) -> keras.Model:
         for new, old in zip(resized.weights, backbone.weights, strict=True):
             new.assign(old if new.shape == old.shape else ops.reshape(_regridded(old, before, grid), new.shape))
         backbone = resized
-    for weight in backbone.weights:
-        # DINOv2 works the first out again when it is loaded, and uses the second only in its own training.
-        if weight.name in ("interpolated_position_embeddings", "mask_token"):
-            weight.trainable = False
     return backbone
 
 

@@ -59,7 +59,9 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
     pixels, some = keras.Input(tuple(shape)), sample[:8].astype(np.float32)
     with _blaming(f"--model={name} cannot take images of {tuple(shape)}", "Check its input, or give --image_size."):
         outputs = model(pixels)
-        answers = keras.ops.convert_to_numpy(model(some)) if keras.backend.is_keras_tensor(outputs) else None
+        answers = (
+            keras.ops.convert_to_numpy(model(some, training=False)) if keras.backend.is_keras_tensor(outputs) else None
+        )
     if answers is None or answers.shape[1:] != (classes,):
         found = "several outputs" if answers is None else f"outputs of {answers.shape[1:]}"
         raise UsageError(

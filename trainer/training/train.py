@@ -131,7 +131,7 @@ class _Training:
         if sample is None or self._recipe.as_first_released:
             return None
         model, size = finishing.for_prediction(network, self._recipe), self._recipe.batch_size
-        predict = tf.function(lambda inputs: model(tf.cast(inputs, tf.float32)), autograph=False)
+        predict = tf.function(lambda inputs: model(tf.cast(inputs, tf.float32), training=False), autograph=False)
         return calibration.temperature(
             loop.predicted(lambda inputs: predict(inputs).numpy(), sample.inputs, size), sample.labels
         )
