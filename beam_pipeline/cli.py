@@ -18,7 +18,7 @@ from shardmill.options import parsed, whole_number
 
 _RECORDS = "A dataset (DIR or DIR/v3), or any TFRecord file, folder or quoted glob."
 # Beam has a --labels too, for billing, and a template launch passes it.
-_CLOUD_LABELS = re.compile(r"--labels=(\{.*\}|[a-z][\w-]*=[\w-]*(,.*)?)")
+_CLOUD_LABELS = re.compile(r"--labels=\s*(\{.*\}|[a-z][\w-]*=[\w-]*(,.*)?)\s*", re.DOTALL)
 
 
 def _parser() -> Parser:
@@ -66,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str], owns_process: bool) -> int:
+    for place in reversed([place for place, word in enumerate(words[:-1]) if word == "--labels"]):
+        words[place : place + 2] = ["=".join(words[place : place + 2])]
     cloud_labels = [word for word in words if _CLOUD_LABELS.fullmatch(word)]
     arguments, others = _parser().parse_known_args([word for word in words if word not in cloud_labels])
     if arguments.command == "build":

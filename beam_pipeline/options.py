@@ -96,7 +96,11 @@ class BuildOptions(ImageOptions):
     image_root: str | None = option(None, str, "The folder that a table's paths start from. By default the table's.")
     table_encoding: str = option("utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.")
     compression: str = option("gzip", one_of("gzip", "zlib", "none"), "Of the shards: gzip, zlib or none.")
-    shards: int | None = option(None, whole_number(1, 99_999), "Shards per split. By default about 100 MB each.")
+    shards: int | None = option(
+        None,
+        whole_number(1, 99_999),
+        "Exactly so many shards per split, even after additions. By default about 100 MB each.",
+    )
     max_rejected: str = option("10%", _share_or_count, "The share or count of unusable inputs that is tolerated.")
     keep: int | None = option(None, whole_number(1), "Keep only this many versions. By default none is deleted.")
     force: bool = option(False, switch, "Publish even if more than half of the records would be lost.")

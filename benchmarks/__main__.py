@@ -11,8 +11,10 @@ PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth")
 
 def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> None:
     if part == "peers":
-        side_by_side.compare(small, scratch / "small", None, repeats, {"loop": 3.5, "beam": 5, "tfds": 2})
-        side_by_side.compare(photos, scratch / "photos", 224, repeats, {"loop": 2.5, "beam": 3, "tfds": 2})
+        side_by_side.compare(small, scratch / "small", None, repeats, {"tuned": 2, "loop": 3.5, "beam": 5, "tfds": 2})
+        side_by_side.compare(
+            photos, scratch / "photos", 224, repeats, {"tuned": 1.3, "loop": 2.5, "beam": 3, "tfds": 2}
+        )
     elif part == "reading":
         measuring.build(small, scratch / "small")
         measuring.build(photos, scratch / "photos", "--size=224")
@@ -22,8 +24,8 @@ def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> No
         reading.against_original_files(scratch / "photos", photos)
         reading.against_training(scratch / "small")
     elif part == "nightly":
-        scaling.nightly(small, scratch / "small", None)
-        scaling.nightly(photos, scratch / "photos", 0.25, "--size=224")
+        scaling.nightly(small, scratch / "small")
+        scaling.nightly(photos, scratch / "photos", "--size=224")
     elif part == "cores":
         scaling.cores(small, scratch)
         scaling.cores(photos, scratch, "--size=224")

@@ -28,11 +28,11 @@ def _resident(process: psutil.Process) -> int:
     return 0
 
 
-def measure(*words: object) -> Cost:
-    """Runs Python with these arguments."""
+def measure(*words: object, program: str = sys.executable) -> Cost:
+    """Runs Python, or another program, with these arguments."""
     began, cpu_before, peak = time.perf_counter(), _children_cpu(), 0
     with tempfile.TemporaryFile() as log:
-        process = psutil.Popen([sys.executable, *map(str, words)], stdout=log, stderr=log)
+        process = psutil.Popen([program, *map(str, words)], stdout=log, stderr=log)
         while process.poll() is None:
             peak = max(peak, _resident(process))
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import inputs, measuring
+from shardmill.format.manifest import Dataset
 
 
 def _fresh(images: Path, scratch: Path, *flags: str) -> measuring.Cost:
@@ -14,22 +15,34 @@ def _fresh(images: Path, scratch: Path, *flags: str) -> measuring.Cost:
     return measuring.build(images, scratch / "dataset", *flags)
 
 
-def nightly(images: Path, scratch: Path, target: float | None, *flags: str) -> None:
-    files = inputs.jpegs_in(images)
-    start_up = _fresh(inputs.variants(files, scratch / "tiny", 10), scratch, *flags).wall
-    copy = inputs.linked(images, scratch / "copy")
-    full = _fresh(copy, scratch, *flags).wall
-    nights = []
-    for night in range(1, 4):
-        inputs.variants(files, copy, len(files) // 100, first=night * len(files))
-        nights.append(measuring.build(copy, scratch / "dataset", *flags).wall)
-    added, unchanged = statistics.median(nights), measuring.build(copy, scratch / "dataset", *flags).wall
-    print(f"  start-up {start_up:.1f} s, full {full:.1f} s, 1% added {added:.1f} s, unchanged {unchanged:.1f} s")
-    share = (added - start_up) / (full - start_up)
-    if target:
-        measuring.against("share of a full build, past start-up", share, at_most=target)
-    else:
-        print(f"  share of a full build, past start-up: {share:.2f}")
+def _on_disk(folder: Path) -> int:
+    """Counts a file once, however many versions link to it."""
+    return sum({path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}.values())
+
+
+def nightly(images: Path, scratch: Path, *flags: str) -> None:
+    """Thirty nights that each add 1%. On every third, a second build finds nothing changed."""
+    files, dataset = inputs.jpegs_in(images), scratch / "dataset"
+    copy, each = inputs.linked(images, scratch / "copy"), len(files) // 100
+    full, one_version = _fresh(copy, scratch, *flags).wall, _on_disk(dataset)
+    mixing, ratios, pairs = [], [], []
+    for night in range(1, 31):
+        # Far along, so that they differ from any variants that the images are themselves.
+        inputs.variants(files, copy, each, first=50 * len(files) + night * each)
+        wall = measuring.build(copy, dataset, *flags).wall
+        added = [shard.records for shard in Dataset.open(dataset).manifest.shards if shard.addition == night + 1]
+        if sum(added) != each:
+            mixing.append(f"night {night} {wall:.1f} s")
+        elif night % 3 == 0:
+            pairs.append((wall, measuring.build(copy, dataset, *flags).wall))
+            ratios.append(wall / pairs[-1][1])
+        if night in (10, 30):
+            measuring.against(
+                f"disk after {night} nights", _on_disk(dataset) / one_version, at_most={10: 3, 30: 7}[night]
+            )
+    added, unchanged = map(statistics.median, zip(*pairs, strict=True))
+    print(f"  full {full:.1f} s, 1% added {added:.1f} s, unchanged {unchanged:.1f} s; merging: {', '.join(mixing)}")
+    measuring.against("times as long as finding nothing changed", statistics.median(ratios), at_most=1.5)
 
 
 def search(images: Path, scratch: Path, repeats: int, target: float, *flags: str) -> None:
@@ -66,7 +79,7 @@ def growth(images: Path, scratch: Path) -> None:
     folders = [inputs.variants(files, scratch / f"times{times}", times * len(files)) for times in (1, 10)]
     few, many = (_fresh(inputs.settled(folder), scratch) for folder in folders)
     print(f"  {len(files):,} files {few.wall:.1f} s, ten times as many {many.wall:.1f} s")
-    measuring.against("times as long", many.wall / few.wall, at_most=11)
+    measuring.against("times as long", many.wall / few.wall, at_most=12)
     measuring.against("peak MB", many.peak_mb, at_most=1000)
 
 

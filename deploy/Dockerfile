@@ -2,7 +2,7 @@
 # Keep the Beam version equal to the one in constraints.txt.
 FROM apache/beam_python3.11_sdk:2.78.0
 
-COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:latest \
+COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:20260413-rc01 \
     /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 
 WORKDIR /opt/shardmill
@@ -10,7 +10,9 @@ COPY setup.py pyproject.toml constraints.txt ./
 COPY shardmill shardmill
 COPY beam_pipeline beam_pipeline
 COPY deploy/launch.py deploy/launch.py
-RUN pip install --no-cache-dir --constraint constraints.txt ".[heic]"
+# With EXTRAS=heic the workers read HEIC files. That adds pillow-heif, whose wheels are under the GPL.
+ARG EXTRAS=""
+RUN pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/shardmill/deploy/launch.py
 # The workers have the code already, so a launch stages none.

@@ -1,4 +1,6 @@
 steps:
   - name: gcr.io/cloud-builders/docker
-    args: [build, --file, deploy/Dockerfile, --tag, "${_IMAGE}", .]
+    args: [build, --file, deploy/Dockerfile, --build-arg, "EXTRAS=${_EXTRAS}", --tag, "${_IMAGE}", .]
+substitutions:
+  _EXTRAS: ""
 images: ["${_IMAGE}"]

@@ -29,7 +29,7 @@ for extra in "$@"; do
   [[ -e .venv/installed-$extra-$state ]] || missing+=${missing:+,}$extra
 done
 if [[ $missing ]]; then
-  echo "Installing into .venv, with the extras: $missing. This takes a few minutes, once." >&2
-  .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[$missing]" >&2
+  echo "Installing into .venv, with the extras: $missing. This is done once." >&2
+  .venv/bin/python scripts/install_project.py ".[$missing]" >&2
   for extra in "$@"; do touch ".venv/installed-$extra-$state"; done
 fi

@@ -76,7 +76,8 @@ def exit_status(command: Callable[[], int], ends_process: bool) -> int:
     except (ShardmillError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return getattr(error, "exit_status", 1)
-    except KeyboardInterrupt:
-        print("Interrupted. Run the same command to try again.", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        advice = getattr(interrupt, "__notes__", ["Run the same command to try again."])
+        print("Interrupted.", *advice, file=sys.stderr)
         exec("")  # An interrupt inside an `exec`, as in a dataclass, makes Python die by SIGINT until the next `exec`.
         return INTERRUPTED

@@ -1,5 +1,6 @@
 """A dataset as batches of NumPy arrays, with no TensorFlow, for PyTorch and JAX."""
 
+import collections
 import heapq
 import itertools
 import os
@@ -103,8 +104,10 @@ class Reader:
             records = itertools.chain.from_iterable(map(self._read, lane))
             return (((place + 0.5) / count, record) for place, record in enumerate(records))
 
-        lanes = [pieces[first::_OPEN_SHARDS] for first in range(_OPEN_SHARDS)]
-        return (record for _, record in heapq.merge(*map(timed, lanes)))
+        lanes = collections.defaultdict(list)
+        for number, piece in enumerate(pieces):
+            lanes[piece.shard.addition or -(number % _OPEN_SHARDS)].append(piece)  # Each addition has its own.
+        return (record for _, record in heapq.merge(*map(timed, lanes.values())))
 
     def _read(self, piece: _Piece) -> Iterator[bytes]:
         records = tfrecord.read(self._dataset.path(piece.shard.path), piece.shard.records)

@@ -72,5 +72,5 @@ def gcs_server():
 @pytest.fixture
 def bucket(gcs_server):
     """A fresh gs:// folder."""
-    gcs_server.failing = None
+    gcs_server.failing = gcs_server.forbidden = None
     return f"gs://{gcs_server.bucket}/{os.urandom(4).hex()}"

@@ -1,4 +1,4 @@
-"""gcp-storage-emulator on loopback, plus the generation preconditions that it ignores and faults on request."""
+"""gcp-storage-emulator on loopback, plus what it ignores: preconditions, content encodings, and faults on request."""
 
 import functools
 import http.server
@@ -16,7 +16,10 @@ class Emulator:
     bucket = "test-bucket"
     failing = None  # A function of a request's path that says whether to answer 503.
 
+    forbidden = None  # The same, for 403.
+
     def __enter__(self):
+        self.requests = []
         self.storage = Storage(use_memory_fs=True)
         buckets.create_bucket(self.bucket, self.storage)
         self._server = _Server(("127.0.0.1", 0), functools.partial(_Handler, self))
@@ -43,10 +46,25 @@ class _Handler(server.RequestHandler):
         super().__init__(emulator.storage, *arguments)
 
     def do_GET(self):
-        if self.emulator.failing and self.emulator.failing(urllib.parse.unquote(self.path)):
+        emulator, url = self.emulator, urllib.parse.urlsplit(self.path)
+        emulator.requests.append(path := urllib.parse.unquote(self.path))
+        name = urllib.parse.unquote(url.path.partition("/o/")[2])
+        stored = emulator.storage.objects.get(emulator.bucket, {}).get(name, {}) if "alt=media" in url.query else {}
+        wanted = urllib.parse.parse_qs(url.query).get("ifGenerationMatch")
+        self.is_gzip = stored.get("contentEncoding") == "gzip"
+        if emulator.failing and emulator.failing(path):
             self.send_error(503)
+        elif stored and emulator.forbidden and emulator.forbidden(path):
+            self.send_error(403)
+        elif stored and wanted and int(wanted[0]) != int(stored["generation"]):
+            self.send_error(412)
         else:
             super().do_GET()
+
+    def end_headers(self):
+        if getattr(self, "is_gzip", False):
+            self.send_header("Content-Encoding", "gzip")
+        super().end_headers()
 
 
 def _insert_if_generation_matches(request, response, storage):

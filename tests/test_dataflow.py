@@ -6,6 +6,8 @@ import os
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -44,7 +46,12 @@ class Api(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         is_job = "/messages" not in self.path and "/metrics" not in self.path
-        body = json.dumps({"id": "job-1", "currentState": self.server.state} if is_job else {}).encode()
+        counters = [
+            {"name": {"name": "images_read", "context": context}, "scalar": 1200}
+            for context in ({}, {"tentative": "true"})
+        ]
+        others = {"metrics": counters} if "/metrics" in self.path else {}
+        body = json.dumps({"id": "job-1", "currentState": self.server.state} if is_job else others).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -105,8 +112,9 @@ def test_a_template_launch_returns_and_its_graph_does_not_grow(api, bucket, tmp_
         label_folders(f"{bucket}/{name}", a=count, b=count)
         build(f"{bucket}/{name}", f"{bucket}/{name}-data", shards=count // 2)
         words = ["build", f"--input={bucket}/{name}", f"--output={bucket}/{name}-data", "--force=true", *api.flags]
+        labels = json.dumps({"goog-dataflow-provided-template-type": "flex"}, indent=3) + "\n"
         assert (
-            main([*words, f"--template_location={tmp_path}/{name}.json", '--labels={"team":"x"}', f"--job_name={name}"])
+            main([*words, f"--template_location={tmp_path}/{name}.json", f"--labels={labels}", f"--job_name={name}"])
             == 0
         )
         assert ".claim" in files_under(f"{bucket}/{name}-data/v2")
@@ -122,6 +130,20 @@ def test_a_failed_job_is_an_error(api, bucket, monkeypatch, capsys):
     assert main(["build", f"--input={bucket}/images", f"--output={bucket}/data", *api.flags]) == 1
     assert "Dataflow did not finish" in capsys.readouterr().err
     assert files_under(f"{bucket}/data") == []
+
+
+def test_a_running_job_is_shown_and_ctrl_c_says_how_to_cancel_it(api, bucket):
+    label_folders(f"{bucket}/images", a=2)
+    words = [sys.executable, "-m", "beam_pipeline", "build", f"--input={bucket}/images", f"--output={bucket}/data"]
+    settings = {"env": os.environ | {dataflow.IN_IMAGE: "1"}, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*words, *api.flags], **settings) as process:
+        opening = [process.stderr.readline() for _ in range(4)]
+        process.terminate()
+        closing = process.stderr.read()
+    assert "dataflow/jobs/europe-west1/job-1?project=some-project" in opening[1]
+    assert opening[3] == "The job is running, 1,200 images read.\n"
+    assert "gcloud dataflow jobs cancel job-1 --project=some-project" in closing and "try again" not in closing
+    assert process.returncode == 130 and ".claim" in files_under(f"{bucket}/data/v1")
 
 
 def test_a_dry_run_touches_no_storage(bucket, monkeypatch):

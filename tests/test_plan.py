@@ -6,7 +6,7 @@ import pytest
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging.row_types import Age, PlannedRow, Status
-from beam_pipeline.steps.plan import by_hash, conflicts, history, labels, sharding
+from beam_pipeline.steps.plan import by_hash, conflicts, history, labels, layout
 from beam_pipeline.steps.plan.statistics import Tally
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks
@@ -102,7 +102,7 @@ def test_copies_are_marked_by_how_they_differ():
     ],
 )
 def test_shards_keep_their_boundaries_while_they_are_even(records, size, asked, before, expected):
-    assert sharding.shard_sizes(records, size, asked, before) == expected
+    assert layout.shard_sizes(records, size, asked, before) == expected
 
 
 @pytest.mark.parametrize(

@@ -46,3 +46,14 @@ def test_photos_get_the_photo_model_unless_it_cannot_be_had(monkeypatch, capsys)
     )
     monkeypatch.setattr("huggingface_hub.hf_hub_download", mock.Mock(side_effect=ConnectionError))
     assert model_for(photos, []) == [] and "the default CNN instead" in capsys.readouterr().err
+
+
+def test_pips_settings_reach_uv_or_else_pip_is_used():
+    script = runpy.run_path(str(ROOT / "scripts/install_project.py"))
+    listing = ":env:.index-url='https://b/simple'\nglobal.index-url='https://a'\ninstall.find-links='\\n/x\\n/y'\nlist.format='json'"
+    settings = script["settings_in"](listing)
+    assert script["for_uv"](settings) == (
+        ["--find-links=/x", "--find-links=/y"],
+        {"UV_DEFAULT_INDEX": "https://b/simple"},
+    )
+    assert script["for_uv"](settings | {"client-cert": "/me.pem"}) is None

@@ -19,8 +19,10 @@ from helpers import (
 )
 from PIL import Image
 
+import shardmill
+import trainer
 from beam_pipeline.staging import partitions
-from beam_pipeline.steps.plan import sharding
+from beam_pipeline.steps.plan import layout
 from beam_pipeline.tools import verify
 from shardmill import ShardmillError, UsageError
 from shardmill.images import image_files
@@ -59,7 +61,7 @@ def test_only_new_and_changed_files_are_read(pets, out, opened):
         assert np.array_equal(pixels_of(record), Image.open(pets / record["source"].decode()))
 
 
-def test_unchanged_shards_are_linked(src, out):
+def test_with_a_fixed_number_of_shards_the_unchanged_ones_are_linked(src, out):
     first = build(label_folders(src, a=50, b=50), out, shards=4)
     put(src / "a/new.png")
     second = build(src, out, shards=4)
@@ -67,9 +69,70 @@ def test_unchanged_shards_are_linked(src, out):
     assert sum(os.path.samefile(out / old.path, out / new.path) for old, new in pairs) == 7
 
 
+def written(out, before, after):
+    """The records in each shard of a version that is not a file of the version before."""
+    files = {os.stat(out / shard.path).st_ino for shard in before.shards}
+    return [shard.records for shard in after.shards if os.stat(out / shard.path).st_ino not in files]
+
+
+def test_a_night_writes_what_changed_until_it_is_time_to_mix(src, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "_WORTHWHILE_RECORDS", 25)
+    monkeypatch.setattr(layout, "MOST_ADDITIONS", 2)
+    monkeypatch.setattr(partitions, "PARTITION_ROWS", 60)
+    manifests = [build(label_folders(src, a=50, b=50), out, split="none")]
+
+    def night(*names, **options):
+        for name in names:
+            put(src / f"{name}.png")
+        manifests.append(build(src, out, split="none", **options))
+        records = read_with_tensorflow(out)
+        assert len(records) == len(list(src.glob("*/*"))) == manifests[-1].records
+        assert all(np.array_equal(pixels_of(one), Image.open(src / one["source"].decode())) for one in records)
+        assert len(list(out.glob(f"v{manifests[-1].version}/all/*"))) == len(manifests[-1].shards)
+        return written(out, *manifests[-2:])
+
+    assert night("a/n1", "b/n1") == [2]
+    assert night("a/n2") == [1]
+    assert night("a/n3") == [4]  # The third addition is merged with the others.
+    (src / "a/0.png").unlink()
+    os.utime(src / "b/1.png", (1, 1))
+    assert night() == [24]
+    assert len(night(corrections=put(tmp_path / "fixes.csv", "source,action,new_label\na/n2.png,relabel,b"))) == 1
+    night("c/0")  # A new class would sit in an addition alone.
+    assert not any(shard.addition for shard in manifests[-1].shards)
+    assert night(*(f"c/more{number}" for number in range(26))) == [26]
+    night("c/last")
+    assert not any(shard.addition for shard in manifests[-1].shards) and not verify.verify(out).problems
+
+
+@pytest.mark.parametrize("read", [trainer.load, shardmill.Reader])
+def test_readers_spread_an_addition_through_the_epoch(src, out, monkeypatch, read):
+    monkeypatch.setattr("trainer.input.shards.MEMORY_BYTES", 2000)
+    monkeypatch.setattr("shardmill.reading.BUFFER_BYTES", 2000)
+    build(label_folders(src, a=100), out, split="none")
+    for number in range(20):
+        put(src / f"a/late{number}.png")
+    build(src, out, split="none")
+    ((_, sources),) = read(out, "all", columns="source", shuffle=True)
+    is_late = np.array([b"late" in source for source in np.array(sources)])
+    assert is_late.sum() == 20 and is_late.reshape(4, 30).sum(axis=1).min() >= 3
+
+
+def test_a_touched_file_is_read_once(pets, out, opened):
+    build(pets, out)
+    for stamp, name in enumerate(["0.png", "1.png", "0.png"], 1):
+        os.utime(pets / "cat" / name, (stamp, stamp))
+        opened.clear()
+        assert ([build(pets, out).version for _ in range(2)], opened) == ([1, 1], [name])
+    put(pets / "cat/new.png")
+    opened.clear()
+    assert ([build(pets, out).version for _ in range(2)], opened) == ([2, 2], ["new.png"])
+    assert not (out / ".stamps").exists()
+
+
 def test_a_month_of_nights_moves_no_picture(src, out, tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 200)
-    monkeypatch.setattr(sharding, "_WORTHWHILE_RECORDS", 40)
+    monkeypatch.setattr(layout, "_WORTHWHILE_RECORDS", 40)
     draw, attic = random.Random(0), {}
     homes, ids = {}, []
     label_folders(src, a=30, b=30)
@@ -95,10 +158,10 @@ def test_a_month_of_nights_moves_no_picture(src, out, tmp_path, monkeypatch):
     for label in ids:
         train, held_out = (split.classes[label] for split in manifest.splits.values())
         assert abs(train - 0.7 * (train + held_out)) < 2
-    shards = [shard.records for shard in manifest.splits["train"].shards]
+    shards = [shard.records for shard in manifest.splits["train"].shards if not shard.addition]
     assert len(shards) > 2 and min(shards) > max(shards) / 3
     labels = [record["label"] for record in read_with_tensorflow(out, "train")]
-    assert all(len(set(part)) == 3 for part in np.split(labels, np.cumsum(shards)[:-1]))
+    assert all(len(set(part)) == 3 for part in np.split(labels, np.cumsum(shards))[:-1])
 
 
 @pytest.mark.parametrize("option", [{"split": "50/50"}, {"seed": 5}, {"split_by": "order"}])

@@ -26,7 +26,7 @@ STALE_AFTER_SECONDS = 7 * 24 * 3600  # For a build that holds no lock, and so ma
 _FINISHING: MutableMapping[str, threading.Lock] = weakref.WeakValueDictionary()
 _VERSION = re.compile(r"v([1-9][0-9]*)")
 _HARMLESS = re.compile(
-    rf"\.(build|publish|swap)\.lock|\.staging-[0-9a-f]{{32}}|\.DS_Store|lost\+found|{UNFINISHED_FILE.pattern}"
+    rf"\.(build|publish|swap)\.lock|\.staging-[0-9a-f]{{32}}|\.stamps|\.DS_Store|lost\+found|{UNFINISHED_FILE.pattern}"
 )
 _SCRATCH = re.compile(rf"\.staging-[0-9a-f]{{32}}/.*|\.swap\.lock|(.*/)?{UNFINISHED_FILE.pattern}")
 # Only names that a build writes are ever deleted.

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -50,6 +50,7 @@ class Runner:
     options: PipelineOptions
     ends_with_us: bool  # False where a job outlives the process that started it.
     service_errors: tuple[type[Exception], ...] = ()
+    follow: Callable[[Any], contextlib.AbstractContextManager[object]] = contextlib.nullcontext  # Given the result.
     may_be_running: bool = False
 
     @property
@@ -69,9 +70,12 @@ class Runner:
         try:
             result = pipeline.run()
             self.may_be_running = not self.ends_with_us
-            if self.is_dry_run or self._only_hands_over():
+            if self.is_dry_run:
                 return
-            state = result.wait_until_finish()
+            with self.follow(result):
+                if self._only_hands_over():
+                    return
+                state = result.wait_until_finish()
         except ShardmillError as error:
             raise type(error)(_BEAMS_POSTSCRIPT.sub("", str(error))) from None
         except self.service_errors as error:
@@ -99,10 +103,11 @@ def chosen(kind: RunnerKind, beam_args: list[str], paths: list[tuple[str, Any]])
             raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and build.")
         yield Runner(engine, options, ends_with_us=True)
         return
-    from beam_pipeline.launch import dataflow  # Its clients take a while to load.
+    from beam_pipeline.launch import dataflow, dataflow_progress  # Their clients take a while to load.
 
     with dataflow.prepared(options, paths):
-        yield Runner(engine, options, ends_with_us=False, service_errors=dataflow.FAILURES)
+        follow = functools.partial(dataflow_progress.following, engine, options)
+        yield Runner(engine, options, ends_with_us=False, service_errors=dataflow.FAILURES, follow=follow)
 
 
 def stand_in_request(data: str, output: str | os.PathLike[str], options: BuildOptions) -> Request:

@@ -38,6 +38,7 @@ class Age(enum.IntEnum):
     LAST_VERSION = 1
     JUST_GONE = 2  # The last version had it, and no input has its name any more.
     LONG_GONE = 3  # The last version had it as removed or dropped.
+    RESTAMP = 4  # A later build found this picture under this size and stamp, and made no version.
 
 
 class RowType:
@@ -111,6 +112,8 @@ class InputRow(ListedRow):
     payload_offset: int
     earlier_shard: str
     earlier_place: int
+    home: str  # The last version's shard that held a record of this name.
+    is_restamped: int  # Whether its size or stamp is not the one that the last version's index has.
     age: int
     change: str  # How it differs from the last version, such as added or renamed.
     fallback_split: str  # Where it belongs, unless its cluster has a split already.

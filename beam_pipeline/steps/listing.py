@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from beam_pipeline.dataset import stamps
 from beam_pipeline.job import Job
 from beam_pipeline.staging import batches, partitions, rows
 from beam_pipeline.staging.batches import RowBatch
@@ -36,9 +37,10 @@ class ScanInput:
 
 @dataclasses.dataclass(frozen=True)
 class ScanIndex:
-    """A file of the last version's index."""
+    """A file of the last version's index, or of the stamps that were noted since."""
 
     path: str
+    is_of_stamps: bool = False
 
 
 def scan_tasks(job: Job) -> Iterator[ScanInput | ScanIndex]:
@@ -47,12 +49,15 @@ def scan_tasks(job: Job) -> Iterator[ScanInput | ScanIndex]:
     yield from (ScanInput(task) for task in tasks if job.source.origin(task) not in job.unchanged_origins)
     if job.previous:
         yield from map(ScanIndex, job.previous.index)
+        yield from (ScanIndex(path, is_of_stamps=True) for path in stamps.files(job.output))
 
 
 def scan(job: Job, task: ScanInput | ScanIndex) -> list[RowBatch]:
     """Stages the rows of one task."""
     if isinstance(task, ScanIndex):
         stored = index.read(job.path(task.path))
+        if task.is_of_stamps:
+            return _saved(job, [rows.put(InputRow.of(stored), age=Age.RESTAMP)])
         return _saved(job, [_earlier_rows(stored), _as_input(job, _listed_again(job, stored))])
     listed, origin = job.source.scan(task.task, job.staging), job.source.origin(task.task)
     return _saved(job, _in_small_batches(_as_input(job, rows.put(table, origin=origin)) for table in listed))
@@ -102,6 +107,7 @@ def compare(job: Job, partition: Partition) -> list[RowBatch]:
     """Marks unchanged inputs as read, and keeps the earlier rows as history for the plan."""
     table = job.staging.load(InputRow, partition.places)
     listed, earlier = rows.divided(table, rows.having(table, "age", Age.NOW))
+    listed, earlier = _with_noted_stamps(listed, earlier)
     last = rows.only(earlier, "age", Age.LAST_VERSION)
     last = last.sort_by([("earlier_shard", "descending"), ("earlier_place", "ascending")])  # Records come first.
     history = _history(earlier, listed)
@@ -131,7 +137,22 @@ def in_use(job: Job, listed: list[RowBatch]) -> list[RowBatch]:
 
 
 def _to_read(table: Rows) -> Iterator[Rows]:
-    return _in_small_batches([rows.ordered(table, "position", "source")])
+    return _in_small_batches([rows.ordered(table, "position", "container", "offset", "source")])
+
+
+def _with_noted_stamps(listed: Rows, earlier: Rows) -> tuple[Rows, Rows]:
+    """Marks the inputs that the index has under another stamp, and updates its rows where a note vouches for that."""
+    notes, earlier = rows.divided(earlier, rows.having(earlier, "age", Age.RESTAMP))
+    is_in_index, _ = rows.look_up(listed, rows.only(earlier, "age", Age.LAST_VERSION), *_SAME_FILE)
+    listed = rows.put(listed, is_restamped=(~is_in_index).astype(np.int64))
+    if len(notes):
+        is_noted, note = rows.look_up(
+            earlier, notes.filter(rows.look_up(notes, listed, *_SAME_FILE)[0]), "source", "digest"
+        )
+        earlier = rows.put(
+            earlier, **{name: np.where(is_noted, note[name], earlier[name]) for name in ("size", "stamp")}
+        )
+    return listed, earlier
 
 
 def _beside_last_version(job: Job, listed: Rows, last: Rows) -> Rows:
@@ -143,7 +164,9 @@ def _beside_last_version(job: Job, listed: Rows, last: Rows) -> Rows:
     is_unknown = rows.having(by_name, "likeness", b"") | (not job.options.near_duplicates)
     may_keep = job.previous is not None and job.has_same_input(job.previous) and not job.options.resplit
     split = pc.if_else(was_record & is_jpeg & is_unknown & may_keep, by_name["split"], "")
-    return rows.put(listed, change=np.where(was_record, "changed", "added"), fallback_split=split)
+    return rows.put(
+        listed, change=np.where(was_record, "changed", "added"), fallback_split=split, home=by_name["earlier_shard"]
+    )
 
 
 def _reused(job: Job, listed: Rows, last: Rows) -> tuple[Rows, Mask]:

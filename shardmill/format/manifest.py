@@ -29,6 +29,7 @@ class Shard:
     sha256: str
     fingerprint: str
     first_key: str
+    addition: int = 0  # The version that added it beside the main shards, or 0 for one of those.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,10 +9,10 @@ import os
 import posixpath
 
 from shardmill.errors import UsageError
-from shardmill.storage.base import Entry, Range, Store
+from shardmill.storage.base import Entry, Range, Span, Store
 from shardmill.storage.local import LocalStore
 
-__all__ = ["Entry", "Range", "Store", "at", "is_remote", "join", "normalise", "read", "write"]
+__all__ = ["Entry", "Range", "Span", "Store", "at", "is_remote", "join", "normalise", "read", "write"]
 
 join = posixpath.join
 _LOCAL = LocalStore()

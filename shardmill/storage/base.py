@@ -26,6 +26,20 @@ class Range(NamedTuple):
     size: int
 
 
+class Span(NamedTuple):
+    """The names from `start` up to `stop`. An empty `stop` means to the end."""
+
+    start: str
+    stop: str
+
+    def holds(self, name: str) -> bool:
+        """Whether the name is one of them."""
+        return self.start <= name and (name < self.stop or not self.stop)
+
+
+EVERYTHING = Span("", "")
+
+
 class Store(abc.ABC):
     """Every failure is an OSError. A passing one has been retried by the time it is raised."""
 
@@ -72,6 +86,14 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`map`, with a bounded number of calls overlapping where requests have latency."""
+
+    def spans(self, folder: str) -> list[Span]:
+        """Spans of names that together hold all the files below a folder, if these can be listed apart cheaply."""
+        return []
+
+    def walk_span(self, folder: str, leave_out: str, span: Span) -> Iterator[Entry]:
+        """What `walk` gives within one span."""
+        return (entry for entry in self.walk(folder, leave_out) if span.holds(entry.name))
 
     def names(self, folder: str) -> Iterator[tuple[str, bool]]:
         """The name of each of the `children`, and whether it is a folder. This may be faster."""

@@ -3,7 +3,9 @@
 import collections
 import contextlib
 import errno
+import functools
 import io
+import itertools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,10 +18,13 @@ from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from shardmill.storage.base import Entry, R, Store, T
+from shardmill.storage.base import EVERYTHING, Entry, R, Span, Store, T
 
 OVERLAP = 10  # The size of the client's connection pool.
-STREAM_BUFFER = 8 << 20
+BLOCK_BYTES = 4 << 20  # A stream is fetched in blocks of this size.
+PAGE_NAMES = 1000
+_MOST_BLOCKS = 32  # A Parquet file is read at one place for each of its columns.
+_MOST_PROBES = 300
 RETRY = DEFAULT_RETRY.with_timeout(120)
 
 
@@ -29,6 +34,8 @@ def _as_os_errors(path: str) -> Iterator[None]:
         yield
     except exceptions.NotFound:
         raise FileNotFoundError(errno.ENOENT, "No such object or bucket", path) from None
+    except exceptions.PreconditionFailed:
+        raise OSError(f"{path} was replaced while it was being read") from None
     except google.auth.exceptions.GoogleAuthError as error:
         raise OSError(f"No access to {path}: {error} Run `gcloud auth application-default login`.") from None
     except (exceptions.GoogleAPIError, requests.RequestException, InvalidResponse, DataCorruption) as error:
@@ -47,31 +54,51 @@ class GcsStore(Store):
         bucket, name = _bucket_and_name(path)
         return self._client.bucket(bucket).blob(name)
 
-    def _list(self, folder: str, delimiter: str | None) -> Iterator[Entry]:
+    def _list(self, folder: str, delimiter: str | None, span: Span = EVERYTHING) -> Iterator[Entry]:
         bucket, prefix = _bucket_and_name(folder.rstrip("/") + "/")
+        offsets = {name: prefix + end for name, end in zip(("start_offset", "end_offset"), span, strict=True) if end}
         with _as_os_errors(folder):
-            for page in self._client.list_blobs(bucket, prefix=prefix, delimiter=delimiter, retry=RETRY).pages:
+            pages = self._client.list_blobs(bucket, prefix=prefix, delimiter=delimiter, retry=RETRY, **offsets).pages
+            for page in pages:
                 for name in page.prefixes:
-                    yield Entry(name[len(prefix) : -1], is_folder=True)
+                    if name != f"{prefix}/":  # A doubled slash makes a folder with no name.
+                        yield Entry(name[len(prefix) : -1], is_folder=True)
                 for blob in page:
-                    if not blob.name.endswith("/"):  # The console's stand-in for an empty folder.
+                    # A name that ends in a slash is the console's stand-in for an empty folder.
+                    if not blob.name.endswith("/") and span.holds(blob.name[len(prefix) :]):
                         yield Entry(blob.name[len(prefix) :], blob.size, blob.generation)
 
-    def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
+    def read(self, path: str, offset: int = 0, size: int | None = None, generation: int | None = None) -> bytes:
         if size == 0:
             return b""
-        span = {} if size is None else {"start": offset, "end": offset + size - 1, "checksum": None}
+        download = functools.partial(
+            (blob := self._blob(path)).download_as_bytes, retry=RETRY, if_generation_match=generation
+        )
         with _as_os_errors(path):
             try:
-                return self._blob(path).download_as_bytes(retry=RETRY, **span)
+                if size is None:
+                    return download()[offset:]
+                part = download(start=offset, end=offset + size - 1, checksum=None, raw_download=True)
+            except exceptions.Forbidden:
+                raise PermissionError(errno.EACCES, "No permission to read the object", path) from None
             except exceptions.RequestRangeNotSatisfiable:
-                return b""
+                blob.reload(retry=RETRY)
+                part = b""
+            # An object that is stored with `Content-Encoding: gzip` can be unpacked only as a whole.
+            return self.read(path, offset)[:size] if blob.content_encoding == "gzip" else part
 
     def open(self, path: str) -> IO[bytes]:
-        found = self.stat(path)
-        if found is None:
-            raise FileNotFoundError(errno.ENOENT, "No such object", path)
-        return io.BufferedReader(_RangeReader(self, path, found.size), STREAM_BUFFER)
+        blob = self._blob(path)
+        with _as_os_errors(path):
+            blob.reload(retry=RETRY)
+            if blob.content_encoding != "gzip":
+                return io.BufferedReader(
+                    _BlockReader(functools.partial(self.read, path, generation=blob.generation), blob.size)
+                )
+            file = tempfile.TemporaryFile()  # noqa: SIM115  (the caller closes it)
+            blob.download_to_file(file, retry=RETRY)
+        file.seek(0)
+        return file
 
     def stat(self, path: str) -> Entry | None:
         bucket, name = _bucket_and_name(path)
@@ -83,8 +110,29 @@ class GcsStore(Store):
         return self._list(folder, "/")
 
     def walk(self, folder: str, leave_out: str = "") -> Iterator[Entry]:
-        entries = self._list(folder, None)
+        return self.walk_span(folder, leave_out, EVERYTHING)
+
+    def walk_span(self, folder: str, leave_out: str, span: Span) -> Iterator[Entry]:
+        entries = self._list(folder, None, span)
         return (entry for entry in entries if not f"{folder}/{entry.name}".startswith(leave_out + "/"))
+
+    def spans(self, folder: str) -> list[Span]:
+        """A beginning of names that fills a page is cut at each character that follows it, the shortest first."""
+        starts, crowded, probes = {""}, collections.deque([""]), itertools.count()
+
+        def page(start: str, beginning: str) -> list[str]:
+            entries = self._list(folder, None, Span(start, _after(beginning)))
+            return sorted(entry.name for entry in itertools.islice(entries, PAGE_NAMES))
+
+        while crowded and next(probes) < _MOST_PROBES:
+            start = beginning = crowded.popleft()
+            while len(names := page(start, beginning)) == PAGE_NAMES and next(probes) < _MOST_PROBES:
+                longer = names[-1][: len(beginning) + 1]
+                crowded.append(longer)
+                start = _after(longer)
+                starts |= {longer, start}
+        edges = sorted(starts)
+        return [Span(start, stop) for start, stop in zip(edges, [*edges[1:], ""], strict=True)]
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = True) -> Iterator[IO[bytes]]:
@@ -108,7 +156,10 @@ class GcsStore(Store):
     def link(self, source: str, target: str) -> None:
         original, copy = self._blob(source), self._blob(target)
         with _as_os_errors(source):
-            original.bucket.copy_blob(original, copy.bucket, copy.name, retry=RETRY)
+            # One call may not finish a large object. It then gives a token with which the next goes on.
+            token = copy.rewrite(original, retry=RETRY)[0]
+            while token:
+                token = copy.rewrite(original, token, retry=RETRY)[0]
 
     def delete(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError), _as_os_errors(path):
@@ -127,9 +178,12 @@ class GcsStore(Store):
             yield running.popleft().result()
 
 
-class _RangeReader(io.RawIOBase):
-    def __init__(self, store: GcsStore, path: str, size: int) -> None:
-        self._store, self._path, self._size, self._at = store, path, size, 0
+class _BlockReader(io.RawIOBase):
+    """Holds its own blocks, since a text reader goes round the buffer of a BufferedReader in steps of 8 kB."""
+
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size, self._at = read, size, 0
+        self._blocks: dict[int, bytes] = {}
 
     def readable(self) -> bool:
         return True
@@ -142,10 +196,23 @@ class _RangeReader(io.RawIOBase):
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        data = self._store.read(self._path, self._at, max(0, min(len(buffer), self._size - self._at)))
+        if self._at >= self._size:
+            return 0
+        number, offset = divmod(self._at, BLOCK_BYTES)
+        if number not in self._blocks:
+            self._blocks.pop(number - 2, None)  # A reader that has come this far has left that one behind.
+            if len(self._blocks) == _MOST_BLOCKS:
+                del self._blocks[next(iter(self._blocks))]
+            self._blocks[number] = self._read(number * BLOCK_BYTES, BLOCK_BYTES)
+        data = memoryview(self._blocks[number])[offset : offset + len(buffer)]
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
+
+
+def _after(beginning: str) -> str:
+    """The first text that sorts after every name with this beginning. For no beginning there is none."""
+    return beginning[:-1] + chr(ord(beginning[-1]) + 1) if beginning else ""
 
 
 def _bucket_and_name(path: str) -> tuple[str, str]:

@@ -1,13 +1,16 @@
 """A split's serialized records as a tf.data.Dataset, and the checks that its shards are whole."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import tensorflow as tf
 
 from shardmill import storage
 from shardmill.format import tfrecord
-from shardmill.format.manifest import Dataset
+from shardmill.format.manifest import Dataset, Shard
 
 MEMORY_BYTES = 512_000_000  # A split that fits is cached and shuffled whole. Otherwise this bounds the buffer.
 _RECORD_OVERHEAD = 400
@@ -21,34 +24,45 @@ class Records:
         self.dataset, self.name, self.split = dataset, name, dataset.checked_split(name)
         record_bytes = self.split.payload_bytes / self.split.records + _RECORD_OVERHEAD
         self.buffer_records = max(1, min(self.split.records, int(MEMORY_BYTES / record_bytes)))
-        self._shards = tf.data.Dataset.from_tensor_slices(
-            ([dataset.path(shard.path) for shard in self.split.shards], [shard.records for shard in self.split.shards])
-        )
-        self._cached = self._read(self._shards).cache() if self.buffer_records == self.split.records else None
+        self._block = max(1, min(64, self.buffer_records // 1000))
+        self._cached = self._read().cache() if self.buffer_records == self.split.records else None
 
     def in_order(self) -> tf.data.Dataset:
         """Every record, in the same order each time."""
-        return self._read(self._shards) if self._cached is None else self._cached
+        return self._read() if self._cached is None else self._cached
 
     def first(self, count: int) -> tf.data.Dataset:
         """The first records, without filling the cache."""
-        return self._read(self._shards).take(count)
+        return self._read().take(count)
 
     def shuffled(self, seed: int | tf.Tensor | None, anew_each_pass: bool) -> tf.data.Dataset:
         """Every record, shuffled as widely as the memory allows."""
         records = self._cached
         if records is None:
-            records = self._read(self._shards.shuffle(len(self.split.shards), seed, anew_each_pass))
+            records = self._read(lambda shards: shards.shuffle(len(self.split.shards), seed, anew_each_pass))
         return records.shuffle(self.buffer_records, seed, anew_each_pass)
 
-    def _read(self, shards: tf.data.Dataset) -> tf.data.Dataset:
-        at_once = min(_PARALLEL_SHARDS, len(self.split.shards))
-        records = shards.interleave(self._read_shard, at_once, num_parallel_calls=at_once, deterministic=True)
-        return records.unbatch().apply(tf.data.experimental.assert_cardinality(self.split.records))
+    def _read(self, arrange: Callable[[tf.data.Dataset], tf.data.Dataset] = lambda shards: shards) -> tf.data.Dataset:
+        """Each addition is spread evenly among the records of the main shards, since it may differ from them."""
+        runs = [list(shards) for _, shards in itertools.groupby(self.split.shards, lambda shard: shard.addition)]
+        blocks, *added = (self._blocks(shards, arrange) for shards in runs)
+        if added:
+            counts = [sum(math.ceil(shard.records / self._block) for shard in shards) for shards in runs]
+            times = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
+            turns = np.repeat(np.arange(len(runs)), counts)[np.argsort(times, kind="stable")]
+            blocks = tf.data.Dataset.choose_from_datasets(
+                [blocks, *added], tf.data.Dataset.from_tensor_slices(turns), False
+            )
+        return blocks.unbatch().apply(tf.data.experimental.assert_cardinality(self.split.records))
+
+    def _blocks(self, shards: list[Shard], arrange: Callable[[tf.data.Dataset], tf.data.Dataset]) -> tf.data.Dataset:
+        """Records in small blocks, since handing single ones between threads costs more than reading them."""
+        files = [self.dataset.path(shard.path) for shard in shards], [shard.records for shard in shards]
+        at_once = 1 if shards[0].addition else min(_PARALLEL_SHARDS, len(shards))
+        arranged = arrange(tf.data.Dataset.from_tensor_slices(files))
+        return arranged.interleave(self._read_shard, at_once, num_parallel_calls=at_once, deterministic=True)
 
     def _read_shard(self, path: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:
-        """In small blocks, since handing single records between threads costs more than reading them."""
-        block = max(1, min(64, self.buffer_records // 1000))
         if storage.is_remote(self.dataset.root):
             # TensorFlow's own gs:// support is Linux-only and does not share the client's configuration.
             records = tf.data.Dataset.from_generator(
@@ -57,7 +71,7 @@ class Records:
         else:
             records = tf.data.TFRecordDataset(path, self.dataset.manifest.compression.upper().replace("NONE", ""))
         # A compressed shard that was cut between two records reads without an error.
-        return records.apply(tf.data.experimental.assert_cardinality(tf.cast(count, tf.int64))).batch(block)
+        return records.apply(tf.data.experimental.assert_cardinality(tf.cast(count, tf.int64))).batch(self._block)
 
     @contextlib.contextmanager
     def naming_damage(self) -> Iterator[None]:

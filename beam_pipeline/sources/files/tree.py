@@ -15,7 +15,7 @@ from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import Rejected
 from shardmill.images import image_files, image_names
-from shardmill.storage import Range
+from shardmill.storage import Range, Span
 
 _MOST_TASKS = 256
 _FEWEST_FOLDERS_PER_TASK = 4
@@ -36,11 +36,12 @@ class File(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """A task: some folders to list, with or without the folders inside them, or else one archive."""
+    """A task: some folders to list, with or without the folders inside them, a span of names, or one archive."""
 
     folders: list[str]
     deep: bool = False
     archive: str = ""
+    span: Span | None = None
 
 
 @dataclasses.dataclass
@@ -73,6 +74,9 @@ class Tree:
 
     def walks(self, tops: list[str]) -> Iterator[Walk]:
         """Tasks that together list every file. Each folder directly inside one of `tops` may go to another task."""
+        if spans := storage.at(self.root).spans(self.root):
+            yield from (Walk([], span=span) for span in spans)
+            return
         yield Walk(tops)
         folders = [
             f"{top}{name}/"
@@ -86,6 +90,8 @@ class Tree:
     def files(self, walk: Walk, staging: Staging) -> Iterator[File]:
         """The folders of a task, and their files. A hidden folder is not entered."""
         store = storage.at(self.root)
+        if walk.span:
+            yield from self._in_span(walk.span)
         for folder in walk.folders:
             path = self.path(folder)
             if path == self.output:
@@ -96,6 +102,19 @@ class Tree:
                 yield from (
                     File(folder + name, size, stamp) for name, size, stamp, is_folder in entries if not is_folder
                 )
+
+    def _in_span(self, span: Span) -> Iterator[File]:
+        """A bucket has only names, so a folder is given when the first name in it comes."""
+        last_folder = None
+        for name, size, stamp, _ in storage.at(self.root).walk_span(self.root, self.output, span):
+            if "//" in f"/{name}":
+                shown = posixpath.basename(self.root) + "/" + name if name.startswith("/") else name
+                yield File(shown, reason="its name has a doubled slash, which leaves its folder in doubt; rename it")
+                continue
+            folder = name[: name.rfind("/") + 1]
+            if folder != last_folder and not image_names.is_litter(folder):
+                yield File(last_folder := folder)
+            yield File(name, size, stamp)
 
     def indexed(self, staging: Staging) -> "Tree":
         """This tree, made ready for any worker to `find` its files."""

@@ -84,7 +84,7 @@ class FolderSource(base.Source[Walk]):
         if not name or name.endswith("/"):
             is_label_folder = self.layout.labels == "folder" and found.label and not problem
             return (*File(name), Status.LABEL_FOLDER, "", found.label, "", "") if is_label_folder else None
-        if found.is_left_out:
+        if found.is_left_out and not file.reason:
             return _passed_over(name, "left out")
         if not problem:
             return *file, Status.UNREAD, "", found.label, found.group, found.split

@@ -1,17 +1,15 @@
-"""Shuffles each split and cuts it into shards.
+"""Shuffles each split, and makes the plan of the files to write.
 
-Records are ordered by a hash of their source, and a shard is a range of that order. So a new record lands
-among the old ones, most shards can keep their boundaries, and an old shard is only ever read front to back.
+Records are ordered by a hash of their source, in every shard. So an old shard is only ever read front to back.
 """
 
 import collections
 import dataclasses
-import itertools
 import logging
-import math
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
 from beam_pipeline.options import SPLITS
@@ -19,16 +17,15 @@ from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, Scattered
 from beam_pipeline.staging.row_types import PlannedRow, Status
 from beam_pipeline.staging.rows import Rows
-from beam_pipeline.steps.plan import guards, labels
+from beam_pipeline.steps.plan import guards, labels, layout
+from beam_pipeline.steps.plan.layout import StagedSplit
 from beam_pipeline.steps.plan.statistics import PICTURED, RECORD_CONTENT, Tally
 from beam_pipeline.steps.plan.version_plan import IndexTask, RowSlice, ShardTask, VersionPlan
 from shardmill import pages
 from shardmill.format import tfrecord
+from shardmill.format.manifest import Shard
 from shardmill.storage import Range
 
-SHARD_BYTES = 100_000_000
-# A small split still gets up to this many shards for parallel reading, as long as each is worth opening.
-_PARALLEL_SHARDS, _WORTHWHILE_RECORDS, _WORTHWHILE_BYTES = 8, 2000, 16_000_000
 _ORDER_SALT = 1 << 32  # Keeps the order independent of the split, which the same seed decides.
 _THUMBNAILS, _CLASSES_SHOWN = 200, 100
 _LOG = logging.getLogger(__name__)
@@ -39,9 +36,10 @@ class SortedPartition:
     """One range of the shuffled order, staged by split."""
 
     number: int
-    records: dict[str, RowSlice]
-    in_earlier_shards: dict[str, dict[int, int]]  # By split: how many records fall in each earlier shard's range.
+    splits: dict[str, StagedSplit]
     absent: Range | None  # Rejected, dropped and removed rows, which only the index holds.
+    restamped: Range | None
+    has_read: bool  # Whether any of the restamped files had to be read.
     tally: Tally
 
 
@@ -56,20 +54,52 @@ def sort(job: Job, partition: Partition) -> list[SortedPartition]:
     table = rows.ordered(job.staging.load(PlannedRow, partition.places), "order", *RECORD_CONTENT)
     tally = Tally.of(table)
     present = rows.having(table, "status", Status.PRESENT)
-    splits = {name: table.filter(present & rows.having(table, "split", name)) for name in tally.classes}
-    absent = rows.only(table, "status", Status.REJECTED, Status.DROPPED, Status.REMOVED)
-    places = job.staging.save(filter(len, [*splits.values(), absent]))
-    records = {name: RowSlice(where, 0, len(splits[name])) for name, where in zip(splits, places, strict=False)}
-    earlier: dict[str, dict[int, int]] = {
-        name: collections.Counter(np.searchsorted(_earlier_boundaries(job, name), split["order"], "right").tolist())
-        for name, split in splits.items()
+    splits = {
+        name: _staged(job, name, table.filter(present & rows.having(table, "split", name))) for name in tally.classes
     }
-    return [SortedPartition(partition.id.number, records, earlier, places[-1] if len(absent) else None, tally)]
+    inputs = rows.having(table, "status", Status.PRESENT, Status.REJECTED, Status.DROPPED)
+    restamped = table.filter(inputs & rows.having(table, "is_restamped", 1) & ~rows.having(table, "stamp", 0))
+    absent = rows.only(table, "status", Status.REJECTED, Status.DROPPED, Status.REMOVED)
+    places = (job.staging.save([found])[0] if len(found) else None for found in (absent, restamped))
+    has_read = not rows.having(restamped, "payload_file", "").all()
+    return [SortedPartition(partition.id.number, splits, next(places), next(places), has_read, tally)]
 
 
-def _earlier_boundaries(job: Job, split: str) -> list[int]:
-    earlier = job.previous.splits.get(split) if job.previous else None
-    return [int(shard.first_key, 16) for shard in earlier.shards[1:]] if earlier else []
+def _staged(job: Job, split: str, table: Rows) -> StagedSplit:
+    earlier = _earlier_shards(job, split)
+    main = [shard for shard in earlier if not shard.addition]
+    boundaries = [int(shard.first_key, 16) for shard in main[1:]]
+    in_ranges = collections.Counter(np.searchsorted(boundaries, table["order"], "right").tolist())
+    if not _may_extend(job):
+        return StagedSplit(RowSlice(job.staging.save([table])[0], 0, len(table)), in_ranges)
+    # A record whose name was in another split is new to this one.
+    table = rows.put(
+        table, home=pc.if_else(rows.having(table, "home", *(shard.path for shard in earlier)), table["home"], "")
+    )
+    is_in_main = rows.having(table, "home", *(shard.path for shard in main))
+    by_home, homes = rows.ordered(table, "home"), dict(sorted(rows.counts(table["home"]).items()))
+    forms = [
+        table,
+        table.filter(~is_in_main),
+        *rows.slices(by_home, np.repeat(np.arange(len(homes)), list(homes.values()))),
+    ]
+    everything, outside, *at_home = (
+        RowSlice(where, 0, len(form)) for where, form in zip(job.staging.save(forms), forms, strict=True)
+    )
+    labels_in_main = frozenset(table["label"].filter(is_in_main).unique().to_pylist())
+    return StagedSplit(everything, in_ranges, dict(zip(homes, at_home, strict=True)), outside, labels_in_main)
+
+
+def _earlier_shards(job: Job, split: str) -> list[Shard]:
+    return job.previous.splits[split].shards if job.previous and split in job.previous.splits else []
+
+
+def _may_extend(job: Job) -> bool:
+    """Whether the earlier shards can be linked, and more may stand beside them."""
+    previous, options = job.previous, job.options
+    if previous is None or options.shards or previous.options["shards"] or options.resplit:
+        return False
+    return job.reuses_payloads and (previous.compression, previous.schema) == (options.compression, job.source.schema)
 
 
 def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[VersionPlan]:
@@ -83,6 +113,10 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
     if not _is_unchanged(job, plan):
         absent = [IndexTask(part.number, part.absent) for part in parts if part.absent]
         plan = dataclasses.replace(plan, tasks=[*_shard_tasks(job, plan, parts), *absent])
+    else:
+        has_read = any(part.has_read for part in parts)
+        noted = (IndexTask(part.number, part.restamped) for part in parts if part.restamped and has_read)
+        plan = dataclasses.replace(plan, is_new=False, tasks=[*noted])
     _LOG.info("Plan: %d records, and %d files to write.", tally.per_label.total(), len(plan.tasks))
     return [plan]
 
@@ -97,49 +131,21 @@ def _is_unchanged(job: Job, plan: VersionPlan) -> bool:
 
 
 def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> Iterator[ShardTask]:
-    tally = plan.tally
+    tally, thumbnails, version = plan.tally, _thumbnails(job, plan), job.claim.version
+    for split, classes in tally.classes.items():
+        staged = [part.splits[split] for part in parts if split in part.splits]
+        size, earlier = tally.split_bytes[split], _earlier_shards(job, split)
+        extended = layout.extended(staged, size, classes, earlier, version) if _may_extend(job) else None
+        shards = extended or layout.mixed(staged, size, job.options.shards, earlier)
+        for number, (records, addition) in enumerate(shards):
+            name = f"part-{number:05}-of-{len(shards):05}{tfrecord.SUFFIXES[job.options.compression]}"
+            yield ShardTask(split, f"v{version}/{split}/{name}", records, addition, plan.labels, thumbnails)
+
+
+def _thumbnails(job: Job, plan: VersionPlan) -> dict[int, int]:
+    tally, pictured = plan.tally, PICTURED if job.source.has_images else ()
     shown = [label for label in ["", *plan.labels] if label in tally.samples][:_CLASSES_SHOWN]
     samples = (order for label in shown for order, _ in tally.samples[label][: _THUMBNAILS // len(shown)])
-    pictured = PICTURED if job.source.has_images else ()
     exhibited = (one for kind, found in tally.exhibits.items() if kind in pictured for one in found.values())
-    thumbnails = dict.fromkeys(samples, pages.THUMBNAIL_SIDE)
-    thumbnails |= {member.order: pages.LARGE_SIDE for exhibit in exhibited for member in exhibit.members}
-    for split, classes in tally.classes.items():
-        earlier = [0] * (len(_earlier_boundaries(job, split)) + 1)
-        for part in parts:
-            for shard, count in part.in_earlier_shards.get(split, {}).items():
-                earlier[shard] += count
-        sizes = shard_sizes(classes.total(), tally.split_bytes[split], job.options.shards, earlier)
-        waiting = collections.deque(part.records[split] for part in parts if split in part.records)
-        for number, size in enumerate(sizes):
-            name = f"part-{number:05}-of-{len(sizes):05}{tfrecord.SUFFIXES[job.options.compression]}"
-            path = f"v{job.claim.version}/{split}/{name}"
-            yield ShardTask(split, path, _take(waiting, size), plan.labels, thumbnails)
-
-
-def shard_sizes(records: int, size: int, asked: int | None, earlier: list[int]) -> list[int]:
-    """The records in each shard of a split of `size` bytes.
-
-    `earlier` is what the last version's boundaries would give. It stands while it is fairly even, so that shards
-    with no change can be linked instead of written.
-    """
-    for_reading = min(_PARALLEL_SHARDS, max(records / _WORTHWHILE_RECORDS, size / _WORTHWHILE_BYTES))
-    wanted = min(records, asked or math.ceil(max(size / SHARD_BYTES, for_reading)))
-    slack = 1 if asked else 1.3
-    mean = records / len(earlier)
-    if wanted / slack <= len(earlier) <= wanted * slack and mean / 2 <= min(earlier) and max(earlier) <= mean * 1.5:
-        return earlier
-    edges = [records * shard // wanted for shard in range(wanted + 1)]
-    return [stop - start for start, stop in itertools.pairwise(edges)]
-
-
-def _take(waiting: collections.deque[RowSlice], records: int) -> list[RowSlice]:
-    taken = []
-    while records:
-        first = waiting.popleft()
-        stop = min(first.stop, first.start + records)
-        taken.append(RowSlice(first.where, first.start, stop))
-        records -= stop - first.start
-        if stop < first.stop:
-            waiting.appendleft(RowSlice(first.where, stop, first.stop))
-    return taken
+    large = {member.order: pages.LARGE_SIDE for exhibit in exhibited for member in exhibit.members}
+    return dict.fromkeys(samples, pages.THUMBNAIL_SIDE) | large

@@ -14,6 +14,9 @@ class RowSlice:
     start: int
     stop: int
 
+    def __len__(self) -> int:
+        return self.stop - self.start
+
 
 @dataclasses.dataclass(frozen=True)
 class ShardTask:
@@ -22,18 +25,19 @@ class ShardTask:
     split: str
     path: str
     records: list[RowSlice]
+    addition: int
     labels: list[str]
     thumbnails: dict[int, int]  # By `order`, the side of each record that the report shows, in any shard.
 
     @property
     def progress(self) -> tuple[str, int]:
         """For the progress bar."""
-        return "Writing", sum(part.stop - part.start for part in self.records)
+        return "Writing", sum(map(len, self.records))
 
 
 @dataclasses.dataclass(frozen=True)
 class IndexTask:
-    """One file of the index to write, for rows that are not records."""
+    """One file of the index to write, for rows that are not records or that have new stamps."""
 
     partition: int
     where: Range
@@ -41,11 +45,12 @@ class IndexTask:
 
 @dataclasses.dataclass(frozen=True)
 class VersionPlan:
-    """The next version. It has no tasks if it would equal the last one."""
+    """The next version. If it would equal the last one, its only tasks are to note new stamps."""
 
     tally: Tally
     labels: list[str]
     splits: list[str]
+    is_new: bool = True
     tasks: list[ShardTask | IndexTask] = dataclasses.field(default_factory=list)
 
     @property

@@ -5,7 +5,7 @@ import datetime
 import hashlib
 import logging
 
-from beam_pipeline.dataset import versions
+from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Job
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks, leaks, other_readers, report
@@ -26,14 +26,16 @@ def publish(job: Job, results: list[Written]) -> list[str]:
     (plan,) = (item for item in results if isinstance(item, VersionPlan))
     written = [item for item in results if not isinstance(item, VersionPlan)]
     _LOG.info("Write: %d files are ready.", len(written))
-    version = job.claim.version if written else job.claim.after
-    if written and not _is_published(job):
+    version = job.claim.version if plan.is_new else job.claim.after
+    if plan.is_new and not _is_published(job):
         try:
             with versions.finishing(job.claim):
                 _publish(job, plan, written)
         except (OSError, ShardmillError):
             if not _is_published(job):  # Otherwise the runner ran this step twice, and the other run got there first.
                 raise
+    if written and versions.is_held(job.claim):
+        stamps.replace(job.output, job.build_id, [] if plan.is_new else [item.file for item in written])
     versions.release(job.claim)
     if job.options.keep and version:
         versions.prune(job.claim.root, version, job.options.keep)

@@ -11,14 +11,15 @@ from shardmill.format import examples, tfrecord
 
 
 class Payloads:
-    """Rows must be asked for by ascending `order`, which is also their order in each earlier split.
+    """Rows must be asked for by ascending `order`, which is also their order in the earlier shards.
 
-    So one file of each earlier split is open at a time, however many shards are merged into one.
+    So of each earlier split, one main shard and one of each addition are open at a time, however many are merged.
     """
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._readers: dict[str, _ForwardReader] = {}
+        self._readers: dict[tuple[str, int], _ForwardReader] = {}
+        self._additions = {shard.path: shard.addition for shard in job.previous.shards} if job.previous else {}
 
     def of(self, table: Rows) -> list[bytes]:
         """The payload of each row."""
@@ -33,11 +34,11 @@ class Payloads:
         return [next(earlier if from_shard else new) for from_shard in is_earlier]
 
     def _earlier(self, shard: str, place: int, payload_hash: int) -> bytes:
-        split = shard.rpartition("/")[0]
-        if split not in self._readers:
-            self._readers[split] = _ForwardReader(self._job)
+        run = shard.rpartition("/")[0], self._additions[shard]
+        if run not in self._readers:
+            self._readers[run] = _ForwardReader(self._job)
         try:
-            payload = self._readers[split].image_at(shard, place)
+            payload = self._readers[run].image_at(shard, place)
         except (tfrecord.DamagedFile, StopIteration):
             payload = b""
         if rows.hash_bytes(payload) != payload_hash:

@@ -80,7 +80,7 @@ def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
         with job.staging.create(durable=True) as (name, file):
             size, sha256 = tfrecord.write(file, _encoded(job, table), job.options.compression)
         path = job.staging.path(name)
-    shard = Shard(task.path, len(table), size, sha256, fingerprint, f"{table['order'][0].as_py():016x}")
+    shard = Shard(task.path, len(table), size, sha256, fingerprint, f"{table['order'][0].as_py():016x}", task.addition)
     places = pc.index_in(pa.array(sorted(task.thumbnails), pa.int64()), table["order"].combine_chunks())
     shown = table.take(places.drop_null())
     return WrittenShard(
