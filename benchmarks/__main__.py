@@ -1,9 +1,12 @@
 """Measures `build` and `trainer.load`, and prints each figure against its target. Run it on an idle machine."""
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
+import beam_pipeline
+import shardmill
 from benchmarks import inputs, measuring, scaling, side_by_side
 
 PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth")
@@ -46,6 +49,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="Of the comparisons (default: 3).")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
+    for package in (beam_pipeline, shardmill):  # As installing does, also where Python may not write bytecode.
+        compileall.compile_dir(package.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as made:
         small = arguments.small or inputs.made_up(Path(made, "small"), 60_000, 32, 32)
         photos = arguments.photos

@@ -46,7 +46,7 @@ def load(path, side, resizer):
 
 def write_shard(name, items, side):
     resizer = Resizer()
-    columns = zip(*((*load(path, side, resizer), label) for path, label in items))
+    columns = zip(*((*load(path, side, resizer), label) for path, label in items), strict=True)
     arrays = [pa.array([[value] for value in column]) for column in columns]
     batch = pa.record_batch(arrays, names=["image", "height", "width", "label"])
     framed = []

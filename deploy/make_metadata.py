@@ -16,7 +16,7 @@ def metadata() -> dict[str, object]:
         "name": "Shardmill",
         "description": "Builds the next version of a TFRecord dataset from images or a table.",
         "parameters": [
-            parameter("input", "A folder of images, an IDX or CIFAR file or folder, or a table.", regexes=in_gcs),
+            parameter("input", "A folder of images, an archive, a table, or files of records.", regexes=in_gcs),
             parameter("output", "A new folder, or a dataset that was built before.", regexes=in_gcs),
             parameter("sdk_container_image", "The workers' image: give the template's own."),
             *(

@@ -59,6 +59,8 @@ def main(requirement: str) -> int:
         flags, variables = translated
         # As pip does, take the best version from any index.
         uv = [sys.executable, "-m", "uv", "pip", *wanted, "--no-config", "--index-strategy=unsafe-best-match", *flags]
+        if os.environ.get("PYTHONDONTWRITEBYTECODE"):  # Then every start would compile TensorFlow anew.
+            uv.append("--compile-bytecode")
         if subprocess.call([*uv, "--python", sys.executable], env=os.environ | variables) == 0:
             return 0
         print("uv failed, so pip is tried. It takes a few minutes.", file=sys.stderr)

@@ -70,7 +70,7 @@ def test_a_frozen_backbone_sees_each_picture_once(src, out, backbones, tmp_path,
 
 
 @pytest.mark.parametrize(
-    "shape, size, side", [((32, 32, 1), None, 112), ((224, 224, 3), None, 168), ((230, 230, 3), 230, 224)]
+    "shape, size, side", [((32, 32, 1), None, 112), ((224, 224, 3), None, 196), ((230, 230, 3), 230, 224)]
 )
 def test_the_size_of_the_photo_model(shape, size, side):
     recipe = photo.recipe(Task(Shape(*shape), 2, 100), TrainOptions(model="photo", image_size=size))

@@ -5,8 +5,10 @@ would add a fifth to that, and pandas would cost each process 0.5 s and 50 MB.
 """
 
 import contextlib
+import functools
 import gc
 import importlib.abc
+import inspect
 import sys
 from collections.abc import Iterator
 
@@ -45,3 +47,11 @@ def little_garbage_collection() -> Iterator[None]:
 def never_load_pandas() -> None:
     """pyarrow would load pandas just to check the types of its arguments."""
     sys.meta_path.insert(0, _Hidden("pandas"))
+
+
+def end_stages_promptly() -> None:
+    """Beam waits out a sampling thread's sleep of up to 0.2 s after each stage, which costs a short build 0.4 s."""
+    from apache_beam.runners.worker.statesampler import StateSampler
+
+    if "sampling_period_ms" in inspect.signature(StateSampler.__init__).parameters:
+        StateSampler.__init__ = functools.partialmethod(StateSampler.__init__, sampling_period_ms=4)

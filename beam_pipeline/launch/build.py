@@ -55,6 +55,8 @@ def run(
         with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
             from beam_pipeline.job import Request
             from beam_pipeline.launch import runners
+        if is_slim:
+            fast_start.end_stages_promptly()
 
         inputs = data if isinstance(data, list | tuple) else [data]
         paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", options.image_root)]

@@ -63,7 +63,7 @@ def scatter_tasks(staged: list[RowBatch]) -> list[ScatterTask]:
 def scatter(staging: Staging, table: Rows, targets: Ints, count: int) -> list[Scattered]:
     """Sends each row to the partition whose number stands in `targets`."""
     order = np.argsort(targets, kind="stable")
-    places = staging.save(rows.slices(table.take(order), targets[order]))
+    places = staging.save(rows.slices(table.take(order) if count > 1 else table, targets[order]))
     ids = (PartitionId(number, count) for number in np.unique(targets).tolist())
     return [Scattered(partition, where) for partition, where in zip(ids, places, strict=True)]
 

@@ -44,11 +44,14 @@ def having(table: Rows, column: str, *values: str | bytes | int) -> Mask:
 
 def only(table: Rows, column: str, *values: str | int) -> Rows:
     """The rows that have one of these values in the column."""
-    return table.filter(having(table, column, *values))
+    mask = having(table, column, *values)
+    return table if mask.all() else table.filter(mask)
 
 
 def divided(table: Rows, mask: Mask) -> tuple[Rows, Rows]:
     """The rows that the mask chooses, and the others."""
+    if mask.all() or not mask.any():  # The usual case, in which nothing needs to be copied.
+        return table[: mask.sum()], table[mask.sum() :]
     return table.filter(mask), table.filter(~mask)
 
 

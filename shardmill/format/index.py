@@ -79,7 +79,12 @@ SCHEMA = pa.schema(
 
 def write(file: IO[bytes], table: pa.Table) -> None:
     """Writes one file of an index, from a table that has at least the index's columns."""
-    pq.write_table(table.select(SCHEMA.names), file, compression="zstd", write_page_checksum=True)
+    table = table.select(SCHEMA.names)
+    # A dictionary of values that hardly repeat would only cost time.
+    repeating = [
+        name for name in SCHEMA.names if name not in ("source", "stamp", "digest", "place", "payload_hash", "likeness")
+    ]
+    pq.write_table(table, file, compression="zstd", use_dictionary=repeating, write_page_checksum=True)
 
 
 def read(path: str, columns: Sequence[str] | None = None) -> pa.Table:

@@ -83,7 +83,7 @@ def jpeg_header(data: bytes) -> JpegHeader | None:
     if colour_space not in _FAST_COLOUR_SPACES:
         return None
     orientation = 1
-    if b"Exif\0\0" in data:
+    if b"Exif" in data:
         with _opened(data) as image:
             orientation = _jpeg_orientation(image)
     return JpegHeader(width, height, _FAST_COLOUR_SPACES[colour_space], orientation)

@@ -19,7 +19,7 @@ BYTES = 32
 BLANK_CONTRAST = 6  # Grey levels between the darkest and the brightest pixel of a sketch.
 _WAVES = 16
 _FAINTEST_WAVE = 0.05  # Below this a wave's sign is a rounding error.
-_AT_ONCE = 256  # Sketches, so that they stay in the processor's cache.
+_AT_ONCE = 64  # Sketches, so that they stay in the processor's cache.
 GREY = np.array([0.299, 0.587, 0.114], np.float32)
 
 # Likenesses as 4 rows of 64-bit words, with a column for each picture.

@@ -72,6 +72,9 @@ class LocalStore(Store):
         """Asks the system to fetch the ranges together, which is three times as fast for small, uncached reads."""
         if sys.platform != "linux":
             return
+        ranges = list(ranges)
+        if all(map(_is_cached, ranges[:1] + ranges[-1:])):  # Then the others probably are, and asking only costs time.
+            return
         for path, in_file in itertools.groupby(ranges, lambda where: where.path):
             with contextlib.suppress(OSError):
                 descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -187,6 +190,14 @@ class LocalStore(Store):
 
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return map(function, items)
+
+
+def _is_cached(where: Range) -> bool:
+    try:
+        with open(os.open(where.path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            return sys.platform == "linux" and os.preadv(file.fileno(), [bytearray(1)], where.offset, os.RWF_NOWAIT) > 0
+    except OSError:
+        return False
 
 
 _stat = _retried(os.DirEntry.stat)

@@ -58,6 +58,11 @@ def features(name: str, pixels: Any, at_own_size: bool = False) -> Any:
     return pooling[len(found.shape)]()(found)
 
 
+def has_transformer(model: keras.Model) -> bool:
+    """Whether one of the model's own layers is a vision transformer."""
+    return any(hasattr(layer, "patch_size") for layer in model.layers)
+
+
 def _loaded(name: str) -> tuple[keras.Model, Any, Any]:
     """The backbone, and the scale and offset of its pixels."""
     keras_hub = hub()

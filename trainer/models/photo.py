@@ -8,7 +8,7 @@ from trainer.options import TrainOptions
 
 __all__ = ["compile", "network", "recipe"]
 
-SIDE, LEAST_SIDE = 168, 112
+SIDE, LEAST_SIDE = 196, 112
 _PATCH = 14
 
 

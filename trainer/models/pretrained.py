@@ -40,8 +40,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """AdamW, with a long rise of the learning rate."""
     _hold_fixed(model)
-    is_transformer = any(hasattr(layer, "patch_size") for layer in model.layers)
-    if is_transformer and not (recipe.options.learning_rate or recipe.as_first_released):
+    if backbones.has_transformer(model) and not (recipe.options.learning_rate or recipe.as_first_released):
         recipe = dataclasses.replace(recipe, learning_rate=recipe.learning_rate * _TRANSFORMER_SHARE)
     fitting.compile_smoothed(model, keras.optimizers.AdamW(fitting.Triangle(recipe, rising_share=0.15)), 0.1, jit)
 

@@ -103,6 +103,7 @@ def search(job: Job, partition: Partition) -> list[Pairs]:
     number, searches = partition.id
     pictures = len(table) if searches <= BANDS else searches // BANDS * SEARCH_PICTURES
     poses, pairs = _poses(table), PairRow.concat([])
+    table = table.drop_columns("likeness")
     for band in range(number % BANDS, BANDS, searches):
         one, other, distance = matching.in_band(Band(band, pictures), *poses)
         first, second = table.take(np.minimum(one, other)), table.take(np.maximum(one, other))
