@@ -1,5 +1,6 @@
 """`--corrections`: a table of images and classes to drop or relabel. docs/cleaning.md describes the file."""
 
+import codecs
 import dataclasses
 import functools
 import hashlib
@@ -61,20 +62,23 @@ class Corrections:
         """Gives the rule that stands for this image or class, which is an earlier one if there is any."""
         return self.images.setdefault(rule.source, rule) if rule.source else self.classes.setdefault(rule.label, rule)
 
-    def applied(self, table: Rows) -> Rows:
-        """InputRows with their new labels, and marked as dropped. Each row gets at most one rule."""
+    def applied(self, table: Rows, by: str = "source") -> Rows:
+        """InputRows with their new labels, and marked as dropped. The column `by` names the image whose rule counts."""
         if not (self.images or self.classes):
             return table
         changed = ("label", "status", "reason", "change", "input_label", "correction")
         found = {name: table[name].to_pylist() for name in changed}
-        for place, (source, label, status) in enumerate(rows.tuples(table, "source", "label", "status")):
+        for place, (source, label, status) in enumerate(rows.tuples(table, by, "label", "status")):
             is_input = status not in (Status.LABEL_FOLDER, Status.PASSED_OVER)
-            rule = (is_input and self.images.get(_tidy_path(source))) or self.classes.get(label.strip())
+            rule = (is_input and self.images.get(_tidy_path(source))) or (
+                by == "source" and self.classes.get(label.strip())
+            )
             if not rule:
                 continue
             found["correction"][place] = rule.row if rule.source else 0
             if rule.action == "relabel":
-                found["input_label"][place], found["label"][place] = label * (label != rule.new_label), rule.new_label
+                given = found["input_label"][place] or label
+                found["input_label"][place], found["label"][place] = given * (given != rule.new_label), rule.new_label
             elif is_input:
                 found["status"][place], found["change"][place] = Status.DROPPED, ""
                 found["reason"][place] = f"the corrections drop {'it' if rule.source else 'its class'}"
@@ -89,7 +93,7 @@ class Corrections:
 def read(path: str | None, encoding: str, source: base.Source) -> Corrections:
     """The rules of a user's file, each of them checked."""
     found = Corrections()
-    for count, rule in enumerate(_rules(path, encoding, source.root) if path and path != "none" else ()):
+    for count, rule in enumerate(_rules(path, encoding, source.root) if path else ()):
         where = f"Row {rule.row} of {path}"
         if count == MOST_ROWS:
             raise ShardmillError(f"{path} has over {MOST_ROWS:,} corrections. Give the labels in a table as --input.")
@@ -117,6 +121,8 @@ def _rules(path: str, encoding: str, root: str) -> Iterator[Rule]:
         raise UsageError(f"--corrections={path} is not a file. Put it back, or give --corrections=none to do without.")
     if not table_files.is_table(path):
         raise UsageError(f"--corrections={path} is not a table that can be read. Save it as CSV UTF-8.")
+    if storage.at(path).read(path, 0, 3) == codecs.BOM_UTF8:  # As our pages save it, whatever the input's encoding.
+        encoding = "utf-8"
     folder, name = posixpath.split(path)
     row = 1
     for chunk in table_files.read(Tree(folder, ""), name, encoding):

@@ -43,9 +43,9 @@ class Request:
         inputs, output = list(data) if isinstance(data, list | tuple) else [data], storage.normalise(output)
         previous = versions.current(output)
         signature = unchanged.signature(inputs, output) if previous and previous.source.get("signature") else None
-        if previous and signature and signature == previous.source["signature"]:
+        if previous and signature and signature == previous.source["signature"] and not _needs_places(options):
             inherited = inheritance.taken_over(options, previous)
-            as_before = dataclasses.replace(options, **inherited)
+            as_before = inheritance.completed(options, inherited)
             request = Request(
                 Unchanged(previous),
                 output,
@@ -162,8 +162,7 @@ class Request:
             self.source.reading(),
             self.split,
         )
-        # The index does not say where in a container an image lies. Both of these options need that.
-        if not is_read_alike or self.options.split_by == "order" or self.options.duplicates == "drop":
+        if not is_read_alike or _needs_places(self.options):
             return frozenset()
         return frozenset(name for name, edition in self.source.containers.items() if before.get(name) == edition)
 
@@ -231,6 +230,11 @@ class Job(Request):
     def path(self, relative: str) -> str:
         """The full form of a path within the output."""
         return storage.join(self.output, relative)
+
+
+def _needs_places(options: BuildOptions) -> bool:
+    """Whether the build must know where in a container each image lies, which the index does not say."""
+    return options.split_by == "order" or options.duplicates == "drop"
 
 
 def _roots(recorded: dict[str, Any]) -> dict[str, tuple[Any, ...]]:

@@ -196,3 +196,39 @@ def test_a_column_of_owners_draws_a_hint(pets, tmp_path, column, value, options,
     lines = [f"cat/{number}.png,{'abc'[number % 3]},{value(number)}" for number in range(10)]
     request, _ = listed(put(pets / "t.csv", "\n".join([f"path,label,{column}", *lines])), tmp_path, **options)
     assert [f"--group={column}" in warning for warning in request.warnings] == [True] * is_hinted
+
+
+def test_a_correction_of_the_kept_picture_reaches_its_dropped_copies(pets, out, tmp_path):
+    for number in (0, 1):
+        shutil.copy(pets / f"cat/{number}.png", pets / f"cat/{number}b.png")
+    build(pets, out, duplicates="drop")
+    file = put(tmp_path / "fixes.csv", "\ufeff" + HEADER + "cat/0.png,,drop,\ncat/1.png,,relabel,dog")
+    for _ in range(2):
+        manifest = build(pets, out, duplicates="drop", corrections=file, table_encoding="cp1252")
+        assert (manifest.version, set(dropped(out))) == (2, {"cat/0.png", "cat/0b.png", "cat/1b.png"})
+    build(pets, out, duplicates="drop", corrections="none")
+    assert set(dropped(out)) == {"cat/0b.png", "cat/1b.png"}
+
+
+def test_a_dropped_twin_that_becomes_held_out_takes_over(pets, out):
+    shutil.copy(pets / "cat/0.png", pets / "cat/1.png")
+    for twin, kept in (("train", "cat/0.png"), ("val", "cat/1.png"), ("val", "cat/1.png")):
+        lines = ["path,label,split", "cat/0.png,a,train", f"cat/1.png,a,{twin}", "dog/0.png,b,train", "dog/1.png,b,val"]
+        build(put(pets / "t.csv", "\n".join(lines)), out, duplicates="drop")
+        assert set(splits(out)) == {kept, "dog/0.png", "dog/1.png"}
+
+
+def test_rows_of_a_plain_table_keep_their_splits_when_others_are_dropped(src, out, tmp_path):
+    file, found = put(tmp_path / "fixes.csv", "label,action\nskip,drop"), []
+    for first in (40, 0):
+        lines = [f"{number},{('a', 'b', 'skip')[number % 3]}" for number in range(first, 100)]
+        manifest = build(
+            put(src / "t.csv", "\n".join(["x,label", *lines])), out, corrections=file, label_column="label"
+        )
+        found.append(splits(out, "digest"))
+    assert found[0].items() < found[1].items() and manifest.changes["removed"] == 0
+
+
+def test_an_unchanged_archive_that_is_split_by_order_makes_no_version(pets, out):
+    archive = shutil.make_archive(str(pets), "zip", pets)
+    assert [build(archive, out, split_by="order", corrections=flag).version for flag in (None, None, "none")] == [1] * 3

@@ -148,3 +148,19 @@ def test_checks_of_the_labels_names(names, expected):
     classes = {"train": collections.Counter(dict.fromkeys(names, 5))}
     warnings = checks.warnings(VersionPlan(Tally(classes), names, ["train"]), BuildOptions())
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
+
+
+def test_a_new_copy_joins_a_record_rather_than_what_was_dropped_or_is_gone():
+    rows = table(
+        {"source": "new"},
+        {"source": "kept", "split": "eval", "status": Status.SUPERSEDED, "age": Age.LAST_VERSION},
+        {"source": "dropped", "split": "train", "status": Status.SUPERSEDED, "age": Age.LONG_GONE},
+        cluster="a",
+    )
+    assert column(by_hash.follow_pinned(rows), "split")["new"] == "eval"
+
+
+def test_an_edited_file_stays_where_it_was_although_its_set_leaks():
+    past = earlier(*({"source": name, "digest": name, "set": "s", "split": name} for name in ("train", "eval")))
+    present, _ = history.recall(table({"source": "eval", "digest": "edited", "set": "s"}), past, keep_splits=True)
+    assert column(present, "split") == {"eval": "eval"}

@@ -24,13 +24,20 @@ def taken_over(options: BuildOptions, previous: Manifest | None) -> dict[str, An
     }
 
 
+def completed(options: BuildOptions, inherited: dict[str, Any]) -> BuildOptions:
+    """The options with those that were taken over. Saying that there are no corrections is the same as giving none."""
+    options = dataclasses.replace(options, **inherited)
+    return dataclasses.replace(options, corrections=None) if options.corrections in ("none", "auto") else options
+
+
 def choose(
     inputs: list[Any], output: str, options: BuildOptions, previous: Manifest | None
 ) -> tuple[Source[Any], BuildOptions, tuple[str, ...]]:
     """The source, the options with those that were taken over, and notes that say so."""
     inherited = taken_over(options, previous)
+    options = completed(options, inherited)
     afresh: dict[str, Any] = {name: None for name in INHERITED if getattr(options, name) == "auto"}
-    options = dataclasses.replace(options, **inherited, **afresh)
+    options = dataclasses.replace(options, **afresh)
     try:
         source = choosing.choose(inputs, options, output, None if afresh else previous)
     except UsageError as error:

@@ -110,6 +110,7 @@ def compare(job: Job, partition: Partition) -> list[RowBatch]:
     listed, earlier = _with_noted_stamps(listed, earlier)
     last = rows.only(earlier, "age", Age.LAST_VERSION)
     last = last.sort_by([("earlier_shard", "descending"), ("earlier_place", "ascending")])  # Records come first.
+    listed = _following_their_keepers(job, listed, last)
     history = _history(earlier, listed)
     inputs = rows.only(listed, "status", Status.UNREAD)
     has_news = not rows.look_up(inputs, last, *_SAME_FILE, "label", "group", "values_hash")[0].all()
@@ -155,6 +156,16 @@ def _with_noted_stamps(listed: Rows, earlier: Rows) -> tuple[Rows, Rows]:
     return listed, earlier
 
 
+def _following_their_keepers(job: Job, listed: Rows, last: Rows) -> Rows:
+    """A dropped duplicate shares the correction of the picture that was kept, which is the only one a person sees."""
+    if not (job.options.duplicates == "drop" and job.corrections.images):
+        return listed
+    keepers = rows.look_up(listed, last, "source", "size")[1]["kept_instead"]
+    follows = pc.not_equal(keepers, "").to_numpy() & rows.having(listed, "correction", 0)
+    copies = job.corrections.applied(rows.put(listed, kept_instead=keepers).filter(follows), by="kept_instead")
+    return rows.concat(listed.filter(~follows), copies)
+
+
 def _beside_last_version(job: Job, listed: Rows, last: Rows) -> Rows:
     """Notes which names were records already."""
     _, by_name = rows.look_up(listed, last, "source")
@@ -182,7 +193,7 @@ def _reused(job: Job, listed: Rows, last: Rows) -> tuple[Rows, Mask]:
 
 def _remembered(job: Job, dropped: Rows, last: Rows) -> Rows:
     """The rows that corrections drop are never read. They keep what is known of their picture and its split."""
-    _, before = rows.look_up(dropped, last, *_SAME_FILE)
+    _, before = rows.look_up(dropped, last, *(_SAME_FILE if job.source.has_images else ["digest"]))
     known = {name: before[name] for name in _OF_THE_PICTURE if job.source.has_images}
     split = dropped["split"] if job.options.resplit else rows.or_else(dropped["split"], before["split"])
     change = np.where(rows.having(before, "status", Status.PRESENT), "dropped", "")
@@ -193,6 +204,7 @@ def _history(earlier: Rows, listed: Rows) -> Rows:
     """The earlier rows that know a picture, except those that live on in a dropped row."""
     dropped, others = rows.divided(listed, rows.having(listed, "status", Status.DROPPED))
     lives_on = rows.look_up(earlier, dropped, *_SAME_FILE)[0] & ~rows.look_up(earlier, others, "source")[0]
+    lives_on &= ~rows.having(earlier, "stamp", 0)  # A plain table's row has no stamp, and its number may pass on.
     history = earlier.filter(
         ~lives_on & ~rows.having(earlier, "digest", "") & ~rows.having(earlier, "status", Status.REJECTED)
     )

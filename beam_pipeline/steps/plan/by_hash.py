@@ -100,7 +100,7 @@ def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
 
 
 def follow_pinned(table: Rows) -> Rows:
-    """A row with no split joins its cluster: where most of that was in earlier versions, or else where most is now.
+    """A row with no split joins its cluster: where most of that lay in the last version, or else before, or else now.
 
     If none of the cluster has a split, its rows' fallbacks decide.
     """
@@ -110,6 +110,7 @@ def follow_pinned(table: Rows) -> Rows:
         (free.filter(~rows.having(free, "fallback_split", "")), "fallback_split"),
         (rows.only(voters, "age", Age.NOW), "split"),
         (voters.filter(~rows.having(voters, "age", Age.NOW)), "split"),
+        (rows.only(voters, "age", Age.LAST_VERSION), "split"),
     )
     winners: dict[str, str] = {}
     for voting, column in ballots:  # A later one outranks an earlier one.

@@ -53,16 +53,22 @@ def drop_copies(job: Job, present: Rows) -> Rows:
 
 def best_first(table: Rows) -> Rows:
     """The rows of each set together, and in the order in which they deserve to stay."""
+    # A new copy has no split yet, and will get that of its set.
+    keyed = rows.put(table, cluster=rows.picture_keys(table))
+    _, placed = rows.look_up(keyed, rows.ordered(keyed.filter(~rows.having(table, "split", "")), "split"), "cluster")
     keys = (
         table["source"].to_numpy(),
         -table["size"].to_numpy(),
         ~rows.having(table, "change", *_WAS_A_RECORD),
         -table["original_width"].to_numpy() * table["original_height"].to_numpy(),
-        ~rows.having(table, "split", "eval"),
-        ~rows.having(table, "split", "test"),
+        -_how_held_out(rows.put(table, split=rows.or_else(table["split"], placed["split"]))),
         rows.joined(table, "set", "label").to_numpy(),
     )
     return table.take(np.lexsort(keys))  # The last key counts most.
+
+
+def _how_held_out(table: Rows) -> rows.Ints:
+    return 2 * rows.having(table, "split", "test") + rows.having(table, "split", "eval").astype(np.int64)
 
 
 def _in_changed_sets(job: Job, table: Rows) -> Mask:
@@ -72,9 +78,10 @@ def _in_changed_sets(job: Job, table: Rows) -> Mask:
         return np.ones(len(table), bool)
     is_unchanged = rows.having(table, "change", "unchanged")
     as_kept = rows.put(table, source=table["kept_instead"])
-    has_its_keeper, _ = rows.look_up(as_kept, table.filter(is_unchanged), "source", "label", "set")
+    has_its_keeper, keeper = rows.look_up(as_kept, table.filter(is_unchanged), "source", "label", "set")
+    is_settled = is_unchanged | (has_its_keeper & (_how_held_out(table) <= _how_held_out(keeper)))
     keys = rows.picture_keys(table)
-    return pc.is_in(keys, keys.filter(~is_unchanged & ~has_its_keeper).combine_chunks()).to_numpy()
+    return pc.is_in(keys, keys.filter(~is_settled).combine_chunks()).to_numpy()
 
 
 def _same_as_earlier(job: Job, table: Rows, places: rows.Ints) -> Iterator[tuple[int, int]]:

@@ -22,6 +22,7 @@ def recall(present: Rows, history: Rows, keep_splits: bool) -> tuple[Rows, Rows]
         rows.look_up(present, recent, "digest", "source")[1]["split"],
         rows.look_up(present, history, "digest", "group")[1]["split"],
         rows.look_up(present, history, "digest")[1]["split"],
+        rows.look_up(present, recent.filter(~rows.having(recent, "set", "")), "set", "source")[1]["split"],
     )
     split = rows.or_else(present["split"], earlier)
     moved = pc.and_(pc.not_equal(earlier, ""), pc.not_equal(earlier, split)).to_numpy()

@@ -16,7 +16,7 @@ _FIX_BY_DROPPING = " --duplicates=drop leaves out those that are the same beyond
 
 def of(job: Job, tally: Tally) -> list[Leak]:
     """One entry for each cause that applies."""
-    pinned_by = "order" if job.options.split_by == "order" else "input" if job.split == "input" else "history"
+    pinned_by = "input" if job.split == "input" else "order" if job.options.split_by == "order" else "history"
     kinds = [("pictures", "picture_in_two_splits", pinned_by)]
     if pinned_by == "history":
         kinds = [("pictures", PARTED_OTHERWISE, "history"), ("pictures", "parted_by_groups", "groups")]
