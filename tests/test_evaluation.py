@@ -52,6 +52,7 @@ def test_an_axis_has_round_numbers(span, expected):
 
 
 def test_many_numbers_are_named_by_their_ranges():
+    assert len(set(breakdown.as_names([[20240101 + day] for day in range(20)]))) == 5
     names = breakdown.as_names([[number] for number in range(21)] + [[]])
     assert list(dict.fromkeys(names)) == [
         "0 to 4",

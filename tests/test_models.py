@@ -13,7 +13,7 @@ import trainer
 from shardmill import ShardmillError, UsageError
 from shardmill.images.shapes import Shape
 from trainer import options
-from trainer.models import photo, tutorial
+from trainer.models import finishing, photo, tutorial
 from trainer.models.recipe import Task
 from trainer.options import TrainOptions
 from trainer.training import feeding, memory
@@ -147,3 +147,26 @@ def test_balance_gives_each_class_the_same_weight_in_all():
     task = Task(Shape(8, 8, 1), 3, 100, (90, 10, 0))
     weights = [tutorial.recipe(task, TrainOptions(balance=on)).class_weights * task.class_sizes for on in (True, False)]
     np.testing.assert_allclose(weights, [[50, 50, 0], [90, 10, 0]])
+
+
+def wrapped(shape, classes):
+    """A ready-made network behind a scaling layer, with a penalty on its activity."""
+    layers = [keras.layers.AveragePooling2D(shape[0] // 8), keras.layers.Flatten()]
+    inner = keras.Sequential([keras.Input(shape), *layers, keras.layers.Dense(classes, activity_regularizer="l2")])
+    return keras.Sequential([keras.Input(shape), keras.layers.Rescaling(1 / 255, -0.5), inner])
+
+
+def test_going_on_from_a_nested_model_keeps_its_outer_layers(trained, src, out, tmp_path):
+    trainer.train(trained[0] / "data", tmp_path / "first", model="test_models:wrapped", image_size=96, steps=5)
+    for number in range(4):
+        put(striped_folder(src, 4) / f"a new class/{number}.png")
+    build(src, out, size=16)
+    settings = {"init": tmp_path / "first", "steps": 1, "learning_rate": 1e-9}
+    trainer.train(out, tmp_path / "second", **settings)
+    images = np.stack([noise(seed, 96, 96) for seed in range(2)])
+    before, after = (
+        finishing.trained_part(model_of(tmp_path / name), False, False)(images).numpy() for name in ("first", "second")
+    )
+    np.testing.assert_allclose(after[:, 1] / after[:, 2], before[:, 0] / before[:, 1], rtol=1e-3)
+    shutil.rmtree(tmp_path / "first")
+    assert trainer.train(out, tmp_path / "second", **settings)["examples"] == 4

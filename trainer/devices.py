@@ -42,7 +42,7 @@ class Devices:
         return self.name != "CPU"
 
     def in_use(self) -> contextlib.AbstractContextManager[object]:
-        """Keeps work on the CPU where that was asked for too late to hide the GPUs."""
+        """Keeps work on the CPU if that was asked for. Hiding the GPUs would outlast the call."""
         return (
             tf.device("/CPU:0")
             if not self.is_gpu and tf.config.list_logical_devices("GPU")
@@ -52,11 +52,11 @@ class Devices:
 
 def choose(wanted: str) -> Devices:
     """`wanted` is auto, cpu or gpu. A program that has used TensorFlow already keeps its own settings of the GPUs."""
-    gpus = tf.config.list_physical_devices("GPU")
+    gpus = tf.config.get_visible_devices("GPU")
+    with contextlib.suppress(RuntimeError):
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
     if gpus and wanted != "cpu":
-        with contextlib.suppress(RuntimeError):
-            for gpu in gpus:
-                tf.config.experimental.set_memory_growth(gpu, True)
         details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
         capability = min(detail.get("compute_capability", (0, 0)) for detail in details)
         precision = "mixed_bfloat16" if capability >= (8, 0) else "mixed_float16" if capability >= (7, 0) else "float32"
@@ -68,10 +68,7 @@ def choose(wanted: str) -> Devices:
         return Devices(f"GPU ({names})", _strategy("GPU"), precision, jit=len(gpus) == 1)
     if wanted == "gpu":
         raise ShardmillError(f"--device=gpu, but TensorFlow sees no GPU. {_why_unseen()}")
-    if gpus:
-        with contextlib.suppress(RuntimeError):
-            tf.config.set_visible_devices([], "GPU")
-    elif wanted == "auto" and has_nvidia_card():
+    if wanted == "auto" and has_nvidia_card():
         print(
             f"Warning: this machine has an NVIDIA card, but TensorFlow cannot see it. {_why_unseen()}", file=sys.stderr
         )

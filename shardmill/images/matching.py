@@ -18,6 +18,7 @@ from shardmill.images.likeness import Words
 MATCH_BITS = 32  # Two pictures are near-duplicates if their likenesses differ in no more bits than this.
 BANDS = 32
 _NEIGHBOURS = 16  # In a crowded bucket a picture meets only so many others, which keeps the search linear.
+_FEW_PICTURES = 8000  # Up to here fuller buckets cost little, and find more of the weakest matches.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it spreads all of a number's bits into the upper ones.
 _BUCKET_BITS, _HINT_BITS = 26, 12
 
@@ -52,12 +53,12 @@ def buckets(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint
 
 @functools.lru_cache(maxsize=BANDS)
 def _mask(band: Band) -> Words:
-    """Enough bits for about one picture in a bucket.
+    """Enough bits for about one picture in a bucket, or for a dozen where there are few.
 
     They are symmetric, so that every pose has the same ones. No two have the same place in their words, so that the
     four words can be laid over each other.
     """
-    wanted = math.log2(band.pictures + 1) + 2
+    wanted = math.log2(band.pictures + 1) + (2 if band.pictures > _FEW_PICTURES else -2)
     above_diagonal = [(row, column) for column in range(16) for row in range(column)]
     draw = random.Random(band.number).random  # Of Python's draws, only this one never changes.
     grid = np.zeros((16, 16), bool)

@@ -1,5 +1,6 @@
 """`audit`: every image of a dataset, ranked by how likely its label is wrong, as a corrections file and a page."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
     ranked = [_row(cells[place], labels[verdicts.likeliest[place]], verdicts, place) for place in order]
     earlier = stored_corrections.read(dataset)
     # The mark at the start tells Excel that the file is UTF-8.
-    storage.write(paths["corrections"], csv_text([Row._fields, *ranked, *earlier]).encode("utf-8-sig"))
+    storage.write(paths["corrections"], csv_text([Row._fields, *_with_earlier(ranked, earlier)]).encode("utf-8-sig"))
 
     results = paths | {
         "data": dataset.folder,
@@ -76,6 +77,14 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
     return results
 
 
+def _with_earlier(ranked: list[Row], earlier: list[list[str]]) -> list[Sequence[object]]:
+    """An image that is corrected already has its correction in its own row, where it can be changed."""
+    in_use = {source: {"action": action, "new_label": new_label} for source, _, action, new_label in earlier}
+    sources = {row.source for row in ranked}
+    others = (rule for rule in earlier if rule[0] not in sources)
+    return [*(row._replace(**in_use.get(row.source, {})) for row in ranked), *others]
+
+
 def _row(cells: tuple[str, ...], likeliest: str, verdicts: judging.Verdicts, place: int) -> Row:
     source, label, split = cells
     own, best = (
@@ -100,7 +109,7 @@ def as_text(results: dict[str, Any]) -> str:
     if results["unjudged"]:
         lines.append(f"{results['unjudged']:,} images come last and unjudged, as no other fold has their class.")
     if results["earlier_corrections"]:
-        lines.append(f"The file ends with the {results['earlier_corrections']:,} corrections that are already in use.")
+        lines.append(f"The file also holds the {results['earlier_corrections']:,} corrections that are already in use.")
     return "\n".join(
         [
             *lines,

@@ -9,14 +9,14 @@ import pyarrow as pa
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import SMALL_SIDE, Dataset
 from shardmill.images import shapes
 from trainer import models
 from trainer.auditing import folds
 from trainer.devices import Devices
 from trainer.input import batching, features
-from trainer.models import backbones, finishing, frozen
+from trainer.models import backbones, finishing, frozen, own
 from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
@@ -39,6 +39,8 @@ class Verdicts(NamedTuple):
 
 def judge(dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices) -> Verdicts:
     """Without a `model`, large images get `photo` if it can be had, and the others the default CNN."""
+    if model == "tutorial" or own.is_named(model or ""):
+        raise UsageError(f"audit cannot use --model={model}. Give photo, default or a pretrained backbone.")
     if model is None and dataset.manifest.has_large_images:
         try:
             return _judged(dataset, rows, "photo", devices)
@@ -64,7 +66,7 @@ def _judged(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> V
 
     found = np.full(len(rows), np.nan, np.float32), labels.copy(), np.full(len(rows), np.nan, np.float32)
     for fold in np.unique(fold_of).tolist():
-        own, others = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
+        judged, others = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
         sizes = np.bincount(labels[others], minlength=recipe.task.classes)
         task = recipe.task._replace(records=len(others), class_sizes=tuple(sizes.tolist()))
         with train.settings_of_keras(fold, devices.precision if is_small else "float32"):
@@ -72,7 +74,7 @@ def _judged(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> V
             trained = _trained(
                 design, fold_recipe, Labelled(everything, labels), others, f"Fold {fold + 1} of {FOLDS}", devices
             )
-        for block in np.array_split(own, len(own) // _BLOCK + 1):
+        for block in np.array_split(judged, len(judged) // _BLOCK + 1):
             probabilities = trained.predict(everything[block], recipe.batch_size, verbose=0)
             given = probabilities[np.arange(len(block)), labels[block]]
             found[0][block] = np.where(sizes[labels[block]], given, np.nan)

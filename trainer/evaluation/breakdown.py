@@ -66,8 +66,13 @@ def as_names(cells: list[list[Any]]) -> list[str]:
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         if edges is None:
-            return f"{value:g}" if isinstance(value, float) else str(value)
+            return _number(value) if isinstance(value, float) else str(value)
         upper = max(1, int(np.searchsorted(edges[:-1], value)))
-        return f"{'over ' * (upper > 1)}{edges[upper - 1]:g} to {edges[upper]:g}"
+        return f"{'over ' * (upper > 1)}{_number(edges[upper - 1])} to {_number(edges[upper])}"
 
     return [", ".join(map(name, cell)) or _NO_VALUE for cell in cells]
+
+
+def _number(value: Any) -> str:
+    """With all the digits that a stored number has, so that two values never get one name."""
+    return str(int(value)) if float(value).is_integer() else str(np.float32(value))

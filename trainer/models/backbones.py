@@ -33,16 +33,16 @@ def hub() -> ModuleType:
     return keras_hub
 
 
-def features(name: str, pixels: Any, at_own_size: bool = False) -> Any:
+def features(name: str, pixels: Any, as_first_released: bool = False) -> Any:
     """Applies a backbone to pixels of 0 to 255, and gives one vector for each image.
 
-    With `at_own_size` a transformer is used as the first release used it, so that its checkpoints fit.
+    The first release used a transformer at its own size and on unscaled pixels, and its checkpoints need that.
     """
-    backbone, scale, offset = _loaded(name)
+    backbone, scale, offset = _loaded(name, as_first_released)
     shape = Shape(*pixels.shape[1:])
     enlarged = max(1, _LEAST_SIDE / min(shape.height, shape.width))
     size = [math.ceil(side * enlarged) for side in shape[:2]]
-    if hasattr(backbone, "patch_size") and not at_own_size:
+    if hasattr(backbone, "patch_size") and not as_first_released:
         backbone = _at_size(backbone, max(size))
     (entry,) = keras.tree.flatten(backbone.input)
     size = [fixed or own for fixed, own in zip(entry.shape[1:3], size, strict=True)]
@@ -52,7 +52,7 @@ def features(name: str, pixels: Any, at_own_size: bool = False) -> Any:
         x = layers.Concatenate()([x, x, x])
     x = layers.Rescaling(np.array(scale).tolist(), np.array(offset).tolist())(x)
     found = keras.tree.flatten(backbone(keras.tree.pack_sequence_as(backbone.input, [x])))[-1]
-    if len(found.shape) == 3 and not at_own_size:  # A transformer's class token, and the mean of its patches.
+    if len(found.shape) == 3 and not as_first_released:  # A transformer's class token, and the mean of its patches.
         return layers.Concatenate()([found[:, 0], layers.GlobalAveragePooling1D()(found[:, 1:])])
     pooling = {4: layers.GlobalAveragePooling2D, 3: layers.GlobalAveragePooling1D, 2: layers.Identity}
     return pooling[len(found.shape)]()(found)
@@ -63,14 +63,14 @@ def has_transformer(model: keras.Model) -> bool:
     return any(hasattr(layer, "patch_size") for layer in model.layers)
 
 
-def _loaded(name: str) -> tuple[keras.Model, Any, Any]:
+def _loaded(name: str, as_first_released: bool) -> tuple[keras.Model, Any, Any]:
     """The backbone, and the scale and offset of its pixels."""
     keras_hub = hub()
     try:
         backbone = keras_hub.models.Backbone.from_preset(name)
         if converter := keras_hub.layers.ImageConverter.from_preset(name):
             return backbone, converter.scale or 1.0, converter.offset or 0.0
-        return backbone, *_as_transformers_normalises(name)
+        return (backbone, 1.0, 0.0) if as_first_released else (backbone, *_as_transformers_normalises(name))
     except Exception as error:  # Each hub's client has errors of its own.
         raise Unavailable(
             f"{name} could not be loaded as an image backbone: {error} Check the name, the network, and that "

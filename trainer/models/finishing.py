@@ -6,6 +6,7 @@ from keras import layers, ops
 from trainer.models.recipe import Recipe
 
 BACKBONE, HEAD = "frozen_backbone", "head"  # The two layers of a model that was trained with a frozen backbone.
+_UNCALIBRATED = "uncalibrated"
 _LEAST, _NEVER = 1e-30, -10_000.0  # A probability that still has a logarithm, and a logit that gives exactly 0.
 
 
@@ -20,6 +21,7 @@ def for_prediction(network: keras.Model, recipe: Recipe, temperature: float = 1.
         offsets = [0.0] * recipe.task.classes
         for number in recipe.task.absent:
             offsets[number] = _NEVER
+        probabilities = layers.Identity(dtype="float32", name=_UNCALIBRATED)(probabilities)
         scaled = layers.Rescaling(1 / temperature, offsets, dtype="float32", name="calibration")
         probabilities = layers.Softmax(dtype="float32", name="calibrated")(
             scaled(ops.log(ops.maximum(probabilities, _LEAST)))
@@ -34,10 +36,12 @@ def whole(backbone: keras.Model, head: keras.Model) -> keras.Model:
 
 
 def trained_part(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras.Model:
-    """The part of a saved model that ends in its last trained layer, with at most the calibration after that."""
-    if is_frozen:
-        return model.get_layer(HEAD)
-    return next(layer for layer in model.layers if isinstance(layer, keras.Model)) if is_flipped else model
+    """The network that `for_prediction` was given."""
+    model = model.get_layer(HEAD) if is_frozen else model
+    if is_flipped:
+        return next(layer for layer in model.layers if isinstance(layer, keras.Model))
+    ends = [layer.input for layer in model.layers if layer.name == _UNCALIBRATED] or model.outputs
+    return keras.Model(model.inputs[0], ends[0])
 
 
 def in_float32(model: keras.Model) -> keras.Model:

@@ -39,18 +39,18 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """AdamW, with a long rise of the learning rate."""
-    _hold_fixed(model)
+    _hold_fixed(model, recipe)
     if backbones.has_transformer(model) and not (recipe.options.learning_rate or recipe.as_first_released):
         recipe = dataclasses.replace(recipe, learning_rate=recipe.learning_rate * _TRANSFORMER_SHARE)
     fitting.compile_smoothed(model, keras.optimizers.AdamW(fitting.Triangle(recipe, rising_share=0.15)), 0.1, jit)
 
 
-def _hold_fixed(model: keras.Model) -> None:
+def _hold_fixed(model: keras.Model, recipe: Recipe) -> None:
     """Marks what must not learn. A saved backbone forgets these marks."""
     for layer in model._flatten_layers():
         if isinstance(layer, layers.BatchNormalization):  # Small batches would spoil its statistics.
             layer.trainable = False
-    for weight in model.weights:
+    for weight in () if recipe.as_first_released else model.weights:
         # DINOv2 works the first out again when it is loaded, and uses the second only in its own training.
         if weight.name in ("interpolated_position_embeddings", "mask_token"):
             weight.trainable = False

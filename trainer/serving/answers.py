@@ -16,15 +16,13 @@ def as_text(results: list[dict[str, Any]]) -> str:
 
 
 def as_csv(results: list[dict[str, Any]]) -> str:
-    """A row for each file. The second label and those after it follow the `error` column."""
-    top = max((len(result.get("top", [])) for result in results), default=1)
-    header = ["path", "label", "probability", "error"]
-    rows = [
-        [
-            *(result.get(name, "") for name in header),
-            *(cell for guess in result.get("top", [])[1:] for cell in guess.values()),
-        ]
-        for result in results
-    ]
-    header += [f"{name}_{place}" for place in range(2, top + 1) for name in ("label", "probability")]
-    return csv_text([header, *(row + [""] * (len(header) - len(row)) for row in rows)])
+    """A row for each file. Further columns follow `error`, and `label_1` is the guess behind a "not sure"."""
+    rows = []
+    for result in results:
+        row = {name: result.get(name, "") for name in ("path", "label", "probability", "error")}
+        row |= {"label_1": result["top"][0]["label"]} if "is_sure" in result else {}
+        for place, guess in enumerate(result.get("top", [])[1:], 2):
+            row |= {f"{name}_{place}": value for name, value in guess.items()}
+        rows.append(row)
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    return csv_text([header, *([row.get(name, "") for name in header] for row in rows)])

@@ -19,7 +19,7 @@ def destination(run: runs.Run, format: str | None, output: str | None, quantize:
     implied = next((name for name, end in FORMATS.items() if end and (output or "").lower().endswith(end)), None)
     if format and implied not in (None, format):
         raise UsageError(f"--format={format} does not fit --output={output}. Change one, or leave out --format.")
-    format = format or implied or ("litert" if quantize and not output else "saved_model")
+    format = format or implied or ("litert" if quantize else "saved_model")
     if quantize and format != "litert":
         raise UsageError("--quantize is for LiteRT. Add --format=litert, or leave it out.")
     extension = FORMATS[format]

@@ -3,21 +3,25 @@
 import dataclasses
 
 import keras
+import numpy as np
 
 from shardmill.errors import UsageError
 from shardmill.images.shapes import Shape
+from shardmill.text import some
 from trainer.models import finishing
 from trainer.options import TrainOptions
+from trainer.progress import say
 from trainer.run import runs, saving
 
 _OF_THE_MODEL = ("model", "freeze", "image_size")
 
 
-def with_its_model(options: TrainOptions) -> TrainOptions:
+def with_its_model(options: TrainOptions, run: runs.Run) -> TrainOptions:
     """The options, with those that describe the model taken from the earlier run."""
     if not options.init:
         return options
-    earlier, unset = runs.Run(options.init).record.options, TrainOptions()
+    is_repeated = run.has(runs.RECORD) and run.record.options["init"] == options.init  # That run may be gone by now.
+    earlier, unset = (run if is_repeated else runs.Run(options.init)).record.options, TrainOptions()
     for name in _OF_THE_MODEL:
         if getattr(options, name) not in (getattr(unset, name), earlier[name]):
             raise UsageError(
@@ -43,30 +47,32 @@ class Earlier:
         """Its network for these labels. A known class keeps its weights, and a new one gets their mean."""
         record = self.run.record
         trained = finishing.trained_part(self._model, record.is_frozen, record.recipe["augment"] == "flip")
-        body, last = self._up_to_last_layer(trained)
-        kernel, *bias = last.get_weights()
-        new = keras.layers.Dense(
-            len(labels), "softmax", use_bias=bool(bias), kernel_initializer="zeros", dtype="float32", name=last.name
+        if labels == record.labels:
+            return trained
+        added, gone = (
+            [name for name in ours if name not in theirs]
+            for ours, theirs in ((labels, set(record.labels)), (record.labels, set(labels)))
         )
-        network = keras.Model(body.inputs[0], new(body.outputs[0]))
-        weights = new.get_weights()
+        say(f"New classes: {some(added) or 'none'}. Lost, as this dataset lacks them: {some(gone) or 'none'}.")
+        last = _last_dense(trained)
+        if last is None or last.units != len(record.labels):
+            raise UsageError(
+                f"The model of {self.run.folder} cannot take other classes: that needs a Sequential or Functional "
+                "model that ends in a Dense layer. Train without --init."
+            )
+        new = keras.layers.Dense.from_config(last.get_config() | {"units": len(labels)})
+        network = keras.models.clone_model(
+            trained, clone_function=lambda layer: new if layer is last else layer, recursive=True
+        )
         ids = {label: number for number, label in enumerate(record.labels)}
-        for number, label in enumerate(labels):
-            for ours, theirs in zip(weights, [kernel, *bias], strict=True):
-                ours[..., number] = theirs[..., ids[label]] if label in ids else theirs.mean(axis=-1)
-        new.set_weights(weights)
+        columns = [ids.get(label, -1) for label in labels]
+        with_means = (np.concatenate([old, old.mean(axis=-1, keepdims=True)], axis=-1) for old in last.get_weights())
+        new.set_weights([weights[..., columns] for weights in with_means])
         return network
 
-    def _up_to_last_layer(self, model: keras.Model) -> tuple[keras.Model, keras.layers.Dense]:
-        last = [layer for layer in model.layers if layer.weights][-1]
-        if isinstance(last, keras.Model) and getattr(last, "inputs", None):  # A user's own model lies inside ours.
-            return self._up_to_last_layer(last)
-        if not (isinstance(last, keras.layers.Dense) and last.units == len(self.run.record.labels)):
-            raise UsageError(
-                f"--init needs a model that ends in a Dense layer, and that of {self.run.folder} does not."
-            )
-        if isinstance(model, keras.Sequential):
-            return keras.Sequential(
-                [keras.Input(model.input_shape[1:]), *model.layers[: model.layers.index(last)]]
-            ), last
-        return keras.Model(model.inputs[0], last.input), last
+
+def _last_dense(model: keras.Model) -> keras.layers.Dense | None:
+    last = [layer for layer in model.layers if layer.weights][-1]
+    if isinstance(last, keras.Model) and getattr(last, "inputs", None):  # A subclassed model has no inputs to follow.
+        return _last_dense(last)
+    return last if isinstance(last, keras.layers.Dense) else None

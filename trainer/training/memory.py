@@ -42,7 +42,9 @@ def needed_per_input(model: keras.Model) -> int:
         of_inputs = (one for one in tensors.values() if one.op.type != "ReadVariableOp" and one.dtype.is_floating)
         return sum((one.shape.num_elements() or 0) * one.dtype.size for one in of_inputs)
 
-    return kept(2) // 2
+    each = kept(2) // 2
+    model(tf.zeros([1, *model.inputs[0].shape[1:]]), training=False)  # Tracing has left its tensors in `model.losses`.
+    return each
 
 
 def check(model: keras.Model, recipe: Recipe) -> None:

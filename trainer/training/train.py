@@ -17,7 +17,7 @@ from trainer import models
 from trainer.devices import Devices
 from trainer.evaluation import calibration
 from trainer.input.shards import Records
-from trainer.models import finishing, frozen
+from trainer.models import finishing, frozen, own
 from trainer.models.recipe import Recipe
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
@@ -34,7 +34,7 @@ _CALIBRATION_IMAGES = 1000
 
 def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -> Dataset:
     """Returns the version that the run is trained on."""
-    options = continuing.with_its_model(options)
+    options = continuing.with_its_model(options, run)
     dataset = starting.dataset_for(run, folder, options)
     if run.has(runs.MODEL):
         say(f"{run.folder} has already finished training.")
@@ -42,6 +42,10 @@ def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -
     starting.check_is_labelled(dataset, "train")
     if options.is_frozen:  # Cached features are shared between runs, and a head is too small to gain by anything.
         devices = Devices(devices.name, tf.distribute.get_strategy())
+    elif options.init or own.is_named(options.model):  # Saved layers stay float32, and not every layer can be mixed.
+        devices = dataclasses.replace(devices, precision="float32")
+    if options.is_frozen and options.augment not in (None, "none"):
+        say("Warning: --augment has no effect, since a frozen backbone sees each image once.")
     with settings_of_keras(options.seed, devices.precision), _explaining_full_memory():
         _Training(dataset, run, options, devices).finish()
     return dataset
