@@ -21,7 +21,6 @@ from shardmill.format import places
 from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
 from trainer.input import batching
-from trainer.models import backbones
 from trainer.progress import Progress, say
 
 COLUMNS = [*places.COLUMNS, "payload_hash", "height", "width"]  # Of the index.
@@ -69,11 +68,9 @@ def of(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> NDA
 
 
 def _worked_out(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> Iterator[NDArray[np.float32]]:
-    device = "GPU" if "GPU" in backbone.weights[0].value.device else "CPU"
-    # On a CPU, XLA speeds a transformer up by a third, and slows convolutions down as much.
-    size, jit = _BATCH_SIZES[device], device == "GPU" or backbones.has_transformer(backbone)
+    size = _BATCH_SIZES["GPU" if "GPU" in backbone.weights[0].value.device else "CPU"]
     run = tf.function(
-        lambda pixels: backbone(tf.cast(pixels, tf.float32), training=False), jit_compile=jit, autograph=False
+        lambda pixels: backbone(tf.cast(pixels, tf.float32), training=False), jit_compile=True, autograph=False
     )
     with Progress("Features", len(rows)) as progress:
         for images in batching.of_rows(dataset, rows, Shape(*backbone.input_shape[1:]), fit, size):
