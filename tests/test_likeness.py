@@ -55,6 +55,13 @@ def pairs_in(words):
     return {(min(one, other), max(one, other)) for found in bands for one, other in zip(*found[:2], strict=True)}
 
 
+@pytest.mark.parametrize("pose", range(8))
+def test_the_search_finds_a_copy_among_two_pictures(pose):
+    original = likeness.words(np.random.default_rng(pose).bytes(32))
+    copy = (likeness.transposed(original) if pose > 3 else original) ^ likeness.MIRRORS[pose % 4]
+    assert pairs_in(np.hstack([original, copy])) == {(0, 1)} and matching.has_match(copy, original).all()
+
+
 def test_the_search_finds_copies_in_any_pose_and_nothing_else():
     random = np.random.default_rng(0)
     originals = likeness.words(random.bytes(32 * 2000))

@@ -19,6 +19,7 @@ MATCH_BITS = 32  # Two pictures are near-duplicates if their likenesses differ i
 BANDS = 32
 _NEIGHBOURS = 16  # In a crowded bucket a picture meets only so many others, which keeps the search linear.
 _FEW_PICTURES = 8000  # Up to here fuller buckets cost little, and find more of the weakest matches.
+_FEWEST_BITS = 10  # With fewer, several poses tie, and a turned copy may take another one than its original.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it spreads all of a number's bits into the upper ones.
 _BUCKET_BITS, _HINT_BITS = 26, 12
 
@@ -58,7 +59,7 @@ def _mask(band: Band) -> Words:
     They are symmetric, so that every pose has the same ones. No two have the same place in their words, so that the
     four words can be laid over each other.
     """
-    wanted = math.log2(band.pictures + 1) + (2 if band.pictures > _FEW_PICTURES else -2)
+    wanted = max(_FEWEST_BITS, math.log2(band.pictures + 1) + (2 if band.pictures > _FEW_PICTURES else -2))
     above_diagonal = [(row, column) for column in range(16) for row in range(column)]
     draw = random.Random(band.number).random  # Of Python's draws, only this one never changes.
     grid = np.zeros((16, 16), bool)
