@@ -117,8 +117,10 @@ def staged(path: str) -> Corrections:
 
 
 def _rules(path: str, encoding: str, root: str) -> Iterator[Rule]:
-    if not storage.at(path).stat(path):
-        raise UsageError(f"--corrections={path} is not a file. Put it back, or give --corrections=none to do without.")
+    found = storage.at(path).stat(path)
+    if not (found and found.size):
+        state = "empty" if found else "not a file"
+        raise UsageError(f"--corrections={path} is {state}. Put it back, or give --corrections=none to do without.")
     if not table_files.is_table(path):
         raise UsageError(f"--corrections={path} is not a table that can be read. Save it as CSV UTF-8.")
     if storage.at(path).read(path, 0, 3) == codecs.BOM_UTF8:  # As our pages save it, whatever the input's encoding.

@@ -168,6 +168,7 @@ def test_a_file_as_a_spreadsheet_saves_it(tmp_path, text, encoding):
     "text, message",
     [
         (HEADER + "a.jpg,,dorp,", "Row 2 .* Did you mean drop"),
+        ("", "is empty"),
         (HEADER + "a.jpg,,relabel,", "has no new_label"),
         (HEADER + ",,drop,", "neither a source nor a label"),
         (HEADER + "a.jpg,,drop,\na.jpg,,relabel,b", "Row 3 .* and row 2 say different things"),
