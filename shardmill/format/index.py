@@ -4,6 +4,7 @@ import enum
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -114,3 +115,8 @@ def of_split(dataset: Dataset, split: str | None, columns: Sequence[str]) -> pa.
     return pa.concat_tables(
         (table.filter(pc.equal(table["split"], split)) if split else table).select(columns) for table in tables
     )
+
+
+def label_ids(rows: pa.Table, labels: list[str]) -> np.ndarray:
+    """The position of each row's label among these labels."""
+    return pc.index_in(rows["label"], pa.array(labels, pa.string())).to_numpy().astype(np.int64)

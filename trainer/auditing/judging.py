@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError, UsageError
+from shardmill.format import index
 from shardmill.format.manifest import SMALL_SIDE, Dataset
 from shardmill.images import shapes
 from trainer import models
@@ -20,7 +21,7 @@ from trainer.models import backbones, finishing, frozen, own
 from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
-from trainer.training import feeding, inputs, loop, train
+from trainer.training import feeding, loop, train
 from trainer.training.feeding import Labelled
 from trainer.training.tf_steps import TfSteps
 
@@ -53,7 +54,7 @@ def _judged(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> V
     manifest, fold_of = dataset.manifest, folds.of(rows, FOLDS)
     if len(set(fold_of.tolist())) < 2:
         raise ShardmillError(f"All of {dataset.folder} is one group or one picture, so nothing is left to judge it by.")
-    labels, is_small = inputs.label_ids(rows, manifest.labels), model == "default"
+    labels, is_small = index.label_ids(rows, manifest.labels), model == "default"
     size = str(SMALL_SIDE) if is_small and manifest.has_large_images else None
     options = TrainOptions(
         model=model, freeze=not is_small, image_size=size, preset="quick" if is_small else "standard"

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -55,7 +54,7 @@ def write(run: runs.Run, records: Records, labels: list[str], path: str) -> Pred
     dataset = records.dataset
     rows = index.of_split(dataset, records.name, [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "group"])
     seen, names = overlap.seen(run, dataset, rows), pa.array(labels, pa.string())
-    true = pc.index_in(rows["label"], names).to_numpy().astype(np.int64)
+    true = index.label_ids(rows, labels)
     places, predicted, confidence, sample = [], [], [], list[Any]()
     with storage.at(path).create(path) as file, pq.ParquetWriter(file, SCHEMA, compression="zstd") as writer:
         for at, probabilities in _in_blocks(_probabilities(run, records, rows)):

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 
 import keras
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.format import index
 from trainer.input import batching, features
@@ -63,7 +61,7 @@ class Features:
             rows = index.of_split(dataset, records.name, [*features.COLUMNS, "label"])
             with records.naming_damage():
                 vectors = features.of(self.backbone, dataset, rows, dataset.manifest.options["fit"])
-            self._splits[records.name] = Labelled(vectors, label_ids(rows, dataset.manifest.labels))
+            self._splits[records.name] = Labelled(vectors, index.label_ids(rows, dataset.manifest.labels))
         return Labelled(*(array[:count] for array in self._splits[records.name]))
 
     def feed(self, records: Records, step: int) -> Iterator[Chunk]:
@@ -72,8 +70,3 @@ class Features:
         return feeding.from_arrays(
             self.first(records, recipe.task.records), recipe, step, feeding.shuffled(recipe, step)
         )
-
-
-def label_ids(rows: pa.Table, labels: list[str]) -> np.ndarray:
-    """For rows of the index."""
-    return pc.index_in(rows["label"], pa.array(labels, pa.string())).to_numpy().astype(np.int64)

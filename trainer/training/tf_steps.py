@@ -1,6 +1,7 @@
 """The loop's steps on TensorFlow, on one device or mirrored on several."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -13,6 +14,12 @@ from trainer.training import augment, loop
 from trainer.training.feeding import Chunk
 
 
+def predictor(model: keras.Model) -> Callable[[NDArray[Any]], NDArray[np.float32]]:
+    """A function from one batch to its probabilities."""
+    traced = tf.function(lambda inputs: model(tf.cast(inputs, tf.float32), training=False), autograph=False)
+    return lambda inputs: traced(inputs).numpy()
+
+
 class TfSteps:
     """Each device takes an equal share of the batch. If it does not divide, copies that count for nothing fill it."""
 
@@ -22,7 +29,7 @@ class TfSteps:
             loop.build(model, recipe)
         self._step = tf.function(self._one_step, jit_compile=model.jit_compile or None, autograph=False)
         self._many_steps: Any = None
-        self._predict = tf.function(lambda inputs: model(tf.cast(inputs, tf.float32), training=False), autograph=False)
+        self._predict = predictor(model)
 
     def train(self, chunk: Chunk, moves: NDArray[np.int32]) -> None:
         """Takes a step for each of the chunk's rows."""
@@ -33,7 +40,7 @@ class TfSteps:
 
     def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         """The probabilities for one batch."""
-        return self._predict(inputs).numpy()
+        return self._predict(inputs)
 
     def _steps(self, inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, moves: tf.Tensor) -> None:
         def step(number: tf.Tensor) -> list[tf.Tensor]:

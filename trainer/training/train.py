@@ -26,7 +26,7 @@ from trainer.run.history import Report
 from trainer.training import continuing, loop, memory, reporting, starting
 from trainer.training.feeding import Labelled
 from trainer.training.inputs import Features, Pixels
-from trainer.training.tf_steps import TfSteps
+from trainer.training.tf_steps import TfSteps, predictor
 
 SAMPLE_BYTES = 4_000_000  # Of the inputs from which a model may take its first weights.
 _CALIBRATION_IMAGES = 1000
@@ -135,10 +135,7 @@ class _Training:
         if sample is None or self._recipe.as_first_released:
             return None
         model, size = finishing.for_prediction(network, self._recipe), self._recipe.batch_size
-        predict = tf.function(lambda inputs: model(tf.cast(inputs, tf.float32), training=False), autograph=False)
-        return calibration.temperature(
-            loop.predicted(lambda inputs: predict(inputs).numpy(), sample.inputs, size), sample.labels
-        )
+        return calibration.temperature(loop.predicted(predictor(model), sample.inputs, size), sample.labels)
 
 
 @contextlib.contextmanager
