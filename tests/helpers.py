@@ -7,6 +7,7 @@ import re
 import struct
 import subprocess
 import sys
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -212,3 +213,22 @@ def scans(folder, patients):
             put(f"{folder}/images/{patient}_{number}.png", stripes(label, (patient, number), 8))
             lines.append(f"images/{patient}_{number}.png,{label},p{patient},{30 + patient}")
     return put(Path(folder) / "scans.csv", "\n".join(lines))
+
+
+def two_inputs(folder, nights):
+    """A folder, a zip and their corrections. A released sample was made from them, so they must not change."""
+    for label in ("cat", "dog"):
+        for number in range(5):
+            put(f"{folder}/pets/{label}/{number}.png", photo((label, number), 32, 32))
+    put(f"{folder}/pets/cat/twin.png", photo(("cat", 0), 32, 32))
+    put(f"{folder}/pets/junk/0.png", photo("junk", 32, 32))
+    for night in range(1, nights):
+        put(f"{folder}/pets/dog/night{night}.png", photo(("night", night), 32, 32))
+    if not Path(f"{folder}/more.zip").exists():
+        with zipfile.ZipFile(f"{folder}/more.zip", "w") as archive:
+            for name in expanded("{cat,dog}/{0..2}.png"):
+                archive.writestr(name, encoded(photo(name, 32, 32)))
+            archive.writestr("dog/twin.png", encoded(photo(("dog", 1), 32, 32)))
+    rows = ["source,label,action,new_label", "pets/cat/1.png,cat,relabel,dog", "more.zip/dog/0.png,dog,drop,"]
+    corrections = put(f"{folder}/fixes.csv", "\n".join([*rows, ",junk,drop,"]))
+    return [f"{folder}/pets", f"{folder}/more.zip"], {"corrections": corrections, "duplicates": "drop", "size": 8}

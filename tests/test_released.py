@@ -2,6 +2,9 @@
 
 `format-1` is a folder of images. `format-1-table` is `helpers.scans` with ten patients, grouped by patient. Both runs
 were trained on it with the flags in TRAINING, and one of them was killed after its first checkpoint.
+
+`a54e77a-two-inputs` is the second night of `helpers.two_inputs`. The two runs of that release were trained on
+`format-1-table` with the flags in FROZEN, and one of them was killed after its first checkpoint.
 """
 
 import json
@@ -23,6 +26,7 @@ from helpers import (
     splits,
     splits_by,
     stripes,
+    two_inputs,
 )
 
 import trainer
@@ -36,8 +40,19 @@ FOLDERS, TABLE = RELEASED / "format-1", RELEASED / "format-1-table"
 TRAINING = ["--preset=quick", "--steps=30", "--batch_size=8"]
 # What the release itself printed for the pictures of `predictions`.
 LABELS, PROBABILITIES = ["rows", "columns", "rows", "rows"], [0.546094, 0.546528, 0.962200, 0.978536]
+TWO_INPUTS = RELEASED / "a54e77a-two-inputs"
+FROZEN = {"model": "a54e77a-backbone", "freeze": True, "steps": 60, "batch_size": 8}
+FROZEN_PROBABILITIES = [0.895670, 0.867872, 0.602068, 0.950727]
 
 
+def copied_to(out, dataset, old_folder, folder, prefix=""):
+    """Copies a released dataset as if it had been built from the files in `folder`, and they were untouched."""
+    shutil.copytree(dataset, out)
+    for path in out.glob("**/manifest.json"):
+        put(path, path.read_text().replace(old_folder, str(folder)))
+    for row in index(out):
+        if row["source"].startswith(prefix):
+            os.utime(folder / row["source"], ns=(0, row["stamp"]))
 def predictions(run, folder, capsys):
     for number, picture in enumerate([stripes("rows", "new", 8), stripes("columns", "new", 8)]):
         put(folder / f"{number}.png", picture)
@@ -66,19 +81,12 @@ def test_a_released_dataset_takes_a_next_version_and_keeps_its_splits(src, out):
 
 
 def test_a_released_dataset_is_read_again_only_when_it_has_news(src, out, monkeypatch):
-    shutil.copytree(FOLDERS, out)
-    label_folders(src, cat=10, dog=10)
-    manifest = json.loads((out / "manifest.json").read_text())
-    manifest["source"]["path"] = str(src)
-    for copy in (out, out / "v1"):
-        put(copy / "manifest.json", json.dumps(manifest))
-    for row in index(out):
-        os.utime(src / row["source"], ns=(0, row["stamp"]))
+    copied_to(out, FOLDERS, "/data/pets", label_folders(src, cat=10, dog=10))
     with monkeypatch.context() as patch:
         patch.delattr(pictures, "prepare")
-        assert build(src, out, shards=manifest["options"]["shards"]).version == 1
+        assert build(src, out).version == 1
     (src / "cat/0.png").unlink()
-    build(src, out, shards=manifest["options"]["shards"])
+    build(src, out)
     assert {row["original_width"] for row in index(out) if row["status"] == "present"} == {8}
 
 
@@ -113,3 +121,32 @@ def test_a_killed_run_resumes_to_the_model_of_the_finished_one(src, tmp_path, ca
     assert (done.returncode, "Resuming from step 10" in done.stderr) == (0, True), done.stderr
     # Another processor rounds differently, and twenty steps enlarge that.
     assert predictions(run, src, capsys)[1] == pytest.approx(PROBABILITIES, abs=0.03)
+
+
+def test_a_dataset_of_two_inputs_opens_stays_and_grows(src, out):
+    assert not verify.verify(TWO_INPUTS).problems and len(read_with_tensorflow(TWO_INPUTS)) == 16
+    inputs, options = two_inputs(src, nights=2)
+    copied_to(out, TWO_INPUTS, "/data/two", src, prefix="pets/")
+    assert build(inputs, out, **options).version == 2
+    two_inputs(src, nights=3)
+    manifest = build(inputs, out, **options)
+    assert manifest.changes == {"added": 1, "changed": 0, "renamed": 0, "removed": 0, "unchanged": 16}
+    assert (manifest.dropped, manifest.relabelled) == ({"corrections": 2, "duplicates": 2}, 1)
+    assert splits(out).items() > splits(TWO_INPUTS).items()
+
+
+def test_a_finished_frozen_run_predicts_and_evaluates_as_it_did(src, tmp_path, capsys):
+    run = shutil.copytree(RELEASED / "a54e77a-frozen-run", tmp_path / "run")
+    assert predictions(run, src, capsys) == (LABELS, pytest.approx(FROZEN_PROBABILITIES, abs=1e-4))
+    before = json.loads((run / "metrics.json").read_text())
+    after = trainer.evaluate(run, TABLE)
+    assert after.keys() >= before.keys()
+    assert [after[name] for name in ("per_class", "unseen")] == [before[name] for name in ("per_class", "unseen")]
+
+
+def test_a_killed_frozen_run_resumes(src, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(RELEASED)
+    run = shutil.copytree("a54e77a-killed-run", tmp_path / "run")
+    trainer.train(TABLE, run, **FROZEN)
+    assert "Resuming from step 10" in capsys.readouterr().err
+    assert predictions(run, src, capsys) == (LABELS, pytest.approx(FROZEN_PROBABILITIES, abs=0.03))
