@@ -9,11 +9,11 @@ if TYPE_CHECKING:
     from beam_pipeline.tools.dataframe import read_dataframe
 
 __all__ = ["BuildDataset", "build", "read_dataframe"]
-_HOMES = {"BuildDataset": "pipeline", "build": "launch.build", "read_dataframe": "tools.dataframe"}
+_MODULES = {"BuildDataset": "pipeline", "build": "launch.build", "read_dataframe": "tools.dataframe"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use: Beam takes seconds to load, and neither `--help` nor a pool worker needs it."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -100,7 +100,7 @@ def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bo
     else:
         from beam_pipeline.dataset import summary
 
-        print(summary.of_build(*outcome, time.monotonic() - began))
+        print(summary.build_summary(*outcome, time.monotonic() - began))
     return 0
 
 
@@ -111,7 +111,7 @@ def _preview(arguments: argparse.Namespace, options: BuildOptions, beam_args: li
         from beam_pipeline.launch import runners
 
         runners.check_flags(beam_args)
-    found = preview.of(arguments.input, arguments.output, options)
+    found = preview.make_preview(arguments.input, arguments.output, options)
     print(json.dumps(vars(found)) if arguments.json else found.as_text())
     return 0
 
@@ -147,9 +147,9 @@ def _inspect(arguments: argparse.Namespace) -> int:
 def _verify(arguments: argparse.Namespace) -> int:
     from beam_pipeline.tools import verify
 
-    verdict = verify.verify(arguments.dataset)
-    print(json.dumps({"ok": not verdict.problems} | vars(verdict)) if arguments.json else verdict.as_text())
-    return 1 if verdict.problems else 0
+    result = verify.verify(arguments.dataset)
+    print(json.dumps({"ok": not result.problems} | vars(result)) if arguments.json else result.as_text())
+    return 1 if result.problems else 0
 
 
 def _restore(arguments: argparse.Namespace) -> int:

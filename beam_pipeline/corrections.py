@@ -18,7 +18,7 @@ from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError, suggestion
-from shardmill.text import some, without_apostrophe
+from shardmill.text import abbreviate, without_apostrophe
 
 MOST_ROWS = 1_000_000
 _COLUMNS = ("source", "label", "action", "newlabel")
@@ -101,7 +101,7 @@ def read(path: str | None, encoding: str, source: base.Source) -> Corrections:
             raise ShardmillError(f"{where} {problem}")
         if (earlier := found.add(rule))[3:] != rule[3:]:
             raise ShardmillError(
-                f"{where} and row {earlier.row} say different things about {some([rule.source or rule.label])}. "
+                f"{where} and row {earlier.row} say different things about {abbreviate([rule.source or rule.label])}. "
                 "Delete one of them."
             )
     return found
@@ -141,7 +141,9 @@ def _find_columns(path: str, names: list[str]) -> list[str | None]:
     source, label, action, new_label = (next(iter(columns.usual(names, [wanted])), None) for wanted in _COLUMNS)
     # If the images were named in another column, each row would be taken to be about its whole class.
     if not action or not (source or (label and len(columns.usual(names, _COLUMNS)) == len(names))):
-        raise ShardmillError(f"{path} has no column {'source' if action else 'action'}, only {some(names)}. {_FORM}")
+        raise ShardmillError(
+            f"{path} has no column {'source' if action else 'action'}, only {abbreviate(names)}. {_FORM}"
+        )
     return [source, label, action, new_label]
 
 

@@ -19,7 +19,7 @@ from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images.options import ImageOptions
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 DEFAULT_SPLIT = "70/30"
 
@@ -38,13 +38,13 @@ class Request:
     holds_lock: bool = False
 
     @staticmethod
-    def of(data: Any, output: str | os.PathLike[str], options: BuildOptions) -> "Request":
+    def create(data: Any, output: str | os.PathLike[str], options: BuildOptions) -> "Request":
         """Chooses how to read one input or a list of them, and checks it against the output's last version."""
         inputs, output = list(data) if isinstance(data, list | tuple) else [data], storage.normalise(output)
         previous = versions.current(output)
         signature = unchanged.signature(inputs, output) if previous and previous.source.get("signature") else None
         if previous and signature and signature == previous.source["signature"] and not _needs_places(options):
-            inherited = inheritance.taken_over(options, previous)
+            inherited = inheritance.inherited_options(options, previous)
             as_before = inheritance.completed(options, inherited)
             request = Request(
                 Unchanged(previous),
@@ -56,13 +56,13 @@ class Request:
             )
             if request._repeats(previous, request.read_corrections().digest) and request._can_reuse(previous):
                 return request.with_new_id()
-        request = Request.chosen(inputs, output, options)
+        request = Request.from_inputs(inputs, output, options)
         if request.source.containers and not options.image_root:
             request = dataclasses.replace(request, signature=signature or unchanged.signature(inputs, output))
         return request.with_new_id()
 
     @staticmethod
-    def chosen(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> "Request":
+    def from_inputs(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> "Request":
         """Looks at the inputs. A preview may have no output."""
         output = storage.normalise(output) if output else ""
         previous = versions.current(output) if output else None
@@ -107,7 +107,9 @@ class Request:
         """What is known to be amiss before any image is read."""
         fields = dataclasses.fields(ImageOptions)
         idle = [f"--{field.name}" for field in fields if getattr(self.options, field.name) != field.default]
-        warning = f"{some(idle)} had no effect, as the table names no images. If a column does, give --path_column."
+        warning = (
+            f"{abbreviate(idle)} had no effect, as the table names no images. If a column does, give --path_column."
+        )
         return [*self.source.warnings, *([warning] if idle and not self.source.has_images else [])]
 
     def start(self) -> "Job":
@@ -164,7 +166,9 @@ class Request:
         )
         if not is_read_alike or _needs_places(self.options):
             return frozenset()
-        return frozenset(name for name, edition in self.source.containers.items() if before.get(name) == edition)
+        return frozenset(
+            name for name, file_version in self.source.containers.items() if before.get(name) == file_version
+        )
 
     def _can_reuse(self, previous: Manifest) -> bool:
         # With another seed the old shards could not be read front to back.

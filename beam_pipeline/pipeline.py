@@ -19,7 +19,7 @@ from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.partitions import Scattered
 from beam_pipeline.steps import ingest, listing
-from beam_pipeline.steps.plan import by_hash, by_order, dealing, near_duplicates, sharding
+from beam_pipeline.steps.plan import assignment, by_hash, by_order, near_duplicates, sharding
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import version
 from beam_pipeline.steps.write import shards
@@ -34,13 +34,13 @@ class BuildDataset(beam.PTransform):
 
     def __init__(self, input: Any, output: str | os.PathLike[str], **options: Any) -> None:
         super().__init__()
-        self._request = Request.of(input, output, BuildOptions.from_keywords(options))
+        self._request = Request.create(input, output, BuildOptions.from_keywords(options))
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        return five_phases(begin, self._request.with_new_id(), Shared())
+        return build_pipeline(begin, self._request.with_new_id(), Shared())
 
 
-def five_phases(begin: beam.Pipeline | beam.pvalue.PBegin, request: Request, pool: Shared) -> beam.PCollection:
+def build_pipeline(begin: beam.Pipeline | beam.pvalue.PBegin, request: Request, pool: Shared) -> beam.PCollection:
     """Adds the whole build to a pipeline."""
     job, listed = begin | "List" >> ListInputs(request, pool)
     context = Context(job, pool)
@@ -63,7 +63,7 @@ class ListInputs(beam.PTransform):
         listed = job | beam.FlatMap(_scan_tasks) | OnEach(listing.scan, context)
         if not self._request.has_history:
             return job, listed
-        by_source = listed | OnAll(listing.share_out, context) | OnEach(listing.by_source, context)
+        by_source = listed | OnAll(listing.make_scatter_tasks, context) | OnEach(listing.by_source, context)
         return job, by_source | OnEachPartition(listing.compare, context)
 
 
@@ -94,21 +94,21 @@ class PlanVersion(_Phase):
     def expand(self, ingested: beam.PCollection) -> beam.PCollection:
         context = self._context
         if self._request.options.split_by == "order":
-            positioned = ingested | OnAll(by_order.share_out, context) | OnEach(by_order.by_position, context)
+            positioned = ingested | OnAll(by_order.make_scatter_tasks, context) | OnEach(by_order.by_position, context)
             counts = positioned | OnEachPartition(by_order.count_in_order, context)
-            pictures = counts | OnAll(by_order.cut_in_order, context) | OnEach(by_order.deal_in_order, context)
+            pictures = counts | OnAll(by_order.cut_in_order, context) | OnEach(by_order.assign_in_order, context)
         else:
-            pictures = ingested | OnAll(by_hash.share_out, context) | OnEach(by_hash.by_picture, context)
+            pictures = ingested | OnAll(by_hash.make_scatter_tasks, context) | OnEach(by_hash.by_picture, context)
         if self._request.finds_near_duplicates:
             pictures = pictures | FindNearDuplicates(context)
         if self._request.is_grouped:
             groups = pictures | OnEachPartition(by_hash.by_group, context)
-            quotas = groups | OnEachPartition(by_hash.count_groups, context) | OnAll(dealing.set_quotas, context)
-            dealt = quotas | OnEach(by_hash.deal_groups, context) | OnEachPartition(by_hash.audit_pictures, context)
+            quotas = groups | OnEachPartition(by_hash.count_groups, context) | OnAll(assignment.set_quotas, context)
+            assigned = quotas | OnEach(by_hash.assign_groups, context) | OnEachPartition(by_hash.mark_leaks, context)
         else:
-            quotas = pictures | OnEachPartition(by_hash.count_pictures, context) | OnAll(dealing.set_quotas, context)
-            dealt = quotas | OnEach(by_hash.deal_pictures, context)
-        return dealt | OnEachPartition(sharding.sort, context) | OnAll(sharding.cut_into_shards, context)
+            quotas = pictures | OnEachPartition(by_hash.count_pictures, context) | OnAll(assignment.set_quotas, context)
+            assigned = quotas | OnEach(by_hash.assign_pictures, context)
+        return assigned | OnEachPartition(sharding.sort, context) | OnAll(sharding.cut_into_shards, context)
 
 
 @with_input_types(Scattered)
@@ -121,7 +121,7 @@ class FindNearDuplicates(_Phase):
         return (
             pictures
             | OnEachPartition(near_duplicates.collect, context)
-            | OnAll(near_duplicates.share_out_bands, context)
+            | OnAll(near_duplicates.make_band_tasks, context)
             | OnEach(near_duplicates.by_band, context, carried=waiting)
             | OnEachPartition(near_duplicates.search, context, carried=waiting)
             | OnAll(near_duplicates.join, context)

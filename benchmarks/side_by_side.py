@@ -13,7 +13,7 @@ from shardmill.format import examples, tfrecord
 from shardmill.images import decoding, pictures
 
 PEERS, TUNED = Path(__file__).with_name("peers.py"), Path(__file__).with_name("tuned_script.py")
-_SKETCH_SIDE = 4
+_THUMBNAIL_SIDE = 4
 
 
 def _sketches(folder: Path) -> dict[int, np.ndarray]:
@@ -27,9 +27,9 @@ def _sketches(folder: Path) -> dict[int, np.ndarray]:
                 pixels = np.frombuffer(payload, np.uint8).reshape(*shape, 3)
             else:
                 pixels = decoding.decode_jpeg(payload, decoding.jpeg_header(payload)).pixels
-            sketch = pictures.with_channels(pictures.fit(pixels, _SKETCH_SIDE, _SKETCH_SIDE, "stretch"), 3)
-            found.setdefault(int(features["label"][0]), []).append(sketch.ravel())
-    return {label: np.array(sketches, np.float32) for label, sketches in found.items()}
+            thumbnail = pictures.with_channels(pictures.fit(pixels, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE, "stretch"), 3)
+            found.setdefault(int(features["label"][0]), []).append(thumbnail.ravel())
+    return {label: np.array(thumbnails, np.float32) for label, thumbnails in found.items()}
 
 
 def _check_same_images(ours: dict[int, np.ndarray], theirs: dict[int, np.ndarray], peer: str) -> None:

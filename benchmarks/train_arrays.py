@@ -15,7 +15,7 @@ import numpy as np
 from shardmill.cli import Parser
 from shardmill.images.shapes import Shape
 from trainer import models
-from trainer.models import finishing
+from trainer.models import inference
 from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 from trainer.training import feeding, loop
@@ -34,7 +34,7 @@ def gpu_name() -> str | None:
 
 def steps_for(model: keras.Model, recipe: Recipe) -> loop.Steps:
     if keras.backend.backend() == "jax":
-        from trainer.training.jax_steps import JaxSteps
+        from benchmarks.jax_steps import JaxSteps
 
         return JaxSteps(model, recipe)
     import tensorflow as tf
@@ -58,17 +58,17 @@ def main() -> None:
     gpu = gpu_name()
     keras.mixed_precision.set_global_policy("mixed_bfloat16" if gpu else "float32")
     keras.utils.set_random_seed(options.seed)
-    design = models.chosen(options)
-    recipe = design.recipe(
+    architecture = models.chosen(options)
+    recipe = architecture.recipe(
         Task(Shape(*images.shape[1:]), int(labels.max()) + 1, len(images), tuple(np.bincount(labels).tolist())), options
     )
-    model = design.network(recipe, images[:1000])
-    design.compile(model, recipe, jit=bool(gpu) or keras.backend.backend() == "jax")
-    feed = feeding.from_arrays(feeding.Labelled(images, labels), recipe, 0, feeding.shuffled(recipe, 0))
+    model = architecture.network(recipe, images[:1000])
+    architecture.compile(model, recipe, jit=bool(gpu) or keras.backend.backend() == "jax")
+    feed = feeding.from_arrays(feeding.LabelledArrays(images, labels), recipe, 0, feeding.shuffled(recipe, 0))
     reports = list(loop.train(model, recipe, steps_for(model, recipe), feed))
     seconds = time.perf_counter() - began
 
-    probabilities = finishing.for_prediction(model, recipe).predict(held_out["images"], 1000, verbose=0)
+    probabilities = inference.for_prediction(model, recipe).predict(held_out["images"], 1000, verbose=0)
     accuracy = (probabilities.argmax(axis=1) == held_out["labels"]).mean()
     last = reports[-1]
     print(f"{keras.backend.backend()} on {gpu or 'CPU'}, {keras.mixed_precision.global_policy().name}")

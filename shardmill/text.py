@@ -48,7 +48,7 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def some(names: Sequence[str], limit: int = 5) -> str:
+def abbreviate(names: Sequence[str], limit: int = 5) -> str:
     """The first few names, and how many were left out."""
     shown = ", ".join(map(printable, names[:limit]))
     return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
@@ -59,3 +59,8 @@ def aligned(rows: Sequence[Sequence[object]]) -> str:
     cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
+
+
+def counted(count: int, noun: str) -> str:
+    """Formats a count with its noun, such as "1 shard" or "1,200 shards"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith(('x', 's')) else 's'}"

@@ -118,7 +118,7 @@ def expanded(pattern):
 
 def listed(data, scratch, output=None, **options):
     """The request for an input, and the rows that it lists. No image is opened, and no pipeline runs."""
-    request = Request.chosen(data if isinstance(data, list) else [data], output, BuildOptions(**options))
+    request = Request.from_inputs(data if isinstance(data, list) else [data], output, BuildOptions(**options))
     source, staging = request.source, Staging(str(scratch / "staging"))
     tables = [table for task in source.tasks(staging) for table in source.scan(task, staging)]
     return request, [row for table in tables for row in table.to_pylist() if row["status"] in ("unread", "rejected")]

@@ -31,7 +31,7 @@ def test_a_temperature_undoes_a_known_distortion():
     random = np.random.default_rng(0)
     true = random.dirichlet([0.3] * 5, 4000)
     labels = (true.cumsum(axis=1) < random.random((4000, 1))).sum(axis=1)
-    timid = calibration.tempered(true, 2.5)
+    timid = calibration.apply_temperature(true, 2.5)
     assert calibration.temperature(timid, labels) == pytest.approx(0.4, rel=0.1)
     assert calibration.error(timid.max(axis=1), timid.argmax(axis=1) == labels) > 0.15
     assert calibration.error_across_halves(timid, labels) < 0.03
@@ -39,7 +39,7 @@ def test_a_temperature_undoes_a_known_distortion():
 
 def test_a_few_right_answers_do_not_make_a_model_certain():
     probabilities = np.array([[0.6, 0.4]] * 8)
-    found = calibration.tempered(probabilities, calibration.temperature(probabilities, np.zeros(8, int)))
+    found = calibration.apply_temperature(probabilities, calibration.temperature(probabilities, np.zeros(8, int)))
     assert found[0, 0] == pytest.approx(0.9, abs=0.01)
 
 
@@ -129,7 +129,7 @@ def test_compare_tells_a_real_difference_from_none(trained, tmp_path, capsys):
 def test_copies_and_groups_share_a_fold_even_through_each_other():
     groups, sets = ["a", "a", "b", "b", *[""] * 16], ["", "s", "s", "", *[""] * 16]
     digests = [*map(str, range(18)), "twin", "twin"]
-    found = folds.of(pa.table({"label": ["x", "y"] * 10, "digest": digests, "set": sets, "group": groups}), 5)
+    found = folds.assign_folds(pa.table({"label": ["x", "y"] * 10, "digest": digests, "set": sets, "group": groups}), 5)
     assert len(set(found[:4])) == len(set(found[18:])) == 1 and np.bincount(found).tolist() == [4] * 5
 
 
@@ -143,7 +143,7 @@ def test_an_audit_finds_wrong_labels_and_its_file_corrects_them(
     put(src / "junk/0.png")
     build(src, out, size=70 if is_large else 8, corrections=put(tmp_path / "old.csv", "label,action\njunk,drop"))
     monkeypatch.setattr("trainer.options.PHOTO_BACKBONE", str(backbones / "dino"))
-    monkeypatch.setattr("trainer.auditing.judging.FOLDS", 2)
+    monkeypatch.setattr("trainer.auditing.out_of_fold.FOLDS", 2)
     words = ["audit", "--data", out, "--output", tmp_path / "audit"]
     assert ("frozen" if is_large else "default CNN") in run(capsys, *words)[1]
     assert "may hold your edits" in run(capsys, *words)[2]

@@ -13,7 +13,7 @@ import trainer
 from shardmill import ShardmillError, UsageError
 from shardmill.images.shapes import Shape
 from trainer import options
-from trainer.models import finishing, photo, tutorial
+from trainer.models import inference, photo, tutorial
 from trainer.models.recipe import Task
 from trainer.options import TrainOptions
 from trainer.training import feeding, memory
@@ -165,7 +165,7 @@ def test_going_on_from_a_nested_model_keeps_its_outer_layers(trained, src, out, 
     trainer.train(out, tmp_path / "second", **settings)
     images = np.stack([noise(seed, 96, 96) for seed in range(2)])
     before, after = (
-        finishing.trained_part(model_of(tmp_path / name), False, False)(images).numpy() for name in ("first", "second")
+        inference.trained_part(model_of(tmp_path / name), False, False)(images).numpy() for name in ("first", "second")
     )
     np.testing.assert_allclose(after[:, 1] / after[:, 2], before[:, 0] / before[:, 1], rtol=1e-3)
     shutil.rmtree(tmp_path / "first")

@@ -7,7 +7,7 @@ import pytest
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging.row_types import Age, PlannedRow, Status
 from beam_pipeline.steps.plan import by_hash, conflicts, history, labels, layout
-from beam_pipeline.steps.plan.statistics import Tally
+from beam_pipeline.steps.plan.statistics import Statistics
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks
 from shardmill.format.index import Conflict
@@ -35,7 +35,7 @@ def test_a_free_row_follows_where_its_cluster_was_before_where_it_is():
         {"source": "stranger", "cluster": "b"},
         cluster="a",
     )
-    splits = column(by_hash.follow_pinned(rows), "split")
+    splits = column(by_hash.inherit_cluster_splits(rows), "split")
     assert (splits["new"], splits["pinned"], splits["stranger"]) == ("eval", "train", "")
 
 
@@ -129,7 +129,7 @@ def test_label_ids(found, before, expected):
 )
 def test_checks_of_the_classes(train, held_out, expected):
     classes = {name: collections.Counter(counts) for name, counts in (("train", train), ("eval", held_out)) if counts}
-    warnings = checks.warnings(VersionPlan(Tally(classes), list(train), ["train", "eval"]), BuildOptions())
+    warnings = checks.warnings(VersionPlan(Statistics(classes), list(train), ["train", "eval"]), BuildOptions())
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
 
 
@@ -146,7 +146,7 @@ def test_checks_of_the_classes(train, held_out, expected):
 )
 def test_checks_of_the_labels_names(names, expected):
     classes = {"train": collections.Counter(dict.fromkeys(names, 5))}
-    warnings = checks.warnings(VersionPlan(Tally(classes), names, ["train"]), BuildOptions())
+    warnings = checks.warnings(VersionPlan(Statistics(classes), names, ["train"]), BuildOptions())
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
 
 
@@ -157,7 +157,7 @@ def test_a_new_copy_joins_a_record_rather_than_what_was_dropped_or_is_gone():
         {"source": "dropped", "split": "train", "status": Status.SUPERSEDED, "age": Age.LONG_GONE},
         cluster="a",
     )
-    assert column(by_hash.follow_pinned(rows), "split")["new"] == "eval"
+    assert column(by_hash.inherit_cluster_splits(rows), "split")["new"] == "eval"
 
 
 def test_an_edited_file_stays_where_it_was_although_its_set_leaks():

@@ -53,6 +53,8 @@ def copied_to(out, dataset, old_folder, folder, prefix=""):
     for row in index(out):
         if row["source"].startswith(prefix):
             os.utime(folder / row["source"], ns=(0, row["stamp"]))
+
+
 def predictions(run, folder, capsys):
     for number, picture in enumerate([stripes("rows", "new", 8), stripes("columns", "new", 8)]):
         put(folder / f"{number}.png", picture)

@@ -134,7 +134,7 @@ def test_a_month_of_nights_moves_no_picture(src, out, tmp_path, monkeypatch):
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 200)
     monkeypatch.setattr(layout, "_WORTHWHILE_RECORDS", 40)
     draw, attic = random.Random(0), {}
-    homes, ids = {}, []
+    by_shard, ids = {}, []
     label_folders(src, a=30, b=30)
     for night in range(30):
         files = sorted(src.glob("*/*.png"))
@@ -149,7 +149,7 @@ def test_a_month_of_nights_moves_no_picture(src, out, tmp_path, monkeypatch):
             put(src / draw.choice("ab" if night < 10 else "ab0") / f"night{night}_{number}.png")
         manifest = build(src, out, keep=3, size=None if night < 20 else 6, encoding="auto" if night < 25 else "png")
         for digest, split in splits(out, "digest").items():
-            assert homes.setdefault(digest, split) == split
+            assert by_shard.setdefault(digest, split) == split
         assert manifest.labels[: len(ids)] == ids
         ids = manifest.labels
 

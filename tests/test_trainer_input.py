@@ -120,7 +120,7 @@ def augmented(image, how, preset="standard"):
     recipe = Recipe.settle(
         Task(Shape(*image.shape), 2, 400), TrainOptions(preset=preset), batch_size=400, learning_rate=1, augment=how
     )
-    return np.array(augment.augmented(np.stack([image] * 400), augment.moves(recipe, range(1))[0], recipe))
+    return np.array(augment.augmented(np.stack([image] * 400), augment.augmentations(recipe, range(1))[0], recipe))
 
 
 def test_augmentation_shifts_and_flips_only_when_asked():

@@ -99,13 +99,13 @@ def _train(arguments: argparse.Namespace) -> None:
         print(f"Saved {run.path(runs.MODEL)}. It was not evaluated, as the dataset has no eval records.")
     else:
         lines = advice.after_training(results["training"], run.record, Dataset.open(results["data"]).manifest)
-        print(summary.of(results), *lines, sep="\n")
+        print(summary.as_text(results), *lines, sep="\n")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     startup.load_tensorflow(arguments.verbose)
     results = api.evaluate(arguments.run, arguments.data, arguments.split, by=arguments.by, device=arguments.device)
-    print(json.dumps(results) if arguments.json else summary.of(results))
+    print(json.dumps(results) if arguments.json else summary.as_text(results))
 
 
 def _predict(arguments: argparse.Namespace) -> int:

@@ -34,7 +34,7 @@ class Devices:
     def description(self) -> str:
         """For people."""
         replicas = self.strategy.num_replicas_in_sync
-        return f"{self.name}, {self.precision}" + f", {replicas} replicas" * (replicas > 1)
+        return f"{self.name}, {self.precision}" + (f", {replicas} replicas" if replicas > 1 else "")
 
     @property
     def is_gpu(self) -> bool:

@@ -3,7 +3,7 @@
 import shlex
 
 from shardmill.format.manifest import Dataset, Manifest
-from shardmill.text import aligned, printable, size_text, some
+from shardmill.text import abbreviate, aligned, printable, size_text
 
 MAX_CLASSES = 20
 _LARGE_SIDE = 512
@@ -39,15 +39,15 @@ def findings(manifest: Manifest) -> list[str]:
         "Groups": ", ".join(f"{count:,} in {split}" for split, count in manifest.groups.items()),
         "Duplicates": " and ".join(copies),
         "Dropped": ", ".join(f"{count:,} {causes[cause]}" for cause, count in manifest.dropped.items()),
-        "Relabelled": f"{manifest.relabelled:,} by corrections" * bool(manifest.relabelled),
+        "Relabelled": (f"{manifest.relabelled:,} by corrections" if manifest.relabelled else ""),
         "Flagged": ", ".join(f"{count:,} {flag.replace('_', ' ')}" for flag, count in manifest.flagged.items()),
-        "Classes that keep their ids but have no records": some(empty) * manifest.has_labels,
+        "Classes that keep their ids but have no records": abbreviate(empty) if manifest.has_labels else "",
     }
     lines = [f"{heading}: {text}." for heading, text in found.items() if text]
     return lines + [f"Warning: {printable(warning)}" for warning in manifest.warnings]
 
 
-def of_build(dataset: Dataset, is_new: bool, opening: list[str], seconds: float) -> str:
+def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: float) -> str:
     """What `build` prints when it has finished."""
     manifest = dataset.manifest
     lines = [printable(line) for line in opening]
@@ -59,19 +59,21 @@ def of_build(dataset: Dataset, is_new: bool, opening: list[str], seconds: float)
     if manifest.changes["added"] != manifest.records or manifest.changes["removed"]:
         lines.append("Changes: " + ", ".join(f"{count:,} {change}" for change, count in manifest.changes.items()) + ".")
     if manifest.columns:
-        lines.append("Columns: " + some([f"{column.feature} ({column.kind})" for column in manifest.columns], 12) + ".")
+        lines.append(
+            "Columns: " + abbreviate([f"{column.feature} ({column.kind})" for column in manifest.columns], 12) + "."
+        )
     lines.append(
-        f"Rejected: {manifest.rejected:,}" + (f", see {dataset.folder}/rejected.csv" * bool(manifest.rejected))
+        f"Rejected: {manifest.rejected:,}" + (f", see {dataset.folder}/rejected.csv" if manifest.rejected else "")
     )
     if manifest.passed_over:
         kinds = [f"{count:,} {kind or 'with no extension'}" for kind, count in manifest.passed_over.items()]
-        lines.append(f"Passed over: {sum(manifest.passed_over.values()):,} ({some(kinds)})")
+        lines.append(f"Passed over: {sum(manifest.passed_over.values()):,} ({abbreviate(kinds)})")
     lines += findings(manifest)
     if manifest.has_images and not manifest.options["size"] and max(manifest.shape_range["max"]) > _LARGE_SIDE:
         lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")
     folder = shlex.quote(dataset.root)
     train = f"python -m trainer train --data {folder} --run {shlex.quote(dataset.root + '-run')}"
-    train += " --model=photo" * manifest.has_large_images
+    train += " --model=photo" if manifest.has_large_images else ""
     trainable = manifest.has_images and manifest.has_labels and "train" in manifest.splits
     following = train if trainable else f"python -m beam_pipeline inspect {folder}"
     return "\n".join([*lines, f"Report: {dataset.folder}/report.html", f"Next: {following}"])

@@ -17,7 +17,7 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest
 from shardmill.storage.local import UNFINISHED_FILE, locked
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 CLAIM = ".claim"
 STALE_AFTER_SECONDS = 7 * 24 * 3600  # For a build that holds no lock, and so may be alive elsewhere.
@@ -75,7 +75,7 @@ def current(root: str) -> Manifest | None:
         return dataset.manifest
     if others:
         raise ShardmillError(
-            f"--output={root} holds other things ({some(others)}) and no {MANIFEST}. Give a new or empty folder, "
+            f"--output={root} holds other things ({abbreviate(others)}) and no {MANIFEST}. Give a new or empty folder, "
             f"or, if this was a dataset, copy the newest vN/{MANIFEST} into it."
         )
     return None

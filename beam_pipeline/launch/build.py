@@ -62,10 +62,10 @@ def run(
         paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", options.image_root)]
         runner = stack.enter_context(runners.chosen(kind, beam_args, paths))
         if runner.is_dry_run:
-            runner.run(runners.stand_in_request(inputs[0], output, options), pool)
+            runner.run(runners.dry_run_request(inputs[0], output, options), pool)
             return None
 
-        request = Request.of(data, output, options)
+        request = Request.create(data, output, options)
         if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
             stack.enter_context(versions.one_build_at_a_time(request.output))
             request = dataclasses.replace(request, holds_lock=True)

@@ -42,11 +42,11 @@ class Preview:
         )
 
 
-def of(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> Preview:
+def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> Preview:
     """With an output, the preview keeps to its last version as the build would."""
-    request = Request.chosen(inputs, output, options)
+    request = Request.from_inputs(inputs, output, options)
     examples = [
         (example if request.split == "input" else example._replace(split=""))._asdict()
-        for example in base.spread(list(request.source.examples()), _EXAMPLES)
+        for example in base.sample_evenly(list(request.source.examples()), _EXAMPLES)
     ]
     return Preview(request.reading, request.split, list(request.notes), request.warnings, examples)

@@ -25,7 +25,7 @@ from beam_pipeline.engine.pool import Pool
 from beam_pipeline.job import Request
 from beam_pipeline.launch.runner_kinds import RunnerKind
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.pipeline import five_phases
+from beam_pipeline.pipeline import build_pipeline
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder.layout import Layout
 from beam_pipeline.sources.folder.source import FolderSource
@@ -66,7 +66,7 @@ class Runner:
             raise UsageError(f"Beam refused its options. {error}") from None
         shared_pool = Shared()
         shared_pool.acquire(lambda: pool)
-        five_phases(pipeline, request, shared_pool)
+        build_pipeline(pipeline, request, shared_pool)
         try:
             result = pipeline.run()
             self.may_be_running = not self.ends_with_us
@@ -110,7 +110,7 @@ def chosen(kind: RunnerKind, beam_args: list[str], paths: list[tuple[str, Any]])
         yield Runner(engine, options, ends_with_us=False, service_errors=dataflow.FAILURES, follow=follow)
 
 
-def stand_in_request(data: str, output: str | os.PathLike[str], options: BuildOptions) -> Request:
+def dry_run_request(data: str, output: str | os.PathLike[str], options: BuildOptions) -> Request:
     """For a dry run, which builds the graph and must not look at any storage."""
     data, output = storage.normalise(data), storage.normalise(output)
     return Request(FolderSource(data, Tree(data, output), Layout("folder", {})), output, options, has_history=False)

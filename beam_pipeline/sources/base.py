@@ -116,7 +116,7 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
+def sample_evenly(items: Sequence[T], most: int) -> list[T]:
     """At most so many items, taken evenly from first to last."""
     count = min(most, len(items))
     return [items[number * (len(items) - 1) // max(1, count - 1)] for number in range(count)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from beam_pipeline.options import TABLE_FLAGS, BuildOptions
-from beam_pipeline.sources import loose_images, several
+from beam_pipeline.sources import loose_images, multiple
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
 from beam_pipeline.sources.containers import tfrecords, webdataset
@@ -43,8 +43,10 @@ def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Mani
         return _one(paths[0] or inputs[0], options, output, _earlier(previous, paths[0], is_alone=True))
     if not (paths and all(paths)):
         raise UsageError("Several inputs must all be paths. Join DataFrames with pandas.concat.")
-    named = zip(several.names_of(list(filter(None, paths))), paths, strict=True)
-    return several.Several({name: _one(path, options, output, _earlier(previous, path, False)) for name, path in named})
+    named = zip(multiple.input_names(list(filter(None, paths))), paths, strict=True)
+    return multiple.MultiSource(
+        {name: _one(path, options, output, _earlier(previous, path, False)) for name, path in named}
+    )
 
 
 def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> Earlier:
@@ -78,14 +80,14 @@ def _found(evidence: Evidence) -> Source[Any]:
 
 def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
     """The flags that were given and do not apply to this input, each with a message."""
-    kinds = {one.kind for one in source.inputs.values()} if isinstance(source, several.Several) else {source.kind}
+    kinds = {one.kind for one in source.inputs.values()} if isinstance(source, multiple.MultiSource) else {source.kind}
     unused = {}
     for name in TABLE_FLAGS:
         is_of_records = name == "label_column" and kinds & {"webdataset", "tfrecord"}
         is_harmless = getattr(options, name) == "none" and (name == "group" or not source.has_labels)
         is_of_regex = name == "group" and options.group == "group" and options.grouped_by_regex
         if getattr(options, name) and not ("table" in kinds or is_of_records or is_harmless or is_of_regex):
-            hint = " For files, put (?P<group>...) in the --labels regex." * (name == "group")
+            hint = " For files, put (?P<group>...) in the --labels regex." if name == "group" else ""
             unused[name] = f"--{name} applies to a table, and {source.root} is not one.{hint}"
     if options.labels and "folder" not in kinds and (options.labels != "none" or source.has_labels):
         unused["labels"] = f"--labels applies to a folder of images, and {source.root} has labels of its own."

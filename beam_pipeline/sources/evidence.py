@@ -12,7 +12,7 @@ from typing import Any
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.archive_tree import ArchiveTree
-from beam_pipeline.sources.files.look import Folder
+from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.files.tree import Tree
 from shardmill import storage
 from shardmill.errors import ShardmillError
@@ -63,7 +63,7 @@ class Evidence:
         for slash in re.finditer("/", path):
             archive, inside = path[: slash.start()], path[slash.end() :]
             if archives.SUFFIX.search(archive) and (entry := store.stat(archive)):
-                opened = ArchiveTree(archive, output, {".": tree.edition(entry)})
+                opened = ArchiveTree(archive, output, {".": tree.file_version(entry)})
                 is_file = opened.find([inside])[0]
                 return cls(path, opened, options, earlier, *((inside, "") if is_file else ("", inside)))
         return cls(path, Tree(path, output), options, earlier)
@@ -92,7 +92,7 @@ class Evidence:
         store = storage.at(self.path)
         entry = store.stat(self.path)
         entries = [entry._replace(name=self.file)] if entry else store.walk(self.path, self.tree.output)
-        fitting = (entry for entry in entries if pattern.search(entry.name) and not image_names.is_litter(entry.name))
+        fitting = (entry for entry in entries if pattern.search(entry.name) and not image_names.is_hidden(entry.name))
         found = list(itertools.islice(fitting, MOST_CONTAINERS + 1))
         if len(found) > MOST_CONTAINERS:
             raise ShardmillError(f"{self.path} holds over {MOST_CONTAINERS:,} containers. Build from fewer at a time.")
@@ -100,10 +100,12 @@ class Evidence:
 
     def inside_archives(self) -> "Evidence | None":
         """The same input as unpacking would leave it, if it is an archive or a folder of them."""
-        editions = {name: tree.edition(entry) for name, entry in self.containers(archives.SUFFIX).items()}
-        if not editions:
+        file_versions = {name: tree.file_version(entry) for name, entry in self.containers(archives.SUFFIX).items()}
+        if not file_versions:
             return None
-        opened = ArchiveTree(self.path, self.tree.output, {".": editions[self.file]} if self.file else editions)
+        opened = ArchiveTree(
+            self.path, self.tree.output, {".": file_versions[self.file]} if self.file else file_versions
+        )
         return Evidence(self.path, opened, self.options, self.earlier)
 
     def input_flag(self, name: str) -> str:
@@ -119,7 +121,7 @@ def flag(name: str, value: str) -> str:
     return f"--{name}={shlex.quote(value)}"
 
 
-def doubt(problem: str, choices: Iterable[tuple[str, str]]) -> ShardmillError:
+def ambiguous_input(problem: str, choices: Iterable[tuple[str, str]]) -> ShardmillError:
     """The error for an input that could be read in several ways. Each choice is its flags and what they do."""
     lines = [f"{problem} Give one of these:", *(f"  {flags}   {meaning}" for flags, meaning in choices)]
     return ShardmillError("\n".join(map(printable, lines)))

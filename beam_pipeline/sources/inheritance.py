@@ -12,7 +12,7 @@ from shardmill.format.manifest import Manifest
 from shardmill.images.options import ImageOptions
 
 
-def taken_over(options: BuildOptions, previous: Manifest | None) -> dict[str, Any]:
+def inherited_options(options: BuildOptions, previous: Manifest | None) -> dict[str, Any]:
     """The last version's value for each such flag that was left out."""
     before = BuildOptions.recorded_in(previous) if previous else {}
     # These two say the same thing in different ways, so giving one replaces both.
@@ -34,14 +34,16 @@ def choose(
     inputs: list[Any], output: str, options: BuildOptions, previous: Manifest | None
 ) -> tuple[Source[Any], BuildOptions, tuple[str, ...]]:
     """The source, the options with those that were taken over, and notes that say so."""
-    inherited = taken_over(options, previous)
+    inherited = inherited_options(options, previous)
     options = completed(options, inherited)
     afresh: dict[str, Any] = {name: None for name in INHERITED if getattr(options, name) == "auto"}
     options = dataclasses.replace(options, **afresh)
     try:
         source = choosing.choose(inputs, options, output, None if afresh else previous)
     except UsageError as error:
-        hint = f" The last version gave {_flags(inherited)}. A flag with the value auto is forgotten." * bool(inherited)
+        hint = (
+            f" The last version gave {_flags(inherited)}. A flag with the value auto is forgotten." if inherited else ""
+        )
         raise UsageError(f"{error}{hint}") from None
     for name, message in choosing.unused_flags(source, options).items():
         if name == "group" and name in inherited:
@@ -59,7 +61,7 @@ def notes(options: BuildOptions, inherited: dict[str, Any], previous: Manifest |
     """What was taken over, and which other options differ from the last version's."""
     found = []
     if previous and inherited:
-        dropping = " To drop the groups, give --group=none." * (inherited.get("group", "none") != "none")
+        dropping = " To drop the groups, give --group=none." if inherited.get("group", "none") != "none" else ""
         found.append(f"Kept {_flags(inherited)} from version {previous.version}.{dropping}")
     for name in ImageOptions.names() if previous and previous.has_images else ():
         before, now = previous.options[name] if previous else None, getattr(options, name)

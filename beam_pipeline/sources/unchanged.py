@@ -26,11 +26,11 @@ def signature(inputs: list[Any], output: str) -> str:
         store = storage.at(path)
         file = store.stat(path)
         entries = [file] if file else store.walk(path, output)
-        visible = (entry for entry in entries if file or not image_names.is_litter(entry.name))
+        visible = (entry for entry in entries if file or not image_names.is_hidden(entry.name))
         listed = list(itertools.islice(visible, 2 * MOST_CONTAINERS))
         if not 0 < len(listed) < 2 * MOST_CONTAINERS:
             return ""
-        found.append((path, sorted((entry.name, tree.edition(entry)) for entry in listed)))
+        found.append((path, sorted((entry.name, tree.file_version(entry)) for entry in listed)))
     return hashlib.sha256(ascii(found).encode()).hexdigest()
 
 

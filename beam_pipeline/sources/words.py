@@ -15,7 +15,7 @@ FILLER = IMAGES | DATA | PIECES | frozenset("set split all files photos pictures
 MASKS = frozenset("mask masks label labels annotation annotations gt truth segmentation segmentations trimaps".split())
 UNLABELLED = frozenset("pred predict prediction predictions inference unlabeled unlabelled submission".split())
 ILLUSTRATIONS = frozenset("doc docs assets figures figs sample samples example examples screenshots results".split())
-EDITIONS = frozenset(
+VARIANTS = frozenset(
     "original augmented raw processed preprocessed resized cropped thumbnails color colour grayscale segmented "
     "fold".split()
 )
@@ -24,7 +24,7 @@ _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _GLUED = re.compile(rf"\b({'|'.join(PARTS)}|jpeg|png)({'|'.join(sorted(FILLER - {'v'}))})\b")
 
 
-def of(name: str) -> set[str]:
+def tokens(name: str) -> set[str]:
     """The words of a name, in lower case and without its digits."""
     spaced = re.sub(r"[\W\d_]+", " ", _CAMEL_CASE.sub(" ", name)).lower()
     return set(_GLUED.sub(r"\1 \2", spaced).split())
@@ -32,18 +32,18 @@ def of(name: str) -> set[str]:
 
 def part(name: str) -> str:
     """The part of a split that a name mentions, if it mentions exactly one."""
-    parts = {PARTS[word] for word in of(name) if word in PARTS}
+    parts = {PARTS[word] for word in tokens(name) if word in PARTS}
     return parts.pop() if len(parts) == 1 else ""
 
 
-def beside_part(name: str) -> frozenset[str]:
+def other_tokens(name: str) -> frozenset[str]:
     """The words that make a name more than that of a part: none in `training_set`, and `tube` in `test tube`."""
-    return frozenset(of(name) - PARTS.keys() - FILLER)
+    return frozenset(tokens(name) - PARTS.keys() - FILLER)
 
 
 def is_part(name: str) -> bool:
     """Whether a name can hardly be anything but a part."""
-    return bool(part(name)) and not beside_part(name)
+    return bool(part(name)) and not other_tokens(name)
 
 
 def part_in_path(path: str) -> str:
@@ -53,12 +53,12 @@ def part_in_path(path: str) -> str:
 
 def is_structural(name: str) -> bool:
     """Whether a folder's name says only that it holds images, as `images` and `JPEGImages` do."""
-    return bool(of(name) & IMAGES) and not beside_part(name)
+    return bool(tokens(name) & IMAGES) and not other_tokens(name)
 
 
 def is_filler(name: str) -> bool:
     """Whether a name has words, and none of them could be a label."""
-    return bool(of(name)) and not beside_part(name)
+    return bool(tokens(name)) and not other_tokens(name)
 
 
 def own_splits(parts: Collection[str]) -> dict[str, str]:

@@ -52,10 +52,10 @@ def _describe(table: Rows, with_sample: bool) -> RowBatch:
     statuses = rows.counts(table["status"])
     rejects, sample = [], []
     if Status.REJECTED in statuses:
-        rejects = sorted(rows.tuples(rows.only(table, "status", Status.REJECTED), "source", "reason"))[:REJECTS_SHOWN]
+        rejects = sorted(rows.tuples(rows.select(table, "status", Status.REJECTED), "source", "reason"))[:REJECTS_SHOWN]
     if with_sample:
         sample = list(rows.tuples(table.take(np.arange(0, len(table), _SAMPLE_EVERY)), "position", "source"))
-    unread_bytes = int(table["size"].to_numpy()[rows.having(table, "status", Status.UNREAD)].sum())
+    unread_bytes = int(table["size"].to_numpy()[rows.isin(table, "status", Status.UNREAD)].sum())
     return RowBatch(Range("", 0, 0), len(table), statuses, unread_bytes, rejects, sample)
 
 

@@ -70,5 +70,5 @@ def scatter(staging: Staging, table: Rows, targets: Ints, count: int) -> list[Sc
 
 def scatter_by(staging: Staging, table: Rows, keys: pa.ChunkedArray, count: int, seed: int) -> list[Scattered]:
     """Makes each partition a range of the keys' hash. Rows with an empty key are spread by their source."""
-    hashes = rows.hashes(rows.or_else(keys, table["source"]).to_pylist(), seed)
+    hashes = rows.hashes(rows.coalesce(keys, table["source"]).to_pylist(), seed)
     return scatter(staging, table, rows.hash_range(hashes, count), count)

@@ -56,7 +56,7 @@ class RowType:
         return rows.put(rows.blank(cls.schema, count), **columns)
 
     @classmethod
-    def of(cls, table: Rows) -> Rows:
+    def cast(cls, table: Rows) -> Rows:
         """Rows of another type as this one."""
         return upgrade.columns(table, cls.schema)
 
@@ -102,7 +102,7 @@ class InputRow(ListedRow):
     deep_bits: int  # Of a 16-bit image: how many bits its brightest value needs.
     original_width: int
     original_height: int
-    likeness: bytes  # See shardmill/images/likeness.py, which also gives the next two.
+    likeness: bytes  # See shardmill/images/perceptual_hash.py, which also gives the next two.
     darkest: int
     brightest: int
     payload_size: int
@@ -141,7 +141,7 @@ class StoredRow(PlannedRow):
     label_id: int
 
 
-class LikenessRow(RowType):
+class HashRow(RowType):
     """One distinct picture, in the search for near-duplicates."""
 
     picture: int  # A hash of its digest.

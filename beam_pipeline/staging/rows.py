@@ -37,18 +37,18 @@ def concat(first: Rows, *others: Rows) -> Rows:
     return pa.concat_tables([first, *others])
 
 
-def having(table: Rows, column: str, *values: str | bytes | int) -> Mask:
+def isin(table: Rows, column: str, *values: str | bytes | int) -> Mask:
     """Which rows have one of these values in the column."""
     return pc.is_in(table[column], pa.array(values, table[column].type)).to_numpy()
 
 
-def only(table: Rows, column: str, *values: str | int) -> Rows:
+def select(table: Rows, column: str, *values: str | int) -> Rows:
     """The rows that have one of these values in the column."""
-    mask = having(table, column, *values)
+    mask = isin(table, column, *values)
     return table if mask.all() else table.filter(mask)
 
 
-def divided(table: Rows, mask: Mask) -> tuple[Rows, Rows]:
+def partition(table: Rows, mask: Mask) -> tuple[Rows, Rows]:
     """The rows that the mask chooses, and the others."""
     if mask.all() or not mask.any():  # The usual case, in which nothing needs to be copied.
         return table[: mask.sum()], table[mask.sum() :]
@@ -85,23 +85,23 @@ def look_up(table: Rows, other: Rows, *columns: str) -> tuple[Mask, Rows]:
     return places.is_valid().to_numpy(), concat(other, blank(other.schema, 1)).take(places.fill_null(len(other)))
 
 
-def or_else(first: pa.ChunkedArray, *others: pa.ChunkedArray) -> pa.ChunkedArray:
+def coalesce(first: pa.ChunkedArray, *others: pa.ChunkedArray) -> pa.ChunkedArray:
     """For each row, the first text that is not empty."""
-    return pc.if_else(pc.equal(first, ""), or_else(*others), first) if others else first
+    return pc.if_else(pc.equal(first, ""), coalesce(*others), first) if others else first
 
 
 def picture_keys(table: Rows) -> pa.ChunkedArray:
     """For each row, what it shares with its copies and near-duplicates."""
-    return or_else(table["set"], table["digest"])
+    return coalesce(table["set"], table["digest"])
 
 
-def repeats(keys: pa.ChunkedArray) -> Ints:
+def occurrences(keys: pa.ChunkedArray) -> Ints:
     """For each key, how often it occurs."""
     numbers = keys.combine_chunks().dictionary_encode().indices.to_numpy()
     return np.bincount(numbers)[numbers]
 
 
-def firsts(keys: pa.ChunkedArray) -> Mask:
+def first_occurrences(keys: pa.ChunkedArray) -> Mask:
     """Which keys occur for the first time."""
     return pc.index_in(keys, keys.combine_chunks()).to_numpy() == np.arange(len(keys))
 

@@ -12,7 +12,7 @@ from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import listing
 from shardmill.errors import Rejected, Unavailable
-from shardmill.images import image_names, likeness, pictures
+from shardmill.images import image_names, perceptual_hash, pictures
 from shardmill.images.decoding import Pixels
 
 TASK_ROWS = 8192
@@ -79,7 +79,7 @@ def read_images(job: Job, task: ReadTask) -> list[ReadResult]:
     done = task.batches
     if task.count(Status.UNREAD):
         table = job.staging.load(InputRow, (batch.where for batch in task.batches))
-        unread, others = rows.divided(table, rows.having(table, "status", Status.UNREAD))
+        unread, others = rows.partition(table, rows.isin(table, "status", Status.UNREAD))
         done = batches.save(job.staging, [rows.concat(read(job, unread), others)], job.options.split_by == "order")
     rejected = sum(batch.count(Status.REJECTED) for batch in done)
     return [ReadResult(done, {"images_read": task.count(Status.UNREAD), "images_rejected": rejected})]
@@ -88,7 +88,7 @@ def read_images(job: Job, task: ReadTask) -> list[ReadResult]:
 def read(job: Job, table: Rows) -> Rows:
     """The rows with all that reading finds out. Their payloads go to staging."""
     findings = []
-    sketches: list[Pixels | None] = [None] * len(table)
+    thumbnails: list[Pixels | None] = [None] * len(table)
     stamps = table["stamp"].to_pylist()
     offset = 0
     with job.staging.create() as (name, file):
@@ -105,9 +105,11 @@ def read(job: Job, table: Rows) -> Rows:
                 if isinstance(reason, Unavailable):
                     stamps[place] = 0  # The file is not at fault, so the next build tries it again.
             else:
-                payload, *described, size, sketches[place] = picture
+                payload, *described, size, thumbnails[place] = picture
                 stored = offset, len(payload), rows.hash_bytes(payload)
                 findings.append(_Finding._make((Status.PRESENT, "", "", *described, *size, *stored)))
                 offset += file.write(payload)
     columns = dict(zip(_Finding._fields, zip(*findings, strict=True), strict=True))
-    return rows.put(table, payload_file=name, stamp=stamps, **columns, **likeness.appearance(sketches)._asdict())
+    return rows.put(
+        table, payload_file=name, stamp=stamps, **columns, **perceptual_hash.appearance(thumbnails)._asdict()
+    )

@@ -57,7 +57,7 @@ def scan(job: Job, task: ScanInput | ScanIndex) -> list[RowBatch]:
     if isinstance(task, ScanIndex):
         stored = index.read(job.path(task.path))
         if task.is_of_stamps:
-            return _saved(job, [rows.put(InputRow.of(stored), age=Age.RESTAMP)])
+            return _saved(job, [rows.put(InputRow.cast(stored), age=Age.RESTAMP)])
         return _saved(job, [_earlier_rows(stored), _as_input(job, _listed_again(job, stored))])
     listed, origin = job.source.scan(task.task, job.staging), job.source.origin(task.task)
     return _saved(job, _in_small_batches(_as_input(job, rows.put(table, origin=origin)) for table in listed))
@@ -65,20 +65,20 @@ def scan(job: Job, task: ScanInput | ScanIndex) -> list[RowBatch]:
 
 def _as_input(job: Job, listed: Rows) -> Rows:
     split, group = listed["split"] if job.split == "input" else "", listed["group"] if job.is_grouped else ""
-    return job.corrections.applied(rows.put(InputRow.of(listed), change="added", split=split, group=group))
+    return job.corrections.applied(rows.put(InputRow.cast(listed), change="added", split=split, group=group))
 
 
 def _listed_again(job: Job, stored: Rows) -> Rows:
     """The rows that listing the unchanged containers would give, taken from the index instead."""
-    stored = stored.filter(~rows.having(stored, "status", Status.REMOVED))
-    stored = rows.only(stored, "origin", *job.unchanged_origins)
-    status = np.where(rows.having(stored, "status", Status.REJECTED), Status.REJECTED, Status.UNREAD)
-    return rows.put(ListedRow.of(stored), status=status, label=rows.or_else(stored["input_label"], stored["label"]))
+    stored = stored.filter(~rows.isin(stored, "status", Status.REMOVED))
+    stored = rows.select(stored, "origin", *job.unchanged_origins)
+    status = np.where(rows.isin(stored, "status", Status.REJECTED), Status.REJECTED, Status.UNREAD)
+    return rows.put(ListedRow.cast(stored), status=status, label=rows.coalesce(stored["input_label"], stored["label"]))
 
 
 def _earlier_rows(stored: Rows) -> Rows:
-    age = np.where(rows.having(stored, "status", Status.REMOVED), Age.LONG_GONE, Age.LAST_VERSION)
-    return rows.put(InputRow.of(stored), age=age, earlier_shard=stored["shard"], earlier_place=stored["place"])
+    age = np.where(rows.isin(stored, "status", Status.REMOVED), Age.LONG_GONE, Age.LAST_VERSION)
+    return rows.put(InputRow.cast(stored), age=age, earlier_shard=stored["shard"], earlier_place=stored["place"])
 
 
 def _saved(job: Job, tables: Iterable[Rows]) -> list[RowBatch]:
@@ -92,7 +92,7 @@ def _in_small_batches(tables: Iterable[Rows]) -> Iterator[Rows]:
         yield from rows.slices(table, np.ceil(share.cumsum()))
 
 
-def share_out(job: Job, listed: list[RowBatch]) -> list[ScatterTask]:
+def make_scatter_tasks(job: Job, listed: list[RowBatch]) -> list[ScatterTask]:
     """Prepares the join of this build's rows with the last version's."""
     return partitions.scatter_tasks(listed)
 
@@ -106,22 +106,22 @@ def by_source(job: Job, task: ScatterTask) -> list[Scattered]:
 def compare(job: Job, partition: Partition) -> list[RowBatch]:
     """Marks unchanged inputs as read, and keeps the earlier rows as history for the plan."""
     table = job.staging.load(InputRow, partition.places)
-    listed, earlier = rows.divided(table, rows.having(table, "age", Age.NOW))
+    listed, earlier = rows.partition(table, rows.isin(table, "age", Age.NOW))
     listed, earlier = _with_noted_stamps(listed, earlier)
-    last = rows.only(earlier, "age", Age.LAST_VERSION)
+    last = rows.select(earlier, "age", Age.LAST_VERSION)
     last = last.sort_by([("earlier_shard", "descending"), ("earlier_place", "ascending")])  # Records come first.
     listed = _following_their_keepers(job, listed, last)
     history = _history(earlier, listed)
-    inputs = rows.only(listed, "status", Status.UNREAD)
+    inputs = rows.select(listed, "status", Status.UNREAD)
     has_news = not rows.look_up(inputs, last, *_SAME_FILE, "label", "group", "values_hash")[0].all()
     has_news = has_news or Age.JUST_GONE in rows.counts(history["age"])
 
-    dropped, listed = rows.divided(listed, rows.having(listed, "status", Status.DROPPED))
+    dropped, listed = rows.partition(listed, rows.isin(listed, "status", Status.DROPPED))
     listed = _beside_last_version(job, listed, last)
     reused, unchanged = _reused(job, listed, last)
-    unread = rows.having(listed, "status", Status.UNREAD)
+    unread = rows.isin(listed, "status", Status.UNREAD)
     # An earlier release stored no likenesses. They are worth reading for only if a version is made anyway.
-    outdated = unchanged & rows.having(reused, "status", Status.PRESENT) & rows.having(reused, "original_width", 0)
+    outdated = unchanged & rows.isin(reused, "status", Status.PRESENT) & rows.isin(reused, "original_width", 0)
     settled = [reused.filter(unchanged & ~outdated), history, listed.filter(~unread), _remembered(job, dropped, last)]
     found = [
         *_saved(job, [rows.concat(*settled), *_to_read(listed.filter(unread & ~unchanged))]),
@@ -143,8 +143,8 @@ def _to_read(table: Rows) -> Iterator[Rows]:
 
 def _with_noted_stamps(listed: Rows, earlier: Rows) -> tuple[Rows, Rows]:
     """Marks the inputs that the index has under another stamp, and updates its rows where a note vouches for that."""
-    notes, earlier = rows.divided(earlier, rows.having(earlier, "age", Age.RESTAMP))
-    is_in_index, _ = rows.look_up(listed, rows.only(earlier, "age", Age.LAST_VERSION), *_SAME_FILE)
+    notes, earlier = rows.partition(earlier, rows.isin(earlier, "age", Age.RESTAMP))
+    is_in_index, _ = rows.look_up(listed, rows.select(earlier, "age", Age.LAST_VERSION), *_SAME_FILE)
     listed = rows.put(listed, is_restamped=(~is_in_index).astype(np.int64))
     if len(notes):
         is_noted, note = rows.look_up(
@@ -161,7 +161,7 @@ def _following_their_keepers(job: Job, listed: Rows, last: Rows) -> Rows:
     if not (job.options.duplicates == "drop" and job.corrections.images):
         return listed
     keepers = rows.look_up(listed, last, "source", "size")[1]["kept_instead"]
-    follows = pc.not_equal(keepers, "").to_numpy() & rows.having(listed, "correction", 0)
+    follows = pc.not_equal(keepers, "").to_numpy() & rows.isin(listed, "correction", 0)
     copies = job.corrections.applied(rows.put(listed, kept_instead=keepers).filter(follows), by="kept_instead")
     return rows.concat(listed.filter(~follows), copies)
 
@@ -169,10 +169,10 @@ def _following_their_keepers(job: Job, listed: Rows, last: Rows) -> Rows:
 def _beside_last_version(job: Job, listed: Rows, last: Rows) -> Rows:
     """Notes which names were records already."""
     _, by_name = rows.look_up(listed, last, "source")
-    was_record = rows.having(by_name, "status", Status.PRESENT)
+    was_record = rows.isin(by_name, "status", Status.PRESENT)
     # Editing a JPEG's tags changes its digest. Without a likeness, only its name says that it is the same picture.
     is_jpeg = pc.match_substring_regex(listed["source"], r"\.jpe?g$", ignore_case=True).to_numpy()
-    is_unknown = rows.having(by_name, "likeness", b"") | (not job.options.near_duplicates)
+    is_unknown = rows.isin(by_name, "likeness", b"") | (not job.options.near_duplicates)
     may_keep = job.previous is not None and job.has_same_input(job.previous) and not job.options.resplit
     split = pc.if_else(was_record & is_jpeg & is_unknown & may_keep, by_name["split"], "")
     return rows.put(
@@ -183,32 +183,32 @@ def _beside_last_version(job: Job, listed: Rows, last: Rows) -> Rows:
 def _reused(job: Job, listed: Rows, last: Rows) -> tuple[Rows, Mask]:
     """Each row as the last version read it, and for which of them that still holds."""
     same_file, before = rows.look_up(listed, last, *_SAME_FILE)
-    was_dropped = rows.having(before, "status", Status.DROPPED)
-    stays_a_copy = ~rows.having(before, "kept_instead", "") & (job.options.duplicates == "drop")
-    is_known = same_file & ~rows.having(listed, "stamp", 0) & job.reuses_payloads & (stays_a_copy | ~was_dropped)
+    was_dropped = rows.isin(before, "status", Status.DROPPED)
+    stays_a_copy = ~rows.isin(before, "kept_instead", "") & (job.options.duplicates == "drop")
+    is_known = same_file & ~rows.isin(listed, "stamp", 0) & job.reuses_payloads & (stays_a_copy | ~was_dropped)
     status = pc.if_else(was_dropped, Status.PRESENT, before["status"])  # The plan drops it again, or reads it.
     reused = rows.put(listed, status=status, **{name: before[name] for name in _FROM_READING})
-    return reused, is_known & rows.having(listed, "status", Status.UNREAD)
+    return reused, is_known & rows.isin(listed, "status", Status.UNREAD)
 
 
 def _remembered(job: Job, dropped: Rows, last: Rows) -> Rows:
     """The rows that corrections drop are never read. They keep what is known of their picture and its split."""
     _, before = rows.look_up(dropped, last, *(_SAME_FILE if job.source.has_images else ["digest"]))
     known = {name: before[name] for name in _OF_THE_PICTURE if job.source.has_images}
-    split = dropped["split"] if job.options.resplit else rows.or_else(dropped["split"], before["split"])
-    change = np.where(rows.having(before, "status", Status.PRESENT), "dropped", "")
+    split = dropped["split"] if job.options.resplit else rows.coalesce(dropped["split"], before["split"])
+    change = np.where(rows.isin(before, "status", Status.PRESENT), "dropped", "")
     return rows.put(dropped, split=split, change=change, **known)
 
 
 def _history(earlier: Rows, listed: Rows) -> Rows:
     """The earlier rows that know a picture, except those that live on in a dropped row."""
-    dropped, others = rows.divided(listed, rows.having(listed, "status", Status.DROPPED))
+    dropped, others = rows.partition(listed, rows.isin(listed, "status", Status.DROPPED))
     lives_on = rows.look_up(earlier, dropped, *_SAME_FILE)[0] & ~rows.look_up(earlier, others, "source")[0]
-    lives_on &= ~rows.having(earlier, "stamp", 0)  # A plain table's row has no stamp, and its number may pass on.
+    lives_on &= ~rows.isin(earlier, "stamp", 0)  # A plain table's row has no stamp, and its number may pass on.
     history = earlier.filter(
-        ~lives_on & ~rows.having(earlier, "digest", "") & ~rows.having(earlier, "status", Status.REJECTED)
+        ~lives_on & ~rows.isin(earlier, "digest", "") & ~rows.isin(earlier, "status", Status.REJECTED)
     )
     still_listed, _ = rows.look_up(history, listed, "source")
     age = np.where(still_listed, Age.LAST_VERSION, Age.JUST_GONE)
-    was_record = rows.having(history, "status", Status.PRESENT)
+    was_record = rows.isin(history, "status", Status.PRESENT)
     return rows.put(history, status=Status.REMOVED, age=np.where(was_record, age, Age.LONG_GONE), kept_instead="")

@@ -20,7 +20,7 @@ def read_dataframe(data: str | os.PathLike[str], split: str | None = None) -> pd
     For a dataset of images it gives `source`, the name of the `label` and any other columns, ordered by source.
     """
     dataset = Dataset.open(data)
-    manifest, files = dataset.manifest, records.of_dataset(dataset, split)
+    manifest, files = dataset.manifest, records.dataset_files(dataset, split)
     table = []
     for features in files:
         source = features["source"][0].decode()

@@ -82,5 +82,5 @@ def _short(value: Any) -> Any:
         return float(str(value)) if value.dtype.kind == "f" else int(value)
     text = value[: 4 * _MOST_BYTES].decode(errors="replace")[:_MOST_BYTES]
     if not text.isprintable() or "\ufffd" in text:
-        return f"<{len(value):,} bytes: {value[:12].hex(' ')}{' ...' * (len(value) > 12)}>"
+        return f"<{len(value):,} bytes: {value[:12].hex(' ')}{' ...' if len(value) > 12 else ''}>"
     return text if len(text.encode()) == len(value) else f"{text}... <{len(value):,} bytes>"

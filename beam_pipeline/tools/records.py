@@ -42,7 +42,7 @@ class RecordFiles:
         return examples.label(features)
 
 
-def of_dataset(dataset: Dataset, split: str | None = None) -> RecordFiles:
+def dataset_files(dataset: Dataset, split: str | None = None) -> RecordFiles:
     """The shards of a dataset, or of one of its splits."""
     shards = dataset.split(split).shards if split else dataset.manifest.shards
     return RecordFiles({dataset.path(shard.path): shard.records for shard in shards}, dataset)
@@ -52,7 +52,7 @@ def find(places: list[str], split: str | None) -> RecordFiles:
     """The records at the paths or globs that a user gave."""
     paths = [storage.normalise(place) for place in places]
     if len(paths) == 1 and storage.at(paths[0]).stat(storage.join(paths[0], MANIFEST)):
-        return of_dataset(Dataset.open(paths[0]), split)
+        return dataset_files(Dataset.open(paths[0]), split)
     if split:
         raise UsageError(f"--split={split} needs a dataset, and {places[0]} has no {MANIFEST}. Name the files instead.")
     return RecordFiles({file: None for path in paths for file in _files(path)})
@@ -68,7 +68,7 @@ def _files(path: str) -> list[str]:
         folder = posixpath.dirname(folder)
         pattern = path[len(folder) + 1 :]
     entries = store.walk(folder) if "/" in pattern else store.children(folder)
-    names = (entry.name for entry in entries if not entry.is_folder and not image_names.is_litter(entry.name))
+    names = (entry.name for entry in entries if not entry.is_folder and not image_names.is_hidden(entry.name))
     files = [f"{folder}/{name}" for name in sorted(names, key=natural_key) if fnmatch.fnmatchcase(name, pattern)]
     files = [file for file in files if tfrecord.compression_of(store.read(file, 0, 12))]
     if not files:

@@ -13,14 +13,14 @@ from shardmill.errors import ShardmillError
 from shardmill.format import index, tfrecord
 from shardmill.format.index import Conflict
 from shardmill.format.manifest import Dataset, Manifest, Shard
-from shardmill.text import printable, some
+from shardmill.text import abbreviate, printable
 
 _ROWS_AT_ONCE = 2_000_000
 _LEAKS_NAMED = 10
 
 
 @dataclasses.dataclass
-class Verdict:
+class Verification:
     """What `verify` found. A problem is damage; a warning is a leak that the build has reported already."""
 
     folder: str
@@ -41,23 +41,23 @@ class Verdict:
         return "\n".join(map(printable, lines))
 
 
-def verify(folder: str) -> Verdict:
+def verify(folder: str) -> Verification:
     """Reads every shard to its end, and the whole index."""
     dataset = Dataset.open(folder)
     manifest = dataset.manifest
-    verdict = Verdict(dataset.folder, len(manifest.shards), manifest.records)
-    verdict.problems += [f"{shard.path}: {damage}" for shard in manifest.shards if (damage := _damage(dataset, shard))]
-    verdict.checked = _what_is_checked(manifest)
-    verdict.warnings += [leak.message for leak in manifest.leaks]
+    result = Verification(dataset.folder, len(manifest.shards), manifest.records)
+    result.problems += [f"{shard.path}: {damage}" for shard in manifest.shards if (damage := _damage(dataset, shard))]
+    result.checked = _what_is_checked(manifest)
+    result.warnings += [leak.message for leak in manifest.leaks]
     try:
         for shared, what, conflict in (
             ("set", "picture" if manifest.has_images else "row", Conflict.picture_in_two_splits),
             ("group", "group", Conflict.group_in_two_splits),
         ):
-            _check_leaks(dataset, shared, what, conflict, verdict)
+            _check_leaks(dataset, shared, what, conflict, result)
     except ShardmillError as error:
-        verdict.problems.append(str(error))
-    return verdict
+        result.problems.append(str(error))
+    return result
 
 
 def _what_is_checked(manifest: Manifest) -> str:
@@ -68,9 +68,11 @@ def _what_is_checked(manifest: Manifest) -> str:
         if manifest.has_images
         else "row"
     )
-    groups = f", and none of the {sum(manifest.groups.values()):,} groups," * bool(manifest.groups)
+    groups = f", and none of the {sum(manifest.groups.values()):,} groups," if manifest.groups else ""
     unsearched = manifest.has_images and not manifest.searched_for_near_duplicates
-    return f"No {copies}{groups} lies in two splits." + " Its build did not look for near-duplicates." * unsearched
+    return f"No {copies}{groups} lies in two splits." + (
+        " Its build did not look for near-duplicates." if unsearched else ""
+    )
 
 
 def _damage(dataset: Dataset, shard: Shard) -> str | None:
@@ -92,13 +94,13 @@ def _slices(dataset: Dataset, shared: str) -> Iterator[pa.Table]:
             table = (rows.put(table, set=rows.picture_keys(table)) if shared == "set" else table).drop_columns("digest")
             present += len(table)
             in_range = rows.hash_range(rows.hashes(table[shared].to_pylist()), passes) == current
-            kept.append(table.filter(in_range & ~rows.having(table, shared, "")))
+            kept.append(table.filter(in_range & ~rows.isin(table, shared, "")))
         if present != dataset.manifest.records:
             raise ShardmillError(f"The index lists {present:,} records, not {dataset.manifest.records:,}.")
         yield pa.concat_tables(kept)
 
 
-def _check_leaks(dataset: Dataset, shared: str, what: str, conflict: Conflict, verdict: Verdict) -> None:
+def _check_leaks(dataset: Dataset, shared: str, what: str, conflict: Conflict, result: Verification) -> None:
     leaks: dict[bool, list[str]] = {True: [], False: []}
     for table in _slices(dataset, shared):
         splits = table.group_by(shared).aggregate([("split", "count_distinct")])
@@ -109,9 +111,11 @@ def _check_leaks(dataset: Dataset, shared: str, what: str, conflict: Conflict, v
         for together in members.values():
             reported = all(conflicts & conflict for _, _, conflicts in together)
             one_per_split = {split: source for source, split, _ in sorted(together, reverse=True)}
-            leaks[reported].append(some([f"{source} ({split})" for split, source in sorted(one_per_split.items())]))
+            leaks[reported].append(
+                abbreviate([f"{source} ({split})" for split, source in sorted(one_per_split.items())])
+            )
     for reported, found in leaks.items():
-        out, note = (verdict.warnings, ", as the build reported") if reported else (verdict.problems, "")
+        out, note = (result.warnings, ", as the build reported") if reported else (result.problems, "")
         out += [f"One {what} lies in two splits{note}: {names}" for names in sorted(found)[:_LEAKS_NAMED]]
         if len(found) > _LEAKS_NAMED:
             out.append(f"So do {len(found) - _LEAKS_NAMED:,} more.")

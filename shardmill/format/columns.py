@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from shardmill.errors import UsageError, suggestion
 from shardmill.format.manifest import Manifest
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 MISSING = {"int64": 0, "float": float("nan"), "bytes": b""}
 Wanted = str | Sequence[str] | None
@@ -13,13 +13,18 @@ Wanted = str | Sequence[str] | None
 def chosen(manifest: Manifest, wanted: Wanted) -> dict[str, str]:
     """The feature behind each name that was asked for. By default that is the label, or all of a plain table."""
     if wanted is None:
-        return {name: name for name in (["label"] * manifest.has_labels if manifest.has_images else manifest.schema)}
+        return {
+            name: name
+            for name in ((["label"] if manifest.has_labels else []) if manifest.has_images else manifest.schema)
+        }
     known = {column.name: column.feature for column in manifest.columns}
     known |= {name: name for name in manifest.schema if not (manifest.has_images and name == "image")}
     names = [wanted] if isinstance(wanted, str) else wanted
     for name in names:
         if name not in known:
-            raise UsageError(f"There is no column {name!r}, only {some(list(known), 20)}.{suggestion(name, known)}")
+            raise UsageError(
+                f"There is no column {name!r}, only {abbreviate(list(known), 20)}.{suggestion(name, known)}"
+            )
     return {name: known[name] for name in names}
 
 

@@ -109,7 +109,7 @@ def records(dataset: Dataset, columns: Sequence[str]) -> Iterator[pa.Table]:
         yield table.filter(pc.equal(table["status"], PRESENT)).select(columns)
 
 
-def of_split(dataset: Dataset, split: str | None, columns: Sequence[str]) -> pa.Table:
+def split_rows(dataset: Dataset, split: str | None, columns: Sequence[str]) -> pa.Table:
     """These columns of all the records of one split, or of every split, in the order of their shards."""
     tables = records(dataset, list(dict.fromkeys([*columns, "split"])))
     return pa.concat_tables(

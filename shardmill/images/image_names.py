@@ -21,7 +21,7 @@ OTHER_EXTENSIONS = frozenset(
     ".txt .md .rst .xml .json .jsonl .yaml .yml .csv .tsv .parquet .html .pdf .db .ini .log .py .ipynb .sh .xmp .aae "
     ".npy .npz .mat .zip .tar .gz .tgz .mp4 .mov .avi .cls".split()
 ).union(UNSUPPORTED)
-_LITTER = re.compile(
+_HIDDEN = re.compile(
     r"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|lost\+found|\$RECYCLE\.BIN|System Volume Information)(?:/|$))"
 )
 _SIGNATURE = re.compile(
@@ -37,9 +37,9 @@ def extension(path: str) -> str:
     return path[dot:].lower() if dot > path.rfind("/") else ""
 
 
-def is_litter(relative_path: str) -> bool:
+def is_hidden(relative_path: str) -> bool:
     """Whether the path is hidden, or lies in a folder that a system or a tool left behind."""
-    return _LITTER.search(relative_path) is not None
+    return _HIDDEN.search(relative_path) is not None
 
 
 def has_image_signature(start: bytes) -> bool:

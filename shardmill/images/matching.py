@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.images import likeness
-from shardmill.images.likeness import Words
+from shardmill.images import perceptual_hash
+from shardmill.images.perceptual_hash import Words
 
 MATCH_BITS = 32  # Two pictures are near-duplicates if their likenesses differ in no more bits than this.
 BANDS = 32
@@ -46,7 +46,7 @@ def buckets(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint
     """
     mask = _mask(band)
     sides = [np.bitwise_or.reduce(side & mask) for side in (straight, turned)]
-    values = [side ^ np.bitwise_or.reduce(mirror & mask) for side in sides for mirror in likeness.MIRRORS]
+    values = [side ^ np.bitwise_or.reduce(mirror & mask) for side in sides for mirror in perceptual_hash.MIRRORS]
     lowest = functools.reduce(np.minimum, values)
     pose = functools.reduce(np.maximum, ((value == lowest) * np.uint8(number) for number, value in enumerate(values)))
     return (lowest ^ (lowest >> 32)) * _SCRAMBLE >> 64 - _BUCKET_BITS, pose
@@ -68,7 +68,7 @@ def _mask(band: Band) -> Words:
             grid[row, column] = grid[column, row] = True
             if grid.sum() >= wanted:
                 break
-    return likeness.words_of_grid(grid)
+    return perceptual_hash.words_of_grid(grid)
 
 
 def in_band(band: Band, straight: Words, turned: Words) -> Matches:
@@ -94,7 +94,7 @@ def in_band(band: Band, straight: Words, turned: Words) -> Matches:
 
 def has_match(pictures: Words, others: Words) -> NDArray[np.bool_]:
     """Which of the pictures have a near-duplicate among the others."""
-    poses = [(words, likeness.transposed(words)) for words in (pictures, others)]
+    poses = [(words, perceptual_hash.transposed(words)) for words in (pictures, others)]
     found = np.zeros(pictures.shape[1], bool)
     for number in range(BANDS):
         band = Band(number, others.shape[1])
@@ -110,7 +110,7 @@ def has_match(pictures: Words, others: Words) -> NDArray[np.bool_]:
 def _posed(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint64], Words]:
     """Each picture's bucket, and its likeness in the pose that gave it."""
     bucket, pose = buckets(band, straight, turned)
-    return bucket, np.where(pose < 4, straight, turned) ^ likeness.MIRRORS[..., 0].T.take(pose & 3, axis=1)
+    return bucket, np.where(pose < 4, straight, turned) ^ perceptual_hash.MIRRORS[..., 0].T.take(pose & 3, axis=1)
 
 
 def _distances(first: Words, second: Words) -> NDArray[np.uint16]:

@@ -14,14 +14,14 @@ from PIL import Image
 from shardmill.errors import Rejected
 from shardmill.images import decoding
 from shardmill.images.decoding import Pixels
-from shardmill.images.likeness import SKETCH_SIDE
 from shardmill.images.options import ImageOptions
+from shardmill.images.perceptual_hash import THUMBNAIL_SIDE
 from shardmill.options import width_and_height
 
 MAX_RAW_PIXELS = 64 * 64  # Up to here `auto` stores pixels, which are faster to read than to decode.
 _MAX_STORED_VALUES = 2**29  # TensorFlow's decoders refuse more.
 _MAX_JPEG_SIDE = 65_500
-_LEAST_TO_SKETCH = 2 * SKETCH_SIDE  # From a JPEG that is decoded any smaller, the sketch is too rough.
+_MIN_SIDE_FOR_THUMBNAIL = 2 * THUMBNAIL_SIDE  # From a JPEG that is decoded any smaller, the sketch is too rough.
 _ANTIALIASED = resizer.ResizeAlg.convolution(resizer.FilterType.bilinear)
 _RESIZER = functools.cache(resizer.Resizer)
 
@@ -37,7 +37,7 @@ class Picture(NamedTuple):
     digest: str = ""
     deep_bits: int = 0  # Of a 16-bit original: how many bits its brightest value needs.
     original_size: tuple[int, int] = (0, 0)  # The upright width and height.
-    sketch: Pixels | None = None  # The whole original, shrunk.
+    thumbnail: Pixels | None = None  # The whole original, shrunk.
 
     def pixels(self, least_side: int | None = None) -> Pixels:
         """With `least_side`, a JPEG may come out smaller than it is, which is faster."""
@@ -105,31 +105,31 @@ def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOption
     _check_storable(options, width, height, channels)
     target = width_and_height(options.size) if options.size else size
     untouched = target == size and options.channels in (None, channels) and header.orientation == 1
-    sketch_scale = min(1, _LEAST_TO_SKETCH / min(size))
+    thumbnail_scale = min(1, _MIN_SIDE_FOR_THUMBNAIL / min(size))
     if untouched and encoding_for(options, width * height, lossy=True) == "jpeg":
         # The bytes are kept, so a small decode is enough to prove that they are whole.
-        pixels, reusable, _ = decoding.decode_jpeg(data, header, sketch_scale)
+        pixels, reusable, _ = decoding.decode_jpeg(data, header, thumbnail_scale)
         if reusable:
-            return Picture(data, height, width, channels, "jpeg", digest, 0, size, _sketch(pixels, size))
+            return Picture(data, height, width, channels, "jpeg", digest, 0, size, _thumbnail(pixels, size))
         return _store(pixels, options, digest, lossy=True, original=None)
     scale = (min if options.fit == "pad" else max)(target[0] / width, target[1] / height)
     pixels = decoding.decode_jpeg(data, header, scale).pixels
     if pixels.shape[:2] == (height, width):
         return _store(pixels, options, digest, lossy=True, original=None)
-    is_enough = min(pixels.shape[:2]) >= _LEAST_TO_SKETCH
-    sketch = _sketch(pixels if is_enough else decoding.decode_jpeg(data, header, sketch_scale).pixels, size)
-    return _store(pixels, options, digest, lossy=True, original=None, sketch=sketch)._replace(original_size=size)
+    is_enough = min(pixels.shape[:2]) >= _MIN_SIDE_FOR_THUMBNAIL
+    thumbnail = _thumbnail(pixels if is_enough else decoding.decode_jpeg(data, header, thumbnail_scale).pixels, size)
+    return _store(pixels, options, digest, lossy=True, original=None, thumbnail=thumbnail)._replace(original_size=size)
 
 
-def _sketch(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+def _thumbnail(pixels: Pixels, size: tuple[int, int]) -> Pixels:
     """`pixels` may be a JPEG of this size at some eighths of its scale, whose last row and column are partly filler."""
     height, width = pixels.shape[:2]
-    if max(height, width) <= SKETCH_SIDE:
+    if max(height, width) <= THUMBNAIL_SIDE:
         return pixels
     scale = min(8 * width // size[0], 8 * height // size[1]) / 8
     box = resizer.CropBox(0, 0, min(width, size[0] * scale), min(height, size[1] * scale))
     settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, crop_box=box)
-    return _resized(pixels, min(width, SKETCH_SIDE), min(height, SKETCH_SIDE), settings)
+    return _resized(pixels, min(width, THUMBNAIL_SIDE), min(height, THUMBNAIL_SIDE), settings)
 
 
 def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
@@ -145,12 +145,12 @@ def _store(
     digest: str,
     lossy: bool,
     original: bytes | None,
-    sketch: Pixels | None = None,
+    thumbnail: Pixels | None = None,
 ) -> Picture:
     """`original` is a PNG file's bytes, which are kept if nothing needs to change."""
     shape = pixels.shape
     size = shape[1], shape[0]
-    sketch = _sketch(pixels, size) if sketch is None else sketch
+    thumbnail = _thumbnail(pixels, size) if thumbnail is None else thumbnail
     if options.size:
         pixels = fit(pixels, *width_and_height(options.size), options.fit)
     if options.channels:
@@ -159,7 +159,7 @@ def _store(
     encoding = encoding_for(options, height * width, lossy)
     if not (original and encoding == "png" and pixels.shape == shape):
         original = encode(pixels, encoding, options.quality)
-    return Picture(original, height, width, channels, encoding, digest, 0, size, sketch)
+    return Picture(original, height, width, channels, encoding, digest, 0, size, thumbnail)
 
 
 def _check_storable(options: ImageOptions, width: int, height: int, channels: int) -> None:

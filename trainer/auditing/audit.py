@@ -10,7 +10,7 @@ from shardmill.errors import ShardmillError
 from shardmill.format import index, stored_corrections
 from shardmill.format.manifest import Dataset
 from shardmill.text import csv_text
-from trainer.auditing import folds, judging
+from trainer.auditing import folds, out_of_fold
 from trainer.devices import Devices
 from trainer.input import features, thumbnails
 from trainer.training import starting
@@ -43,28 +43,28 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
         if split.records:
             dataset.checked_split(name)
 
-    table = index.of_split(dataset, None, [*features.COLUMNS, *folds.COLUMNS, "source", "split"])
-    verdicts, labels = judging.judge(dataset, table, model, devices), dataset.manifest.labels
-    order = np.argsort(verdicts.label_probability, kind="stable").tolist()  # NaN comes last.
+    table = index.split_rows(dataset, None, [*features.COLUMNS, *folds.COLUMNS, "source", "split"])
+    predictions, labels = out_of_fold.judge(dataset, table, model, devices), dataset.manifest.labels
+    order = np.argsort(predictions.label_probability, kind="stable").tolist()  # NaN comes last.
     cells = list(zip(*(table[name].to_pylist() for name in ("source", "label", "split")), strict=True))
-    ranked = [_row(cells[place], labels[verdicts.likeliest[place]], verdicts, place) for place in order]
+    ranked = [_row(cells[place], labels[predictions.likeliest[place]], predictions, place) for place in order]
     earlier = stored_corrections.read(dataset)
     # The mark at the start tells Excel that the file is UTF-8.
     storage.write(paths["corrections"], csv_text([Row._fields, *_with_earlier(ranked, earlier)]).encode("utf-8-sig"))
 
     results = paths | {
         "data": dataset.folder,
-        "judge": verdicts.judge,
+        "judge": predictions.judge,
         "examples": len(ranked),
         "disagreements": sum(bool(row.new_label) for row in ranked),
         "likely_wrong": sum(
             bool(row.new_label) and float(row.new_label_probability) >= _LIKELY_WRONG for row in ranked
         ),
-        "unjudged": int(np.isnan(verdicts.label_probability).sum()),
+        "unjudged": int(np.isnan(predictions.label_probability).sum()),
         "earlier_corrections": len(earlier),
     }
     shown = [(place, row) for place, row in zip(order, ranked, strict=True) if row.new_label][:PICTURES_SHOWN]
-    pictures = thumbnails.of(dataset, table, [place for place, _ in shown])
+    pictures = thumbnails.data_uris(dataset, table, [place for place, _ in shown])
     values = {
         "shown": [(pictures[place], row) for place, row in shown],
         "labels": labels[:MAX_LABELS],
@@ -85,10 +85,10 @@ def _with_earlier(ranked: list[Row], earlier: list[list[str]]) -> list[Sequence[
     return [*(row._replace(**in_use.get(row.source, {})) for row in ranked), *others]
 
 
-def _row(cells: tuple[str, ...], likeliest: str, verdicts: judging.Verdicts, place: int) -> Row:
+def _row(cells: tuple[str, ...], likeliest: str, predictions: out_of_fold.OutOfFold, place: int) -> Row:
     source, label, split = cells
     own, best = (
-        round(float(values[place]), 4) for values in (verdicts.label_probability, verdicts.likeliest_probability)
+        round(float(values[place]), 4) for values in (predictions.label_probability, predictions.likeliest_probability)
     )
     if np.isnan(own):
         return Row(source, label, "", "", "", "", split)

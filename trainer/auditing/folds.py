@@ -28,7 +28,7 @@ def clusters(rows: pa.Table) -> NDArray[np.int64]:
     return np.array([root(row) for row in range(len(rows))])
 
 
-def of(rows: pa.Table, count: int) -> NDArray[np.int64]:
+def assign_folds(rows: pa.Table, count: int) -> NDArray[np.int64]:
     """Each row's fold. The largest clusters go first, each to the fold that has least of its labels."""
     members, labels = collections.defaultdict(list), rows["label"].to_pylist()
     for row, cluster in enumerate(clusters(rows).tolist()):

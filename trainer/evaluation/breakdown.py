@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.errors import UsageError
-from shardmill.format import columns, examples, places
+from shardmill.format import columns, examples, record_lookup
 from shardmill.format.manifest import Dataset
 from trainer.evaluation import metrics
 from trainer.evaluation.predictions import Predictions
@@ -28,7 +28,7 @@ def feature_for(dataset: Dataset, by: str) -> str | None:
     return columns.chosen(manifest, by)[by]
 
 
-def of(dataset: Dataset, by: str, found: Predictions) -> list[dict[str, Any]]:
+def score_by(dataset: Dataset, by: str, found: Predictions) -> list[dict[str, Any]]:
     """A row for each value, starting with those whose accuracy is most surely low."""
     feature = feature_for(dataset, by)
     if feature is None:
@@ -36,7 +36,7 @@ def of(dataset: Dataset, by: str, found: Predictions) -> list[dict[str, Any]]:
     elif feature == "label":
         names = found.rows["label"].to_pylist()
     else:
-        cells = [examples.decode(record).get(feature, []) for record in places.read(dataset, found.rows)]
+        cells = [examples.decode(record).get(feature, []) for record in record_lookup.read(dataset, found.rows)]
         is_bool = any(column.kind == "bool" for column in dataset.manifest.columns if column.feature == feature)
         names = as_names([[bool(value) if is_bool else value for value in np.array(cell, object)] for cell in cells])
     values, numbers = np.unique(np.array(names, object)[found.row], return_inverse=True)
@@ -68,7 +68,7 @@ def as_names(cells: list[list[Any]]) -> list[str]:
         if edges is None:
             return _number(value) if isinstance(value, float) else str(value)
         upper = max(1, int(np.searchsorted(edges[:-1], value)))
-        return f"{'over ' * (upper > 1)}{_number(edges[upper - 1])} to {_number(edges[upper])}"
+        return f"{'over ' if upper > 1 else ''}{_number(edges[upper - 1])} to {_number(edges[upper])}"
 
     return [", ".join(map(name, cell)) or _NO_VALUE for cell in cells]
 

@@ -12,7 +12,7 @@ _TEMPERATURES = np.geomspace(0.05, 20, 121)
 Probabilities = NDArray[np.floating[Any]]
 
 
-def tempered(probabilities: Probabilities, temperature: float) -> Probabilities:
+def apply_temperature(probabilities: Probabilities, temperature: float) -> Probabilities:
     """As the saved model does it."""
     logits = np.log(np.maximum(probabilities, 1e-30)) / temperature
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
@@ -28,11 +28,11 @@ def temperature(probabilities: Probabilities, labels: NDArray[np.int64]) -> floa
     count = len(labels)
     right = ((probabilities.argmax(axis=1) == labels) * count + 1) / (count + 2)
 
-    def surprise(temperature: float) -> float:
-        confidence = np.clip(tempered(probabilities, temperature).max(axis=1), 1e-6, 1 - 1e-6)
+    def log_loss(temperature: float) -> float:
+        confidence = np.clip(apply_temperature(probabilities, temperature).max(axis=1), 1e-6, 1 - 1e-6)
         return -float(np.sum(right * np.log(confidence) + (1 - right) * np.log(1 - confidence)))
 
-    return float(min(_TEMPERATURES, key=surprise))
+    return float(min(_TEMPERATURES, key=log_loss))
 
 
 def error(confidence: Probabilities, right: NDArray[np.bool_]) -> float:
@@ -48,7 +48,7 @@ def error_across_halves(probabilities: Probabilities, labels: NDArray[np.int64])
     confidence = np.empty(len(labels))
     for half in (0, 1):
         other = temperature(probabilities[1 - half :: 2], labels[1 - half :: 2])
-        confidence[half::2] = tempered(probabilities[half::2], other).max(axis=1)
+        confidence[half::2] = apply_temperature(probabilities[half::2], other).max(axis=1)
     return error(confidence, probabilities.argmax(axis=1) == labels)
 
 

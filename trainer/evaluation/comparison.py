@@ -83,10 +83,10 @@ def as_text(compared: dict[str, Any]) -> str:
         ["unseen accuracy", *(percent((run["unseen"] or {}).get("accuracy")) for run in found)],
         ["training time", *(f"{run['seconds']:.0f} s" for run in found)],
     ]
-    return "\n".join([aligned(table), *(printable(_verdict(pair)) for pair in compared["pairs"])])
+    return "\n".join([aligned(table), *(printable(_conclusion(pair)) for pair in compared["pairs"])])
 
 
-def _verdict(pair: dict[str, Any]) -> str:
+def _conclusion(pair: dict[str, Any]) -> str:
     first, second = pair["first"], pair["second"]
     if pair["shared"] is None:
         return f"To test {second} against {first}, run `evaluate` on both, which stores their predictions."

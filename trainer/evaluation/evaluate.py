@@ -9,7 +9,7 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
 from shardmill.images.options import ImageOptions
-from shardmill.text import some
+from shardmill.text import abbreviate
 from trainer.evaluation import breakdown, calibration, metrics, predictions, report
 from trainer.evaluation.predictions import Predictions
 from trainer.input import thumbnails
@@ -35,7 +35,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
 
     training = run.read_json(runs.HISTORY)
     is_calibrated = training.get("temperature") is not None
-    results = metrics.of(found.true, found.predicted, labels) | paths
+    results = metrics.classification_metrics(found.true, found.predicted, labels) | paths
     results |= {
         "split": split,
         "data": dataset.folder,
@@ -47,7 +47,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
         "training": {name: value for name, value in training.items() if name != "reports"},
     }
     if by:
-        results["breakdown"] = {"by": by, "rows": breakdown.of(dataset, by, found)}
+        results["breakdown"] = {"by": by, "rows": breakdown.score_by(dataset, by, found)}
     results["warnings"] = list(_warnings(record, dataset, results, unknown))
     storage.write(
         results["report"], report.page(record, results, training["reports"], _mistakes(dataset, found, labels))
@@ -67,8 +67,8 @@ def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records
     unknown = [label for label in present if label not in record.labels]
     if unknown == present:
         raise ShardmillError(
-            f"The labels of {dataset.folder} ({some(present)}) are none of the model's ({some(record.labels)}). "
-            "Labels are matched by name: check --data."
+            f"The labels of {dataset.folder} ({abbreviate(present)}) are none of the model's "
+            f"({abbreviate(record.labels)}). Labels are matched by name: check --data."
         )
     return records, unknown
 
@@ -97,7 +97,7 @@ def _calibration(found: Predictions, is_calibrated: bool, set_the_temperature: b
 def _mistakes(dataset: Dataset, found: Predictions, labels: list[str]) -> list[report.Mistake]:
     wrong = np.flatnonzero(~found.right)
     worst = wrong[np.argsort(-found.confidence[wrong], kind="stable")[:MISTAKES_SHOWN]]
-    pictures = thumbnails.of(dataset, found.rows, found.row[worst].tolist())
+    pictures = thumbnails.data_uris(dataset, found.rows, found.row[worst].tolist())
     return [
         report.Mistake(
             float(found.confidence[one]),
@@ -114,7 +114,7 @@ def _warnings(record: runs.Record, dataset: Dataset, results: dict[str, Any], un
     if seen := results["examples"] - results["unseen"]["examples"]:
         yield _about_seen(seen, results)
     if unknown:
-        yield f"The model has never learnt {some(unknown)}, so those records all count as mistakes."
+        yield f"The model has never learnt {abbreviate(unknown)}, so those records all count as mistakes."
     learnt = dataset.manifest.splits.get("train") if record.is_of(dataset.manifest) else None
     untested = [
         label
@@ -122,7 +122,7 @@ def _warnings(record: runs.Record, dataset: Dataset, results: dict[str, Any], un
         if not row["examples"] and (not learnt or learnt.classes[label])
     ]
     if untested:
-        yield f"These classes have no {results['split']} images, so the score leaves them out: {some(untested)}."
+        yield f"These classes have no {results['split']} images, so the score leaves them out: {abbreviate(untested)}."
     options = dataset.manifest.options
     if differing := [f"--{name}" for name in ImageOptions.names() if record.image_options[name] != options[name]]:
         yield f"This dataset was built with another {', '.join(differing)} than the one the model learnt from."

@@ -20,14 +20,14 @@ def wilson_interval(right: int, count: int) -> list[float]:
 def paired_test(only_first: int, only_second: int) -> float:
     """McNemar's exact test: how likely so uneven a count of disagreements is between two equally good models."""
     count = only_first + only_second
-    ways = (
+    path_patterns = (
         math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
         for k in range(min(only_first, only_second) + 1)
     )
-    return min(1.0, 2 * sum(math.exp(logarithm - count * math.log(2)) for logarithm in ways))
+    return min(1.0, 2 * sum(math.exp(logarithm - count * math.log(2)) for logarithm in path_patterns))
 
 
-def of(true: NDArray[np.int64], predicted: NDArray[np.int64], labels: list[str]) -> dict[str, Any]:
+def classification_metrics(true: NDArray[np.int64], predicted: NDArray[np.int64], labels: list[str]) -> dict[str, Any]:
     """A share of nothing, such as the precision of a class that is never predicted, is None."""
     classes = len(labels)
     examples, claimed, right = (

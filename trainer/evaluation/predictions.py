@@ -13,7 +13,7 @@ from shardmill.format import index
 from shardmill.images.shapes import Shape
 from trainer.input import batching, features
 from trainer.input.shards import Records
-from trainer.models import finishing
+from trainer.models import inference
 from trainer.progress import Progress
 from trainer.run import overlap, runs, saving
 
@@ -52,7 +52,7 @@ class Predictions(NamedTuple):
 def write(run: runs.Run, records: Records, labels: list[str], path: str) -> Predictions:
     """`labels` are the model's, and then those that only the dataset has."""
     dataset = records.dataset
-    rows = index.of_split(dataset, records.name, [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "group"])
+    rows = index.split_rows(dataset, records.name, [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "group"])
     seen, names = overlap.seen(run, dataset, rows), pa.array(labels, pa.string())
     true = index.label_ids(rows, labels)
     places, predicted, confidence, sample = [], [], [], list[Any]()
@@ -89,10 +89,10 @@ def _probabilities(run: runs.Run, records: Records, rows: pa.Table) -> Iterator[
     shape, fit = Shape(*record.input_shape), record.image_options["fit"]
     if record.is_frozen:
         with records.naming_damage():
-            vectors = features.of(model.get_layer(finishing.BACKBONE), records.dataset, rows, fit)
+            vectors = features.cached_features(model.get_layer(inference.BACKBONE), records.dataset, rows, fit)
         for start in range(0, len(rows), _ROWS_PER_WRITE):
             batch = np.array(vectors[start : start + _ROWS_PER_WRITE])
-            yield np.arange(len(batch)) + start, model.get_layer(finishing.HEAD)(batch, training=False).numpy()
+            yield np.arange(len(batch)) + start, model.get_layer(inference.HEAD)(batch, training=False).numpy()
         return
     # A table may list one file twice, so a record is known by its label too, and each row is used once.
     waiting: dict[tuple[str, str], list[int]] = {}

@@ -7,7 +7,7 @@ from shardmill.text import aligned, percent, printable
 _WORST_CLASSES, _BREAKDOWN_ROWS = 3, 20
 
 
-def of(results: dict[str, Any]) -> str:
+def as_text(results: dict[str, Any]) -> str:
     """What `train` and `evaluate` print."""
     low, high = results["confidence_interval"]
     lines = [
@@ -24,7 +24,8 @@ def of(results: dict[str, Any]) -> str:
         f"{label} {recall:.0%} of {count:,}" for recall, label, count in sorted(flawed)[:_WORST_CLASSES] if recall < 1
     ]
     lines.append(
-        f"Balanced accuracy: {results['balanced_accuracy']:.2%}" + f". Worst classes: {', '.join(worst)}" * bool(worst)
+        f"Balanced accuracy: {results['balanced_accuracy']:.2%}"
+        + (f". Worst classes: {', '.join(worst)}" if worst else "")
     )
     widths = [max(map(len, pair)) for pair in zip(results["first_true"], results["first_predicted"], strict=True)]
     lines += [
@@ -41,7 +42,7 @@ def of(results: dict[str, Any]) -> str:
 
 def _confidence(calibration: dict[str, Any]) -> str:
     rows, error = calibration["thresholds"], calibration["error"]
-    heading = "Confidence" + f" (calibration error {error or 0:.3f})" * (error is not None)
+    heading = "Confidence" + (f" (calibration error {error or 0:.3f})" if error is not None else "")
     table = [
         ["at least", *(f"{row['min_confidence']:g}" for row in rows)],
         *([name, *(percent(row[name]) for row in rows)] for name in ("kept", "accuracy")),

@@ -8,7 +8,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from shardmill.format import columns as column_choice
-from shardmill.format import places
+from shardmill.format import record_lookup
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images import shapes
 from shardmill.images.shapes import Shape
@@ -80,10 +80,10 @@ def in_order(records: Records, shape: Shape, fit: str, batch_size: int, count: i
     return _mapped(records.first(count).batch(batch_size), parse).as_numpy_iterator()
 
 
-def of_rows(dataset: Dataset, rows: pa.Table, shape: Shape, fit: str, batch_size: int) -> Iterator[Any]:
+def images_at(dataset: Dataset, rows: pa.Table, shape: Shape, fit: str, batch_size: int) -> Iterator[Any]:
     """Batches of the images for which these rows of the index stand."""
     found = tf.data.Dataset.from_generator(
-        lambda: places.read(dataset, rows), output_signature=tf.TensorSpec([], tf.string)
+        lambda: record_lookup.read(dataset, rows), output_signature=tf.TensorSpec([], tf.string)
     )
     return (images for (images,) in _mapped(found.batch(batch_size), _parser(dataset, shape, fit)).as_numpy_iterator())
 

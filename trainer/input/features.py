@@ -17,13 +17,13 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError
-from shardmill.format import places
+from shardmill.format import record_lookup
 from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
 from trainer.input import batching
 from trainer.progress import Progress, say
 
-COLUMNS = [*places.COLUMNS, "payload_hash", "height", "width"]  # Of the index.
+COLUMNS = [*record_lookup.COLUMNS, "payload_hash", "height", "width"]  # Of the index.
 _BATCH_SIZES = {"CPU": 8, "GPU": 128}  # On a CPU, a larger batch outgrows the processor's cache and is slower.
 _WAIT_SECONDS = 600  # For another trainer's write to the cache.
 
@@ -42,7 +42,7 @@ def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
             return np.memmap(file, dtype, "w+", shape=shape)
 
 
-def of(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> NDArray[np.float32]:
+def cached_features(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> NDArray[np.float32]:
     """The features of the records for which these rows of the index stand."""
     features = on_disk((len(rows), backbone.output_shape[-1]), np.float32)
     # Raw pixels of two shapes can have the same bytes.
@@ -59,7 +59,7 @@ def of(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> NDA
         if missing:
             say(f"Running the backbone over {len(missing):,} images. {len(keys) - len(missing):,} more are cached.")
             waiting = iter(missing)
-            for vectors in _worked_out(backbone, dataset, rows.take(missing), fit):
+            for vectors in _compute_features(backbone, dataset, rows.take(missing), fit):
                 with cache:  # Each batch is kept, so an interrupted run loses nothing.
                     for vector, place in zip(vectors, waiting, strict=False):
                         features[place] = vector
@@ -67,13 +67,15 @@ def of(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> NDA
     return features
 
 
-def _worked_out(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> Iterator[NDArray[np.float32]]:
+def _compute_features(
+    backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str
+) -> Iterator[NDArray[np.float32]]:
     size = _BATCH_SIZES["GPU" if "GPU" in backbone.weights[0].value.device else "CPU"]
     run = tf.function(
         lambda pixels: backbone(tf.cast(pixels, tf.float32), training=False), jit_compile=True, autograph=False
     )
     with Progress("Features", len(rows)) as progress:
-        for images in batching.of_rows(dataset, rows, Shape(*backbone.input_shape[1:]), fit, size):
+        for images in batching.images_at(dataset, rows, Shape(*backbone.input_shape[1:]), fit, size):
             # A short batch is filled up, as another size would be compiled anew.
             yield run(np.resize(images, (size, *images.shape[1:]))).numpy()[: len(images)]
             progress.advance(len(images))

@@ -11,7 +11,7 @@ from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 
 
-class Design(Protocol):
+class Architecture(Protocol):
     """What the module of a model offers."""
 
     def recipe(self, task: Task, options: TrainOptions) -> Recipe:
@@ -27,21 +27,21 @@ class Design(Protocol):
         """Gives the network its optimizer and loss."""
 
 
-BUILT_IN: dict[str, Design] = {
+BUILT_IN: dict[str, Architecture] = {
     "default": default,
     "photo": photo,
     "tutorial": tutorial,
 }
 
 
-def chosen(options: TrainOptions) -> Design:
+def chosen(options: TrainOptions) -> Architecture:
     """The design that the options ask for. A mistyped name is refused before anything is downloaded."""
     name = options.model
-    design = BUILT_IN.get(name) or (own if own.is_named(name) else None)
-    if design and options.freeze and design is not photo:
+    architecture = BUILT_IN.get(name) or (own if own.is_named(name) else None)
+    if architecture and options.freeze and architecture is not photo:
         raise UsageError(f"--freeze needs a pretrained backbone, and --model={name} is none. Try --model=photo.")
-    if design:
-        return design
+    if architecture:
+        return architecture
     is_place = "://" in name or os.path.isdir(name) or options.init
     if not is_place and (suggestion(name, BUILT_IN) or name not in backbones.hub().models.Backbone.presets):
         raise UsageError(

@@ -92,8 +92,8 @@ def _as_transformers_normalises(name: str) -> tuple[Any, Any]:
     )
     with open(path) as opened:
         settings = json.load(opened)
-    mean, spread = np.array(settings["image_mean"]), np.array(settings["image_std"])
-    return 1 / 255 / spread, -mean / spread
+    mean, std = np.array(settings["image_mean"]), np.array(settings["image_std"])
+    return 1 / 255 / std, -mean / std
 
 
 def _at_size(backbone: keras.Model, side: int) -> keras.Model:

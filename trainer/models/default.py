@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from trainer.models import fitting
+from trainer.models import schedule
 from trainer.models.muon import ConvMuon
 from trainer.models.recipe import Images, Recipe, Task
 from trainer.options import TrainOptions
@@ -75,7 +75,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Muon, with a short rise of the learning rate."""
-    fitting.compile_smoothed(model, ConvMuon(fitting.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
+    schedule.compile_smoothed(model, ConvMuon(schedule.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
 
 
 def _whitened(pixels: Any, sample: Images) -> Any:
@@ -83,15 +83,15 @@ def _whitened(pixels: Any, sample: Images) -> Any:
     _, height, width, channels = sample.shape
     stride = max(1, min(height, width) // _GRID)
     side = min(stride + 1, height, width)
-    mean, spread = float(sample.mean()), max(1.0, float(sample.std()))
+    mean, std = float(sample.mean()), max(1.0, float(sample.std()))
     windows = np.lib.stride_tricks.sliding_window_view(sample, (side, side, channels), axis=(1, 2, 3))
-    patches = (windows[:, :: stride + 1, :: stride + 1].reshape(-1, side * side * channels) - mean) / spread
+    patches = (windows[:, :: stride + 1, :: stride + 1].reshape(-1, side * side * channels) - mean) / std
     variances, directions = np.linalg.eigh(patches.T @ patches / len(patches))
     kept = (directions / np.sqrt(np.maximum(variances, 0) + 5e-4))[:, -_WHITENED_COMPONENTS * min(stride, 2) :]
     kernel = np.concatenate([kept, -kept], axis=1).reshape(side, side, channels, -1)
 
     whitening = layers.Conv2D(kernel.shape[-1], side, stride, use_bias=False, activation=ACTIVATION, trainable=False)
-    x = whitening(layers.Rescaling(1 / spread, -mean / spread)(pixels))
+    x = whitening(layers.Rescaling(1 / std, -mean / std)(pixels))
     whitening.set_weights([kernel])
     return x
 

@@ -7,7 +7,7 @@ import numpy as np
 from keras import layers
 from numpy.typing import NDArray
 
-from trainer.models import backbones, finishing, fitting
+from trainer.models import backbones, inference, schedule
 from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 
@@ -34,18 +34,20 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 def backbone(recipe: Recipe) -> keras.Model:
     """From pixels to features."""
     pixels = keras.Input(tuple(recipe.task.shape))
-    return keras.Model(pixels, backbones.features(recipe.options.backbone, pixels), name=finishing.BACKBONE)
+    return keras.Model(pixels, backbones.features(recipe.options.backbone, pixels), name=inference.BACKBONE)
 
 
 def network(recipe: Recipe, sample: NDArray[np.float32]) -> keras.Model:
     """From features to probabilities. Each feature is first brought to a mean of 0 and a spread of 1."""
-    spread = sample.std(axis=0) + 0.1 * sample.std(axis=0).mean() + 1e-6  # One that never varies is not blown up.
+    std = sample.std(axis=0) + 0.1 * sample.std(axis=0).mean() + 1e-6  # One that never varies is not blown up.
     features = keras.Input(sample.shape[1:])
-    x = layers.Rescaling((1 / spread).tolist(), (-sample.mean(axis=0) / spread).tolist())(features)
+    x = layers.Rescaling((1 / std).tolist(), (-sample.mean(axis=0) / std).tolist())(features)
     x = layers.Dropout(_DROPOUT)(x)
     return keras.Model(features, layers.Dense(recipe.task.classes, "softmax", kernel_initializer="zeros")(x))
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Adam, with a short rise of the learning rate."""
-    fitting.compile_smoothed(model, keras.optimizers.Adam(fitting.Triangle(recipe, rising_share=0.05)), _SMOOTHING, jit)
+    schedule.compile_smoothed(
+        model, keras.optimizers.Adam(schedule.Triangle(recipe, rising_share=0.05)), _SMOOTHING, jit
+    )

@@ -15,7 +15,7 @@ import numpy as np
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.images.shapes import Shape
-from trainer.models import backbones, fitting
+from trainer.models import backbones, schedule
 from trainer.models.recipe import Images, Recipe, Task
 from trainer.options import TrainOptions
 
@@ -51,16 +51,18 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
     if name.endswith(".keras"):
         model = _from_file(name)
     else:
-        with _blaming(f"--model={name} failed when it was called with {tuple(shape)} and {classes}"):
+        with _as_usage_error(f"--model={name} failed when it was called with {tuple(shape)} and {classes}"):
             model = _function(name)(tuple(shape), classes)
     if not isinstance(model, keras.Model):
         raise UsageError(f"--model={name} gave a {type(model).__name__}. It must return a keras.Model.")
 
-    pixels, some = keras.Input(tuple(shape)), sample[:8].astype(np.float32)
-    with _blaming(f"--model={name} cannot take images of {tuple(shape)}", "Check its input, or give --image_size."):
+    pixels, batch = keras.Input(tuple(shape)), sample[:8].astype(np.float32)
+    with _as_usage_error(
+        f"--model={name} cannot take images of {tuple(shape)}", "Check its input, or give --image_size."
+    ):
         outputs = model(pixels)
         answers = (
-            keras.ops.convert_to_numpy(model(some, training=False)) if keras.backend.is_keras_tensor(outputs) else None
+            keras.ops.convert_to_numpy(model(batch, training=False)) if keras.backend.is_keras_tensor(outputs) else None
         )
     if answers is None or answers.shape[1:] != (classes,):
         found = "several outputs" if answers is None else f"outputs of {answers.shape[1:]}"
@@ -74,7 +76,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
     whole = keras.Model(pixels, outputs)
     with (
         tempfile.TemporaryDirectory() as folder,
-        _blaming(f"--model={name} cannot be saved and loaded", _SAVING_ADVICE),
+        _as_usage_error(f"--model={name} cannot be saved and loaded", _SAVING_ADVICE),
     ):
         whole.save(f"{folder}/model.keras")
         keras.saving.load_model(f"{folder}/model.keras", compile=False)
@@ -83,7 +85,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """AdamW, which suits most networks."""
-    fitting.compile_smoothed(model, keras.optimizers.AdamW(fitting.Triangle(recipe, rising_share=0.15)), 0.1, jit)
+    schedule.compile_smoothed(model, keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15)), 0.1, jit)
 
 
 def import_layers(name: str) -> None:
@@ -96,7 +98,7 @@ def _function(name: str) -> Any:
     module, _, function = name.partition(":")
     sys.path.append(os.getcwd())  # `python -m` looks there, and an installed command does not.
     try:
-        with _blaming(f"--model={name} cannot be imported", "Run the command in the folder that holds it."):
+        with _as_usage_error(f"--model={name} cannot be imported", "Run the command in the folder that holds it."):
             return getattr(importlib.import_module(module), function)
     finally:
         sys.path.pop()
@@ -107,13 +109,13 @@ def _from_file(name: str) -> keras.Model:
     if not storage.at(path).stat(path):
         raise UsageError(f"--model={name} does not exist. Check the path.")
     import_layers(name)
-    with tempfile.TemporaryDirectory() as folder, _blaming(f"--model={name} cannot be loaded", _SAVING_ADVICE):
+    with tempfile.TemporaryDirectory() as folder, _as_usage_error(f"--model={name} cannot be loaded", _SAVING_ADVICE):
         storage.write(f"{folder}/model.keras", storage.read(path))
         return keras.saving.load_model(f"{folder}/model.keras", compile=False)
 
 
 @contextlib.contextmanager
-def _blaming(what: str, advice: str = "") -> Iterator[None]:
+def _as_usage_error(what: str, advice: str = "") -> Iterator[None]:
     """The user's code may raise anything."""
     try:
         yield

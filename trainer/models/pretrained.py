@@ -5,7 +5,7 @@ import dataclasses
 import keras
 from keras import layers
 
-from trainer.models import backbones, fitting
+from trainer.models import backbones, schedule
 from trainer.models.recipe import Images, Recipe, Task
 from trainer.options import TrainOptions
 
@@ -42,7 +42,7 @@ def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     _hold_fixed(model, recipe)
     if backbones.has_transformer(model) and not (recipe.options.learning_rate or recipe.as_first_released):
         recipe = dataclasses.replace(recipe, learning_rate=recipe.learning_rate * _TRANSFORMER_SHARE)
-    fitting.compile_smoothed(model, keras.optimizers.AdamW(fitting.Triangle(recipe, rising_share=0.15)), 0.1, jit)
+    schedule.compile_smoothed(model, keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15)), 0.1, jit)
 
 
 def _hold_fixed(model: keras.Model, recipe: Recipe) -> None:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from shardmill import storage
 from shardmill.format import index
 from shardmill.format.manifest import Dataset
-from shardmill.images import likeness, matching
-from shardmill.images.likeness import Words
+from shardmill.images import matching, perceptual_hash
+from shardmill.images.perceptual_hash import Words
 from trainer.run import runs
 
 COLUMNS = ["digest", "likeness"]  # Of the index.
@@ -19,12 +19,15 @@ COLUMNS = ["digest", "likeness"]  # Of the index.
 
 def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | None) -> None:
     """Stores the pictures of a split in the run, with those of the run that it goes on from."""
-    rows = index.of_split(dataset, split, COLUMNS)
-    digests, likenesses = [_digests(rows)], [_likenesses(rows)]
+    rows = index.split_rows(dataset, split, COLUMNS)
+    digests, hashes = [_digests(rows)], [_hashes(rows)]
     if earlier:
         digests.append(_load(earlier, runs.PICTURES))
-        likenesses.append(_trained_likenesses(earlier, dataset))
-    stored = {runs.LIKENESSES: np.unique(np.hstack(likenesses), axis=1), runs.PICTURES: np.unique(np.hstack(digests))}
+        hashes.append(_training_hashes(earlier, dataset))
+    stored = {
+        runs.PERCEPTUAL_HASHES: np.unique(np.hstack(hashes), axis=1),
+        runs.PICTURES: np.unique(np.hstack(digests)),
+    }
     for name, array in stored.items():
         with storage.at(run.folder).create(run.path(name)) as file:
             np.save(file, array)
@@ -33,17 +36,17 @@ def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | No
 def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
     """For which of these rows of the dataset's index the run was trained on the picture or a near-duplicate."""
     found = np.isin(_digests(rows), _load(run, runs.PICTURES))
-    has_likeness = np.array([bool(one) for one in rows["likeness"].to_pylist()])
-    found[has_likeness] |= matching.has_match(_likenesses(rows), _trained_likenesses(run, dataset))
+    has_hash = np.array([bool(one) for one in rows["likeness"].to_pylist()])
+    found[has_hash] |= matching.has_match(_hashes(rows), _training_hashes(run, dataset))
     return found
 
 
-def _trained_likenesses(run: runs.Run, dataset: Dataset) -> Words:
+def _training_hashes(run: runs.Run, dataset: Dataset) -> Words:
     """A run may know only digests. Then the dataset at hand supplies the likenesses of those that it has."""
-    if run.has(runs.LIKENESSES) and (stored := _load(run, runs.LIKENESSES)).size:
+    if run.has(runs.PERCEPTUAL_HASHES) and (stored := _load(run, runs.PERCEPTUAL_HASHES)).size:
         return stored
-    rows = index.of_split(dataset, None, COLUMNS)
-    return _likenesses(rows.filter(np.isin(_digests(rows), _load(run, runs.PICTURES))))
+    rows = index.split_rows(dataset, None, COLUMNS)
+    return _hashes(rows.filter(np.isin(_digests(rows), _load(run, runs.PICTURES))))
 
 
 def _digests(rows: pa.Table) -> NDArray[np.uint64]:
@@ -51,8 +54,8 @@ def _digests(rows: pa.Table) -> NDArray[np.uint64]:
     return np.array([int(digest[:16], 16) for digest in rows["digest"].to_pylist()], np.uint64)
 
 
-def _likenesses(rows: pa.Table) -> Words:
-    return likeness.words(b"".join(rows["likeness"].to_pylist()))
+def _hashes(rows: pa.Table) -> Words:
+    return perceptual_hash.words(b"".join(rows["likeness"].to_pylist()))
 
 
 def _load(run: runs.Run, name: str) -> NDArray[Any]:

@@ -17,11 +17,11 @@ from shardmill.format import upgrade
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest
 from shardmill.images.options import ImageOptions
 from shardmill.storage.local import UNFINISHED_FILE, locked
-from shardmill.text import some
+from shardmill.text import abbreviate
 from trainer.options import TrainOptions
 
 RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
-HISTORY, PICTURES, LIKENESSES, LOCK = "history.json", "trained_on.npy", "trained_on_likenesses.npy", ".lock"
+HISTORY, PICTURES, PERCEPTUAL_HASHES, LOCK = "history.json", "trained_on.npy", "trained_on_likenesses.npy", ".lock"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,7 +155,7 @@ class Run:
         """Refuses a folder that holds other things than a run."""
         names = sorted(entry.name for entry in self._store.children(self.folder) if not entry.name.startswith("."))
         if names and RECORD not in names:
-            raise self.refusal(f"holds other things ({some(names)})")
+            raise self.refusal(f"holds other things ({abbreviate(names)})")
 
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:

@@ -24,7 +24,7 @@ def destination(run: runs.Run, format: str | None, output: str | None, quantize:
         raise UsageError("--quantize is for LiteRT. Add --format=litert, or leave it out.")
     extension = FORMATS[format]
     path = storage.normalise(
-        output or run.path(f"export/model{'-quantized' * quantize}{extension}" if extension else "export/1")
+        output or run.path(f"export/model{'-quantized' if quantize else ''}{extension}" if extension else "export/1")
     )
     if extension and not implied and output:
         path = storage.join(path, f"model{extension}")

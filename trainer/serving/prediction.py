@@ -29,7 +29,7 @@ def files_in(places: list[str]) -> list[str]:
             files.append(place)
             continue
         names = sorted(
-            (entry.name for entry in store.walk(path) if not image_names.is_litter(entry.name)), key=natural_key
+            (entry.name for entry in store.walk(path) if not image_names.is_hidden(entry.name)), key=natural_key
         )
         images = [storage.join(place, name) for name in names if image_files.looks_like_image(f"{path}/{name}")]
         if not images:

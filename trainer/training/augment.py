@@ -12,7 +12,7 @@ _GREY = 120
 _DOWN, _ACROSS, _MIRRORED, _CUT_TOP, _CUT_LEFT = range(5)
 
 
-def moves(recipe: Recipe, steps: range) -> NDArray[np.int32]:
+def augmentations(recipe: Recipe, steps: range) -> NDArray[np.int32]:
     """Five numbers for each image of each step. They depend only on the seed and the step."""
     count, shift = recipe.batch_size, recipe.shift
     drawn = np.zeros((len(steps), count, 5), np.int32)
@@ -27,19 +27,21 @@ def moves(recipe: Recipe, steps: range) -> NDArray[np.int32]:
     return drawn
 
 
-def augmented(images: Any, moves: Any, recipe: Recipe) -> Any:
+def augmented(images: Any, augmentations: Any, recipe: Recipe) -> Any:
     """A batch with its moves applied, in Keras's own operations."""
     if recipe.augment == "none":
         return images
     count, height, width, channels = images.shape
     rows, columns = ops.arange(height, dtype="int32"), ops.arange(width, dtype="int32")
-    from_rows = _reflected(rows + moves[:, _DOWN, None], height)
-    from_columns = ops.where(moves[:, _MIRRORED, None] > 0, width - 1 - columns, columns) + moves[:, _ACROSS, None]
+    from_rows = _reflected(rows + augmentations[:, _DOWN, None], height)
+    from_columns = (
+        ops.where(augmentations[:, _MIRRORED, None] > 0, width - 1 - columns, columns) + augmentations[:, _ACROSS, None]
+    )
     row_starts = (ops.arange(count, dtype="int32")[:, None] * height + from_rows) * width
     places = row_starts[:, :, None] + _reflected(from_columns, width)[:, None, :]
     images = ops.take(ops.reshape(images, (-1, channels)), places, axis=0)
     if recipe.cutout:
-        down, across = rows - moves[:, _CUT_TOP, None], columns - moves[:, _CUT_LEFT, None]
+        down, across = rows - augmentations[:, _CUT_TOP, None], columns - augmentations[:, _CUT_LEFT, None]
         inside = [(offsets >= 0) & (offsets < recipe.cutout) for offsets in (down, across)]
         images = ops.where(inside[0][:, :, None, None] & inside[1][:, None, :, None], np.uint8(_GREY), images)
     return images

@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
     rows: NDArray[np.int32]
 
 
-class Labelled(NamedTuple):
+class LabelledArrays(NamedTuple):
     """Images or features with their label ids."""
 
     inputs: NDArray[Any]
@@ -45,7 +45,9 @@ def shuffled(recipe: Recipe, step: int) -> Iterator[NDArray[np.int64]]:
         yield np.random.default_rng([recipe.options.seed, epoch, 0]).permutation(recipe.task.records)
 
 
-def from_arrays(data: Labelled, recipe: Recipe, step: int, orders: Iterator[NDArray[np.int64]]) -> Iterator[Chunk]:
+def from_arrays(
+    data: LabelledArrays, recipe: Recipe, step: int, orders: Iterator[NDArray[np.int64]]
+) -> Iterator[Chunk]:
     """Chunks without end, from `step` on. The arrays may be files that are larger than memory."""
     resident = [keras.ops.convert_to_tensor(array) for array in data] if data.inputs.nbytes <= RESIDENT_BYTES else None
     done = step % recipe.steps_per_epoch

@@ -12,7 +12,7 @@ from trainer.input.shards import Records
 from trainer.models.recipe import Recipe
 from trainer.progress import Progress
 from trainer.training import feeding
-from trainer.training.feeding import Chunk, Labelled
+from trainer.training.feeding import Chunk, LabelledArrays
 
 _BATCH_VALUES = 2_000_000
 
@@ -24,10 +24,10 @@ class Pixels:
         self._recipe = recipe
         self.input_bytes = math.prod(recipe.task.shape)
 
-    def first(self, records: Records, count: int) -> Labelled:
+    def first(self, records: Records, count: int) -> LabelledArrays:
         """The first inputs of a split, which are a fair sample since a dataset is stored shuffled."""
         count, shape = min(count, records.split.records), self._recipe.task.shape
-        found = Labelled(np.empty((count, *shape), np.uint8), np.empty(count, np.int64))
+        found = LabelledArrays(np.empty((count, *shape), np.uint8), np.empty(count, np.int64))
         size, fit = max(1, _BATCH_VALUES // self.input_bytes), records.dataset.manifest.options["fit"]
         with records.naming_damage(), Progress("Reading", count) as progress:
             for number, (images, labels, _) in enumerate(batching.in_order(records, shape, fit, size, count)):
@@ -52,17 +52,17 @@ class Features:
     def __init__(self, recipe: Recipe, backbone: keras.Model) -> None:
         self._recipe, self.backbone = recipe, backbone
         self.input_bytes = 4 * backbone.output_shape[-1]
-        self._splits: dict[str, Labelled] = {}
+        self._splits: dict[str, LabelledArrays] = {}
 
-    def first(self, records: Records, count: int) -> Labelled:
+    def first(self, records: Records, count: int) -> LabelledArrays:
         """The first inputs of a split. All of it is worked out, since training or evaluating will need the rest."""
         if records.name not in self._splits:
             dataset = records.dataset
-            rows = index.of_split(dataset, records.name, [*features.COLUMNS, "label"])
+            rows = index.split_rows(dataset, records.name, [*features.COLUMNS, "label"])
             with records.naming_damage():
-                vectors = features.of(self.backbone, dataset, rows, dataset.manifest.options["fit"])
-            self._splits[records.name] = Labelled(vectors, index.label_ids(rows, dataset.manifest.labels))
-        return Labelled(*(array[:count] for array in self._splits[records.name]))
+                vectors = features.cached_features(self.backbone, dataset, rows, dataset.manifest.options["fit"])
+            self._splits[records.name] = LabelledArrays(vectors, index.label_ids(rows, dataset.manifest.labels))
+        return LabelledArrays(*(array[:count] for array in self._splits[records.name]))
 
     def feed(self, records: Records, step: int) -> Iterator[Chunk]:
         """For the loop, from `step` on."""

@@ -13,7 +13,7 @@ from shardmill.errors import ShardmillError
 from trainer.models.recipe import Recipe
 from trainer.run.history import Report
 from trainer.training import augment
-from trainer.training.feeding import Chunk, Labelled
+from trainer.training.feeding import Chunk, LabelledArrays
 
 MOST_STEPS_PER_CALL = 64
 _CALL_SECONDS = 0.5  # Calls are about this long, so that progress shows and Ctrl-C is heard.
@@ -25,7 +25,7 @@ _CURVE_POINTS, _FEWEST_IN_SAMPLE, _MOST_IN_SAMPLE = 8, 32, 1000
 class Steps(Protocol):
     """What a backend does for the loop."""
 
-    def train(self, chunk: Chunk, moves: NDArray[np.int32]) -> None:
+    def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
         """Takes a step for each of the chunk's rows, in one call to the device."""
 
     def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
@@ -53,7 +53,7 @@ def train(
     steps: Steps,
     feed: Iterator[Chunk],
     step: int = 0,
-    held_out: Labelled | None = None,
+    held_out: LabelledArrays | None = None,
     on_steps: Callable[[int], object] = lambda count: None,
 ) -> Iterator[Report]:
     """Trains from `step` to the end. The model's state is whole whenever a report is given.
@@ -69,9 +69,9 @@ def train(
             asked = time.perf_counter()
             chunk = chunk if chunk and len(chunk.rows) else next(feed)
             count = min(per_call, last - step, len(chunk.rows))
-            moves = augment.moves(recipe, range(step, step + count))
+            augmentations = augment.augmentations(recipe, range(step, step + count))
             called = time.perf_counter()
-            steps.train(chunk._replace(rows=chunk.rows[:count]), moves)
+            steps.train(chunk._replace(rows=chunk.rows[:count]), augmentations)
             chunk, step, waited = chunk._replace(rows=chunk.rows[count:]), step + count, waited + called - asked
             per_call = max(1, min(MOST_STEPS_PER_CALL, int(_CALL_SECONDS * count / (time.perf_counter() - called))))
             on_steps(count)

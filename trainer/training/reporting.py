@@ -19,7 +19,7 @@ _INPUT_BOUND_SHARE = 0.2
 _UPLOAD_SECONDS = 60  # Cloud Storage allows an object to be replaced only once a second, and bills each time.
 
 
-def followed(
+def run_loop(
     run: runs.Run, model: keras.Model, history: list[Report], reports: Iterator[Report], steps: int, progress: Progress
 ) -> list[Report]:
     """Takes the loop to its end, and gives the whole history."""

@@ -31,20 +31,20 @@ class TfSteps:
         self._many_steps: Any = None
         self._predict = predictor(model)
 
-    def train(self, chunk: Chunk, moves: NDArray[np.int32]) -> None:
+    def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
         """Takes a step for each of the chunk's rows."""
         if self._many_steps is None:
-            specs = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in (*chunk, moves)]
+            specs = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in (*chunk, augmentations)]
             self._many_steps = tf.function(self._steps, specs, autograph=False).get_concrete_function()
-        self._many_steps(chunk.inputs, chunk.labels, tf.constant(chunk.rows), tf.constant(moves))
+        self._many_steps(chunk.inputs, chunk.labels, tf.constant(chunk.rows), tf.constant(augmentations))
 
     def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         """The probabilities for one batch."""
         return self._predict(inputs)
 
-    def _steps(self, inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, moves: tf.Tensor) -> None:
+    def _steps(self, inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, augmentations: tf.Tensor) -> None:
         def step(number: tf.Tensor) -> list[tf.Tensor]:
-            self._step(tf.gather(inputs, rows[number]), tf.gather(labels, rows[number]), moves[number])
+            self._step(tf.gather(inputs, rows[number]), tf.gather(labels, rows[number]), augmentations[number])
             return [number + 1]
 
         tf.while_loop(lambda number: number < tf.shape(rows)[0], step, [0], parallel_iterations=1)
@@ -52,13 +52,17 @@ class TfSteps:
     def _one_step(self, *batch: tf.Tensor) -> None:
         self._strategy.run(self._on_replica, batch)
 
-    def _on_replica(self, inputs: tf.Tensor, labels: tf.Tensor, moves: tf.Tensor) -> None:
+    def _on_replica(self, inputs: tf.Tensor, labels: tf.Tensor, augmentations: tf.Tensor) -> None:
         size, replicas = self._recipe.batch_size, self._strategy.num_replicas_in_sync
         weights = tf.gather(self._recipe.class_weights, labels) if self._recipe.options.balance else None
         if replicas > 1:
             share = math.ceil(size / replicas)
             places = tf.range(share) + share * tf.distribute.get_replica_context().replica_id_in_sync_group
             counts = tf.cast(places < size, tf.float32) * share * replicas / size
-            inputs, labels, moves = (tf.gather(array, places % size) for array in (inputs, labels, moves))
+            inputs, labels, augmentations = (
+                tf.gather(array, places % size) for array in (inputs, labels, augmentations)
+            )
             weights = counts if weights is None else counts * tf.gather(weights, places % size)
-        self._model.train_step((tf.cast(augment.augmented(inputs, moves, self._recipe), tf.float32), labels, weights))
+        self._model.train_step(
+            (tf.cast(augment.augmented(inputs, augmentations, self._recipe), tf.float32), labels, weights)
+        )

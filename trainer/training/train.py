@@ -17,14 +17,14 @@ from trainer import models
 from trainer.devices import Devices
 from trainer.evaluation import calibration
 from trainer.input.shards import Records
-from trainer.models import finishing, frozen, own
+from trainer.models import frozen, inference, own
 from trainer.models.recipe import Recipe
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
 from trainer.run import overlap, runs, saving
 from trainer.run.history import Report
-from trainer.training import continuing, loop, memory, reporting, starting
-from trainer.training.feeding import Labelled
+from trainer.training import loop, memory, reporting, starting, warm_start
+from trainer.training.feeding import LabelledArrays
 from trainer.training.inputs import Features, Pixels
 from trainer.training.tf_steps import TfSteps, predictor
 
@@ -34,7 +34,7 @@ _CALIBRATION_IMAGES = 1000
 
 def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -> Dataset:
     """Returns the version that the run is trained on."""
-    options = continuing.with_its_model(options, run)
+    options = warm_start.inherit_model_options(options, run)
     dataset = starting.dataset_for(run, folder, options)
     if run.has(runs.MODEL):
         say(f"{run.folder} has already finished training.")
@@ -46,7 +46,7 @@ def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -
         devices = dataclasses.replace(devices, precision="float32")
     if options.is_frozen and options.augment not in (None, "none"):
         say("Warning: --augment has no effect, since a frozen backbone sees each image once.")
-    with settings_of_keras(options.seed, devices.precision), _explaining_full_memory():
+    with keras_settings(options.seed, devices.precision), _explaining_full_memory():
         _Training(dataset, run, options, devices).finish()
     return dataset
 
@@ -56,13 +56,15 @@ class _Training:
 
     def __init__(self, dataset: Dataset, run: runs.Run, options: TrainOptions, devices: Devices) -> None:
         self._began, self._run, self._devices = time.monotonic(), run, devices
-        splits, design = dataset.manifest.splits, models.chosen(options)
+        splits, architecture = dataset.manifest.splits, models.chosen(options)
         self._records = Records(dataset, "all" if "all" in splits else "train")
         self._held_out = Records(dataset, "eval") if "eval" in splits and splits["eval"].records else None
         with Progress("Loading the model"):
             with devices.strategy.scope():
-                self._earlier = continuing.Earlier(options.init) if options.init else None
-            self._recipe = recipe = self._settled(design.recipe(starting.task_of(self._records, options), options))
+                self._earlier = warm_start.Earlier(options.init) if options.init else None
+            self._recipe = recipe = self._settled(
+                architecture.recipe(starting.task_of(self._records, options), options)
+            )
             say(
                 f"Training on {devices.description}: {recipe.task.records:,} images of "
                 f"{'x'.join(map(str, recipe.task.shape))} from {dataset.folder}, "
@@ -75,8 +77,8 @@ class _Training:
         with Progress("Building the model"):
             with devices.strategy.scope():
                 labels = dataset.manifest.labels
-                self._model = self._earlier.network(labels) if self._earlier else design.network(recipe, sample)
-                design.compile(self._model, recipe, devices.jit)
+                self._model = self._earlier.network(labels) if self._earlier else architecture.network(recipe, sample)
+                architecture.compile(self._model, recipe, devices.jit)
             if not devices.is_gpu:
                 memory.check(self._model, recipe)
 
@@ -101,7 +103,7 @@ class _Training:
             history = self._fit(sample)
             keras.mixed_precision.set_global_policy("float32")
             with Progress("Saving the model"):
-                network = finishing.in_float32(self._model)
+                network = inference.in_float32(self._model)
                 temperature = self._temperature(network, sample)
                 facts = {
                     "device": self._devices.description,
@@ -110,36 +112,36 @@ class _Training:
                 }
                 reports = [report._asdict() for report in history]
                 run.write_json(runs.HISTORY, facts | reporting.speed(history) | {"reports": reports})
-                model = finishing.for_prediction(network, self._recipe, temperature or 1)
+                model = inference.for_prediction(network, self._recipe, temperature or 1)
                 if isinstance(self._inputs, Features):
-                    model = finishing.whole(self._inputs.backbone, model)
+                    model = inference.whole(self._inputs.backbone, model)
                 saving.write_model(run, model)
             storage.at(run.folder).delete(run.path(runs.CHECKPOINT))
 
-    def _fit(self, sample: Labelled | None) -> list[Report]:
+    def _fit(self, sample: LabelledArrays | None) -> list[Report]:
         model, recipe, strategy = self._model, self._recipe, self._devices.strategy
         with strategy.scope():
             history = saving.resume(self._run, model)
         step = history[-1].step if history else 0
         if step:
             say(f"Resuming from step {step:,}.")
-        for_curve = Labelled(*(array[: loop.curve_sample_size(recipe)] for array in sample)) if sample else None
+        for_curve = LabelledArrays(*(array[: loop.curve_sample_size(recipe)] for array in sample)) if sample else None
         feed = self._inputs.feed(self._records, step)
         with self._records.naming_damage(), Progress("Training", recipe.steps, step, "steps") as progress:
             reports = loop.train(
                 model, recipe, TfSteps(model, recipe, strategy), feed, step, for_curve, progress.advance
             )
-            return reporting.followed(self._run, model, history, reports, recipe.steps, progress)
+            return reporting.run_loop(self._run, model, history, reports, recipe.steps, progress)
 
-    def _temperature(self, network: keras.Model, sample: Labelled | None) -> float | None:
+    def _temperature(self, network: keras.Model, sample: LabelledArrays | None) -> float | None:
         if sample is None or self._recipe.as_first_released:
             return None
-        model, size = finishing.for_prediction(network, self._recipe), self._recipe.batch_size
+        model, size = inference.for_prediction(network, self._recipe), self._recipe.batch_size
         return calibration.temperature(loop.predicted(predictor(model), sample.inputs, size), sample.labels)
 
 
 @contextlib.contextmanager
-def settings_of_keras(seed: int, precision: str) -> Iterator[None]:
+def keras_settings(seed: int, precision: str) -> Iterator[None]:
     """Seeds everything and sets the precision. A program that calls us gets its own settings back."""
     states, policy = (random.getstate(), np.random.get_state()), keras.mixed_precision.global_policy()
     keras.utils.set_random_seed(seed + 1)  # With 0, tf.data cannot take a seed that is a tensor.

@@ -15,7 +15,7 @@ from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 from shardmill.images.decoding import Pixels
 from shardmill.storage import Entry
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 _NAME = re.compile(r"(?P<set>.*?)(?P<role>images|labels)[-.]idx[134]-ubyte(\.gz)?", re.IGNORECASE)
 _UNSIGNED_BYTES = b"\0\0\x08"
@@ -82,8 +82,8 @@ def find(evidence: Evidence) -> IdxSource | None:
     sets = sorted({"-".join(word for word in _words(name) if word not in words.PARTS) for name in images})
     if len(sets) > 1:
         raise ShardmillError(
-            f"{folder} holds several IDX sets ({some(sets)}), whose labels would collide. Give one images file, or a "
-            "folder with one set."
+            f"{folder} holds several IDX sets ({abbreviate(sets)}), whose labels would collide. Give one images file, "
+            "or a folder with one set."
         )
     labels = _by_set(files_in(folder), "labels")
     files, shapes = [], {}

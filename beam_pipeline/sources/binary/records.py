@@ -15,15 +15,15 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import Evidence, doubt
-from beam_pipeline.sources.files import archives, look
+from beam_pipeline.sources.evidence import Evidence, ambiguous_input
+from beam_pipeline.sources.files import archives, sampling
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import ListedRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images.decoding import Pixels
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +69,7 @@ class BinarySource(base.Source[RecordRange]):
 
     @property
     def description(self) -> str:
-        return f"{self.kind.upper()} records, from {some([file.name for file in self.files], 3)}"
+        return f"{self.kind.upper()} records, from {abbreviate([file.name for file in self.files], 3)}"
 
     def examples(self) -> Iterator[base.Example]:
         for file in self.files:
@@ -139,14 +139,14 @@ def home(evidence: Evidence, pattern: re.Pattern[str]) -> tuple[str, dict[str, s
     folders = sorted({posixpath.dirname(path) for path in found})
     if len(folders) > 1 and folders[0] and not all(f"{other}/".startswith(f"{folders[0]}/") for other in folders):
         choices = [(evidence.input_flag(folder), "") for folder in folders]
-        raise doubt(f"{evidence.path} holds binary records in several folders.", choices[:8])
+        raise ambiguous_input(f"{evidence.path} holds binary records in several folders.", choices[:8])
     folder = evidence.tree.path(folders[0])
     return folder, {name: entry for name, entry in files_in(folder).items() if evidence.file in ("", name)}
 
 
 def files_in(folder: str) -> dict[str, storage.Entry]:
     """The visible files that lie directly in a folder."""
-    entries = itertools.islice(storage.at(folder).children(folder), look.MOST_NAMES)
+    entries = itertools.islice(storage.at(folder).children(folder), sampling.MOST_NAMES)
     return {entry.name: entry for entry in entries if not (entry.is_folder or entry.name.startswith("."))}
 
 

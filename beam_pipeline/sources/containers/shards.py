@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import Evidence, doubt
+from beam_pipeline.sources.evidence import Evidence, ambiguous_input
 from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File, Tree
@@ -17,7 +17,7 @@ from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import ListedRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill.storage import Entry
-from shardmill.text import some
+from shardmill.text import abbreviate, counted
 
 _RECORDS_LOOKED_AT = 4
 _RECORDS_PER_SHARD = 1 << 40  # Spaces out the positions of the records of several shards.
@@ -51,12 +51,12 @@ class ShardSource(base.Source[str]):
         """The images of a shard, in order."""
 
     @classmethod
-    def of(cls, evidence: Evidence, shards: dict[str, Entry]) -> Self:
+    def from_shards(cls, evidence: Evidence, shards: dict[str, Entry]) -> Self:
         """These shards, each in the part that its name gives."""
         options = evidence.options
-        editions = {name: tree.edition(entry) for name, entry in shards.items()}
+        file_versions = {name: tree.file_version(entry) for name, entry in shards.items()}
         parts = {name: words.part_in_path(name) for name in shards}
-        return cls(evidence.path, evidence.tree, options.label_column, parts, editions, not options.is_unlabelled)
+        return cls(evidence.path, evidence.tree, options.label_column, parts, file_versions, not options.is_unlabelled)
 
     def checked(self) -> Self:
         """Looks at the first records of each part, and leaves out the parts that have no labels."""
@@ -67,15 +67,19 @@ class ShardSource(base.Source[str]):
         kept = [part for part, records in firsts.items() if any(one.label for one in records) or not self.has_labels]
         if not kept:
             fields = sorted({field for records in firsts.values() for record in records for field in record.fields})
-            boxes = " They hold boxes around objects." * any("bbox" in field for field in fields)
-            raise doubt(
-                f"The records of {self.root} have no label under a usual name.{boxes} They hold: {some(fields, 12)}.",
+            boxes = " They hold boxes around objects." if any("bbox" in field for field in fields) else ""
+            raise ambiguous_input(
+                f"The records of {self.root} have no label under a usual name.{boxes} They hold: "
+                f"{abbreviate(fields, 12)}.",
                 [("--label_column=NAME", "takes the label from one of these"), ("--labels=none", "stores the images")],
             )
         if len(set(kept) - {""}) > 1 and "" in kept:
             kept.remove("")
         if left_out := [names[0] for part, names in shards.items() if part not in kept]:
-            self.warnings = [*self.warnings, f"Shards with no labels or in no part are left out: {some(left_out)}."]
+            self.warnings = [
+                *self.warnings,
+                f"Shards with no labels or in no part are left out: {abbreviate(left_out)}.",
+            ]
         self.parts = {name: part for name, part in self.parts.items() if part in kept}
         self.containers = {name: self.containers[name] for name in self.parts}
         self.has_own_split = bool(self._splits)
@@ -91,8 +95,12 @@ class ShardSource(base.Source[str]):
     @property
     def description(self) -> str:
         parts = [part if part == split else f"{part} (as {split})" for part, split in self._splits.items()]
-        shards = f"{len(self.containers):,} {self.format_name} shard{'s' * (len(self.containers) > 1)}"
-        return shards + " without labels" * (not self.has_labels) + f", in the parts {some(parts)}" * bool(parts)
+        shards = counted(len(self.containers), f"{self.format_name} shard")
+        return (
+            shards
+            + (" without labels" if not self.has_labels else "")
+            + (f", in the parts {abbreviate(parts)}" if parts else "")
+        )
 
     def examples(self) -> Iterator[base.Example]:
         for part, shard in {part: shard for shard, part in reversed(self.parts.items())}.items():

@@ -57,13 +57,13 @@ def find(evidence: Evidence) -> TfRecords | None:
         return None
     store = storage.at(evidence.path)
     if not evidence.file and b"build_id" in (store.read_if_present(storage.join(evidence.path, MANIFEST)) or b""):
-        return _of_dataset(evidence, shards)
-    source = TfRecords.of(evidence, shards)
+        return _from_dataset(evidence, shards)
+    source = TfRecords.from_shards(evidence, shards)
     source.class_names = _class_names(posixpath.dirname(evidence.tree.path(next(iter(shards)))), source.label_key)
     return source.checked()
 
 
-def _of_dataset(evidence: Evidence, shards: dict[str, storage.Entry]) -> TfRecords:
+def _from_dataset(evidence: Evidence, shards: dict[str, storage.Entry]) -> TfRecords:
     dataset = Dataset.open(evidence.path)
     manifest = dataset.manifest
     if not manifest.has_images:
@@ -72,7 +72,7 @@ def _of_dataset(evidence: Evidence, shards: dict[str, storage.Entry]) -> TfRecor
         if damage := dataset.damage(shard, checksum=False):
             raise tfrecord.DamagedFile(dataset.path(shard.path), damage)
     current = {dataset.path(shard.path) for shard in manifest.shards}
-    source = TfRecords.of(
+    source = TfRecords.from_shards(
         evidence, {name: entry for name, entry in shards.items() if evidence.tree.path(name) in current}
     )
     source.class_names, source.keeps_names = {str(number): name for number, name in enumerate(manifest.labels)}, True

@@ -53,7 +53,7 @@ class WebDataset(ShardSource):
 
 def _is_part_of_a_record(member: archives.Member) -> bool:
     name = member.file.source
-    return bool(name) and not (name.endswith("/") or image_names.is_litter(name))
+    return bool(name) and not (name.endswith("/") or image_names.is_hidden(name))
 
 
 def _key_and_field(name: str) -> tuple[str, str]:
@@ -83,4 +83,4 @@ def find(evidence: Evidence) -> WebDataset | None:
     has_images = any(image_names.extension(name) in image_names.IMAGE_EXTENSIONS for name in names)
     has_pairs = sum(key == following for key, following in itertools.pairwise(keys)) * 3 > len(keys)
     is_marked = _NUMBERED.search(first) or evidence.options.label_column or any(name.endswith(".cls") for name in names)
-    return WebDataset.of(evidence, shards).checked() if has_images and has_pairs and is_marked else None
+    return WebDataset.from_shards(evidence, shards).checked() if has_images and has_pairs and is_marked else None

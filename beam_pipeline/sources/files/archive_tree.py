@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.files import archives, look, tree
+from beam_pipeline.sources.files import archives, sampling, tree
 from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File, Tree, Walk
 from beam_pipeline.staging import rows
@@ -28,12 +28,12 @@ _TABLE_BYTES_KEPT = 128 << 20
 class ArchiveTree(Tree):
     """`root` is an archive or a folder. In a folder, the members of `a/b.zip` are named as if they lay in `a/b/`."""
 
-    editions: dict[str, str]  # By the archive's name. That is "." if the root is the archive.
+    file_versions: dict[str, str]  # By the archive's name. That is "." if the root is the archive.
     catalogue: tuple[Staging, list[Range]] | None = None  # Where the ListedRows of all the members are staged.
 
     @property
     def containers(self) -> dict[str, str]:
-        return self.editions
+        return self.file_versions
 
     def _members(self, archive: str) -> Iterator[archives.Member]:
         if archive == ".":
@@ -42,16 +42,16 @@ class ArchiveTree(Tree):
         return (member._replace(file=member.file._replace(source=folder + member.file.source)) for member in found)
 
     @functools.cached_property
-    def _seen(self) -> tuple[look.Folder, set[int], dict[str, bytes]]:
+    def _seen(self) -> tuple[sampling.Folder, set[int], dict[str, bytes]]:
         """One pass over some archives: their folders, a hash of each name, and what may be tables."""
-        top = look.Folder() if "." in self.editions else look.at_folder(self.root, self.output)
+        top = sampling.Folder() if "." in self.file_versions else sampling.at_folder(self.root, self.output)
         names, tables, room = set(), {}, _TABLE_BYTES_KEPT
-        folder_at, chosen = functools.cache(top.below), look.telling(sorted(self.editions))
-        for archive in self.editions.keys() - chosen:
+        folder_at, chosen = functools.cache(top.below), sampling.informative(sorted(self.file_versions))
+        for archive in self.file_versions.keys() - chosen:
             folder_at(archives.SUFFIX.sub("", archive)).is_listed = False
         for file, content in itertools.chain.from_iterable(map(self._members, chosen)):
             folder, _, name = file.source.rpartition("/")
-            if name and not image_names.is_litter(file.source):
+            if name and not image_names.is_hidden(file.source):
                 folder_at(folder).add(name)
                 names.add(hash(file.source))
                 if not file.container and name.lower().endswith(TABLE_EXTENSIONS) and file.size <= room:
@@ -59,11 +59,11 @@ class ArchiveTree(Tree):
         return top, names, tables
 
     @functools.cached_property
-    def top(self) -> look.Folder:
+    def top(self) -> sampling.Folder:
         return self._seen[0]
 
     def walks(self, tops: list[str]) -> Iterator[Walk]:
-        return (Walk([], archive=archive) for archive in self.editions)
+        return (Walk([], archive=archive) for archive in self.file_versions)
 
     def files(self, walk: Walk, staging: Staging) -> Iterator[File]:
         seen: set[int] = set()
@@ -92,7 +92,7 @@ class ArchiveTree(Tree):
         return [found.get(name) for name in names]
 
     def open(self, name: str) -> IO[bytes]:
-        if "." not in self.editions and super().find([name])[0]:
+        if "." not in self.file_versions and super().find([name])[0]:
             return super().open(name)
         if self.catalogue:
             if file := self.find([name])[0]:
@@ -104,7 +104,7 @@ class ArchiveTree(Tree):
         elif name in self._seen[2]:
             return io.BytesIO(self._seen[2][name])
         else:
-            inside = (one for one in self.editions if one == "." or name.startswith(archives.SUFFIX.sub("/", one)))
+            inside = (one for one in self.file_versions if one == "." or name.startswith(archives.SUFFIX.sub("/", one)))
             for file, content in itertools.chain.from_iterable(map(self._members, inside)):
                 if file.source == name and _may_be_needed(file):
                     return io.BytesIO(content())
@@ -129,6 +129,6 @@ class ArchiveTree(Tree):
 def _may_be_needed(file: File) -> bool:
     """Whether a member could be an image or a table."""
     name, extension = file.source, image_names.extension(file.source)
-    if file.reason or file.size > image_names.MAX_FILE_BYTES or name.endswith("/") or image_names.is_litter(name):
+    if file.reason or file.size > image_names.MAX_FILE_BYTES or name.endswith("/") or image_names.is_hidden(name):
         return False
     return (extension in TABLE_EXTENSIONS or extension not in image_names.OTHER_EXTENSIONS) and tree.is_utf8(name)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.files import look
+from beam_pipeline.sources.files import sampling
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
@@ -61,9 +61,9 @@ class Tree:
         return {}
 
     @functools.cached_property
-    def top(self) -> look.Folder:
+    def top(self) -> sampling.Folder:
         """A bounded look at the tree."""
-        return look.at_folder(self.root, self.output)
+        return sampling.at_folder(self.root, self.output)
 
     def path(self, name: str) -> str:
         """The full path of a name, which may be absolute or may lead out of the root."""
@@ -97,7 +97,7 @@ class Tree:
             if path == self.output:
                 continue
             yield File(folder)
-            if not image_names.is_litter(folder):
+            if not image_names.is_hidden(folder):
                 entries = store.walk(path, self.output) if walk.deep else store.children(path)
                 yield from (
                     File(folder + name, size, stamp) for name, size, stamp, is_folder in entries if not is_folder
@@ -112,7 +112,7 @@ class Tree:
                 yield File(shown, reason="its name has a doubled slash, which leaves its folder in doubt; rename it")
                 continue
             folder = name[: name.rfind("/") + 1]
-            if folder != last_folder and not image_names.is_litter(folder):
+            if folder != last_folder and not image_names.is_hidden(folder):
                 yield File(last_folder := folder)
             yield File(name, size, stamp)
 
@@ -165,7 +165,7 @@ def columns(files: Iterable[File]) -> dict[str, tuple[Any, ...]]:
     return dict(zip(File._fields, zip(*files, strict=True), strict=True))
 
 
-def edition(entry: storage.Entry) -> str:
+def file_version(entry: storage.Entry) -> str:
     """Changes when the file does."""
     return f"{entry.size}-{entry.stamp}"
 

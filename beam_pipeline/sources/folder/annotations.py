@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from beam_pipeline.sources import words
-from beam_pipeline.sources.files.look import Folder
+from beam_pipeline.sources.files.sampling import Folder
 from shardmill.images import image_names
 
 MASK_SUFFIXES = ("_mask", "_segmentation", "_gt")
@@ -15,22 +15,22 @@ _PHOTOS = words.IMAGES | {"photos", "pictures", "frames", "originals", "rgb", "s
 
 def mask_folders(siblings: list[Folder]) -> list[Folder]:
     """The folders that hold the masks of a neighbour. A name alone proves nothing: `mask` may be a class."""
-    named = [folder for folder in siblings if words.of(folder.name) & words.MASKS]
+    named = [folder for folder in siblings if words.tokens(folder.name) & words.MASKS]
     others = [folder for folder in siblings if folder not in named]
-    are_photos = [bool(words.of(other.name) & _PHOTOS) for other in others]
+    are_photos = [bool(words.tokens(other.name) & _PHOTOS) for other in others]
     if any(words.is_structural(other.name) for other in others):
         return named
     if others and all(are_photos):
-        return [folder for folder in named if words.of(folder.name).isdisjoint(_PHOTOS)]
+        return [folder for folder in named if words.tokens(folder.name).isdisjoint(_PHOTOS)]
     return [folder for folder in named if any(_are_masks_of(folder, other) for other in others)]
 
 
 def _are_masks_of(masks: Folder, images: Folder) -> bool:
     """Such as train_masks beside train, or a_masks beside a_images."""
-    rest = words.of(masks.name) - words.MASKS - {"ground"}
-    if words.part(images.name) and rest == words.of(images.name):
+    rest = words.tokens(masks.name) - words.MASKS - {"ground"}
+    if words.part(images.name) and rest == words.tokens(images.name):
         return True
-    return bool(words.of(images.name) & words.IMAGES) and rest == words.of(images.name) - words.IMAGES
+    return bool(words.tokens(images.name) & words.IMAGES) and rest == words.tokens(images.name) - words.IMAGES
 
 
 def mask_suffix(folder: Folder) -> str | None:

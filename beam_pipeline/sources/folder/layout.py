@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.folder import name_labels
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 # In a place, these stand for the label's folder, and for any text within one name.
 LABEL, ANY = "{label}", "{any}"
@@ -42,9 +42,9 @@ class Layout:
     @property
     def description(self) -> str:
         """Such as: images in label folders, at train/LABEL/ (train), val/LABEL/ (eval)."""
-        places = [shown(place) + f" ({split})" * bool(split) for place, split in self.places.items()]
-        where = f", at {some(places, 4)}" if set(self.places) - {"", f"{LABEL}/"} else ""
-        copies = ", with the copies of one source as a group" * self.groups_copies
+        places = [shown(place) + (f" ({split})" if split else "") for place, split in self.places.items()]
+        where = f", at {abbreviate(places, 4)}" if set(self.places) - {"", f"{LABEL}/"} else ""
+        copies = ", with the copies of one source as a group" if self.groups_copies else ""
         return f"images {_METHODS.get(self.labels, f'labelled by {self.labels}')}{where}{copies}"
 
     @property
@@ -86,7 +86,7 @@ class Layout:
                 return Placement(self.spellings.get(label, label), split=split)
         if any(place.startswith(folder + LABEL) for place in self.places):
             return Placement(problem="it is not in a label folder")
-        return Placement(problem=f"it lies outside {some([shown(place) for place in self.places], 4)}")
+        return Placement(problem=f"it lies outside {abbreviate([shown(place) for place in self.places], 4)}")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -41,7 +41,7 @@ def labels_in(names: list[str], labels: str) -> collections.Counter[str]:
 
 def method(names: list[str]) -> str | None:
     """`filename` or `prefix`, if the names of one folder's images plainly hold labels."""
-    names = base.spread(sorted(names), 2000)
+    names = base.sample_evenly(sorted(names), 2000)
     if labels_in(names, "filename") and sum(bool(_DATE.match(name)) for name in names) * 2 < len(names):
         return "filename"
     prefixes = possible_prefixes(names)
@@ -52,7 +52,7 @@ def method(names: list[str]) -> str | None:
 def possible_prefixes(names: list[str]) -> collections.Counter[str]:
     """The prefixes of the names, unless they are a camera's or tell nothing apart."""
     prefixes = labels_in(names, "prefix")
-    numbering = [prefix for prefix in prefixes if words.of(prefix) <= _NUMBERING | {"at", "from"}]
+    numbering = [prefix for prefix in prefixes if words.tokens(prefix) <= _NUMBERING | {"at", "from"}]
     are_parts = all(map(words.is_filler, prefixes))
     return collections.Counter() if numbering or are_parts or len(prefixes) < 2 else prefixes
 

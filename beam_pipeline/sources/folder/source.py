@@ -14,7 +14,7 @@ from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import ListedRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill.images import image_names
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 _COLUMNS = (*File._fields, "status", "file_type", "label", "group", "split")
 
@@ -39,7 +39,7 @@ class FolderSource(base.Source[Walk]):
         by_reason = collections.defaultdict(list)
         for place, reason in self.layout.left_out.items():
             by_reason[reason].append(layout.shown(place))
-        left_out = [f"The images at {some(places)} are left out, as {why}." for why, places in by_reason.items()]
+        left_out = [f"The images at {abbreviate(places)} are left out, as {why}." for why, places in by_reason.items()]
         self.warnings = [*left_out, *self.warnings]
 
     @property
@@ -74,7 +74,7 @@ class FolderSource(base.Source[Walk]):
 
     def _row(self, file: File) -> tuple[Any, ...] | None:
         name = file.source
-        if image_names.is_litter(name):
+        if image_names.is_hidden(name):
             return _passed_over(name, "hidden")
         extension = image_names.extension(name)
         if extension in image_names.OTHER_EXTENSIONS:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.files.look import Folder
+from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.folder import annotations, name_labels
 
 
@@ -13,7 +13,7 @@ def inner(folder: Folder) -> list[Folder]:
     masks = annotations.mask_folders(folder.with_images)
     folders = [one for one in folder.with_images if one not in masks]
     small = [one for one in folders if one.is_listed and one.total <= max(3, folder.total // 10)]
-    strays = [one for one in small if words.of(one.name) & words.ILLUSTRATIONS or words.is_structural(one.name)]
+    strays = [one for one in small if words.tokens(one.name) & words.ILLUSTRATIONS or words.is_structural(one.name)]
     rest = [one for one in folders if one not in strays]
     if len(rest) == 1 and (rest[0].is_nested or words.is_filler(rest[0].name)):
         return rest
@@ -25,7 +25,7 @@ def inner(folder: Folder) -> list[Folder]:
 
 def is_container_name(name: str) -> bool:
     """Whether a name is one such as `images` or `data`, which is never a class."""
-    return words.is_filler(name) and not words.part(name) and bool(words.of(name) & (words.IMAGES | words.DATA))
+    return words.is_filler(name) and not words.part(name) and bool(words.tokens(name) & (words.IMAGES | words.DATA))
 
 
 def folded(name: str) -> str:
@@ -67,7 +67,7 @@ def parts(folder: Folder, labels: str | None) -> dict[Folder, str]:
         one
         for pair in itertools.combinations(named, 2)
         if words.part(pair[0].name) != words.part(pair[1].name)
-        and (words.beside_part(pair[0].name) == words.beside_part(pair[1].name) or _hold_the_same_labels(*pair))
+        and (words.other_tokens(pair[0].name) == words.other_tokens(pair[1].name) or _hold_the_same_labels(*pair))
         for one in pair
     }
     found = {one: words.part(one.name) for one in named if one in together or words.is_part(one.name)}
@@ -77,7 +77,7 @@ def parts(folder: Folder, labels: str | None) -> dict[Folder, str]:
         # Beside `car/` and `bus/`, a `train/` that directly holds images is a class.
         are_classes = labels == "folder" or (others and not (labels and are_several))
         return {} if are_classes else found
-    rivals = sum(one.total for one in others if not words.of(one.name) & words.UNLABELLED)
+    rivals = sum(one.total for one in others if not words.tokens(one.name) & words.UNLABELLED)
     return found if are_several or rivals * 10 <= folder.total else {}
 
 
@@ -98,7 +98,7 @@ def parts_below(classes: list[Folder]) -> dict[str, str]:
 def pieces(folder: Folder) -> list[Folder]:
     """The folder, or else the numbered pieces that it was cut into, such as `images_01` and `images_02`."""
     folders = inner(folder)
-    names = {frozenset(words.of(one.name)) for one in folders}
+    names = {frozenset(words.tokens(one.name)) for one in folders}
     if len(folders) < 2 or len(names) > 1:
         return [folder]
     (name,) = names

@@ -29,12 +29,12 @@ def weight(cells: int, size: int) -> int:
     return cells * _CELL_BYTES + size
 
 
-def of_rows(rows: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
+def pack_rows(rows: Iterable[T], detect_layout: Callable[[T], int]) -> Iterator[list[T]]:
     """Packs single rows."""
-    return batches.packed(rows, lambda row: max(weigh(row) / CHUNK_BYTES, 1 / base.CHUNK_ROWS))
+    return batches.packed(rows, lambda row: max(detect_layout(row) / CHUNK_BYTES, 1 / base.CHUNK_ROWS))
 
 
-def of_batches(small_batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def pack_batches(small_batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     """Packs batches of a few rows each."""
 
     def share(batch: pa.RecordBatch) -> float:
@@ -43,9 +43,11 @@ def of_batches(small_batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     return (pa.Table.from_batches(pack).combine_chunks() for pack in batches.packed(small_batches, share))
 
 
-def of_table(table: pa.Table) -> Iterator[pa.Table]:
+def split_table(table: pa.Table) -> Iterator[pa.Table]:
     """Cuts a table that is in memory."""
-    return of_batches(table.to_batches(rows_at_once(len(table), weight(len(table) * table.num_columns, table.nbytes))))
+    return pack_batches(
+        table.to_batches(rows_at_once(len(table), weight(len(table) * table.num_columns, table.nbytes)))
+    )
 
 
 def rows_at_once(rows: int, total_weight: int) -> int:

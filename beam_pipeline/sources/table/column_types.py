@@ -41,10 +41,10 @@ class ColumnType:
     numeric_lead: int = 0  # Cells that look like numbers, less those that do not.
     odd_number: str = ""
 
-    def see(self, column: pa.ChunkedArray, is_spelled: bool) -> None:
+    def see(self, column: pa.ChunkedArray, is_untyped: bool) -> None:
         """Takes in one chunk of the column. If its file holds only text, the type follows from the spelling."""
         values = plain(column).drop_null()
-        if is_spelled and len(values):
+        if is_untyped and len(values):
             values = values.filter(pc.invert(_are_gaps(values)))
         if not len(values):
             return
@@ -52,12 +52,12 @@ class ColumnType:
         values = pc.list_flatten(values) if is_list else values
         if values.null_count:
             raise ShardmillError(f"Column {self.name!r} has a list with a missing value in it. Fill or drop it.")
-        kind = self._spelled_kind(values) if is_spelled else self._arrow_kind(values)
+        kind = self._kind_from_text(values) if is_untyped else self._arrow_kind(values)
         if self.kind and is_list != self.is_list:
             raise ShardmillError(f"Column {self.name!r} mixes lists with single values. Make them all lists.")
-        self.kind, self.is_list = self._widened(kind, is_spelled), is_list
+        self.kind, self.is_list = self._widened(kind, is_untyped), is_list
         if kind in ("int", "float") and self.rounded is None:
-            numbers = _parsed(values, "float" if is_spelled else None).to_numpy().astype(np.float64)
+            numbers = _parsed(values, "float" if is_untyped else None).to_numpy().astype(np.float64)
             with np.errstate(over="ignore"):
                 changed = numbers[(numbers.astype(np.float32) != numbers) & ~np.isnan(numbers)]
             self.rounded = float(changed[0]) if len(changed) else None
@@ -71,7 +71,7 @@ class ColumnType:
             )
         return kind
 
-    def _spelled_kind(self, values: pa.ChunkedArray) -> str:
+    def _kind_from_text(self, values: pa.ChunkedArray) -> str:
         values = pc.utf8_trim_whitespace(values)
         others = values.filter(pc.invert(_matches(values, _SPELLINGS["float"])))
         almost = pc.and_not(_matches(others, _ALMOST_A_NUMBER), _matches(others, _CODE))
@@ -80,13 +80,13 @@ class ColumnType:
             self.odd_number = self.odd_number or others[0].as_py()
         return next((kind for kind, form in _SPELLINGS.items() if pc.all(_matches(values, form)).as_py()), "text")
 
-    def _widened(self, kind: str, is_spelled: bool) -> str:
+    def _widened(self, kind: str, is_untyped: bool) -> str:
         kinds = {self.kind, kind} - {""}
         if len(kinds) < 2:
             return self.kind or kind
         if kinds == {"int", "float"}:
             return "float"
-        if is_spelled:
+        if is_untyped:
             return "text"
         raise ShardmillError(f"Column {self.name!r} mixes {' and '.join(sorted(kinds))} values. Give it one type.")
 
@@ -143,11 +143,11 @@ def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
-def stored_values(column: pa.ChunkedArray, kind: str, is_list: bool, is_spelled: bool) -> list[Any]:
+def stored_values(column: pa.ChunkedArray, kind: str, is_list: bool, is_untyped: bool) -> list[Any]:
     """The cells as Python values of the column's type, with None where one is missing."""
     if column.null_count == len(column):
         return [None] * len(column)
-    values = _parsed(plain(column), kind if is_spelled else None)
+    values = _parsed(plain(column), kind if is_untyped else None)
     return values.cast(pa.list_(_STORED[kind]) if is_list else _STORED[kind], safe=False).to_pylist()
 
 

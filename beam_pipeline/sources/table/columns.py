@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from shardmill.errors import UsageError, suggestion
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 PATH_NAMES = ("path", "filename", "image", "imageuri", "imagepath", "filepath", "file", "uri")
 
@@ -23,7 +23,7 @@ def named(first: pa.Table, flag: str, wanted: str) -> str:
         if simplified(name) == simplified(wanted):
             return name
     raise UsageError(
-        f"--{flag}={wanted} is not one of the table's columns ({some(names, 20)}).{suggestion(wanted, names)}"
+        f"--{flag}={wanted} is not one of the table's columns ({abbreviate(names, 20)}).{suggestion(wanted, names)}"
     )
 
 

@@ -12,7 +12,7 @@ from beam_pipeline.sources import words
 from beam_pipeline.sources.table import chunking, columns
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 UNASSIGNED = "unassigned"  # AutoML's word for a row with no split.
 _DELIMITERS = ",\t;|"
@@ -42,7 +42,7 @@ def read(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
             names[0] = "unnamed"  # Where pandas and R put the row names.
     named = [place for place, name in enumerate(names) if name]
     chunking.check_width(path, len(named))
-    for chunk in chunking.of_rows(lines, lambda line: chunking.weight(len(names), sum(map(len, line[1])))):
+    for chunk in chunking.pack_rows(lines, lambda line: chunking.weight(len(names), sum(map(len, line[1])))):
         for number, cells in chunk:
             _check_line(path, first[0], names, number, cells)
         by_column = list(itertools.zip_longest(names, *(cells for _, cells in chunk), fillvalue=""))
@@ -143,7 +143,7 @@ def _check_line(path: str, header_line: int, names: list[str], number: int, cell
     for name, cell in itertools.zip_longest(names, cells, fillvalue=""):
         if cell.strip() and not name:
             raise ShardmillError(
-                f"Line {number} of {path} has a value, {some([cell])!r}, in a column that line {header_line} does not "
-                f"name ({some([name for name in names if name])}). If that line is a title, delete it. "
+                f"Line {number} of {path} has a value, {abbreviate([cell])!r}, in a column that line {header_line} "
+                f"does not name ({abbreviate([name for name in names if name])}). If that line is a title, delete it. "
                 "Otherwise name the column, or put quotes around a value that holds the separator."
             )

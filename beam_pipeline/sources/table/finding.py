@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import words
-from beam_pipeline.sources.evidence import Earlier, Evidence, doubt
+from beam_pipeline.sources.evidence import Earlier, Evidence, ambiguous_input
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder import name_labels
@@ -31,7 +31,7 @@ from beam_pipeline.sources.table.source import Table, TableSource
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.images import image_names
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 _PARQUET = re.compile(r"\.parquet$", re.IGNORECASE)
 _NOT_DATA = re.compile(r"(^|/)(readme|licen[sc]e|requirements|[^/]*submission)[^/]*$", re.IGNORECASE)
@@ -66,7 +66,9 @@ def parquet_shards(evidence: Evidence) -> TableSource | None:
     for name in evidence.containers(_PARQUET):
         shards[posixpath.dirname(name), words.part_in_path(name)].append(name)
     found = [_candidate(evidence, files) for files in shards.values()]
-    return source(evidence, found) if found and all(one.image and not one.image.ways for one in found) else None
+    return (
+        source(evidence, found) if found and all(one.image and not one.image.path_patterns for one in found) else None
+    )
 
 
 def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: Earlier) -> TableSource:
@@ -80,7 +82,7 @@ def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: Earl
     arrays = [table_files.to_array(str(name), values, from_pandas=True) for name, values in frame.items()]
     table = pa.table(arrays, [str(name) for name in frame.columns])
     evidence = Evidence("dataframe", Tree(os.getcwd(), output), options, earlier)
-    first = _checked("dataframe", next(filter(len, chunking.of_table(table)), None))
+    first = _checked("dataframe", next(filter(len, chunking.split_table(table)), None))
     candidate = Candidate(["dataframe"], first, image_column.find(evidence, _images(evidence), "", first))
     dtypes = {str(name): str(dtype) for name, dtype in frame.dtypes.items()}
     return source(evidence, [candidate], table, dtypes)
@@ -122,7 +124,9 @@ def _checked(where: str, first: pa.Table | None) -> pa.Table:
     if first is None:
         raise ShardmillError(f"{where} has no rows. A table needs a header line and at least one row below it.")
     if repeated := sorted(name for name, count in collections.Counter(first.column_names).items() if count > 1):
-        raise ShardmillError(f"{where} has more than one column called {some(repeated)}. Rename or drop the others.")
+        raise ShardmillError(
+            f"{where} has more than one column called {abbreviate(repeated)}. Rename or drop the others."
+        )
     return first
 
 
@@ -133,7 +137,7 @@ def source(
     tables, warnings = _labelled(evidence, candidates)
     tables = _belonging_together(evidence, tables, warnings)
     images, main = _images(evidence), tables[0]
-    kind = ParquetImages if main.image and not main.ways else TableSource
+    kind = ParquetImages if main.image and not main.path_patterns else TableSource
     found = kind(
         evidence.path, evidence.tree, images, tables, evidence.options.table_encoding, frame, warnings=warnings
     )
@@ -141,7 +145,7 @@ def source(
         entries = evidence.containers(_PARQUET)
         if not entries:
             raise ShardmillError(f"{evidence.path} lies inside an archive. Unpack it, and give its folder as --input.")
-        found.containers = {name: tree.edition(entries[name]) for table in tables for name in table.files}
+        found.containers = {name: tree.file_version(entries[name]) for table in tables for name in table.files}
     elif main.image:
         found.containers = images.containers
         found.groups_copies = _groups_copies(evidence, candidates[0]) and not found.has_groups
@@ -169,7 +173,9 @@ def _labelled(evidence: Evidence, candidates: list[Candidate]) -> tuple[list[Tab
             tables.append(table)
         else:
             unlabelled.append(candidate.files[0])
-    return tables, [f"These tables are left out, as they have no labels: {some(unlabelled)}."] * bool(unlabelled)
+    return tables, (
+        [f"These tables are left out, as they have no labels: {abbreviate(unlabelled)}."] if unlabelled else []
+    )
 
 
 def _table(evidence: Evidence, candidate: Candidate) -> Table:
@@ -179,16 +185,18 @@ def _table(evidence: Evidence, candidate: Candidate) -> Table:
         _refuse_lost_ids(evidence, where, first, image)
     found = roles.find(evidence, where, first, image.name if image else None)
     names = table_files.class_names(evidence.tree, files[0], found.labels) if image else ()
-    return Table(files, image.name if image else None, image.ways if image else (), found, candidate.part, names)
+    return Table(
+        files, image.name if image else None, image.path_patterns if image else (), found, candidate.part, names
+    )
 
 
 def _refuse_lost_ids(evidence: Evidence, where: str, first: pa.Table, image: ImageColumn) -> None:
     """Values that look like paths are left to become rejects, each with its reason."""
     values = list(filter(None, column_types.names_in(first, image.name)))
     if values and not evidence.options.path_column and not any(image_names.extension(value) for value in values[:20]):
-        raise doubt(
-            f"Column {image.name!r} of {where} seems to name images, such as {some(values[:2])}, but no such files "
-            f"were found in {_images(evidence).root}.",
+        raise ambiguous_input(
+            f"Column {image.name!r} of {where} seems to name images, such as {abbreviate(values[:2])}, but no such "
+            f"files were found in {_images(evidence).root}.",
             [("--image_root=FOLDER", "says where they are"), ("--path_column=none", "stores the table as it is")],
         )
 
@@ -203,17 +211,18 @@ def _belonging_together(evidence: Evidence, tables: list[Table], warnings: list[
     for table in chosen:
         names[table.part if chosen is with_part else ""].append(posixpath.basename(table.files[0]))
     # Parquet shards in two folders are two editions of a dataset. Two metadata.csv are halves of one.
-    fit = all(len(found) == 1 or (len(set(found)) == 1 and tables[0].ways) for found in names.values())
+    fit = all(len(found) == 1 or (len(set(found)) == 1 and tables[0].path_patterns) for found in names.values())
     if earlier and not (fit and all(table in chosen for table in earlier)):
         chosen = earlier
     elif not fit:
         places = (
-            table.files[0] if table.ways else posixpath.dirname(table.files[0]) or table.files[0] for table in tables
+            table.files[0] if table.path_patterns else posixpath.dirname(table.files[0]) or table.files[0]
+            for table in tables
         )
         choices = [(evidence.input_flag(place), "") for place in dict.fromkeys(places)]
-        raise doubt(f"{evidence.path} holds several tables of images, which may overlap.", choices[:8])
+        raise ambiguous_input(f"{evidence.path} holds several tables of images, which may overlap.", choices[:8])
     if unused := [table.files[0] for table in tables if table not in chosen]:
-        warnings.append(f"These tables also name images, and are left out: {some(unused)}.")
+        warnings.append(f"These tables also name images, and are left out: {abbreviate(unused)}.")
     return chosen if len(chosen) > 1 else [dataclasses.replace(chosen[0], part="")]
 
 
@@ -224,8 +233,8 @@ def _unnamed_folders(evidence: Evidence, tables: list[Table]) -> list[str]:
         for chunk in table_files.read(evidence.tree, table.files[0], evidence.options.table_encoding):
             values = map(image_paths.tidy, column_types.names_in(chunk, table.image))
             starts = {value[: value.rfind("/") + 1] + "x" for value in values}
-            used |= {posixpath.dirname(way.name(start)) for way in table.ways for start in starts}
+            used |= {posixpath.dirname(pattern.name(start)) for pattern in table.path_patterns for start in starts}
     folders = [folder.path for folder in evidence.top.walk() if folder.images and folder.path[:-1] not in used]
     folders = [folder for folder in folders if folder and evidence.tree.path(folder) not in used]
     is_known = folders and not evidence.options.image_root
-    return [f"The images at {some(folders)} are left out, as no table gives their labels."] * bool(is_known)
+    return [f"The images at {abbreviate(folders)} are left out, as no table gives their labels."] if is_known else []

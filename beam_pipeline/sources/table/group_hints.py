@@ -7,24 +7,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from beam_pipeline.sources.evidence import flag
 from beam_pipeline.sources.table.columns import simplified
 
-_OWNERS = (
+_GROUP_NOUNS = (
     "patient|subject|participant|person|user|sender|author|artist|photographer|speaker|customer|driver|individual|"
     "lesion|case|study|series|slide|video|clip|sequence|session|scene|group"
 )
-_OWNER = re.compile(rf"({_OWNERS})(id|uid|no|nr|num|number|name|code)?|.*instanceuid")
+_GROUP_COLUMN = re.compile(rf"({_GROUP_NOUNS})(id|uid|no|nr|num|number|name|code)?|.*instanceuid")
 _ID = re.compile(r"(?i:.+[\s_.-]u?id)|.*[a-z]U?I[Dd]")
 _OF_A_CLASS = re.compile("class|label|category|target")
 _MOST_VALUES = 100_000  # Of each column, which bounds the memory.
 _FEWEST_VALUES = 3
 
 
-def names_an_owner(column: str) -> bool:
+def looks_like_group_column(column: str) -> bool:
     """Judges by the name alone."""
     name = simplified(column)
-    return bool(_OWNER.fullmatch(name) or _ID.fullmatch(column)) and not _OF_A_CLASS.search(name)
+    return bool(_GROUP_COLUMN.fullmatch(name) or _ID.fullmatch(column)) and not _OF_A_CLASS.search(name)
 
 
-class Owners:
+class GroupCandidate:
     """The values of one such column, and what goes with them."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class Owners:
                 if keeps_own_split
                 else "have several rows, which the split may part"
             )
-            flags = flag("group", column) + " --split=70/30" * keeps_own_split
+            flags = flag("group", column) + (" --split=70/30" if keeps_own_split else "")
             yield (
                 f"{repeated:,} values of the column {column!r} {where}. To keep the rows of each together, give "
                 f"{flags}, with --resplit if the dataset is built already. --group=none ends this warning."

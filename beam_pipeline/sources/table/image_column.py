@@ -8,10 +8,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from beam_pipeline.sources import words
-from beam_pipeline.sources.evidence import Evidence, doubt, flag
+from beam_pipeline.sources.evidence import Evidence, ambiguous_input, flag
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.table import column_types, columns, image_paths
-from beam_pipeline.sources.table.image_paths import Way
+from beam_pipeline.sources.table.image_paths import PathPattern
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 
@@ -23,7 +23,7 @@ class ImageColumn(NamedTuple):
     """A column with no ways holds the images themselves."""
 
     name: str
-    ways: tuple[Way, ...] = ()
+    path_patterns: tuple[PathPattern, ...] = ()
     is_found: bool = True  # Whether most of its values lead to a file.
 
 
@@ -31,7 +31,7 @@ def embedded(first: pa.Table) -> list[str]:
     """The columns of image files: bytes, or Hugging Face's pairs of bytes and a path."""
     starts = {name: image_bytes(first[name].slice(0, 20)) for name in first.column_names}
     found = [name for name, cells in starts.items() if any(map(image_names.has_image_signature, filter(None, cells)))]
-    return sorted(found, key=lambda name: bool(words.of(name) & words.MASKS))
+    return sorted(found, key=lambda name: bool(words.tokens(name) & words.MASKS))
 
 
 def image_bytes(column: pa.ChunkedArray | pa.Array) -> list[bytes | None]:
@@ -54,7 +54,7 @@ def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> Image
         return ImageColumn(held[0])
 
     folder = "" if images is not evidence.tree else table[: table.rfind("/") + 1]
-    known = [Way(0, folder)], [Way(*way) for way in kept["ways"]] if kept else []
+    known = [PathPattern(0, folder)], [PathPattern(*pattern) for pattern in kept["ways"]] if kept else []
     search = functools.cache(lambda: image_paths.Search(images, folder, words.part_in_path(table)))
     usual = [name for name in columns.usual(names, columns.PATH_NAMES) if column_types.is_text(first[name])]
     plain = list(dict.fromkeys([*usual, *filter(functools.partial(_has_extensions, first), names)]))
@@ -63,31 +63,35 @@ def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> Image
     )
     likely = [name for name in likely if column_types.could_be_names(first[name])]
     # Ids under any heading count too, if they are the names of images nearby.
-    others = [name for name in names[:_MOST_TRIED] if name not in likely and _are_ids(first, name)] * bool(table)
+    others = [name for name in names[:_MOST_TRIED] if name not in likely and _are_ids(first, name)] if table else []
 
     found = []
     for name in [*likely, *others]:
         values = [image_paths.tidy(value) for value in column_types.names_in(first, name) if value]
         tried = known if name in likely else ()
-        ways = next((ways for ways in tried if image_paths.lead_to_files(images, values, ways)), None)
-        if ways is None or ways != known[0]:
-            ways = _with_later_ways(ways, search, values)
-        if ways:
-            found.append(ImageColumn(name, tuple(ways)))
+        path_patterns = next(
+            (path_patterns for path_patterns in tried if image_paths.lead_to_files(images, values, path_patterns)), None
+        )
+        if path_patterns is None or path_patterns != known[0]:
+            path_patterns = _with_new_patterns(path_patterns, search, values)
+        if path_patterns:
+            found.append(ImageColumn(name, tuple(path_patterns)))
             if wanted or name in usual:
                 return found[-1]
-    telling = [one for one in found if one.name in likely or words.of(one.name) & {"id", "name", "file"}]
-    found = [one for one in telling if not words.of(one.name) & words.MASKS] or found
+    informative = [one for one in found if one.name in likely or words.tokens(one.name) & {"id", "name", "file"}]
+    found = [one for one in informative if not words.tokens(one.name) & words.MASKS] or found
     if len(found) > 1:
         choices = [(flag("path_column", one.name), "") for one in found]
-        raise doubt(f"Several columns of {evidence.tree.path(table)} name images.", choices)
-    return found[0] if found else ImageColumn(likely[0], (Way(0, folder),), is_found=False) if likely else None
+        raise ambiguous_input(f"Several columns of {evidence.tree.path(table)} name images.", choices)
+    return found[0] if found else ImageColumn(likely[0], (PathPattern(0, folder),), is_found=False) if likely else None
 
 
-def _with_later_ways(kept: list[Way] | None, search: Callable[[], image_paths.Search], values: list[str]) -> list[Way]:
+def _with_new_patterns(
+    kept: list[PathPattern] | None, search: Callable[[], image_paths.Search], values: list[str]
+) -> list[PathPattern]:
     """The ways that the last version used stay first. A new folder of images may add one."""
     try:
-        return list(dict.fromkeys([*(kept or []), *search().ways(values)]))
+        return list(dict.fromkeys([*(kept or []), *search().path_patterns(values)]))
     except ShardmillError:
         if kept:
             return kept

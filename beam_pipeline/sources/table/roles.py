@@ -6,12 +6,12 @@ import re
 import pyarrow as pa
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import Evidence, doubt, flag
+from beam_pipeline.sources.evidence import Evidence, ambiguous_input, flag
 from beam_pipeline.sources.folder import annotations
 from beam_pipeline.sources.table import column_types, columns, image_column
 from beam_pipeline.sources.table.column_types import names_in
 from shardmill.errors import ShardmillError
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 LABEL_NAMES = ("label", "class", "classname")
 _MORE_LABEL_NAMES = ("labels", "labelname", "category", "target", "classid", "finelabel", "diagnosis", "tags")
@@ -113,11 +113,11 @@ def _image_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
     problem = (
         f"has masks in {masks[0]!r}. {annotations.ONE_LABEL}" if masks else "has no column that is plainly the label."
     )
-    raise doubt(f"{where} {problem}", [*choices, ("--label_column=none", "stores the images without labels")])
+    raise ambiguous_input(f"{where} {problem}", [*choices, ("--label_column=none", "stores the images without labels")])
 
 
 def _values(first: pa.Table, name: str) -> str:
-    return some([value[:30] for value in sorted(set(names_in(first, name)))], 3)
+    return abbreviate([value[:30] for value in sorted(set(names_in(first, name)))], 3)
 
 
 def _refuse_boxes(where: str, first: pa.Table, image: str) -> None:
@@ -137,9 +137,9 @@ def _refuse_several(where: str, first: pa.Table, roles: Roles) -> None:
     """A few such rows are rejects. Many mean that the data is for another task."""
     several = [labels for labels in roles.labels_in(first) if len(labels) > 1]
     if len(several) * 10 > len(first):
-        one = [(flag("label_column", roles.labels[0]), "learns that one as yes or no")] * (len(roles.labels) > 1)
-        raise doubt(
-            f"{where} gives an image several labels, such as {some(several[0])}. {annotations.ONE_LABEL}",
+        one = [(flag("label_column", roles.labels[0]), "learns that one as yes or no")] if len(roles.labels) > 1 else []
+        raise ambiguous_input(
+            f"{where} gives an image several labels, such as {abbreviate(several[0])}. {annotations.ONE_LABEL}",
             [*one, ("--label_column=none", "stores the images with these columns as features")],
         )
 

@@ -19,7 +19,7 @@ from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.sources.folder import name_labels
 from beam_pipeline.sources.table import chunking, column_types, image_paths, roles, table_files
 from beam_pipeline.sources.table.column_types import column_in, names_in
-from beam_pipeline.sources.table.image_paths import Way
+from beam_pipeline.sources.table.image_paths import PathPattern
 from beam_pipeline.sources.table.roles import Roles
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
@@ -28,7 +28,7 @@ from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.format.manifest import Column
 from shardmill.images import image_names
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
 _FILES_PER_TASK = 2048
@@ -41,13 +41,13 @@ class Table:
 
     files: list[str]
     image: str | None  # The column that names or holds the images.
-    ways: tuple[Way, ...]
+    path_patterns: tuple[PathPattern, ...]
     roles: Roles
     part: str  # By its file's name.
     class_names: tuple[str, ...] = ()
 
     @property
-    def is_spelled(self) -> bool:
+    def is_untyped(self) -> bool:
         """Whether its file holds only text, as a CSV does."""
         return image_names.extension(self.files[0]) in table_files.DELIMITED
 
@@ -98,20 +98,25 @@ class TableSource(base.Source[Piece]):
     @property
     def description(self) -> str:
         main = self.tables[0]
-        labels = some([repr(name) for name in main.roles.labels], 3) + " (one-hot)" * (len(main.roles.labels) > 1)
+        labels = abbreviate([repr(name) for name in main.roles.labels], 3)
+        labels += " (one-hot)" if len(main.roles.labels) > 1 else ""
         labels = "the names of their folders" if main.roles.labels_are_folders else labels
-        way = some([way.folder + "*" + way.extension for way in main.ways], 3) if set(main.ways) - {Way()} else ""
+        pattern = (
+            abbreviate([pattern.folder + "*" + pattern.extension for pattern in main.path_patterns], 3)
+            if set(main.path_patterns) - {PathPattern()}
+            else ""
+        )
         files = [
             one.files[0] + (f" ({self.splits[one.part]})" if one.part in self.splits else "") for one in self.tables
         ]
         facts = [
-            f"images {'named by' if main.ways else 'in'} {main.image!r}" if main.image else "a plain table",
-            *([f"at {way}"] if way else []),
+            f"images {'named by' if main.path_patterns else 'in'} {main.image!r}" if main.image else "a plain table",
+            *([f"at {pattern}"] if pattern else []),
             f"with labels in {labels}" if labels else "without labels",
             *([f"the split in {main.roles.split!r}"] if main.roles.split and self.splits else []),
             *([f"groups in {main.roles.group!r}"] if main.roles.group else []),
             *(["the copies of one source as a group"] if self.groups_copies else []),
-            *([f"from {some(files, 4)}"] if not self.root.endswith(files[0]) else []),
+            *([f"from {abbreviate(files, 4)}"] if not self.root.endswith(files[0]) else []),
         ]
         return ", ".join(facts)
 
@@ -123,7 +128,12 @@ class TableSource(base.Source[Piece]):
 
     def reading(self) -> dict[str, Any]:
         tables = [
-            {"name": one.files[0], "image": one.image, "labels": list(one.roles.labels), "ways": [*map(list, one.ways)]}
+            {
+                "name": one.files[0],
+                "image": one.image,
+                "labels": list(one.roles.labels),
+                "ways": [*map(list, one.path_patterns)],
+            }
             for one in self.tables
         ]
         return {"tables": tables, "groups_copies": self.groups_copies}
@@ -134,14 +144,14 @@ class TableSource(base.Source[Piece]):
     def chunks(self, table: Table, file: str) -> Iterator[pa.Table]:
         """The rows of one file, without any images that it holds."""
         if self.frame is not None:
-            return chunking.of_table(self.frame)
-        return table_files.read(self.tree, file, self.encoding, leave_out=None if table.ways else table.image)
+            return chunking.split_table(self.frame)
+        return table_files.read(self.tree, file, self.encoding, leave_out=None if table.path_patterns else table.image)
 
     def staged(self, staging: Staging) -> "TableSource":
         if not isinstance(self.frame, pa.Table):
             return self
         with staging.create() as (name, file), pq.ParquetWriter(file, self.frame.schema) as writer:
-            for chunk in chunking.of_table(self.frame):
+            for chunk in chunking.split_table(self.frame):
                 writer.write_table(chunk)
         staged = copy.copy(self)
         staged.frame = name
@@ -171,8 +181,8 @@ class TableSource(base.Source[Piece]):
         """A ListedRow for each row of a chunk."""
         table = self.tables[task.table]
         found = table.labels_in(chunk)
-        labels = self._spelled_alike([row[0] if len(row) == 1 else "" for row in found], *table.roles.labels)
-        groups = self._spelled_alike(
+        labels = self._normalise_numbers([row[0] if len(row) == 1 else "" for row in found], *table.roles.labels)
+        groups = self._normalise_numbers(
             [base.label_name(name) for name in names_in(chunk, table.roles.group)], table.roles.group
         )
         numbers = np.arange(len(chunk)) + task.start
@@ -197,10 +207,10 @@ class TableSource(base.Source[Piece]):
 
     def _label_problem(self, labels: list[str]) -> str:
         if len(labels) > 1:
-            return f"it has several labels ({some(labels)})"
+            return f"it has several labels ({abbreviate(labels)})"
         return "its label is empty" if self.has_labels and not labels else ""
 
-    def _spelled_alike(self, names: list[str], column: str | None = None, *_: str) -> list[str]:
+    def _normalise_numbers(self, names: list[str], column: str | None = None, *_: str) -> list[str]:
         if column not in self.whole_numbers:
             return names
         return [match[1] if (match := WHOLE_FLOAT.fullmatch(name)) else name for name in names]
@@ -212,20 +222,22 @@ class TableSource(base.Source[Piece]):
             return own
         values = [image_paths.tidy(value) for value in names_in(chunk, table.image)]
         files = []
-        for value, file, row in zip(values, image_paths.files(images, values, table.ways, labels), own, strict=True):
+        for value, file, row in zip(
+            values, image_paths.files(images, values, table.path_patterns, labels), own, strict=True
+        ):
             if not value:
                 file = row._replace(reason="its path is empty")
             elif not file:
-                name = table.ways[0].name(value)
+                name = table.path_patterns[0].name(value)
                 file = File(name, reason=f"there is no file at {images.path(name)} (see --image_root)")
             files.append(file)
         return files
 
     def _with_values(self, listed: Rows, task: Piece, chunk: pa.Table, staging: Staging) -> Rows:
         """Cells can be large, so like images they wait in staging."""
-        is_spelled = self.tables[task.table].is_spelled
+        is_untyped = self.tables[task.table].is_untyped
         columns = [
-            column_types.stored_values(column_in(chunk, column.name), column.kind, column.is_list, is_spelled)
+            column_types.stored_values(column_in(chunk, column.name), column.kind, column.is_list, is_untyped)
             for column in self.columns
         ]
         values = [msgpack.packb(row) for row in zip(*columns, strict=True)]

@@ -21,7 +21,7 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
     unusable: dict[str, str] = {}
     parts: set[str] = set()
     spellings: dict[str, set[re.Pattern[str]]] = collections.defaultdict(set)
-    owners: dict[str, group_hints.Owners] = collections.defaultdict(group_hints.Owners)
+    owners: dict[str, group_hints.GroupCandidate] = collections.defaultdict(group_hints.GroupCandidate)
     is_split = evidence.options.split != "none" and (source.has_images or source.has_labels or evidence.options.split)
     may_hint = is_split and evidence.options.may_group and not source.has_groups
     for table in source.tables:
@@ -31,7 +31,7 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
             for name, values in zip(chunk.column_names, chunk.columns, strict=True):
                 if name not in consumed and name not in unusable:
                     try:
-                        types.setdefault(name, column_types.ColumnType(name)).see(values, table.is_spelled)
+                        types.setdefault(name, column_types.ColumnType(name)).see(values, table.is_untyped)
                     except ShardmillError as error:
                         if not table.image:
                             raise
@@ -40,7 +40,7 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
             for name in filter(None, {roles.group, *roles.labels[:1]}):
                 names = set(column_types.names_in(chunk, name))
                 spellings[name].update(form for form in (_WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, names)))
-            for name in filter(group_hints.names_an_owner, chunk.column_names if may_hint else ()):
+            for name in filter(group_hints.looks_like_group_column, chunk.column_names if may_hint else ()):
                 if name not in (table.image, *roles.labels):
                     owners[name].see(column_types.names_in(chunk, name), table.parts_in(chunk), table.labels_in(chunk))
             if not evidence.options.split:
@@ -70,7 +70,10 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
 
 def named_columns(source: base.Source[Any], found: list[tuple[str, str, bool, str]]) -> list[Column]:
     """Gives each column, which is a name, a kind, whether it is a list and a dtype, the name of its feature."""
-    own = {"source", *(["label", *base.IMAGE_FEATURES] if source.has_images else ["label"] * source.has_labels)}
+    own = {
+        "source",
+        *(["label", *base.IMAGE_FEATURES] if source.has_images else (["label"] if source.has_labels else [])),
+    }
     names, columns = {name for name, *_ in found}, []
     for name, kind, is_list, dtype in found:
         feature = name

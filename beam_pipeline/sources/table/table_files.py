@@ -32,7 +32,7 @@ def read(tree: Tree, name: str, encoding: str, leave_out: str | None = None) -> 
     path, extension = tree.path(name), image_names.extension(name)
     if extension not in _TEXT:
         with parquet(tree, name) as table:
-            yield from chunking.of_batches(_parquet_batches(path, table, leave_out))
+            yield from chunking.pack_batches(_parquet_batches(path, table, leave_out))
         return
     with tree.open(name) as file:
         try:
@@ -98,7 +98,7 @@ def _parquet_batches(path: str, table: pq.ParquetFile, leave_out: str | None) ->
 
 def _json_lines(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
-    for pack in chunking.of_rows(lines, lambda line: chunking.weight(line[1].count(","), len(line[1]))):
+    for pack in chunking.pack_rows(lines, lambda line: chunking.weight(line[1].count(","), len(line[1]))):
         chunk = [_json_object(path, number, line) for number, line in pack]
         names = dict.fromkeys(name for row in chunk for name in row)
         chunking.check_width(path, len(names))

@@ -14,18 +14,18 @@ from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered, 
 from beam_pipeline.staging.row_types import Age, InputRow, PlannedRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.ingest import ReadResult
-from beam_pipeline.steps.plan import conflicts, dealing, dropping, flags, guards, history, sharding
-from beam_pipeline.steps.plan.dealing import Counts, FreeClusters, Quota
+from beam_pipeline.steps.plan import assignment, conflicts, dropping, flags, guards, history, sharding
+from beam_pipeline.steps.plan.assignment import Counts, FreeClusters, Quota
 
 
-def share_out(job: Job, ingested: list[ReadResult]) -> list[ScatterTask]:
+def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[ScatterTask]:
     """Stops a build that read too little, and otherwise shares its rows out."""
     return partitions.scatter_tasks(guards.enough_was_read(job, ingested))
 
 
 def by_picture(job: Job, task: ScatterTask) -> list[Scattered]:
     """Sends the copies of a picture, and its rows from earlier versions, to one partition."""
-    table = PlannedRow.of(job.staging.load(InputRow, task.places))
+    table = PlannedRow.cast(job.staging.load(InputRow, task.places))
     return partitions.scatter_by(job.staging, table, table["digest"], task.partitions, job.options.seed)
 
 
@@ -34,9 +34,9 @@ def count_pictures(job: Job, partition: Partition) -> list[Counts]:
     return [_count(job, partition.id, _clustered(job, partition))]
 
 
-def deal_pictures(job: Job, quota: Quota) -> list[Scattered]:
+def assign_pictures(job: Job, quota: Quota) -> list[Scattered]:
     """Gives a partition of pictures their splits, and sends them on to be sharded."""
-    return sharding.by_shuffled_order(job, conflicts.mark_pictures(_deal(job, quota)), quota.partition.total)
+    return sharding.by_shuffled_order(job, conflicts.mark_pictures(_assign_splits(job, quota)), quota.partition.total)
 
 
 def by_group(job: Job, partition: Partition) -> list[Scattered]:
@@ -50,13 +50,13 @@ def count_groups(job: Job, partition: Partition) -> list[Counts]:
     return [_count(job, partition.id, job.staging.load(PlannedRow, partition.places))]
 
 
-def deal_groups(job: Job, quota: Quota) -> list[Scattered]:
+def assign_groups(job: Job, quota: Quota) -> list[Scattered]:
     """Gives groups their splits. That may part the copies of a picture, so these are sent to meet once more."""
-    table = conflicts.mark_groups(_deal(job, quota))
+    table = conflicts.mark_groups(_assign_splits(job, quota))
     return partitions.scatter_by(job.staging, table, rows.picture_keys(table), quota.partition.total, job.options.seed)
 
 
-def audit_pictures(job: Job, partition: Partition) -> list[Scattered]:
+def mark_leaks(job: Job, partition: Partition) -> list[Scattered]:
     """Marks the copies that groups have parted, and sends the rows on to be sharded."""
     table = conflicts.mark_pictures(job.staging.load(PlannedRow, partition.places))
     return sharding.by_shuffled_order(job, table, partition.id.total)
@@ -65,10 +65,10 @@ def audit_pictures(job: Job, partition: Partition) -> list[Scattered]:
 def _clustered(job: Job, partition: Partition) -> Rows:
     """A partition of pictures, with their earlier splits and their clusters."""
     table = job.staging.load(PlannedRow, partition.places)
-    present, others = rows.divided(table, rows.having(table, "status", Status.PRESENT))
-    past, others = rows.divided(others, rows.having(others, "status", Status.REMOVED))
-    dropped, others = rows.divided(
-        others, rows.having(others, "status", Status.DROPPED) & ~rows.having(others, "digest", "")
+    present, others = rows.partition(table, rows.isin(table, "status", Status.PRESENT))
+    past, others = rows.partition(others, rows.isin(others, "status", Status.REMOVED))
+    dropped, others = rows.partition(
+        others, rows.isin(others, "status", Status.DROPPED) & ~rows.isin(others, "digest", "")
     )
     if len(past):
         present, past = history.recall(present, past, keep_splits=not job.options.resplit)
@@ -80,37 +80,37 @@ def _clustered(job: Job, partition: Partition) -> Rows:
     if job.is_grouped:
         # A picture with no group joins the group of one of its copies.
         grouped = rows.ordered(
-            table.filter(rows.having(table, "status", Status.PRESENT) & ~rows.having(table, "group", "")), "group"
+            table.filter(rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "group", "")), "group"
         )
-        group = rows.or_else(table["group"], rows.look_up(table, grouped, "cluster")[1]["group"])
+        group = rows.coalesce(table["group"], rows.look_up(table, grouped, "cluster")[1]["group"])
         # A new group follows a near-duplicate that an earlier version had.
         _, earlier = rows.look_up(
-            table, rows.ordered(table.filter(~rows.having(table, "split", "")), "age", "split"), "cluster"
+            table, rows.ordered(table.filter(~rows.isin(table, "split", "")), "age", "split"), "cluster"
         )
-        table = rows.put(table, fallback_split=rows.or_else(earlier["split"], table["fallback_split"]))
+        table = rows.put(table, fallback_split=rows.coalesce(earlier["split"], table["fallback_split"]))
         cluster = pc.if_else(pc.equal(group, ""), cluster, pc.binary_join_element_wise("group", group, " "))
     return rows.concat(rows.put(table, cluster=cluster), rows.put(others, split=""))
 
 
 def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
-    table = follow_pinned(table)
+    table = inherit_cluster_splits(table)
     table = table.take(rows.hash_order(table["cluster"], job.options.seed))
-    pinned = table.filter(rows.having(table, "status", Status.PRESENT) & ~rows.having(table, "split", ""))
-    return dealing.count(job, partition, table, free_clusters(table), rows.tuples(pinned, "label", "split"))
+    pinned = table.filter(rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "split", ""))
+    return assignment.count(job, partition, table, free_clusters(table), rows.tuples(pinned, "label", "split"))
 
 
-def follow_pinned(table: Rows) -> Rows:
+def inherit_cluster_splits(table: Rows) -> Rows:
     """A row with no split joins its cluster: where most of that lay in the last version, or else before, or else now.
 
     If none of the cluster has a split, its rows' fallbacks decide.
     """
-    pinned, free = rows.divided(table, ~rows.having(table, "split", ""))
+    pinned, free = rows.partition(table, ~rows.isin(table, "split", ""))
     voters = pinned.filter(rows.look_up(pinned, free, "cluster")[0])
     ballots = (
-        (free.filter(~rows.having(free, "fallback_split", "")), "fallback_split"),
-        (rows.only(voters, "age", Age.NOW), "split"),
-        (voters.filter(~rows.having(voters, "age", Age.NOW)), "split"),
-        (rows.only(voters, "age", Age.LAST_VERSION), "split"),
+        (free.filter(~rows.isin(free, "fallback_split", "")), "fallback_split"),
+        (rows.select(voters, "age", Age.NOW), "split"),
+        (voters.filter(~rows.isin(voters, "age", Age.NOW)), "split"),
+        (rows.select(voters, "age", Age.LAST_VERSION), "split"),
     )
     winners: dict[str, str] = {}
     for voting, column in ballots:  # A later one outranks an earlier one.
@@ -125,7 +125,7 @@ def free_clusters(table: Rows) -> FreeClusters:
     """The clusters whose records have no split yet, in the table's order."""
     names, labels = table["cluster"].to_pylist(), table["label"].to_pylist()
     members: dict[str, list[int]] = {}
-    for row in np.flatnonzero(rows.having(table, "status", Status.PRESENT) & rows.having(table, "split", "")).tolist():
+    for row in np.flatnonzero(rows.isin(table, "status", Status.PRESENT) & rows.isin(table, "split", "")).tolist():
         members.setdefault(names[row], []).append(row)
     free: FreeClusters = collections.defaultdict(list)
     for cluster in members.values():
@@ -136,6 +136,6 @@ def free_clusters(table: Rows) -> FreeClusters:
     return free
 
 
-def _deal(job: Job, quota: Quota) -> Rows:
+def _assign_splits(job: Job, quota: Quota) -> Rows:
     table = flags.mark(job.staging.load(PlannedRow, [quota.where]), quota.usual)
-    return dealing.deal(job, table, free_clusters(table), quota)
+    return assignment.assign_splits(job, table, free_clusters(table), quota)

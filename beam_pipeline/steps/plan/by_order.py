@@ -12,8 +12,8 @@ from beam_pipeline.staging.partitions import Partition, Scattered, ScatterTask
 from beam_pipeline.staging.row_types import InputRow, PlannedRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.ingest import ReadResult
-from beam_pipeline.steps.plan import dealing, guards
-from beam_pipeline.steps.plan.dealing import Counts, FreeClusters, Quota
+from beam_pipeline.steps.plan import assignment, guards
+from beam_pipeline.steps.plan.assignment import Counts, FreeClusters, Quota
 from shardmill.text import natural_key
 
 SortKey = tuple[int, str]
@@ -27,7 +27,7 @@ class RangeTask:
     boundaries: list[SortKey]
 
 
-def share_out(job: Job, ingested: list[ReadResult]) -> list[RangeTask]:
+def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[RangeTask]:
     """Chooses even ranges of the natural order, from a sample of the rows."""
     batches = guards.enough_was_read(job, ingested)
     tasks = partitions.scatter_tasks(batches)
@@ -39,7 +39,7 @@ def share_out(job: Job, ingested: list[ReadResult]) -> list[RangeTask]:
 
 def by_position(job: Job, task: RangeTask) -> list[Scattered]:
     """Sends each row to the partition of its range."""
-    table = PlannedRow.of(job.staging.load(InputRow, task.rows.places))
+    table = PlannedRow.cast(job.staging.load(InputRow, task.rows.places))
     targets = np.array([bisect.bisect(task.boundaries, key) for key in _sort_keys(table)])
     return partitions.scatter(job.staging, table, targets, task.rows.partitions)
 
@@ -49,18 +49,18 @@ def count_in_order(job: Job, partition: Partition) -> list[Counts]:
     table = job.staging.load(PlannedRow, partition.places)
     keys = _sort_keys(table)
     table = table.take(sorted(range(len(table)), key=keys.__getitem__))
-    return [dealing.count(job, partition.id, table, _free_rows(job, table), pinned=[])]
+    return [assignment.count(job, partition.id, table, _free_rows(job, table), pinned=[])]
 
 
 def cut_in_order(job: Job, counted: list[Counts]) -> list[Quota]:
     """Sets the quotas. Beam needs another name for this step than for the one that follows `by_hash`."""
-    return dealing.set_quotas(job, counted)
+    return assignment.set_quotas(job, counted)
 
 
-def deal_in_order(job: Job, quota: Quota) -> list[Scattered]:
+def assign_in_order(job: Job, quota: Quota) -> list[Scattered]:
     """Gives a partition's rows their splits, and sends the copies of a picture to one partition."""
     table = job.staging.load(PlannedRow, [quota.where])
-    table = dealing.deal(job, table, _free_rows(job, table), quota)
+    table = assignment.assign_splits(job, table, _free_rows(job, table), quota)
     return partitions.scatter_by(job.staging, table, table["digest"], quota.partition.total, job.options.seed)
 
 

@@ -12,14 +12,14 @@ from shardmill.format.index import Conflict
 
 def mark_pictures(table: Rows) -> Rows:
     """The table must hold all the copies and near-duplicates of each of its pictures."""
-    has_company = rows.repeats(_of_records(table, rows.picture_keys(table))) > 1
-    copies, others = rows.divided(table, has_company & rows.having(table, "status", Status.PRESENT))
+    has_company = rows.occurrences(_of_records(table, rows.picture_keys(table))) > 1
+    copies, others = rows.partition(table, has_company & rows.isin(table, "status", Status.PRESENT))
     keys = rows.picture_keys(copies)
     leaks = _differ(keys, copies["split"])
     # Groups are the cause unless one of them lies on both sides, which only a higher rule brings about.
     group_is_parted = _differ(rows.joined(rows.put(copies, set=keys), "set", "group"), copies["split"])
     marks = {
-        Conflict.duplicate: rows.repeats(copies["digest"]) > 1,
+        Conflict.duplicate: rows.occurrences(copies["digest"]) > 1,
         Conflict.near_duplicate: _differ(keys, copies["digest"]),
         Conflict.two_labels: _differ(keys, copies["label"]),
         Conflict.picture_in_two_splits: leaks,
@@ -30,23 +30,21 @@ def mark_pictures(table: Rows) -> Rows:
 
 def mark_groups(table: Rows) -> Rows:
     """The table must hold all the rows of each of its groups."""
-    grouped, others = rows.divided(
-        table, rows.having(table, "status", Status.PRESENT) & ~rows.having(table, "group", "")
-    )
+    grouped, others = rows.partition(table, rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "group", ""))
     pieces = rows.joined(grouped, "group", "split")
-    grouped = rows.put(grouped, group_size=rows.repeats(pieces) * rows.firsts(pieces))
+    grouped = rows.put(grouped, group_size=rows.occurrences(pieces) * rows.first_occurrences(pieces))
     return rows.concat(
         _marked(grouped, {Conflict.group_in_two_splits: _differ(grouped["group"], grouped["split"])}), others
     )
 
 
 def _of_records(table: Rows, keys: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(rows.having(table, "status", Status.PRESENT), keys, "")
+    return pc.if_else(rows.isin(table, "status", Status.PRESENT), keys, "")
 
 
 def _differ(keys: pa.ChunkedArray, values: pa.ChunkedArray) -> Mask:
     """Which rows share their key with a row that has another value."""
-    return rows.repeats(keys) != rows.repeats(pc.binary_join_element_wise(keys, values, "\0"))
+    return rows.occurrences(keys) != rows.occurrences(pc.binary_join_element_wise(keys, values, "\0"))
 
 
 def _marked(table: Rows, marks: dict[Conflict, Mask]) -> Rows:

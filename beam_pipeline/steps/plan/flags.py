@@ -10,10 +10,10 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Ints, Mask, Rows
 from shardmill.format.index import Flag
-from shardmill.images.likeness import BLANK_CONTRAST
+from shardmill.images.perceptual_hash import BLANK_CONTRAST
 
 
-class Usual(NamedTuple):
+class MedianSize(NamedTuple):
     """The median longer and shorter side of the originals. What is tiny among photos is usual among digits."""
 
     longer: int = 0
@@ -23,25 +23,25 @@ class Usual(NamedTuple):
 SideCounts = tuple[dict[int, int], dict[int, int]]  # How often each longer side and each shorter side occurs.
 
 
-def _blank(table: Rows, usual: Usual) -> Mask:
+def _blank(table: Rows, usual: MedianSize) -> Mask:
     return table["brightest"].to_numpy() - table["darkest"].to_numpy() <= BLANK_CONTRAST
 
 
-def _very_dark(table: Rows, usual: Usual) -> Mask:
+def _very_dark(table: Rows, usual: MedianSize) -> Mask:
     return (table["brightest"].to_numpy() < 48) & ~_blank(table, usual)
 
 
-def _tiny(table: Rows, usual: Usual) -> Mask:
+def _tiny(table: Rows, usual: MedianSize) -> Mask:
     longer, _ = _sides(table)
     return longer <= min(usual.longer / 3, 100)
 
 
-def _oddly_shaped(table: Rows, usual: Usual) -> Mask:
+def _oddly_shaped(table: Rows, usual: MedianSize) -> Mask:
     longer, shorter = _sides(table)
     return longer > shorter * max(3, 2 * usual.longer / max(1, usual.shorter))
 
 
-_CHECKS: dict[Flag, Callable[[Rows, Usual], Mask]] = {
+_CHECKS: dict[Flag, Callable[[Rows, MedianSize], Mask]] = {
     Flag.blank: _blank,
     Flag.very_dark: _very_dark,
     Flag.tiny: _tiny,
@@ -49,25 +49,25 @@ _CHECKS: dict[Flag, Callable[[Rows, Usual], Mask]] = {
 }
 
 
-def mark(table: Rows, usual: Usual) -> Rows:
+def mark(table: Rows, usual: MedianSize) -> Rows:
     """PlannedRows with their `flags`."""
     flags = sum(check(table, usual) * int(flag) for flag, check in _CHECKS.items())
     return rows.put(table, flags=flags * _is_measured(table))
 
 
 def count_sides(table: Rows) -> SideCounts:
-    """One partition's part in `usual_size`."""
+    """One partition's part in `median_size`."""
     longer, shorter = (collections.Counter(sides[_is_measured(table)].tolist()) for sides in _sides(table))
     return longer, shorter
 
 
-def usual_size(counted: Iterable[SideCounts]) -> Usual:
+def median_size(counted: Iterable[SideCounts]) -> MedianSize:
     """Of the whole dataset."""
     totals: list[collections.Counter[int]] = [collections.Counter(), collections.Counter()]
     for counts in counted:
         for total, more in zip(totals, counts, strict=True):
             total.update(more)
-    return Usual(*(_median(total) for total in totals if total))
+    return MedianSize(*(_median(total) for total in totals if total))
 
 
 def _median(counts: collections.Counter[int]) -> int:
@@ -76,7 +76,7 @@ def _median(counts: collections.Counter[int]) -> int:
 
 
 def _is_measured(table: Rows) -> Mask:
-    return rows.having(table, "status", Status.PRESENT) & ~rows.having(table, "original_width", 0)
+    return rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "original_width", 0)
 
 
 def _sides(table: Rows) -> tuple[Ints, Ints]:

@@ -17,14 +17,14 @@ def recall(present: Rows, history: Rows, keep_splits: bool) -> tuple[Rows, Rows]
         return present, rows.put(history, status=Status.SUPERSEDED, split="")
 
     # One picture can lie in two splits, as when two groups hold it, so the closest match decides.
-    recent = history.filter(~rows.having(history, "age", Age.LONG_GONE))
-    earlier = rows.or_else(
+    recent = history.filter(~rows.isin(history, "age", Age.LONG_GONE))
+    earlier = rows.coalesce(
         rows.look_up(present, recent, "digest", "source")[1]["split"],
         rows.look_up(present, history, "digest", "group")[1]["split"],
         rows.look_up(present, history, "digest")[1]["split"],
-        rows.look_up(present, recent.filter(~rows.having(recent, "set", "")), "set", "source")[1]["split"],
+        rows.look_up(present, recent.filter(~rows.isin(recent, "set", "")), "set", "source")[1]["split"],
     )
-    split = rows.or_else(present["split"], earlier)
+    split = rows.coalesce(present["split"], earlier)
     moved = pc.and_(pc.not_equal(earlier, ""), pc.not_equal(earlier, split)).to_numpy()
     present = rows.put(present, split=split, conflicts=present["conflicts"].to_numpy() | moved * int(Conflict.moved))
 
@@ -34,7 +34,7 @@ def recall(present: Rows, history: Rows, keep_splits: bool) -> tuple[Rows, Rows]
 
 def _name_changes(present: Rows, history: Rows) -> tuple[Rows, Rows]:
     """An earlier row is `removed` if its name is gone, and `replaced` if the name now holds another picture."""
-    in_last_version = rows.having(history, "age", Age.LAST_VERSION)
+    in_last_version = rows.isin(history, "age", Age.LAST_VERSION)
     unchanged, _ = rows.look_up(present, history.filter(in_last_version), "digest", "source", "label", "values_hash")
     change = present["change"].to_pylist()
     for row in np.flatnonzero(unchanged).tolist():
@@ -43,7 +43,7 @@ def _name_changes(present: Rows, history: Rows) -> tuple[Rows, Rows]:
     still_here, _ = rows.look_up(history, present, "digest")
     fate = np.where(in_last_version & ~still_here, "replaced", "").tolist()
     gone: dict[str, list[int]] = {}
-    for row in np.flatnonzero(rows.having(history, "age", Age.JUST_GONE)).tolist():
+    for row in np.flatnonzero(rows.isin(history, "age", Age.JUST_GONE)).tolist():
         gone.setdefault(history["digest"][row].as_py(), []).append(row)
         fate[row] = "removed"
     for row, digest in enumerate(present["digest"].to_pylist() if gone else []):

@@ -28,7 +28,7 @@ class StagedSplit:
 
     everything: RowSlice
     in_main_ranges: dict[int, int]  # How many fall in the range of each of the last version's main shards.
-    by_home: dict[str, RowSlice] = dataclasses.field(default_factory=dict)  # New records have the home "".
+    by_previous_shard: dict[str, RowSlice] = dataclasses.field(default_factory=dict)  # New records have the home "".
     outside_main: RowSlice | None = None
     labels_in_main: frozenset[str] = frozenset()
 
@@ -55,11 +55,11 @@ def extended(
 ) -> list[NewShard] | None:
     """The earlier shards and an addition, or None if it is time to mix."""
     records = sum(len(part.everything) for part in parts)
-    homes = collections.defaultdict(list)
+    by_shard = collections.defaultdict(list)
     for part in parts:
-        for home, found in part.by_home.items():
-            homes[home].append(found)
-    kept = [NewShard(homes[shard.path], shard.addition) for shard in earlier if shard.path in homes]
+        for home, found in part.by_previous_shard.items():
+            by_shard[home].append(found)
+    kept = [NewShard(by_shard[shard.path], shard.addition) for shard in earlier if shard.path in by_shard]
     main = [shard for shard in kept if not shard.addition]
     outside = [part.outside_main for part in parts if part.outside_main]
 
@@ -68,7 +68,7 @@ def extended(
     has_shrunk = len(main) > 2 * _wanted(records, size, None)
     if is_too_much or has_lone_class or has_shrunk:
         return None
-    new = homes[""]
+    new = by_shard[""]
     if new and len({shard.addition for shard in kept} - {0}) >= MOST_ADDITIONS:
         kept, new = main, outside
     count = sum(map(len, new))

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from beam_pipeline.job import Job
 from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered
-from beam_pipeline.staging.row_types import LikenessRow, MemberRow, PairRow, PlannedRow, Status
+from beam_pipeline.staging.row_types import HashRow, MemberRow, PairRow, PlannedRow, Status
 from beam_pipeline.staging.rows import Rows
-from beam_pipeline.steps.plan import sets
+from beam_pipeline.steps.plan import components
 from shardmill.format.index import Conflict
-from shardmill.images import likeness, matching
+from shardmill.images import matching, perceptual_hash
 from shardmill.images.matching import BANDS, Band
 from shardmill.storage import Range
 
@@ -31,7 +31,7 @@ class Collected:
     """A partition of PlannedRows, and the LikenessRows of its pictures."""
 
     partition: Partition
-    likenesses: Range
+    hashes: Range
     pictures: int
     classes: dict[int, int]  # The distinct pictures of each label's hash.
 
@@ -40,7 +40,7 @@ class Collected:
 class BandTask:
     """LikenessRows to send to so many searches."""
 
-    likenesses: Range
+    hashes: Range
     searches: int
 
 
@@ -62,31 +62,31 @@ class SetTask:
 def collect(job: Job, partition: Partition) -> list[Collected]:
     """Stages one likeness for each picture. Those of earlier versions count, since new copies must join them."""
     table = job.staging.load(PlannedRow, partition.places).select(["digest", "status", "label", "likeness"])
-    table = rows.only(table, "status", Status.PRESENT) if job.options.resplit else table
-    table = table.filter(~rows.having(table, "likeness", b""))
-    is_record = rows.having(table, "status", Status.PRESENT)
+    table = rows.select(table, "status", Status.PRESENT) if job.options.resplit else table
+    table = table.filter(~rows.isin(table, "likeness", b""))
+    is_record = rows.isin(table, "status", Status.PRESENT)
     table = table.append_column("is_no_record", [~is_record])
     table = rows.ordered(table, "is_no_record", "label", "likeness")
-    table = table.filter(rows.firsts(table["digest"]))
+    table = table.filter(rows.first_occurrences(table["digest"]))
     labels = np.where(table["is_no_record"], 0, rows.hashes(table["label"].to_pylist()))
-    found = LikenessRow.new(len(table), picture=_pictures(job, table), label_hash=labels, likeness=table["likeness"])
+    found = HashRow.new(len(table), picture=_pictures(job, table), label_hash=labels, likeness=table["likeness"])
     (where,) = job.staging.save([found])
     return [Collected(partition, where, len(found), rows.counts(found["label_hash"]))]
 
 
-def share_out_bands(job: Job, collected: list[Collected]) -> list[BandTask | Collected]:
+def make_band_tasks(job: Job, collected: list[Collected]) -> list[BandTask | Collected]:
     """Chooses the number of searches."""
     pictures = sum(one.pictures for one in collected)
     ranges = math.ceil(pictures / SEARCH_PICTURES)
     searches = ranges * BANDS if ranges > 1 else min(BANDS, math.ceil(pictures / _PICTURES_PER_SEARCH))
-    return [*collected, *(BandTask(one.likenesses, searches) for one in collected if one.pictures)]
+    return [*collected, *(BandTask(one.hashes, searches) for one in collected if one.pictures)]
 
 
 def by_band(job: Job, task: BandTask) -> list[Scattered]:
     """Sends the pictures of one bucket to one search."""
     if task.searches <= BANDS:
-        return [Scattered(PartitionId(number, task.searches), task.likenesses) for number in range(task.searches)]
-    table = job.staging.load(LikenessRow, [task.likenesses])
+        return [Scattered(PartitionId(number, task.searches), task.hashes) for number in range(task.searches)]
+    table = job.staging.load(HashRow, [task.hashes])
     poses, ranges = _poses(table), task.searches // BANDS
     scattered = []
     for number in range(BANDS):
@@ -98,7 +98,7 @@ def by_band(job: Job, task: BandTask) -> list[Scattered]:
 
 def search(job: Job, partition: Partition) -> list[Pairs]:
     """Finds the pairs in this search's bands."""
-    table = job.staging.load(LikenessRow, partition.places)
+    table = job.staging.load(HashRow, partition.places)
     table = table.take(np.argsort(table["picture"].to_numpy()))
     number, searches = partition.id
     pictures = len(table) if searches <= BANDS else searches // BANDS * SEARCH_PICTURES
@@ -109,7 +109,7 @@ def search(job: Job, partition: Partition) -> list[Pairs]:
         first, second = table.take(np.minimum(one, other)), table.take(np.maximum(one, other))
         columns = [first["picture"], second["picture"], first["label_hash"], second["label_hash"], distance]
         pairs = rows.concat(pairs, pa.table(columns, schema=PairRow.schema))
-    return [Pairs(*job.staging.save([sets.closest(pairs)]))]
+    return [Pairs(*job.staging.save([components.closest(pairs)]))]
 
 
 def join(job: Job, found: list[Pairs | Collected]) -> list[SetTask]:
@@ -119,7 +119,7 @@ def join(job: Job, found: list[Pairs | Collected]) -> list[SetTask]:
     for one in collected:
         classes.update(one.classes)
     pairs = (job.staging.load(PairRow, [one.where]) for one in found if isinstance(one, Pairs))
-    members = sets.of_pairs(pairs, classes, largest_share=float(max(job.shares.values())))
+    members = components.connected_components(pairs, classes, largest_share=float(max(job.shares.values())))
     count = collected[0].partition.id.total
     targets = rows.hash_range(members["picture"].to_numpy(), count)
     places = {one.partition: one.where for one in partitions.scatter(job.staging, members, targets, count)}
@@ -133,7 +133,7 @@ def by_set(job: Job, task: SetTask) -> list[Scattered]:
         return [Scattered(partition.id, where) for where in partition.places]
     table, members = job.staging.load(PlannedRow, partition.places), job.staging.load(MemberRow, [task.members])
     places = pc.index_in(_pictures(job, table), members["picture"].combine_chunks())
-    in_sets, others = rows.divided(table, places.is_valid().to_numpy(zero_copy_only=False))
+    in_sets, others = rows.partition(table, places.is_valid().to_numpy(zero_copy_only=False))
     members = members.take(places.drop_null())
     names = [f"{first:016x}" for first in members["first"].to_pylist()]
     in_sets = rows.put(in_sets, set=names, conflicts=members["is_cut"].to_numpy() * int(Conflict.in_cut_chain))
@@ -146,7 +146,7 @@ def _pictures(job: Job, table: Rows) -> rows.Ints:
     return rows.hashes(table["digest"].to_pylist(), job.options.seed)
 
 
-def _poses(table: Rows) -> tuple[likeness.Words, likeness.Words]:
-    packed = table["likeness"].combine_chunks().cast(pa.binary(likeness.BYTES))
-    straight = likeness.words(memoryview(packed.buffers()[1]), len(table))
-    return straight, likeness.transposed(straight)
+def _poses(table: Rows) -> tuple[perceptual_hash.Words, perceptual_hash.Words]:
+    packed = table["likeness"].combine_chunks().cast(pa.binary(perceptual_hash.BYTES))
+    straight = perceptual_hash.words(memoryview(packed.buffers()[1]), len(table))
+    return straight, perceptual_hash.transposed(straight)

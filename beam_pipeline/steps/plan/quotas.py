@@ -13,31 +13,31 @@ from numpy.typing import NDArray
 
 from beam_pipeline.staging.rows import Ints
 
-Makeup = tuple[tuple[str, int], ...]
+Composition = tuple[tuple[str, int], ...]
 Floats = NDArray[np.float64]
 
 _PLACED_ONE_BY_ONE = 64  # Of a more common makeup, the others are shared out in proportion first.
 _MOST_CHOICES = 1 << 16  # Ways to place all clusters, times labels, up to which each way is tried.
-_MOST_MAKEUPS_TO_SWAP = 400  # Swapping is quadratic, and with more makeups the greedy result is already close.
+_MAX_COMPOSITIONS_TO_SWAP = 400  # Swapping is quadratic, and with more makeups the greedy result is already close.
 
 
-def allot(
-    free: Mapping[Makeup, int], pinned: Mapping[tuple[str, str], int], shares: Mapping[str, Fraction]
-) -> dict[Makeup, list[int]]:
+def allocate(
+    free: Mapping[Composition, int], pinned: Mapping[tuple[str, str], int], shares: Mapping[str, Fraction]
+) -> dict[Composition, list[int]]:
     """For each makeup, the number of its clusters in each split.
 
     `free` counts clusters by makeup. `pinned` counts, by label and split, the rows that cannot move.
     """
     splits = list(shares)
-    labels = sorted({label for makeup in free for label, _ in makeup} | {label for label, _ in pinned})
+    labels = sorted({label for composition in free for label, _ in composition} | {label for label, _ in pinned})
     place = {label: number for number, label in enumerate(labels)}
     have = np.zeros((len(labels), len(splits)), np.int64)
     for (label, split), count in pinned.items():
         if split in splits:
             have[place[label], splits.index(split)] += count
     totals = have.sum(axis=1)
-    for makeup, clusters in free.items():
-        for label, count in makeup:
+    for composition, clusters in free.items():
+        for label, count in composition:
             totals[place[label]] += count * clusters
 
     weights = np.array([int(share * 10**8) for share in shares.values()])
@@ -49,7 +49,10 @@ def allot(
     _even_out(quota, quota * ~lone[:, None], ideal, overall)
 
     large = _LargeClusters(
-        {makeup: clusters for makeup, clusters in free.items() if _size(makeup) > 1}, place, quota - have, weights
+        {composition: clusters for composition, clusters in free.items() if _size(composition) > 1},
+        place,
+        quota - have,
+        weights,
     )
     have = quota - large.room
     singles = np.zeros_like(have)
@@ -61,8 +64,10 @@ def allot(
     _even_out(counts, movable, ideal, overall)
     singles = np.where(lone[:, None], singles, counts - fixed)
     return {
-        makeup: (large.placed[makeup] if makeup in large.placed else singles[place[makeup[0][0]]]).tolist()
-        for makeup in free
+        composition: (
+            large.placed[composition] if composition in large.placed else singles[place[composition[0][0]]]
+        ).tolist()
+        for composition in free
     }
 
 
@@ -74,8 +79,8 @@ def apportion(total: int, weights: Ints) -> Ints:
     return shares
 
 
-def _size(makeup: Makeup) -> int:
-    return sum(count for _, count in makeup)
+def _size(composition: Composition) -> int:
+    return sum(count for _, count in composition)
 
 
 def _even_out(counts: Ints, movable: Ints, ideal: Floats, overall: Ints) -> None:
@@ -107,28 +112,28 @@ def _even_out(counts: Ints, movable: Ints, ideal: Floats, overall: Ints) -> None
 class _LargeClusters:
     """Places the clusters of several rows, largest first, so that they overflow the quotas as little as possible."""
 
-    def __init__(self, free: Mapping[Makeup, int], place: Mapping[str, int], room: Ints, weights: Ints) -> None:
+    def __init__(self, free: Mapping[Composition, int], place: Mapping[str, int], room: Ints, weights: Ints) -> None:
         self.room = room  # By label and split; negative where a quota is overrun.
-        self.placed: dict[Makeup, Ints] = {}
-        self._contents: dict[Makeup, tuple[Ints, Ints]] = {}
-        for makeup in sorted(free, key=lambda makeup: (-_size(makeup), makeup)):
-            labels, sizes = np.array([(place[label], count) for label, count in makeup]).T
-            self._contents[makeup] = labels, sizes
-            self.placed[makeup] = np.zeros(len(weights), np.int64)
-            in_bulk = max(0, free[makeup] - _PLACED_ONE_BY_ONE)
-            self._add(makeup, apportion(in_bulk, np.maximum(room[labels], 0).sum(axis=0)))
-            for _ in range(free[makeup] - in_bulk):
-                self._add(makeup, np.eye(len(weights), dtype=np.int64)[self._neediest(labels, sizes, weights)])
+        self.placed: dict[Composition, Ints] = {}
+        self._contents: dict[Composition, tuple[Ints, Ints]] = {}
+        for composition in sorted(free, key=lambda composition: (-_size(composition), composition)):
+            labels, sizes = np.array([(place[label], count) for label, count in composition]).T
+            self._contents[composition] = labels, sizes
+            self.placed[composition] = np.zeros(len(weights), np.int64)
+            in_bulk = max(0, free[composition] - _PLACED_ONE_BY_ONE)
+            self._add(composition, apportion(in_bulk, np.maximum(room[labels], 0).sum(axis=0)))
+            for _ in range(free[composition] - in_bulk):
+                self._add(composition, np.eye(len(weights), dtype=np.int64)[self._neediest(labels, sizes, weights)])
         if len(weights) ** min(sum(free.values()), 64) * len(room) <= _MOST_CHOICES:
             self._try_every_way(free)
-        elif len(free) <= _MOST_MAKEUPS_TO_SWAP:
+        elif len(free) <= _MAX_COMPOSITIONS_TO_SWAP:
             vectors = self._vectors()
             while self._improve(vectors):
                 pass
 
-    def _add(self, makeup: Makeup, clusters: Ints) -> None:
-        labels, sizes = self._contents[makeup]
-        self.placed[makeup] += clusters
+    def _add(self, composition: Composition, clusters: Ints) -> None:
+        labels, sizes = self._contents[composition]
+        self.placed[composition] += clusters
         self.room[labels] -= np.outer(sizes, clusters)
 
     def _neediest(self, labels: Ints, sizes: Ints, weights: Ints) -> int:
@@ -143,27 +148,30 @@ class _LargeClusters:
             vectors[number, labels] = sizes
         return vectors
 
-    def _try_every_way(self, free: Mapping[Makeup, int]) -> None:
+    def _try_every_way(self, free: Mapping[Composition, int]) -> None:
         if self.room.min(initial=0) >= 0 or not any(free.values()):
             return
         greedy, splits = _overflow(self.room).sum(), self.room.shape[1]
-        owners = np.repeat(np.arange(len(self.placed)), [free[makeup] for makeup in self.placed])
+        owners = np.repeat(np.arange(len(self.placed)), [free[composition] for composition in self.placed])
         vectors = self._vectors()
         quota = self.room + vectors[:-1].T @ np.array(list(self.placed.values()))
-        ways = np.eye(splits, dtype=np.int64)[list(itertools.product(range(splits), repeat=len(owners))),]
-        costs = _overflow(quota - vectors[owners].T @ ways).sum(axis=(1, 2))
+        path_patterns = np.eye(splits, dtype=np.int64)[list(itertools.product(range(splits), repeat=len(owners))),]
+        costs = _overflow(quota - vectors[owners].T @ path_patterns).sum(axis=(1, 2))
         if costs.min() < greedy:
-            for number, makeup in enumerate(self.placed):
-                self._add(makeup, ways[costs.argmin(), owners == number].sum(axis=0) - self.placed[makeup])
+            for number, composition in enumerate(self.placed):
+                self._add(
+                    composition, path_patterns[costs.argmin(), owners == number].sum(axis=0) - self.placed[composition]
+                )
 
     def _improve(self, vectors: Ints) -> bool:
         """Makes the best move or swap between some two splits, if one helps."""
         if self.room.min(initial=0) >= 0:
             return False
-        makeups = list(self.placed)
+        compositions = list(self.placed)
         for pair in itertools.combinations(range(self.room.shape[1]), 2):
             first, second = (
-                [n for n, makeup in enumerate(makeups) if self.placed[makeup][split]] + [-1] for split in pair
+                [n for n, composition in enumerate(compositions) if self.placed[composition][split]] + [-1]
+                for split in pair
             )
             costs = _costs_of_swaps(vectors[first], vectors[second], self.room[:, pair])
             if costs.min() < costs[-1, -1]:
@@ -172,7 +180,7 @@ class _LargeClusters:
                 across[list(pair)] = -1, 1
                 for number, move in ((first[row], across), (second[column], -across)):
                     if number >= 0:
-                        self._add(makeups[number], move)
+                        self._add(compositions[number], move)
                 return True
         return False
 

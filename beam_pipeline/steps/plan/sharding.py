@@ -19,7 +19,7 @@ from beam_pipeline.staging.row_types import PlannedRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import guards, labels, layout
 from beam_pipeline.steps.plan.layout import StagedSplit
-from beam_pipeline.steps.plan.statistics import PICTURED, RECORD_CONTENT, Tally
+from beam_pipeline.steps.plan.statistics import PICTURED, RECORD_CONTENT, Statistics
 from beam_pipeline.steps.plan.version_plan import IndexTask, RowSlice, ShardTask, VersionPlan
 from shardmill import pages
 from shardmill.format import tfrecord
@@ -40,7 +40,7 @@ class SortedPartition:
     absent: Range | None  # Rejected, dropped and removed rows, which only the index holds.
     restamped: Range | None
     has_read: bool  # Whether any of the restamped files had to be read.
-    tally: Tally
+    stats: Statistics
 
 
 def by_shuffled_order(job: Job, table: Rows, count: int) -> list[Scattered]:
@@ -52,17 +52,17 @@ def by_shuffled_order(job: Job, table: Rows, count: int) -> list[Scattered]:
 def sort(job: Job, partition: Partition) -> list[SortedPartition]:
     """Puts a partition in its final order, and counts what it holds."""
     table = rows.ordered(job.staging.load(PlannedRow, partition.places), "order", *RECORD_CONTENT)
-    tally = Tally.of(table)
-    present = rows.having(table, "status", Status.PRESENT)
+    stats = Statistics.from_rows(table)
+    present = rows.isin(table, "status", Status.PRESENT)
     splits = {
-        name: _staged(job, name, table.filter(present & rows.having(table, "split", name))) for name in tally.classes
+        name: _staged(job, name, table.filter(present & rows.isin(table, "split", name))) for name in stats.classes
     }
-    inputs = rows.having(table, "status", Status.PRESENT, Status.REJECTED, Status.DROPPED)
-    restamped = table.filter(inputs & rows.having(table, "is_restamped", 1) & ~rows.having(table, "stamp", 0))
-    absent = rows.only(table, "status", Status.REJECTED, Status.DROPPED, Status.REMOVED)
+    inputs = rows.isin(table, "status", Status.PRESENT, Status.REJECTED, Status.DROPPED)
+    restamped = table.filter(inputs & rows.isin(table, "is_restamped", 1) & ~rows.isin(table, "stamp", 0))
+    absent = rows.select(table, "status", Status.REJECTED, Status.DROPPED, Status.REMOVED)
     places = (job.staging.save([found])[0] if len(found) else None for found in (absent, restamped))
-    has_read = not rows.having(restamped, "payload_file", "").all()
-    return [SortedPartition(partition.id.number, splits, next(places), next(places), has_read, tally)]
+    has_read = not rows.isin(restamped, "payload_file", "").all()
+    return [SortedPartition(partition.id.number, splits, next(places), next(places), has_read, stats)]
 
 
 def _staged(job: Job, split: str, table: Rows) -> StagedSplit:
@@ -74,20 +74,20 @@ def _staged(job: Job, split: str, table: Rows) -> StagedSplit:
         return StagedSplit(RowSlice(job.staging.save([table])[0], 0, len(table)), in_ranges)
     # A record whose name was in another split is new to this one.
     table = rows.put(
-        table, home=pc.if_else(rows.having(table, "home", *(shard.path for shard in earlier)), table["home"], "")
+        table, home=pc.if_else(rows.isin(table, "home", *(shard.path for shard in earlier)), table["home"], "")
     )
-    is_in_main = rows.having(table, "home", *(shard.path for shard in main))
-    by_home, homes = rows.ordered(table, "home"), dict(sorted(rows.counts(table["home"]).items()))
+    is_in_main = rows.isin(table, "home", *(shard.path for shard in main))
+    by_previous_shard, by_shard = rows.ordered(table, "home"), dict(sorted(rows.counts(table["home"]).items()))
     forms = [
         table,
         table.filter(~is_in_main),
-        *rows.slices(by_home, np.repeat(np.arange(len(homes)), list(homes.values()))),
+        *rows.slices(by_previous_shard, np.repeat(np.arange(len(by_shard)), list(by_shard.values()))),
     ]
-    everything, outside, *at_home = (
+    everything, outside, *in_each_shard = (
         RowSlice(where, 0, len(form)) for where, form in zip(job.staging.save(forms), forms, strict=True)
     )
     labels_in_main = frozenset(table["label"].filter(is_in_main).unique().to_pylist())
-    return StagedSplit(everything, in_ranges, dict(zip(homes, at_home, strict=True)), outside, labels_in_main)
+    return StagedSplit(everything, in_ranges, dict(zip(by_shard, in_each_shard, strict=True)), outside, labels_in_main)
 
 
 def _earlier_shards(job: Job, split: str) -> list[Shard]:
@@ -105,11 +105,11 @@ def _may_extend(job: Job) -> bool:
 def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[VersionPlan]:
     """Makes the plan of the whole version."""
     parts = sorted(sorted_partitions, key=lambda part: part.number)
-    tally = Tally.total(part.tally for part in parts)
-    guards.enough_is_kept(job, tally.changes)
-    names = labels.numbered(tally.per_label, job.previous.labels if job.previous else [])
-    splits = [name for name in (*SPLITS, "all") if name in tally.classes or name in job.shares]
-    plan = VersionPlan(tally, names, splits)
+    stats = Statistics.total(part.stats for part in parts)
+    guards.enough_is_kept(job, stats.changes)
+    names = labels.numbered(stats.per_label, job.previous.labels if job.previous else [])
+    splits = [name for name in (*SPLITS, "all") if name in stats.classes or name in job.shares]
+    plan = VersionPlan(stats, names, splits)
     if not _is_unchanged(job, plan):
         absent = [IndexTask(part.number, part.absent) for part in parts if part.absent]
         plan = dataclasses.replace(plan, tasks=[*_shard_tasks(job, plan, parts), *absent])
@@ -117,7 +117,7 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
         has_read = any(part.has_read for part in parts)
         noted = (IndexTask(part.number, part.restamped) for part in parts if part.restamped and has_read)
         plan = dataclasses.replace(plan, is_new=False, tasks=[*noted])
-    _LOG.info("Plan: %d records, and %d files to write.", tally.per_label.total(), len(plan.tasks))
+    _LOG.info("Plan: %d records, and %d files to write.", stats.per_label.total(), len(plan.tasks))
     return [plan]
 
 
@@ -131,10 +131,10 @@ def _is_unchanged(job: Job, plan: VersionPlan) -> bool:
 
 
 def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> Iterator[ShardTask]:
-    tally, thumbnails, version = plan.tally, _thumbnails(job, plan), job.claim.version
-    for split, classes in tally.classes.items():
+    stats, thumbnails, version = plan.stats, _thumbnails(job, plan), job.claim.version
+    for split, classes in stats.classes.items():
         staged = [part.splits[split] for part in parts if split in part.splits]
-        size, earlier = tally.split_bytes[split], _earlier_shards(job, split)
+        size, earlier = stats.split_bytes[split], _earlier_shards(job, split)
         extended = layout.extended(staged, size, classes, earlier, version) if _may_extend(job) else None
         shards = extended or layout.mixed(staged, size, job.options.shards, earlier)
         for number, (records, addition) in enumerate(shards):
@@ -143,9 +143,9 @@ def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> I
 
 
 def _thumbnails(job: Job, plan: VersionPlan) -> dict[int, int]:
-    tally, pictured = plan.tally, PICTURED if job.source.has_images else ()
-    shown = [label for label in ["", *plan.labels] if label in tally.samples][:_CLASSES_SHOWN]
-    samples = (order for label in shown for order, _ in tally.samples[label][: _THUMBNAILS // len(shown)])
-    exhibited = (one for kind, found in tally.exhibits.items() if kind in pictured for one in found.values())
-    large = {member.order: pages.LARGE_SIDE for exhibit in exhibited for member in exhibit.members}
+    stats, pictured = plan.stats, PICTURED if job.source.has_images else ()
+    shown = [label for label in ["", *plan.labels] if label in stats.samples][:_CLASSES_SHOWN]
+    samples = (order for label in shown for order, _ in stats.samples[label][: _THUMBNAILS // len(shown)])
+    shown_sets = (one for kind, found in stats.examples.items() if kind in pictured for one in found.values())
+    large = {member.order: pages.LARGE_SIDE for example_set in shown_sets for member in example_set.members}
     return dict.fromkeys(samples, pages.THUMBNAIL_SIDE) | large

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
-from beam_pipeline.steps.plan import exhibits
-from beam_pipeline.steps.plan.exhibits import Exhibits
+from beam_pipeline.steps.plan import example_sets
+from beam_pipeline.steps.plan.example_sets import ExampleSets
 from shardmill.format.index import Conflict, Flag
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 MAX_REJECTS_LISTED = 10_000
 MAX_GROUPS_LISTED = 20
@@ -35,7 +35,7 @@ def _counter() -> collections.Counter[str]:
 
 
 @dataclasses.dataclass
-class Tally:
+class Statistics:
     """What some rows hold. Its size does not grow with their number."""
 
     classes: dict[str, collections.Counter[str]] = dataclasses.field(default_factory=dict)
@@ -52,7 +52,7 @@ class Tally:
     rejects: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     # A kind is the name of a conflict or a flag. These are its records by split, and a few of them.
     kinds: dict[str, collections.Counter[str]] = dataclasses.field(default_factory=dict)
-    exhibits: dict[str, Exhibits] = dataclasses.field(default_factory=dict)
+    examples: dict[str, ExampleSets] = dataclasses.field(default_factory=dict)
     groups: collections.Counter[str] = _counter()  # By split.
     largest_groups: list[tuple[int, str, str]] = dataclasses.field(default_factory=list)  # Records, name and split.
     dropped: collections.Counter[str] = _counter()  # By cause.
@@ -64,35 +64,35 @@ class Tally:
     rows_hash: int = 0  # A sum, so that it does not depend on the partitions.
 
     @classmethod
-    def of(cls, table: Rows) -> "Tally":
+    def from_rows(cls, table: Rows) -> "Statistics":
         """Counts PlannedRows that are sorted by `order`."""
         present, rejected, passed_over, folders = (
-            table.filter(rows.having(table, "status", status))
+            table.filter(rows.isin(table, "status", status))
             for status in (Status.PRESENT, Status.REJECTED, Status.PASSED_OVER, Status.LABEL_FOLDER)
         )
-        tally = cls(
+        stats = cls(
             passed_over=collections.Counter(rows.counts(passed_over["file_type"])),
             label_folders=set(folders["label"].to_pylist()),
             rejected=len(rejected),
             rejects=heapq.nsmallest(MAX_REJECTS_LISTED, rows.tuples(rejected, "source", "reason")),
         )
         counted = table.select(["status", "change"])
-        counted = rows.only(counted, "status", Status.PRESENT, Status.DROPPED, Status.REMOVED, Status.SUPERSEDED)
-        tally.changes.update({change: count for change, count in rows.counts(counted["change"]).items() if change})
-        dropped = rows.only(table, "status", Status.DROPPED)
+        counted = rows.select(counted, "status", Status.PRESENT, Status.DROPPED, Status.REMOVED, Status.SUPERSEDED)
+        stats.changes.update({change: count for change, count in rows.counts(counted["change"]).items() if change})
+        dropped = rows.select(table, "status", Status.DROPPED)
         described = rows.joined(rows.concat(present, rejected), *RECORD_CONTENT, "digest", "group", "split", "status")
         texts = described.to_pylist() + rows.joined(dropped, "source", "label").to_pylist()
         # The widths are 0 in an index that has no likenesses yet, so gaining these counts as a change.
-        tally.rows_hash = sum(rows.hashes(texts).tolist()) + int(present["original_width"].to_numpy().sum())
+        stats.rows_hash = sum(rows.hashes(texts).tolist()) + int(present["original_width"].to_numpy().sum())
         for split in rows.counts(present["split"]):
             members = present.select(["label", "payload_size", "values_size"]).filter(pc.equal(present["split"], split))
-            tally.classes[split] = collections.Counter(rows.counts(members["label"]))
-            tally.split_bytes[split] = pc.sum(members["payload_size"]).as_py() + pc.sum(members["values_size"]).as_py()
-        tally._count_kinds(present)
-        tally._count_corrections(rows.concat(present, rejected, dropped))
+            stats.classes[split] = collections.Counter(rows.counts(members["label"]))
+            stats.split_bytes[split] = pc.sum(members["payload_size"]).as_py() + pc.sum(members["values_size"]).as_py()
+        stats._count_kinds(present)
+        stats._count_corrections(rows.concat(present, rejected, dropped))
         if len(present) and present["encoding"][0].as_py():
-            tally._count_images(present)
-        return tally
+            stats._count_images(present)
+        return stats
 
     def _count_kinds(self, present: Rows) -> None:
         conflicts, flags = present["conflicts"].to_numpy(), present["flags"].to_numpy()
@@ -104,19 +104,19 @@ class Tally:
                 found = present.filter(mask)
                 keys = found["group"] if kind == "group_in_two_splits" else rows.picture_keys(found)
                 self.kinds[kind] = collections.Counter(rows.counts(found["split"]))
-                self.exhibits[kind] = exhibits.of(found, keys)
-        groups = present.filter(~rows.having(present, "group_size", 0))
+                self.examples[kind] = example_sets.from_rows(found, keys)
+        groups = present.filter(~rows.isin(present, "group_size", 0))
         self.groups.update(rows.counts(groups["split"]))
         self.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, rows.tuples(groups, "group_size", "group", "split"))
 
     def _count_corrections(self, inputs: Rows) -> None:
-        dropped = rows.only(inputs, "status", Status.DROPPED)
-        is_copy = ~rows.having(dropped, "kept_instead", "")
+        dropped = rows.select(inputs, "status", Status.DROPPED)
+        is_copy = ~rows.isin(dropped, "kept_instead", "")
         self.dropped.update({"corrections": int((~is_copy).sum()), "duplicates": int(is_copy.sum())})
         self.dropped_labels.update(dropped["label"].unique().to_pylist())
-        self.relabelled = int((~rows.having(inputs, "input_label", "")).sum())
+        self.relabelled = int((~rows.isin(inputs, "input_label", "")).sum())
         self.corrections_used.update(inputs["correction"].unique().to_pylist())
-        self.input_labels.update(rows.or_else(inputs["input_label"], inputs["label"]).unique().to_pylist())
+        self.input_labels.update(rows.coalesce(inputs["input_label"], inputs["label"]).unique().to_pylist())
 
     def _count_images(self, present: Rows) -> None:
         sides = ("height", "width", "channels")
@@ -131,26 +131,26 @@ class Tally:
                 samples.append((present["order"][place].as_py(), present["source"][place].as_py()))
 
     @classmethod
-    def total(cls, tallies: Iterable["Tally"]) -> "Tally":
+    def total(cls, all_stats: Iterable["Statistics"]) -> "Statistics":
         """The tally of all the partitions."""
         total = cls()
-        for tally in tallies:
+        for stats in all_stats:
             for name in _ADDED_UP:
-                getattr(total, name).update(getattr(tally, name))
-            for split, classes in tally.classes.items():
+                getattr(total, name).update(getattr(stats, name))
+            for split, classes in stats.classes.items():
                 total.classes.setdefault(split, collections.Counter()).update(classes)
-            for kind, splits in tally.kinds.items():
+            for kind, splits in stats.kinds.items():
                 total.kinds.setdefault(kind, collections.Counter()).update(splits)
-                total.exhibits[kind] = exhibits.merged(total.exhibits.get(kind, {}), tally.exhibits[kind])
-            total.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, total.largest_groups + tally.largest_groups)
-            total.relabelled += tally.relabelled
-            for label, samples in tally.samples.items():
+                total.examples[kind] = example_sets.merged(total.examples.get(kind, {}), stats.examples[kind])
+            total.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, total.largest_groups + stats.largest_groups)
+            total.relabelled += stats.relabelled
+            for label, samples in stats.samples.items():
                 total.samples[label] = sorted(total.samples.get(label, []) + samples)[:SAMPLES_PER_CLASS]
-            if seen := total.extremes + tally.extremes:
+            if seen := total.extremes + stats.extremes:
                 total.extremes = [np.min(seen, axis=0).tolist(), np.max(seen, axis=0).tolist()]
-            total.rejected += tally.rejected
-            total.rejects = sorted(total.rejects + tally.rejects)[:MAX_REJECTS_LISTED]
-            total.rows_hash += tally.rows_hash
+            total.rejected += stats.rejected
+            total.rejects = sorted(total.rejects + stats.rejects)[:MAX_REJECTS_LISTED]
+            total.rows_hash += stats.rows_hash
         return total
 
     def counts(self, kinds: Iterable[str]) -> dict[str, int]:
@@ -159,8 +159,8 @@ class Tally:
 
     def example(self, kind: str) -> str:
         """Names a few records of one exhibit."""
-        members = next(iter(self.exhibits[kind].values())).members
-        return some([f"{member.source} ({member.split})" for member in members], 3)
+        members = next(iter(self.examples[kind].values())).members
+        return abbreviate([f"{member.source} ({member.split})" for member in members], 3)
 
     @property
     def commonest_shapes(self) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from beam_pipeline.steps.plan.statistics import Tally
+from beam_pipeline.steps.plan.statistics import Statistics
 from shardmill.storage import Range
 
 
@@ -47,7 +47,7 @@ class IndexTask:
 class VersionPlan:
     """The next version. If it would equal the last one, its only tasks are to note new stamps."""
 
-    tally: Tally
+    stats: Statistics
     labels: list[str]
     splits: list[str]
     is_new: bool = True
@@ -56,4 +56,4 @@ class VersionPlan:
     @property
     def rows_hash(self) -> str:
         """As the manifest stores it."""
-        return f"{self.tally.rows_hash:x}"
+        return f"{self.stats.rows_hash:x}"

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from shardmill.images import image_names
-from shardmill.text import natural_key, some
+from shardmill.text import abbreviate, natural_key
 
 _MANY_CLASSES = 20
 _CONFLICTS = {
@@ -21,66 +21,66 @@ _CONFLICTS = {
 
 
 def _conflicts(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    for kind, count in plan.tally.counts(_CONFLICTS).items():
-        yield f"In {count:,} of the records {_CONFLICTS[kind]}. For example: {plan.tally.example(kind)}."
+    for kind, count in plan.stats.counts(_CONFLICTS).items():
+        yield f"In {count:,} of the records {_CONFLICTS[kind]}. For example: {plan.stats.example(kind)}."
 
 
 def _cut_chains(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    for kind, count in plan.tally.counts(["in_cut_chain"]).items():
+    for kind, count in plan.stats.counts(["in_cut_chain"]).items():
         yield (
-            f"{count:,} records, such as {plan.tally.example(kind)}, form chains of near-duplicates that are too long "
+            f"{count:,} records, such as {plan.stats.example(kind)}, form chains of near-duplicates that are too long "
             "to keep in one split. The chains were cut, so alike pictures may lie in two splits. If they are frames "
             "of videos, make each video a group."
         )
 
 
 def _lone_labels(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    per_label = plan.tally.per_label
+    per_label = plan.stats.per_label
     if lone := [label for label in plan.labels if per_label[label] == 1]:
-        yield f"These labels have a single record, so they cannot be both learnt and evaluated: {some(lone)}."
+        yield f"These labels have a single record, so they cannot be both learnt and evaluated: {abbreviate(lone)}."
 
 
 def _empty_label_folders(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     if empty := sorted(
-        plan.tally.label_folders - plan.tally.per_label.keys() - plan.tally.dropped_labels, key=natural_key
+        plan.stats.label_folders - plan.stats.per_label.keys() - plan.stats.dropped_labels, key=natural_key
     ):
-        yield f"These label folders hold no usable image: {some(empty)}."
+        yield f"These label folders hold no usable image: {abbreviate(empty)}."
 
 
 def _one_label(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    labels = list(plan.tally.per_label)
+    labels = list(plan.stats.per_label)
     if len(labels) == 1 and plan.labels:
-        yield f"Every record has the label {some(labels)}. Is --input one folder too high or too low?"
+        yield f"Every record has the label {abbreviate(labels)}. Is --input one folder too high or too low?"
 
 
 def _empty_splits(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     for name in plan.splits:
-        if name not in plan.tally.classes:
+        if name not in plan.stats.classes:
             yield f"The {name} split is empty: there are too few records or groups to fill it."
 
 
 def _classes_in_one_split(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    per_label, classes = plan.tally.per_label, plan.tally.classes
+    per_label, classes = plan.stats.per_label, plan.stats.classes
     for split, effect in (("eval", "the score says nothing about them"), ("train", "a model cannot learn them")):
         if split in classes and (absent := [one for one in plan.labels if per_label[one] > 1 > classes[split][one]]):
-            yield f"These labels have no {split} records, so {effect}: {some(absent)}."
+            yield f"These labels have no {split} records, so {effect}: {abbreviate(absent)}."
 
 
 def _measurements(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    per_label = plan.tally.per_label
+    per_label = plan.stats.per_label
     if plan.labels and all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label) for label in per_label):
         has_fractions = any(float(label) % 1 for label in per_label)
         if has_fractions or (len(per_label) > _MANY_CLASSES and statistics.median(per_label.values()) < 3):
             yield (
-                f"The labels look like measurements ({some(sorted(per_label, key=float), 3)}), and each value became a "
-                "class. To keep a table's column as a number, give --label_column=none."
+                f"The labels look like measurements ({abbreviate(sorted(per_label, key=float), 3)}), and each value "
+                "became a class. To keep a table's column as a number, give --label_column=none."
             )
 
 
 def _several_labels_in_one(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     """Lists of tags use a few words again and again. Names such as `golden retriever` mostly have one of their own."""
     for separator in (r"\s*[,;|]\s*", r"\s+"):
-        tags = {label: re.split(separator, label) for label in plan.tally.per_label}
+        tags = {label: re.split(separator, label) for label in plan.stats.per_label}
         uses = collections.Counter(tag for found in tags.values() for tag in set(found))
         lists = [label for label, found in tags.items() if len(found) > 1]
         recombined = [label for label in lists if all(uses[tag] > 1 for tag in tags[label])]
@@ -94,7 +94,7 @@ def _several_labels_in_one(plan: VersionPlan, options: BuildOptions) -> Iterator
 
 
 def _bit_depth(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    deep = plan.tally.deep_bits
+    deep = plan.stats.deep_bits
     dark = [bits for bits in deep if bits <= options.bit_depth - 2]
     if clipped := sum(count for bits, count in deep.items() if bits > options.bit_depth):
         yield f"{clipped:,} images use up to {max(deep)} bits, so --bit_depth={options.bit_depth} clips them to white."
@@ -108,7 +108,7 @@ def _bit_depth(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
 
 
 def _unsupported_formats(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    for extension, count in sorted(plan.tally.passed_over.items()):
+    for extension, count in sorted(plan.stats.passed_over.items()):
         if name := image_names.UNSUPPORTED.get(extension):
             yield f"{count:,} {name} files ({extension}) are passed over. To use them, convert them to PNG or TIFF."
 

@@ -2,7 +2,7 @@
 
 from beam_pipeline.job import Job
 from beam_pipeline.options import SPLITS
-from beam_pipeline.steps.plan.statistics import PARTED_OTHERWISE, Tally
+from beam_pipeline.steps.plan.statistics import PARTED_OTHERWISE, Statistics
 from shardmill.format.manifest import Leak
 
 _CAUSES = {
@@ -14,24 +14,24 @@ _CAUSES = {
 _FIX_BY_DROPPING = " --duplicates=drop leaves out those that are the same beyond doubt."
 
 
-def of(job: Job, tally: Tally) -> list[Leak]:
+def find_leaks(job: Job, stats: Statistics) -> list[Leak]:
     """One entry for each cause that applies."""
     pinned_by = "input" if job.split == "input" else "order" if job.options.split_by == "order" else "history"
     kinds = [("pictures", "picture_in_two_splits", pinned_by)]
     if pinned_by == "history":
         kinds = [("pictures", PARTED_OTHERWISE, "history"), ("pictures", "parted_by_groups", "groups")]
     kinds.append(("groups", "group_in_two_splits", pinned_by))
-    return [_leak(job, tally, *one) for one in kinds if one[1] in tally.kinds]
+    return [_leak(job, stats, *one) for one in kinds if one[1] in stats.kinds]
 
 
-def _leak(job: Job, tally: Tally, of: str, kind: str, cause: str) -> Leak:
-    records = {split: tally.kinds[kind][split] for split in reversed(SPLITS) if tally.kinds[kind][split]}
-    shares = [f"{count:,} of {tally.classes[split].total():,} {split} records" for split, count in records.items()]
+def _leak(job: Job, stats: Statistics, of: str, kind: str, cause: str) -> Leak:
+    records = {split: stats.kinds[kind][split] for split in reversed(SPLITS) if stats.kinds[kind][split]}
+    shares = [f"{count:,} of {stats.classes[split].total():,} {split} records" for split, count in records.items()]
     copy = "a copy or near-duplicate" if job.finds_near_duplicates else "a copy"
     what = f"have {copy} in another split" if of == "pictures" else "belong to a group that is also in another split"
     can_drop = of == "pictures" and job.options.duplicates == "keep"
     message = (
-        f"{' and '.join(shares)} {what}, such as {tally.example(kind)}. Lying in two splits, they flatter the score. "
+        f"{' and '.join(shares)} {what}, such as {stats.example(kind)}. Lying in two splits, they flatter the score. "
         f"{_CAUSES[cause]}{_FIX_BY_DROPPING * can_drop}"
     )
     return Leak(of, cause, records, message)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from beam_pipeline.steps.plan.exhibits import Exhibit
-from beam_pipeline.steps.plan.statistics import PICTURED, Tally
+from beam_pipeline.steps.plan.example_sets import ExampleSet
+from beam_pipeline.steps.plan.statistics import PICTURED, Statistics
 from shardmill import pages
 from shardmill.format.manifest import Manifest
 
@@ -22,15 +22,15 @@ class Section(NamedTuple):
 
     heading: str
     records: int
-    exhibits: list[Exhibit]
+    examples: list[ExampleSet]
     are_sets: bool
     is_complete: bool
 
 
-def page(manifest: Manifest, tally: Tally, thumbnails: dict[int, str], rules: Sequence[Sequence[str]]) -> bytes:
+def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rules: Sequence[Sequence[str]]) -> bytes:
     """The whole page. `thumbnails` are by the records' `order`, and `rules` are the corrections in use."""
-    per_label = tally.per_label
-    sizes = sorted(tally.original_sizes.items(), key=lambda size: (-size[1], size[0]))
+    per_label = stats.per_label
+    sizes = sorted(stats.original_sizes.items(), key=lambda size: (-size[1], size[0]))
     return pages.render(
         __package__,
         "report.html",
@@ -39,24 +39,24 @@ def page(manifest: Manifest, tally: Tally, thumbnails: dict[int, str], rules: Se
         labels=[label for label in manifest.labels if per_label[label]][:MAX_CLASSES],
         classes=len(per_label),
         largest=max(per_label.values()),
-        tally=tally,
+        stats=stats,
         thumbnails=thumbnails,
-        sections=_sections(tally) if manifest.has_images else [],
+        sections=_sections(stats) if manifest.has_images else [],
         shapes=list(manifest.shapes.items())[:MAX_SHAPES],
         original_sizes=sizes[:MAX_SHAPES],
-        rejects=tally.rejects[:MAX_REJECTS],
+        rejects=stats.rejects[:MAX_REJECTS],
         earlier_rules=rules,
     )
 
 
-def _sections(tally: Tally) -> list[Section]:
+def _sections(stats: Statistics) -> list[Section]:
     """A set of copies is shown once, under its gravest kind."""
     sections, shown = [], set[str]()
-    for kind, records in tally.counts(PICTURED).items():
-        found, are_sets = tally.exhibits[kind], kind in _HEADINGS
-        new = [exhibit for key, exhibit in found.items() if not (are_sets and key in shown)]
+    for kind, records in stats.counts(PICTURED).items():
+        found, are_sets = stats.examples[kind], kind in _HEADINGS
+        new = [example_set for key, example_set in found.items() if not (are_sets and key in shown)]
         shown.update(found)
         heading = _HEADINGS.get(kind) or f"{kind.replace('_', ' ').capitalize()} images"
-        is_complete = sum(len(exhibit.members) for exhibit in found.values()) == records
-        sections += [Section(heading, records, new, are_sets, is_complete)] * bool(new)
+        is_complete = sum(len(example_set.members) for example_set in found.values()) == records
+        sections += [Section(heading, records, new, are_sets, is_complete)] if new else []
     return sections

@@ -15,7 +15,7 @@ from shardmill.errors import ShardmillError
 from shardmill.format import stored_corrections
 from shardmill.format.index import Conflict, Flag
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest, Split
-from shardmill.text import csv_text, some
+from shardmill.text import abbreviate, csv_text
 
 CHANGES = ("added", "changed", "renamed", "removed", "unchanged")
 _LOG = logging.getLogger(__name__)
@@ -68,8 +68,8 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
     thumbnails = {order: uri for item in shards for order, uri in item.thumbnails.items()}
     rules = [rule[1:] for rule in job.corrections.rules]
     own_files = {
-        "rejected.csv": csv_text([("source", "reason"), *plan.tally.rejects]).encode(),
-        "report.html": report.page(manifest, plan.tally, thumbnails, rules),
+        "rejected.csv": csv_text([("source", "reason"), *plan.stats.rejects]).encode(),
+        "report.html": report.page(manifest, plan.stats, thumbnails, rules),
         **({stored_corrections.NAME: stored_corrections.content(rules)} if rules else {}),
         **other_readers.files(manifest),
         MANIFEST: manifest.to_json(),
@@ -88,14 +88,14 @@ def _overtaken(job: Job) -> ShardmillError:
 
 
 def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: list[str]) -> Manifest:
-    tally, splits = plan.tally, {}
+    stats, splits = plan.stats, {}
     for name in plan.splits:
         own = [item.shard for item in shards if item.split == name]
-        classes = {label: tally.classes[name][label] if own else 0 for label in plan.labels}
-        splits[name] = Split(sum(shard.records for shard in own), tally.split_bytes[name], classes, own)
+        classes = {label: stats.classes[name][label] if own else 0 for label in plan.labels}
+        splits[name] = Split(sum(shard.records for shard in own), stats.split_bytes[name], classes, own)
     content = [(item.split, item.shard.fingerprint) for item in shards]
-    found_leaks = leaks.of(job, tally)
-    changes = tally.changes + collections.Counter(removed=tally.changes["dropped"])
+    found_leaks = leaks.find_leaks(job, stats)
+    changes = stats.changes + collections.Counter(removed=stats.changes["dropped"])
     reading = {"split": job.split, "grouped": job.is_grouped, "signature": job.signature}
     return Manifest(
         version=job.claim.version,
@@ -108,16 +108,16 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         splits=splits,
         schema=job.source.schema,
         columns=job.source.columns,
-        encodings=dict(sorted(tally.encodings.items())),
-        shapes=tally.commonest_shapes,
-        shape_range=dict(zip(("min", "max"), tally.extremes, strict=False)),
+        encodings=dict(sorted(stats.encodings.items())),
+        shapes=stats.commonest_shapes,
+        shape_range=dict(zip(("min", "max"), stats.extremes, strict=False)),
         options=job.options.recorded(),
         source=job.source.recorded() | reading | {"corrections": job.corrections_digest},
         index=index,
-        rejected=tally.rejected,
-        passed_over=dict(sorted(tally.passed_over.items())),
+        rejected=stats.rejected,
+        passed_over=dict(sorted(stats.passed_over.items())),
         changes={change: changes[change] for change in CHANGES},
-        conflicts=tally.counts(sorted(Conflict.__members__)),
+        conflicts=stats.counts(sorted(Conflict.__members__)),
         warnings=[
             *job.warnings,
             *(leak.message for leak in found_leaks),
@@ -126,19 +126,19 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         ],
         notes=list(job.notes),
         leaks=found_leaks,
-        groups={name: tally.groups[name] for name in plan.splits if job.is_grouped},
-        flagged=tally.counts(Flag.__members__),
-        dropped=dict(+tally.dropped),
-        relabelled=tally.relabelled,
+        groups={name: stats.groups[name] for name in plan.splits if job.is_grouped},
+        flagged=stats.counts(Flag.__members__),
+        dropped=dict(+stats.dropped),
+        relabelled=stats.relabelled,
         searched_for_near_duplicates=job.finds_near_duplicates,
     )
 
 
 def _unused_corrections(job: Job, plan: VersionPlan) -> list[str]:
-    unmatched = job.corrections.unmatched(plan.tally.corrections_used, plan.tally.input_labels)
-    names = some([f"{rule.source or rule.label} (row {rule.row})" for rule in unmatched], 10)
+    unmatched = job.corrections.unmatched(plan.stats.corrections_used, plan.stats.input_labels)
+    names = abbreviate([f"{rule.source or rule.label} (row {rule.row})" for rule in unmatched], 10)
     warning = (
         f"These rows of {job.options.corrections} match nothing: {names}. Spell a source as the report does, and a "
         "label as the input does."
     )
-    return [warning] * bool(unmatched)
+    return [warning] if unmatched else []

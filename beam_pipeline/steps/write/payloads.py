@@ -21,9 +21,9 @@ class Payloads:
         self._readers: dict[tuple[str, int], _ForwardReader] = {}
         self._additions = {shard.path: shard.addition for shard in job.previous.shards} if job.previous else {}
 
-    def of(self, table: Rows) -> list[bytes]:
+    def fetch(self, table: Rows) -> list[bytes]:
         """The payload of each row."""
-        is_earlier = rows.having(table, "payload_file", "")
+        is_earlier = rows.isin(table, "payload_file", "")
         staged = self._job.staging.read(
             rows.tuples(table.filter(~is_earlier), "payload_file", "payload_offset", "payload_size")
         )

@@ -57,10 +57,10 @@ def write_tasks(plan: VersionPlan) -> list[ShardTask | IndexTask | VersionPlan]:
 def write(job: Job, task: ShardTask | IndexTask) -> list[WrittenShard | WrittenIndex]:
     """Carries out one task of the plan."""
     if isinstance(task, IndexTask):
-        absent = StoredRow.of(job.staging.load(PlannedRow, [task.where]))
+        absent = StoredRow.cast(job.staging.load(PlannedRow, [task.where]))
         return [_write_index(job, f"~{task.partition:09}", rows.put(absent, conflicts=0))]
     parts = (job.staging.load(PlannedRow, [part.where])[part.start : part.stop] for part in task.records)
-    table = StoredRow.of(PlannedRow.concat(parts))
+    table = StoredRow.cast(PlannedRow.concat(parts))
     label_ids = pc.index_in(table["label"], pa.array(task.labels, pa.string())).fill_null(0).cast(pa.int64())
     table = rows.put(table, label_id=label_ids, shard=task.path, place=np.arange(len(table)))
     return [_write_shard(job, task, table), _write_index(job, task.path, table)]
@@ -115,13 +115,13 @@ def _encoded(job: Job, table: Rows) -> Iterator[list[bytes]]:
                 single["label"] = batch["label_id"].chunk(0)
             if source.has_images:
                 single |= {name: batch[name].chunk(0) for name in ("height", "width", "channels", "encoding")}
-                single["image"] = pa.array(payloads.of(batch), pa.large_binary())
+                single["image"] = pa.array(payloads.fetch(batch), pa.large_binary())
             yield examples.encode(single, source.columns, _values(job, batch) if source.columns else [])
 
 
 def _values(job: Job, batch: Rows) -> list[list[Any]]:
     """The cells of each row. Among several inputs, some may have none."""
-    has_values = ~rows.having(batch, "values_file", "")
+    has_values = ~rows.isin(batch, "values_file", "")
     packed = iter(
         job.staging.read(rows.tuples(batch.filter(has_values), "values_file", "values_offset", "values_size"))
     )
@@ -133,6 +133,6 @@ def _thumbnails(job: Job, table: Rows, sides: dict[int, int]) -> dict[int, str]:
     with contextlib.closing(Payloads(job)) as payloads:
         for batch in _batches(table):
             described = rows.tuples(batch, "order", "height", "width", "channels", "encoding")
-            for payload, (order, *form) in zip(payloads.of(batch), described, strict=True):
+            for payload, (order, *form) in zip(payloads.fetch(batch), described, strict=True):
                 thumbnails[order] = pages.thumbnail(Picture(payload, *form).pixels(sides[order]), sides[order])
     return thumbnails

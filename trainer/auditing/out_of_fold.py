@@ -17,19 +17,19 @@ from trainer import models
 from trainer.auditing import folds
 from trainer.devices import Devices
 from trainer.input import batching, features
-from trainer.models import backbones, finishing, frozen, own
+from trainer.models import backbones, frozen, inference, own
 from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
 from trainer.training import feeding, loop, train
-from trainer.training.feeding import Labelled
+from trainer.training.feeding import LabelledArrays
 from trainer.training.tf_steps import TfSteps
 
 FOLDS = 5
 _BLOCK = 4096
 
 
-class Verdicts(NamedTuple):
+class OutOfFold(NamedTuple):
     """For each row. The probability of a label that no other fold has is NaN."""
 
     label_probability: NDArray[np.float32]
@@ -38,20 +38,20 @@ class Verdicts(NamedTuple):
     judge: str  # What was used, in words.
 
 
-def judge(dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices) -> Verdicts:
+def judge(dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices) -> OutOfFold:
     """Without a `model`, large images get `photo` if it can be had, and the others the default CNN."""
     if model == "tutorial" or own.is_named(model or ""):
         raise UsageError(f"audit cannot use --model={model}. Give photo, default or a pretrained backbone.")
     if model is None and dataset.manifest.has_large_images:
         try:
-            return _judged(dataset, rows, "photo", devices)
+            return _predict_folds(dataset, rows, "photo", devices)
         except backbones.Unavailable as error:
             say(f"Warning: {error}\nGoing on with the default CNN, which finds fewer wrong labels in photos.")
-    return _judged(dataset, rows, model or "default", devices)
+    return _predict_folds(dataset, rows, model or "default", devices)
 
 
-def _judged(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> Verdicts:
-    manifest, fold_of = dataset.manifest, folds.of(rows, FOLDS)
+def _predict_folds(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> OutOfFold:
+    manifest, fold_of = dataset.manifest, folds.assign_folds(rows, FOLDS)
     if len(set(fold_of.tolist())) < 2:
         raise ShardmillError(f"All of {dataset.folder} is one group or one picture, so nothing is left to judge it by.")
     labels, is_small = index.label_ids(rows, manifest.labels), model == "default"
@@ -59,8 +59,8 @@ def _judged(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> V
     options = TrainOptions(
         model=model, freeze=not is_small, image_size=size, preset="quick" if is_small else "standard"
     )
-    design = models.chosen(options)
-    recipe = design.recipe(
+    architecture = models.chosen(options)
+    recipe = architecture.recipe(
         Task(shapes.for_batches(manifest.shape_range, size), len(manifest.labels), len(rows)), options
     )
     everything = _pixels(dataset, rows, recipe) if is_small else _features(dataset, rows, recipe)
@@ -70,10 +70,15 @@ def _judged(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> V
         judged, others = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
         sizes = np.bincount(labels[others], minlength=recipe.task.classes)
         task = recipe.task._replace(records=len(others), class_sizes=tuple(sizes.tolist()))
-        with train.settings_of_keras(fold, devices.precision if is_small else "float32"):
-            fold_recipe = dataclasses.replace(design.recipe(task, options), task=task)
+        with train.keras_settings(fold, devices.precision if is_small else "float32"):
+            fold_recipe = dataclasses.replace(architecture.recipe(task, options), task=task)
             trained = _trained(
-                design, fold_recipe, Labelled(everything, labels), others, f"Fold {fold + 1} of {FOLDS}", devices
+                architecture,
+                fold_recipe,
+                LabelledArrays(everything, labels),
+                others,
+                f"Fold {fold + 1} of {FOLDS}",
+                devices,
             )
         for block in np.array_split(judged, len(judged) // _BLOCK + 1):
             probabilities = trained.predict(everything[block], recipe.batch_size, verbose=0)
@@ -81,20 +86,20 @@ def _judged(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> V
             found[0][block] = np.where(sizes[labels[block]], given, np.nan)
             found[1][block], found[2][block] = probabilities.argmax(axis=1), probabilities.max(axis=1)
     what = "the default CNN" if is_small else f"a head on the frozen {options.backbone}"
-    return Verdicts(*found, f"{what} at {recipe.task.shape.width}x{recipe.task.shape.height}, in {FOLDS} folds")
+    return OutOfFold(*found, f"{what} at {recipe.task.shape.width}x{recipe.task.shape.height}, in {FOLDS} folds")
 
 
 def _features(dataset: Dataset, rows: pa.Table, recipe: Recipe) -> NDArray[Any]:
     with Progress("Loading the model"):
         backbone = frozen.backbone(recipe)
-    return features.of(backbone, dataset, rows, dataset.manifest.options["fit"])
+    return features.cached_features(backbone, dataset, rows, dataset.manifest.options["fit"])
 
 
 def _pixels(dataset: Dataset, rows: pa.Table, recipe: Recipe) -> NDArray[Any]:
     pixels, size = features.on_disk((len(rows), *recipe.task.shape), np.uint8), 256
     with Progress("Reading", len(rows)) as progress:
         for number, images in enumerate(
-            batching.of_rows(dataset, rows, recipe.task.shape, dataset.manifest.options["fit"], size)
+            batching.images_at(dataset, rows, recipe.task.shape, dataset.manifest.options["fit"], size)
         ):
             pixels[number * size :][:size] = images
             progress.advance(len(images))
@@ -102,16 +107,21 @@ def _pixels(dataset: Dataset, rows: pa.Table, recipe: Recipe) -> NDArray[Any]:
 
 
 def _trained(
-    design: models.Design, recipe: Recipe, data: Labelled, chosen: NDArray[np.int64], name: str, devices: Devices
+    architecture: models.Architecture,
+    recipe: Recipe,
+    data: LabelledArrays,
+    chosen: NDArray[np.int64],
+    name: str,
+    devices: Devices,
 ) -> keras.Model:
     """A model that has learnt from the chosen rows alone."""
-    network = design.network(
+    network = architecture.network(
         recipe, np.array(data.inputs[chosen[: max(1, train.SAMPLE_BYTES // data.inputs[0].nbytes)]])
     )
-    design.compile(network, recipe, devices.jit)
+    architecture.compile(network, recipe, devices.jit)
     feed = feeding.from_arrays(data, recipe, 0, (chosen[order] for order in feeding.shuffled(recipe, 0)))
     with Progress(name, recipe.steps, unit="steps") as progress:
         steps = TfSteps(network, recipe, tf.distribute.get_strategy())
         for _ in loop.train(network, recipe, steps, feed, on_steps=progress.advance):
             pass
-    return finishing.for_prediction(network, recipe)
+    return inference.for_prediction(network, recipe)

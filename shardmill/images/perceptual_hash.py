@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from shardmill.images.decoding import Pixels
 
-SKETCH_SIDE = 32  # A sketch is the picture shrunk to at most this many pixels each way.
+THUMBNAIL_SIDE = 32  # A sketch is the picture shrunk to at most this many pixels each way.
 BYTES = 32
 BLANK_CONTRAST = 6  # Grey levels between the darkest and the brightest pixel of a sketch.
-_WAVES = 16
-_FAINTEST_WAVE = 0.05  # Below this a wave's sign is a rounding error.
+_FREQUENCIES = 16
+_MIN_COEFFICIENT = 0.05  # Below this a wave's sign is a rounding error.
 _AT_ONCE = 64  # Sketches, so that they stay in the processor's cache.
 GREY = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -34,30 +34,30 @@ class Appearance(NamedTuple):
     brightest: NDArray[np.int64]
 
 
-def appearance(sketches: Sequence[Pixels | None]) -> Appearance:
+def appearance(thumbnails: Sequence[Pixels | None]) -> Appearance:
     """Describes many pictures at once, which is far faster than one at a time."""
-    found = Appearance(np.full(len(sketches), b"", object), *np.zeros((2, len(sketches)), np.int64))
+    found = Appearance(np.full(len(thumbnails), b"", object), *np.zeros((2, len(thumbnails)), np.int64))
     by_shape = collections.defaultdict(list)
-    for place, sketch in enumerate(sketches):
-        if sketch is not None:
-            by_shape[sketch.shape].append(place)
+    for place, thumbnail in enumerate(thumbnails):
+        if thumbnail is not None:
+            by_shape[thumbnail.shape].append(place)
     for places in by_shape.values():
         for start in range(0, len(places), _AT_ONCE):
             batch = places[start : start + _AT_ONCE]
-            for column, values in zip(found, _of_one_shape(np.array([sketches[one] for one in batch])), strict=True):
+            for column, values in zip(found, _hash_batch(np.array([thumbnails[one] for one in batch])), strict=True):
                 column[batch] = values
     return found
 
 
-def _of_one_shape(sketches: Pixels) -> Appearance:
-    count, height, width, channels = sketches.shape
-    values = sketches.astype(np.float32)
+def _hash_batch(thumbnails: Pixels) -> Appearance:
+    count, height, width, channels = thumbnails.shape
+    values = thumbnails.astype(np.float32)
     grey = (values.reshape(-1, 3) @ GREY if channels == 3 else values).reshape(count, height, width)
     darkest, brightest = (np.rint(extreme(grey, axis=(1, 2))).astype(np.int64) for extreme in (np.min, np.max))
-    waves = (_cosines(height) @ grey @ _cosines(width).T).reshape(count, -1)
-    has_detail = (np.abs(waves) > _FAINTEST_WAVE).sum(axis=1) > waves.shape[1] / 2
-    usable = has_detail & (brightest - darkest > BLANK_CONTRAST) & (min(height, width) >= _WAVES)
-    likeness = np.array(np.packbits(waves > 0, axis=1).view(f"V{BYTES}")[:, 0].tolist(), object)
+    coefficients = (_cosines(height) @ grey @ _cosines(width).T).reshape(count, -1)
+    has_detail = (np.abs(coefficients) > _MIN_COEFFICIENT).sum(axis=1) > coefficients.shape[1] / 2
+    usable = has_detail & (brightest - darkest > BLANK_CONTRAST) & (min(height, width) >= _FREQUENCIES)
+    likeness = np.array(np.packbits(coefficients > 0, axis=1).view(f"V{BYTES}")[:, 0].tolist(), object)
     likeness[~usable] = b""
     return Appearance(likeness, darkest, brightest)
 
@@ -65,15 +65,13 @@ def _of_one_shape(sketches: Pixels) -> Appearance:
 @functools.cache
 def _cosines(side: int) -> NDArray[np.float32]:
     """Rows 1 to 16 of the discrete cosine transform. Row 0 would hold only the brightness."""
-    angles = np.outer(np.arange(1, _WAVES + 1), np.arange(side) + 0.5) * np.pi / side
+    angles = np.outer(np.arange(1, _FREQUENCIES + 1), np.arange(side) + 0.5) * np.pi / side
     return (np.cos(angles) * np.sqrt(2 / side)).astype(np.float32)
 
 
-def words(likenesses: bytes | memoryview, count: int | None = None) -> Words:
+def words(hashes: bytes | memoryview, count: int | None = None) -> Words:
     """Likenesses that lie end to end, in the form that is compared."""
-    return np.ascontiguousarray(
-        np.frombuffer(likenesses, np.uint64, -1 if count is None else 4 * count).reshape(-1, 4).T
-    )
+    return np.ascontiguousarray(np.frombuffer(hashes, np.uint64, -1 if count is None else 4 * count).reshape(-1, 4).T)
 
 
 def words_of_grid(bits: NDArray[np.bool_]) -> Words:
@@ -81,18 +79,18 @@ def words_of_grid(bits: NDArray[np.bool_]) -> Words:
     return words(np.packbits(bits).tobytes())
 
 
-def transposed(likenesses: Words) -> Words:
+def transposed(hashes: Words) -> Words:
     """The likenesses of the same pictures with their rows and columns swapped."""
-    rows = np.ascontiguousarray(np.ascontiguousarray(likenesses.T).view(">u2").T).astype(np.uint16)
+    rows = np.ascontiguousarray(np.ascontiguousarray(hashes.T).view(">u2").T).astype(np.uint16)
     columns = np.zeros_like(rows)
-    shifts = np.arange(_WAVES - 1, -1, -1, dtype=np.uint16)[:, None]
+    shifts = np.arange(_FREQUENCIES - 1, -1, -1, dtype=np.uint16)[:, None]
     for row in rows:
         columns = (columns << 1) | ((row >> shifts) & 1)
     return words(columns.T.astype(">u2").tobytes())
 
 
 # Mirroring a picture changes the sign of its odd waves. With `transposed`, these give all 8 mirrors and quarter turns.
-_ODD = np.arange(1, _WAVES + 1) % 2 == 1
+_ODD = np.arange(1, _FREQUENCIES + 1) % 2 == 1
 MIRRORS = np.array(
     [words_of_grid((_ODD & down)[:, None] ^ (_ODD & across)) for down in (False, True) for across in (False, True)]
 )

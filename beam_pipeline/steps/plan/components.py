@@ -22,7 +22,7 @@ def closest(pairs: Rows) -> Rows:
     return rows.ordered(pairs.filter(is_new), "distance")[: MOST_PAIRS + 1]
 
 
-def of_pairs(found: Iterable[Rows], classes: Mapping[int, int], largest_share: float) -> Rows:
+def connected_components(found: Iterable[Rows], classes: Mapping[int, int], largest_share: float) -> Rows:
     """MemberRows from tables of PairRows. A set is cut if it holds more of a class than the largest split may."""
     pairs = waiting = PairRow.concat([])
     for table in found:

@@ -8,8 +8,8 @@ smallest differences between distinct solar cells and digits.
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.images.likeness import GREY
 from shardmill.images.options import ImageOptions
+from shardmill.images.perceptual_hash import GREY
 from shardmill.images.pictures import Picture
 
 _SIDE = 64

@@ -4,17 +4,17 @@ import collections
 import dataclasses
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import Evidence, doubt, flag
-from beam_pipeline.sources.files.look import Folder
+from beam_pipeline.sources.evidence import Evidence, ambiguous_input, flag
+from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.folder import annotations, name_labels, structure
 from beam_pipeline.sources.folder.layout import ANY, LABEL, Layout
 from shardmill.errors import ShardmillError
-from shardmill.text import some
+from shardmill.text import abbreviate
 
 _MASKS, _NO_LABELS, _OUTSIDE = "they are masks", "they have no labels", "they lie outside the dataset's own folders"
 
 
-def weigh(evidence: Evidence) -> Layout:
+def detect_layout(evidence: Evidence) -> Layout:
     """The layout of an input that holds images."""
     asked = "none" if evidence.options.is_unlabelled else evidence.options.labels
     top = evidence.top
@@ -40,9 +40,9 @@ def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
     """Where the labels are, when no flag says so."""
     by_name, classes, here = name_labels.method(root.images), structure.inner(root), evidence.input_flag(root.path)
     if classes and (by_name == "filename" or (by_name and not root.is_nested)):
-        raise doubt(
+        raise ambiguous_input(
             f"{evidence.tree.path(root.path)} holds both files named {name_labels.NAMES[by_name]} "
-            f"({some(root.images[:2])}) and folders of images ({some([one.name for one in classes], 2)}).",
+            f"({abbreviate(root.images[:2])}) and folders of images ({abbreviate([one.name for one in classes], 2)}).",
             [(f"--labels={by_name}", "takes the labels from the names"), ("--labels=folder", "from the folders")],
         )
     if classes and (len(classes) > 1 or root.is_nested or len(root.images) < classes[0].total):
@@ -53,18 +53,18 @@ def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
         return by_name
     choices = [("--labels=none", "stores the images alone")]
     if prefixes := name_labels.possible_prefixes(root.images):
-        choices.append(("--labels=prefix", f"takes the labels {some(sorted(prefixes), 3)} from the names"))
+        choices.append(("--labels=prefix", f"takes the labels {abbreviate(sorted(prefixes), 3)} from the names"))
     elif by_name:
         choices.append((f"--labels={by_name}", "takes the labels from the names"))
     choices.append(("--input=TABLE.csv", "takes them from a table with a path and a label for each image"))
     if described:
-        raise doubt(f"{evidence.path} holds images with {described}. {annotations.ONE_LABEL}", choices)
+        raise ambiguous_input(f"{evidence.path} holds images with {described}. {annotations.ONE_LABEL}", choices)
     choices.append((r"--labels='_(?P<label>[^/]+)\.\w+$'", "takes them by a regex, here from after the first _"))
     if not has_parts and here == evidence.input_flag(""):
         choices.append(("--input=THE_FOLDER_ABOVE", "if this folder is one class of several"))
-    raise doubt(
+    raise ambiguous_input(
         f"The images in {evidence.tree.path(root.path)} have no labels: they are not in label folders, no table "
-        f"beside them gives any, and names such as {some(sorted(root.images)[:2])} do not plainly hold one.",
+        f"beside them gives any, and names such as {abbreviate(sorted(root.images)[:2])} do not plainly hold one.",
         choices,
     )
 
@@ -74,7 +74,7 @@ def _check_classes(evidence: Evidence, classes: list[Folder]) -> None:
     shared = structure.shared_folders(classes)
     suspects = [one for one in classes if words.is_structural(one.name)]
     suspects += [one for one in classes if structure.is_container_name(one.name) and len(one.with_images) > 1]
-    if len(shared) > 1 and all(words.of(one.name) & words.EDITIONS for one in classes):
+    if len(shared) > 1 and all(words.tokens(one.name) & words.VARIANTS for one in classes):
         suspects = classes
     if structure.parts_below(classes):
         parts = [part for one in classes for part in structure.inner(one) if words.part(part.name) == "train"]
@@ -84,9 +84,9 @@ def _check_classes(evidence: Evidence, classes: list[Folder]) -> None:
         suspects += [one for one in classes if words.part(one.name) == "train" and words.is_part(one.name)
                      and one.is_nested and len(one.with_images) > 1]  # fmt: skip
     if suspects:
-        names = some([one.name for one in classes], 4)
+        names = abbreviate([one.name for one in classes], 4)
         alone = [(evidence.input_flag(one.path), "reads that folder alone") for one in dict.fromkeys(suspects)]
-        raise doubt(
+        raise ambiguous_input(
             f"The folders {names} of {evidence.path} do not look like classes.",
             [*alone[:6], ("--labels=folder", "takes them as classes all the same")],
         )
@@ -189,23 +189,23 @@ def warnings(evidence: Evidence, layout: Layout) -> list[str]:
     found = []
     if layout.spellings:
         pairs = [f"{name} as {label}" for name, label in sorted(layout.spellings.items())]
-        found.append(f"The parts spell some labels differently. These were read as one: {some(pairs)}.")
+        found.append(f"The parts spell some labels differently. These were read as one: {abbreviate(pairs)}.")
     first = next(iter(layout.places))
     if first.endswith(f"{LABEL}/") and not evidence.options.labels:
         root = first.partition(LABEL)[0]
         shared = structure.shared_folders(structure.inner(evidence.tree.top.below(root)))
-        if len(telling := [name for name in shared if words.beside_part(name) - words.MASKS]) > 1:
+        if len(informative := [name for name in shared if words.other_tokens(name) - words.MASKS]) > 1:
             regex = "^" + "[^/]+/" * (root.count("/") + 1) + "(?P<label>[^/]+)/"
             found.append(
-                f"Every label folder holds the same folders ({some(telling, 3)}). If those are the labels, give "
-                f"{flag('labels', regex)}."
+                f"Every label folder holds the same folders ({abbreviate(informative, 3)}). If those are the labels, "
+                f"give {flag('labels', regex)}."
             )
     return found
 
 
-def try_to_weigh(evidence: Evidence) -> Layout | ShardmillError:
+def try_detect_layout(evidence: Evidence) -> Layout | ShardmillError:
     """The layout, or else the doubt, which a table or an earlier version may yet settle."""
     try:
-        return weigh(evidence)
+        return detect_layout(evidence)
     except ShardmillError as error:
         return error

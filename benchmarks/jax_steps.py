@@ -26,11 +26,13 @@ class JaxSteps:
         )
         self._many_steps = jax.jit(self._steps)
 
-    def train(self, chunk: Chunk, moves: NDArray[np.int32]) -> None:
+    def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
         """Takes a step for each of the chunk's rows."""
         state = tuple([variable.value for variable in group] for group in self._variables)
-        rows, moves = (np.resize(array, (loop.MOST_STEPS_PER_CALL, *array.shape[1:])) for array in (chunk.rows, moves))
-        state = self._many_steps(state, chunk.inputs, chunk.labels, rows, moves, len(chunk.rows))
+        rows, augmentations = (
+            np.resize(array, (loop.MOST_STEPS_PER_CALL, *array.shape[1:])) for array in (chunk.rows, augmentations)
+        )
+        state = self._many_steps(state, chunk.inputs, chunk.labels, rows, augmentations, len(chunk.rows))
         for variables, values in zip(self._variables, state, strict=True):
             for variable, value in zip(variables, values, strict=True):
                 variable.assign(value)
@@ -39,10 +41,10 @@ class JaxSteps:
         """The probabilities for one batch."""
         return self._model.predict_on_batch(inputs)
 
-    def _steps(self, state: Any, inputs: Any, labels: Any, rows: Any, moves: Any, count: Any) -> Any:
+    def _steps(self, state: Any, inputs: Any, labels: Any, rows: Any, augmentations: Any, count: Any) -> Any:
         def step(number: Any, state: Any) -> Any:
             batch, own_labels = (
-                augment.augmented(inputs[rows[number]], moves[number], self._recipe),
+                augment.augmented(inputs[rows[number]], augmentations[number], self._recipe),
                 labels[rows[number]],
             )
             weights = jax.numpy.asarray(self._recipe.class_weights)[own_labels]

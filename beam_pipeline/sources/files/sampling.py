@@ -77,7 +77,11 @@ class Folder:
 
     def image_paths(self, most_each: int = MOST_NAMES) -> list[str]:
         """The paths of some images of each folder, here and below."""
-        return [folder.path + name for folder in self.walk() for name in base.spread(sorted(folder.images), most_each)]
+        return [
+            folder.path + name
+            for folder in self.walk()
+            for name in base.sample_evenly(sorted(folder.images), most_each)
+        ]
 
     def other_paths(self) -> list[str]:
         """The paths of the files that are not images, here and below."""
@@ -95,7 +99,7 @@ def at_folder(root: str, output: str) -> Folder:
         path = f"{root}/{folder.path}"
         try:
             for name, is_folder in itertools.islice(store.names(path.removesuffix("/")), most):
-                if image_names.is_litter(name):
+                if image_names.is_hidden(name):
                     continue
                 if not is_folder:
                     folder.add(name)
@@ -111,7 +115,7 @@ def at_folder(root: str, output: str) -> Folder:
         nonlocal listed
         if listed > _MOST_FOLDERS or folder.path.count("/") >= _MOST_DEPTH or not folder.folders:
             return
-        chosen = [folder.folders[name] for name in telling(sorted(folder.folders), listed < _FOLDERS_IN_FULL)]
+        chosen = [folder.folders[name] for name in informative(sorted(folder.folders), listed < _FOLDERS_IN_FULL)]
         listed += len(chosen)
         each = max(_FEWEST_NAMES, most // len(chosen) if len(chosen) > 4 else most)
         for inner in list(store.each(lambda inner: fill(inner, each), chosen)):
@@ -121,17 +125,17 @@ def at_folder(root: str, output: str) -> Folder:
     return top
 
 
-def telling(names: list[str], in_full: bool = True) -> list[str]:
+def informative(names: list[str], in_full: bool = True) -> list[str]:
     """The folders that are worth a look: an even sample, and those whose names suggest a purpose."""
-    special = [name for name in names if words.is_filler(name) or words.part(name) or words.of(name) & words.MASKS]
+    special = [name for name in names if words.is_filler(name) or words.part(name) or words.tokens(name) & words.MASKS]
     most = SIBLINGS_LISTED if in_full else 3
-    return sorted({*base.spread(names, most), *base.spread(special, most)})
+    return sorted({*base.sample_evenly(names, most), *base.sample_evenly(special, most)})
 
 
 def _find_images_by_content(folder: Folder, path: str) -> None:
     """Images with no known extension. A few are opened, and speak for the others."""
     unknown = [name for name in folder.others if image_names.extension(name) not in image_names.OTHER_EXTENSIONS]
-    sample = base.spread(sorted(unknown), _FILES_SNIFFED)
+    sample = base.sample_evenly(sorted(unknown), _FILES_SNIFFED)
     found = [name for name in sample if image_files.looks_like_image(path + name)]
     images = set(unknown if len(found) * 2 > len(sample) else found)
     folder.images += sorted(images)

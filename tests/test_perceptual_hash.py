@@ -6,24 +6,24 @@ from helpers import EDITS, edited, encoded, noise, photo
 from PIL import Image, ImageDraw
 
 from beam_pipeline.staging.row_types import PairRow
-from beam_pipeline.steps.plan import sets
-from shardmill.images import likeness, matching, pictures, sameness
+from beam_pipeline.steps.plan import components
+from shardmill.images import matching, perceptual_hash, pictures, pixel_comparison
 from shardmill.images.options import ImageOptions
 
 
 def likeness_of(pixels, form="PNG", **options):
-    sketch = pictures.prepare(encoded(pixels, form), ImageOptions(**options)).sketch
-    return likeness.appearance([sketch]).likeness[0]
+    thumbnail = pictures.prepare(encoded(pixels, form), ImageOptions(**options)).thumbnail
+    return perceptual_hash.appearance([thumbnail]).likeness[0]
 
 
 def distance(one, other):
-    return likeness.distances(likeness.words(one), likeness.words(other))[0]
+    return perceptual_hash.distances(perceptual_hash.words(one), perceptual_hash.words(other))[0]
 
 
 def test_a_likeness_is_as_the_index_has_always_stored_it():
     pixels = noise(0, 32, 32)[..., 0]
-    waves = np.cos(np.outer(np.arange(1, 17), np.arange(32) + 0.5) * np.pi / 32)
-    assert likeness_of(pixels) == np.packbits(waves @ pixels @ waves.T > 0).tobytes()
+    coefficients = np.cos(np.outer(np.arange(1, 17), np.arange(32) + 0.5) * np.pi / 32)
+    assert likeness_of(pixels) == np.packbits(coefficients @ pixels @ coefficients.T > 0).tobytes()
 
 
 @pytest.mark.parametrize("edit", EDITS)
@@ -50,37 +50,39 @@ def test_a_picture_with_too_little_in_it_has_no_likeness(pixels):
 
 
 def pairs_in(words):
-    turned = likeness.transposed(words)
+    turned = perceptual_hash.transposed(words)
     bands = (matching.in_band(matching.Band(band, words.shape[1]), words, turned) for band in range(matching.BANDS))
     return {(min(one, other), max(one, other)) for found in bands for one, other in zip(*found[:2], strict=True)}
 
 
 @pytest.mark.parametrize("pose", range(8))
 def test_the_search_finds_a_copy_among_two_pictures(pose):
-    original = likeness.words(np.random.default_rng(pose).bytes(32))
-    copy = (likeness.transposed(original) if pose > 3 else original) ^ likeness.MIRRORS[pose % 4]
+    original = perceptual_hash.words(np.random.default_rng(pose).bytes(32))
+    copy = (perceptual_hash.transposed(original) if pose > 3 else original) ^ perceptual_hash.MIRRORS[pose % 4]
     assert pairs_in(np.hstack([original, copy])) == {(0, 1)} and matching.has_match(copy, original).all()
 
 
 def test_the_search_finds_copies_in_any_pose_and_nothing_else():
     random = np.random.default_rng(0)
-    originals = likeness.words(random.bytes(32 * 2000))
-    errors = likeness.words(np.packbits(random.random((200, 256)) < 0.06).tobytes())
-    copies = (originals[:, :200] ^ errors) ^ likeness.MIRRORS[np.arange(200) % 4, :, 0].T
-    copies[:, 100:] = likeness.transposed(copies[:, 100:])
+    originals = perceptual_hash.words(random.bytes(32 * 2000))
+    errors = perceptual_hash.words(np.packbits(random.random((200, 256)) < 0.06).tobytes())
+    copies = (originals[:, :200] ^ errors) ^ perceptual_hash.MIRRORS[np.arange(200) % 4, :, 0].T
+    copies[:, 100:] = perceptual_hash.transposed(copies[:, 100:])
     assert pairs_in(np.hstack([originals, copies])) == {(number, 2000 + number) for number in range(200)}
 
 
 def test_a_crowd_of_look_alikes_gives_few_pairs():
     random = np.random.default_rng(0)
-    crowd = likeness.words(random.bytes(32)) ^ likeness.words(np.packbits(random.random((3000, 256)) < 0.01).tobytes())
+    crowd = perceptual_hash.words(random.bytes(32)) ^ perceptual_hash.words(
+        np.packbits(random.random((3000, 256)) < 0.01).tobytes()
+    )
     assert 3000 <= len(pairs_in(crowd)) <= 3000 * matching.BANDS
 
 
 def joined(pairs, class_size):
     first, second = np.array(pairs).T
     table = PairRow.new(len(pairs), first=first, second=second, first_label_hash=7, second_label_hash=7)
-    members = sets.of_pairs([table[:1], table], {7: class_size}, 0.7).to_pydict()
+    members = components.connected_components([table[:1], table], {7: class_size}, 0.7).to_pydict()
     return dict(zip(members["picture"], members["first"], strict=True)), set(members["is_cut"])
 
 
@@ -95,14 +97,16 @@ def test_a_chain_is_cut_only_if_no_split_could_hold_it(class_size, largest, is_c
 
 
 def test_past_the_limit_the_closest_pairs_are_kept_and_their_sets_are_marked(monkeypatch):
-    monkeypatch.setattr(sets, "MOST_PAIRS", 2)
+    monkeypatch.setattr(components, "MOST_PAIRS", 2)
     table = PairRow.new(5, first=[0, 2, 4, 6, 8], second=[1, 3, 5, 7, 9], distance=[9, 1, 8, 2, 3])
-    members = sets.of_pairs([table], {}, 0.7).to_pydict()
+    members = components.connected_components([table], {}, 0.7).to_pydict()
     assert (members["picture"], set(members["is_cut"])) == ([2, 3, 6, 7, 8, 9], {1})
 
 
 def are_same(one, other):
-    return sameness.are_same(*(pictures.prepare(encoded(pixels), sameness.AS_COMPARED) for pixels in (one, other)))
+    return pixel_comparison.are_same(
+        *(pictures.prepare(encoded(pixels), pixel_comparison.AS_COMPARED) for pixels in (one, other))
+    )
 
 
 @pytest.mark.parametrize("edit", EDITS)

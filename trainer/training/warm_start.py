@@ -7,8 +7,8 @@ import numpy as np
 
 from shardmill.errors import UsageError
 from shardmill.images.shapes import Shape
-from shardmill.text import some
-from trainer.models import finishing
+from shardmill.text import abbreviate
+from trainer.models import inference
 from trainer.options import TrainOptions
 from trainer.progress import say
 from trainer.run import runs, saving
@@ -16,7 +16,7 @@ from trainer.run import runs, saving
 _OF_THE_MODEL = ("model", "freeze", "image_size")
 
 
-def with_its_model(options: TrainOptions, run: runs.Run) -> TrainOptions:
+def inherit_model_options(options: TrainOptions, run: runs.Run) -> TrainOptions:
     """The options, with those that describe the model taken from the earlier run."""
     if not options.init:
         return options
@@ -41,19 +41,22 @@ class Earlier:
 
     def backbone(self) -> keras.Model:
         """Of a run with a frozen backbone."""
-        return self._model.get_layer(finishing.BACKBONE)
+        return self._model.get_layer(inference.BACKBONE)
 
     def network(self, labels: list[str]) -> keras.Model:
         """Its network for these labels. A known class keeps its weights, and a new one gets their mean."""
         record = self.run.record
-        trained = finishing.trained_part(self._model, record.is_frozen, record.recipe["augment"] == "flip")
+        trained = inference.trained_part(self._model, record.is_frozen, record.recipe["augment"] == "flip")
         if labels == record.labels:
             return trained
         added, gone = (
             [name for name in ours if name not in theirs]
             for ours, theirs in ((labels, set(record.labels)), (record.labels, set(labels)))
         )
-        say(f"New classes: {some(added) or 'none'}. Lost, as this dataset lacks them: {some(gone) or 'none'}.")
+        say(
+            f"New classes: {abbreviate(added) or 'none'}. Lost, as this dataset lacks them: "
+            f"{abbreviate(gone) or 'none'}."
+        )
         last = _last_dense(trained)
         if last is None or last.units != len(record.labels):
             raise UsageError(

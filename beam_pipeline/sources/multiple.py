@@ -19,7 +19,7 @@ Task = tuple[str, Any]
 _POSITIONS_PER_INPUT = 1 << 56
 
 
-def names_of(paths: list[str]) -> list[str]:
+def input_names(paths: list[str]) -> list[str]:
     """The shortest ends of the paths that tell them apart, such as `2023+photos` and `2024+photos`."""
     for one, other in itertools.permutations(paths, 2):
         if f"{other}/".startswith(f"{one}/"):
@@ -36,7 +36,7 @@ def names_of(paths: list[str]) -> list[str]:
 
 
 @dataclasses.dataclass
-class Several(base.Source[Task]):
+class MultiSource(base.Source[Task]):
     """Labels, groups and columns of one name are one. Inputs that are named as parts, such as `train`, are parts."""
 
     kind = "several"
@@ -58,9 +58,9 @@ class Several(base.Source[Task]):
         self.warnings = [f"{name}: {text}" for name, source in self.inputs.items() for text in source.warnings]
         if all(source.containers for source in sources):
             self.containers = {
-                f"{name}/{container}": edition
+                f"{name}/{container}": file_version
                 for name, source in self.inputs.items()
-                for container, edition in source.containers.items()
+                for container, file_version in source.containers.items()
             }
         self.columns = survey.named_columns(self, _merged([column for source in sources for column in source.columns]))
         for source in sources:
@@ -69,7 +69,7 @@ class Several(base.Source[Task]):
     @property
     def description(self) -> str:
         described = (
-            f"{name}{f' ({self._splits[name]})' * bool(self._splits[name])} as {source.description}"
+            f"{name}{f' ({self._splits[name]})' if self._splits[name] else ''} as {source.description}"
             for name, source in self.inputs.items()
         )
         return f"one dataset: {'; '.join(described)}"
@@ -85,8 +85,8 @@ class Several(base.Source[Task]):
     def details(self) -> dict[str, Any]:
         return {"inputs": {name: source.recorded() for name, source in self.inputs.items()}}
 
-    def staged(self, staging: Staging) -> "Several":
-        return Several({name: source.staged(staging) for name, source in self.inputs.items()})
+    def staged(self, staging: Staging) -> "MultiSource":
+        return MultiSource({name: source.staged(staging) for name, source in self.inputs.items()})
 
     def tasks(self, staging: Staging) -> Iterator[Task]:
         return ((name, task) for name, source in self.inputs.items() for task in source.tasks(staging))

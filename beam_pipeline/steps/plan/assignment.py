@@ -13,11 +13,11 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.partitions import PartitionId
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import flags, quotas
-from beam_pipeline.steps.plan.quotas import Makeup
+from beam_pipeline.steps.plan.quotas import Composition
 from shardmill.storage import Range
 
 # The clusters that have no split yet, in order and by their makeup. Each is a list of row numbers.
-FreeClusters = dict[Makeup, list[list[int]]]
+FreeClusters = dict[Composition, list[list[int]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Counts:
 
     partition: PartitionId
     where: Range
-    free: dict[Makeup, int]
+    free: dict[Composition, int]
     pinned: dict[tuple[str, str], int]  # The records that have a split already, by label and split.
     sides: flags.SideCounts
 
@@ -37,8 +37,8 @@ class Quota:
 
     partition: PartitionId
     where: Range
-    clusters: dict[Makeup, list[int]]
-    usual: flags.Usual  # It comes along because it too needs all the partitions' counts.
+    clusters: dict[Composition, list[int]]
+    usual: flags.MedianSize  # It comes along because it too needs all the partitions' counts.
 
 
 def count(
@@ -46,22 +46,25 @@ def count(
 ) -> Counts:
     """Stages a partition's rows, which must be in the order of dealing."""
     (where,) = job.staging.save([table])
-    sizes = {makeup: len(clusters) for makeup, clusters in free.items()}
+    sizes = {composition: len(clusters) for composition, clusters in free.items()}
     return Counts(partition, where, sizes, collections.Counter(pinned), flags.count_sides(table))
 
 
 def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
     """Works out the quotas of the whole dataset, and hands them to the partitions in order."""
-    free: collections.Counter[Makeup] = collections.Counter()
+    free: collections.Counter[Composition] = collections.Counter()
     pinned: collections.Counter[tuple[str, str]] = collections.Counter()
     for counts in counted:
         free.update(counts.free)
         pinned.update(counts.pinned)
-    left = quotas.allot(free, pinned, job.shares)
-    usual = flags.usual_size(counts.sides for counts in counted)
+    left = quotas.allocate(free, pinned, job.shares)
+    usual = flags.median_size(counts.sides for counts in counted)
     return [
         Quota(
-            counts.partition, counts.where, {makeup: _take(left[makeup], n) for makeup, n in counts.free.items()}, usual
+            counts.partition,
+            counts.where,
+            {composition: _take(left[composition], n) for composition, n in counts.free.items()},
+            usual,
         )
         for counts in sorted(counted, key=lambda counts: counts.partition)
     ]
@@ -76,11 +79,11 @@ def _take(left: list[int], clusters: int) -> list[int]:
     return taken
 
 
-def deal(job: Job, table: Rows, free: FreeClusters, quota: Quota) -> Rows:
+def assign_splits(job: Job, table: Rows, free: FreeClusters, quota: Quota) -> Rows:
     """Gives the first clusters of each makeup to train, the next to eval, and so on."""
     splits = table["split"].to_pylist()
-    for makeup, clusters in free.items():
-        shares = zip(job.shares, quota.clusters[makeup], strict=True)
+    for composition, clusters in free.items():
+        shares = zip(job.shares, quota.clusters[composition], strict=True)
         for cluster, name in zip(clusters, (name for name, n in shares for _ in range(n)), strict=True):
             for row in cluster:
                 splits[row] = name

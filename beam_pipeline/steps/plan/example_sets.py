@@ -28,17 +28,17 @@ class Member(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Exhibit:
+class ExampleSet:
     """Records that belong together, such as a picture and its copies."""
 
     records: int
     members: list[Member]  # The first few.
 
 
-Exhibits = dict[str, Exhibit]  # By what the records share.
+ExampleSets = dict[str, ExampleSet]  # By what the records share.
 
 
-def of(table: Rows, keys: pa.ChunkedArray) -> Exhibits:
+def from_rows(table: Rows, keys: pa.ChunkedArray) -> ExampleSets:
     """An exhibit for each of the lowest keys."""
     is_shown = pc.is_in(keys, pa.array(heapq.nsmallest(MOST_SETS, keys.unique().to_pylist()), pa.string()))
     members = rows.tuples(
@@ -47,15 +47,15 @@ def of(table: Rows, keys: pa.ChunkedArray) -> Exhibits:
     found = collections.defaultdict(list)
     for key, member in zip(keys.filter(is_shown).to_pylist(), members, strict=True):
         found[key].append(Member(*member))
-    return {key: Exhibit(len(found[key]), _varied(found[key])) for key in sorted(found)}
+    return {key: ExampleSet(len(found[key]), _varied(found[key])) for key in sorted(found)}
 
 
-def merged(first: Exhibits, second: Exhibits) -> Exhibits:
+def merged(first: ExampleSets, second: ExampleSets) -> ExampleSets:
     """The exhibits of two partitions, as those of one."""
     found = {}
     for key in sorted(first.keys() | second.keys())[:MOST_SETS]:
         parts = [one[key] for one in (first, second) if key in one]
-        found[key] = Exhibit(sum(part.records for part in parts), _varied(m for part in parts for m in part.members))
+        found[key] = ExampleSet(sum(part.records for part in parts), _varied(m for part in parts for m in part.members))
     return found
 
 
