@@ -29,6 +29,7 @@ setup(
         "keras>=3.12,<3.17",  # The trainer uses `Adam._momentums` and `Layer._flatten_layers`, which are private.
         "loky>=3.5",
         "msgpack>=1",
+        "msgspec>=0.19",
         "numpy>=2",
         "pandas>=2.2",
         "pillow>=12",

@@ -4,20 +4,23 @@ import dataclasses
 import functools
 import os
 import uuid
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
-from beam_pipeline import corrections
-from beam_pipeline.corrections import Corrections
+from beam_pipeline import corrections_file
+from beam_pipeline.corrections_file import Rule
 from beam_pipeline.dataset import versions
 from beam_pipeline.options import SPLITS, BuildOptions
-from beam_pipeline.sources import inheritance, unchanged
+from beam_pipeline.sources import inheritance
 from beam_pipeline.sources.base import Source
-from beam_pipeline.sources.unchanged import Unchanged
+from beam_pipeline.staging import batches
+from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format.manifest import Dataset, Manifest
+from shardmill.format.manifest import Dataset, InputInfo, Manifest
 from shardmill.images.options import ImageOptions
 from shardmill.text import abbreviate
 
@@ -36,30 +39,6 @@ class Request:
     signature: str = ""  # Of an input that is all containers.
     build_id: str = ""
     holds_lock: bool = False
-
-    @staticmethod
-    def create(data: Any, output: str | os.PathLike[str], options: BuildOptions) -> "Request":
-        """Chooses how to read one input or a list of them, and checks it against the output's last version."""
-        inputs, output = list(data) if isinstance(data, list | tuple) else [data], storage.normalise(output)
-        previous = versions.current(output)
-        signature = unchanged.signature(inputs, output) if previous and previous.source.get("signature") else None
-        if previous and signature and signature == previous.source["signature"] and not _needs_places(options):
-            inherited = inheritance.inherited_options(options, previous)
-            as_before = inheritance.completed(options, inherited)
-            request = Request(
-                Unchanged(previous),
-                output,
-                as_before,
-                True,
-                inheritance.notes(as_before, inherited, previous),
-                signature,
-            )
-            if request._repeats(previous, request.read_corrections().digest) and request._can_reuse(previous):
-                return request.with_new_id()
-        request = Request.from_inputs(inputs, output, options)
-        if request.source.containers and not options.image_root:
-            request = dataclasses.replace(request, signature=signature or unchanged.signature(inputs, output))
-        return request.with_new_id()
 
     @staticmethod
     def from_inputs(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> "Request":
@@ -93,9 +72,17 @@ class Request:
         """Whether the build searches for them."""
         return self.source.has_images and self.options.near_duplicates
 
-    def read_corrections(self) -> Corrections:
-        """The corrections file as it is now."""
-        return corrections.read(self.options.corrections, self.options.table_encoding, self.source)
+    def read_corrections(self) -> list[Rule]:
+        """Returns the rules that the corrections hold now."""
+        path, source = self.options.corrections, self.source
+        rules = corrections_file.read(path, self.options.table_encoding, source.root)
+        for rule in () if source.has_labels and source.has_images else rules:
+            if rule.correction.action == "relabel":
+                raise ShardmillError(
+                    f"Row {rule.row} of {path} says relabel, which applies only to images with labels. "
+                    "Edit the input instead."
+                )
+        return rules
 
     @property
     def reading(self) -> str:
@@ -116,29 +103,24 @@ class Request:
         """Claims the next version. Doing it twice gives the same claim."""
         claim = versions.claim(self.output, self.build_id, self.holds_lock)
         try:
-            previous = _manifest_before(claim)
-            is_stale = isinstance(self.source, Unchanged) and self.source.build_id != (previous and previous.build_id)
-            if (previous and not self.has_history) or is_stale:
+            previous, staging = _manifest_before(claim), Staging(claim.staging)
+            if previous and not self.has_history:
                 raise ShardmillError(
                     f"Another build published to {self.output} after this one was set up. Run it again."
                 )
             self._check_same_split(previous)
-            fields: dict[str, Any] = vars(self) | {"source": self.source.staged(Staging(claim.staging))}
-            reuses = previous is not None and self._can_reuse(previous)
             rules = self.read_corrections()
-            if digest := rules.digest:
-                storage.write(Staging(claim.staging).path(digest), rules.packed())
-            repeats = previous is not None and reuses and self._repeats(previous, digest)
-            if isinstance(self.source, Unchanged) and not repeats:
-                raise ShardmillError(f"The corrections or {self.output} changed as this build began. Run it again.")
-            origins = self._unchanged_origins(previous) if previous and repeats else frozenset()
+            if fingerprint := corrections_file.fingerprint(rules):
+                corrections_file.stage(staging.path(fingerprint), rules)
+            reuses = bool(previous and self.has_same_input(previous) and can_reuse(self.output, self.options, previous))
+            fields: dict[str, Any] = vars(self) | {"source": self.source.staged(staging)}
             return Job(
                 **fields,
                 claim=claim,
-                corrections_digest=digest,
+                corrections_fingerprint=fingerprint,
                 reuses_payloads=reuses,
-                repeats_last_build=repeats,
-                unchanged_origins=origins,
+                repeats_last_build=bool(previous and reuses and has_same_settings(self.options, fingerprint, previous)),
+                unchanged_origins=self._unchanged_origins(previous) if previous and reuses else frozenset(),
             )
         except BaseException:
             versions.release(claim)
@@ -146,45 +128,30 @@ class Request:
 
     def has_same_input(self, previous: Manifest) -> bool:
         """Whether a name in the last version's index means the same file as it does now."""
-        before, now = _roots(previous.source), _roots(self.source.recorded())
+        before, now = _roots(previous.source_info), _roots(self.source.recorded())
         shared = before.keys() & now.keys()
         same_root = BuildOptions.recorded_in(previous)["image_root"] == self.options.image_root
         return same_root and bool(shared) and all(before[name] == now[name] for name in shared)
 
-    def _repeats(self, previous: Manifest, corrections_digest: str) -> bool:
-        same_options = not self.options.resplit and BuildOptions.recorded_in(previous) == self.options.recorded()
-        return same_options and previous.source.get("corrections", "") == corrections_digest
-
     def _unchanged_origins(self, previous: Manifest) -> frozenset[str]:
-        """The containers whose rows can come from the index."""
-        before = previous.source.get("containers", {})
-        if isinstance(self.source, Unchanged):
-            return frozenset({"", *before})
-        is_read_alike = (previous.source.get("reading"), previous.source["split"]) == (
-            self.source.reading(),
-            self.split,
-        )
-        if not is_read_alike or _needs_places(self.options):
+        """Returns the containers whose rows can come from the index, since none of their images will be opened."""
+        before, options = previous.source_info, self.options
+        same_options = BuildOptions.recorded_in(previous) | {"corrections": options.corrections} == options.recorded()
+        is_read_alike = same_options and (before.reading, before.split) == (self.source.reading(), self.split)
+        # The index does not say where in its container an image lies, and these two options need to know.
+        needs_positions = options.split_by == "order" or options.duplicates == "drop"
+        if before.containers_to_list is None or needs_positions or not is_read_alike:
             return frozenset()
-        return frozenset(
-            name for name, file_version in self.source.containers.items() if before.get(name) == file_version
-        )
-
-    def _can_reuse(self, previous: Manifest) -> bool:
-        # With another seed the old shards could not be read front to back.
-        same = all(previous.options[name] == getattr(self.options, name) for name in (*ImageOptions.names(), "seed"))
-        if self.options.reread or not same or not self.has_same_input(previous):
-            return False
-        dataset = Dataset(self.output, previous)
-        return not any(storage.at(self.output).each(lambda shard: dataset.damage(shard, False), previous.shards))
+        unchanged = self.source.containers.items() & before.containers.items()
+        return frozenset(name for name, _ in unchanged).difference(before.containers_to_list)
 
     def _check_same_split(self, previous: Manifest | None) -> None:
         if previous is None or self.options.resplit:
             return
         compared = {name: (previous.options[name], getattr(self.options, name)) for name in ("seed", "split_by")}
         # An input may gain or lose its own split. Only a different flag is a mistake.
-        if previous.options["split"] != self.options.split or "none" in (previous.source["split"], self.split):
-            compared["split"] = (previous.source["split"], self.split)
+        if previous.options["split"] != self.options.split or "none" in (previous.source_info.split, self.split):
+            compared["split"] = (previous.source_info.split, self.split)
         for name, (before, after) in compared.items():
             if before != after:
                 raise UsageError(
@@ -200,7 +167,7 @@ class Job(Request):
     claim: versions.Claim
     reuses_payloads: bool  # Whether an unchanged input may be taken from the last version's shards.
     repeats_last_build: bool  # Whether only a change in the input can make a new version.
-    corrections_digest: str
+    corrections_fingerprint: str
     unchanged_origins: frozenset[str]
 
     def start(self) -> "Job":
@@ -218,33 +185,46 @@ class Job(Request):
         return _manifest_before(self.claim)
 
     @property
-    def corrections(self) -> Corrections:
-        """The rules as they were when this build began."""
-        digest = self.corrections_digest
-        return corrections.staged(self.staging.path(digest)) if digest else Corrections()
+    def rules(self) -> list[Rule]:
+        """The corrections as they were when this build began. Rule number n is at position n - 1."""
+        name = self.corrections_fingerprint
+        return corrections_file.load_staged(self.staging.path(name)) if name else []
 
     @property
     def shares(self) -> dict[str, Fraction]:
-        """How rows that are free to go anywhere are shared out."""
+        """The share of each split. Where the input has its own split, the plan measures the shares instead."""
         if self.split == "none":
             return {"all": Fraction(1)}
         numbers = (DEFAULT_SPLIT if self.split == "input" else self.split).split("/")
         return {name: Fraction(number) / 100 for name, number in zip(SPLITS, numbers, strict=False)}
+
+    def save(self, tables: Iterable[Rows]) -> list[RowBatch]:
+        """Stages tables of InputRows, and returns a batch for each that is not empty."""
+        return batches.save(self.staging, tables, with_sample=self.options.split_by == "order")
 
     def path(self, relative: str) -> str:
         """The full form of a path within the output."""
         return storage.join(self.output, relative)
 
 
-def _needs_places(options: BuildOptions) -> bool:
-    """Whether the build must know where in a container each image lies, which the index does not say."""
-    return options.split_by == "order" or options.duplicates == "drop"
+def can_reuse(output: str, options: BuildOptions, previous: Manifest) -> bool:
+    """Whether the last version's shards are whole, and hold the images as these options would store them."""
+    # With another seed the old shards could not be read front to back.
+    same = all(previous.options[name] == getattr(options, name) for name in (*ImageOptions.names(), "seed"))
+    dataset = Dataset(output, previous)
+    damage = storage.at(output).each(lambda shard: dataset.damage(shard, checksum=False), previous.shards)
+    return same and not options.reread and not any(damage)
 
 
-def _roots(recorded: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
-    """Where the names of each input start from."""
-    inputs = recorded.get("inputs", {"": recorded})
-    return {name: (one["kind"], one["path"], one.get("image_root")) for name, one in inputs.items()}
+def has_same_settings(options: BuildOptions, corrections_fingerprint: str, previous: Manifest) -> bool:
+    """Whether the options and the corrections are those of the last version."""
+    same_options = not options.resplit and BuildOptions.recorded_in(previous) == options.recorded()
+    return same_options and previous.source_info.corrections == corrections_fingerprint
+
+
+def _roots(info: InputInfo) -> dict[str, tuple[str | None, ...]]:
+    """Returns where the names of each input start from."""
+    return {name: (one.kind, one.path, one.image_root) for name, one in (info.inputs or {"": info}).items()}
 
 
 @functools.lru_cache(maxsize=2)

@@ -22,7 +22,9 @@ from beam_pipeline.steps import ingest, listing
 from beam_pipeline.steps.plan import assignment, by_hash, by_order, near_duplicates, sharding
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import version
+from beam_pipeline.steps.reconcile import corrections, reuse
 from beam_pipeline.steps.write import shards
+from beam_pipeline.up_to_date import UpToDate, make_request
 
 
 class BuildDataset(beam.PTransform):
@@ -34,14 +36,19 @@ class BuildDataset(beam.PTransform):
 
     def __init__(self, input: Any, output: str | os.PathLike[str], **options: Any) -> None:
         super().__init__()
-        self._request = Request.create(input, output, BuildOptions.from_keywords(options))
+        self._request = make_request(input, output, BuildOptions.from_keywords(options))
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        return build_pipeline(begin, self._request.with_new_id(), Shared())
+        request = self._request
+        return build_pipeline(begin, request.with_new_id() if isinstance(request, Request) else request, Shared())
 
 
-def build_pipeline(begin: beam.Pipeline | beam.pvalue.PBegin, request: Request, pool: Shared) -> beam.PCollection:
-    """Adds the whole build to a pipeline."""
+def build_pipeline(
+    begin: beam.Pipeline | beam.pvalue.PBegin, request: Request | UpToDate, pool: Shared
+) -> beam.PCollection:
+    """Adds the whole build to a pipeline, and returns a collection with the folder of the current version."""
+    if isinstance(request, UpToDate):
+        return begin | beam.Create([request]) | "Publish" >> beam.Map(UpToDate.confirm)
     job, listed = begin | "List" >> ListInputs(request, pool)
     context = Context(job, pool)
     ingested = listed | "Ingest" >> IngestImages(context)
@@ -63,8 +70,8 @@ class ListInputs(beam.PTransform):
         listed = job | beam.FlatMap(_scan_tasks) | OnEach(listing.scan, context)
         if not self._request.has_history:
             return job, listed
-        by_source = listed | OnAll(listing.make_scatter_tasks, context) | OnEach(listing.by_source, context)
-        return job, by_source | OnEachPartition(listing.compare, context)
+        by_source = listed | OnAll(reuse.make_scatter_tasks, context) | OnEach(reuse.by_source, context)
+        return job, by_source | OnEachPartition(reuse.compare, context)
 
 
 class _Phase(beam.PTransform):
@@ -93,6 +100,8 @@ class PlanVersion(_Phase):
 
     def expand(self, ingested: beam.PCollection) -> beam.PCollection:
         context = self._context
+        if self._request.options.corrections:
+            ingested = ingested | ApplyCorrections(context)
         if self._request.options.split_by == "order":
             positioned = ingested | OnAll(by_order.make_scatter_tasks, context) | OnEach(by_order.by_position, context)
             counts = positioned | OnEachPartition(by_order.count_in_order, context)
@@ -109,6 +118,21 @@ class PlanVersion(_Phase):
             quotas = pictures | OnEachPartition(by_hash.count_pictures, context) | OnAll(assignment.set_quotas, context)
             assigned = quotas | OnEach(by_hash.assign_pictures, context)
         return assigned | OnEachPartition(sharding.sort, context) | OnAll(sharding.cut_into_shards, context)
+
+
+@with_input_types(ingest.ReadResult)
+@with_output_types(ingest.ReadResult)
+class ApplyCorrections(_Phase):
+    """Finds the image that each correction is about, and drops or relabels it."""
+
+    def expand(self, ingested: beam.PCollection) -> beam.PCollection:
+        return (
+            ingested
+            | OnAll(corrections.make_tasks, self._context)
+            | OnEach(corrections.find_candidates, self._context)
+            | OnAll(corrections.match_rules, self._context)
+            | OnEach(corrections.apply_rules, self._context)
+        )
 
 
 @with_input_types(Scattered)

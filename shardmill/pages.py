@@ -23,8 +23,9 @@ def thumbnail(pixels: Pixels, side: int = THUMBNAIL_SIDE) -> str:
 
 
 def render(package: str, template: str, **values: Any) -> bytes:
-    """Fills a template that lies in `package`. It may extend this package's `page.html`."""
-    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name, "") for name in (package, "shardmill")])
+    """Fills a template that lies in `package`. It may use those of `shardmill` and of its top package."""
+    packages = (package, package.partition(".")[0], "shardmill")
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name, "") for name in packages])
     pages = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -20,6 +20,7 @@ import beam_pipeline
 import trainer.cli
 from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
+from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.format.manifest import Dataset
@@ -121,13 +122,14 @@ def listed(data, scratch, output=None, **options):
     request = Request.from_inputs(data if isinstance(data, list) else [data], output, BuildOptions(**options))
     source, staging = request.source, Staging(str(scratch / "staging"))
     tables = [table for task in source.tasks(staging) for table in source.scan(task, staging)]
+    tables = [table if request.split == "input" else rows.put(table, split="") for table in tables]
     return request, [row for table in tables for row in table.to_pylist() if row["status"] in ("unread", "rejected")]
 
 
-def outline(rows):
+def outline(found):
     """Such as "cat dog: train 8, eval 2". Rows that the build would split count as free."""
-    labels = sorted({row["label"] for row in rows if row["status"] == "unread"})
-    counts = collections.Counter(row["split"] or "free" if row["status"] == "unread" else "rejected" for row in rows)
+    labels = sorted({row["label"] for row in found if row["status"] == "unread"})
+    counts = collections.Counter(row["split"] or "free" if row["status"] == "unread" else "rejected" for row in found)
     names = (name for name in ("train", "eval", "test", "free", "rejected") if counts[name])
     return f"{' '.join(labels)}: {', '.join(f'{name} {counts[name]}' for name in names)}"
 

@@ -11,8 +11,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from helpers import build, files_under, label_folders, noise, pixels_of, put, read_with_tensorflow, rejects, sizes
 
 import beam_pipeline
-from beam_pipeline.staging import partitions
-from beam_pipeline.steps import listing
+from beam_pipeline.staging import batches, partitions
 from shardmill import ShardmillError, UsageError
 from shardmill.format.manifest import Dataset
 
@@ -61,7 +60,7 @@ def test_the_result_depends_only_on_content_options_and_seed(src, tmp_path, monk
     assert build(src, tmp_path / "seeded", seed=1).fingerprint != first
     assert build(shutil.copytree(src, tmp_path / "moved"), tmp_path / "pool", workers=2).fingerprint == first
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 9)
-    monkeypatch.setattr(listing, "BATCH_ROWS", 4)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 4)
     assert build(src, tmp_path / "many partitions").fingerprint == first
 
 

@@ -5,9 +5,8 @@ import shutil
 import pytest
 from helpers import build, edited, index, listed, photo, photo_folders, put, read_with_tensorflow, sizes, splits
 
-from beam_pipeline import corrections
+from beam_pipeline import corrections_file
 from beam_pipeline.dataset import summary
-from beam_pipeline.sources.base import Source
 from shardmill import ShardmillError
 from shardmill.images import pictures
 
@@ -142,13 +141,9 @@ def test_dropping_most_is_no_loss_but_dropping_all_is_an_error(pets, out, tmp_pa
         build(pets, out)
 
 
-class Photos:
-    root, has_images, has_labels = "/photos", Source.has_images, Source.has_labels
-
-
 def rules_in(tmp_path, text, encoding="utf-8"):
-    found = corrections.read(str(put(tmp_path / "fixes.csv", text.encode(encoding))), encoding, Photos)
-    return [rule[1:] for rule in found.rules]
+    found = corrections_file.read(str(put(tmp_path / "fixes.csv", text.encode(encoding))), encoding, "/photos")
+    return [rule.correction[:4] for rule in found]
 
 
 @pytest.mark.parametrize(

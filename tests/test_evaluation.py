@@ -13,18 +13,19 @@ from helpers import build, edited, index, photo, photo_folders, put, run, scans,
 
 import trainer
 from trainer.auditing import folds
-from trainer.evaluation import breakdown, calibration, metrics, report
+from trainer.evaluation import breakdown, report
 from trainer.input import features
+from trainer.statistics import calibration, intervals
 
 
 def test_the_confidence_interval():
-    assert metrics.wilson_interval(81, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)
-    assert metrics.wilson_interval(0, 20) == pytest.approx([0, 0.1611], abs=1e-4)
+    assert intervals.wilson_interval(81, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)
+    assert intervals.wilson_interval(0, 20) == pytest.approx([0, 0.1611], abs=1e-4)
 
 
 @pytest.mark.parametrize("counts, expected", [((0, 0), 1), ((0, 5), 1 / 16), ((8, 2), 112 / 1024), ((5000, 5000), 1)])
 def test_the_paired_test(counts, expected):
-    assert metrics.paired_test(*counts) == pytest.approx(expected)
+    assert intervals.paired_test(*counts) == pytest.approx(expected)
 
 
 def test_a_temperature_undoes_a_known_distortion():
@@ -126,11 +127,12 @@ def test_compare_tells_a_real_difference_from_none(trained, tmp_path, capsys):
     assert f"{good} is better by more than chance" in run(capsys, "compare", bad, good)[1]
 
 
-def test_copies_and_groups_share_a_fold_even_through_each_other():
-    groups, sets = ["a", "a", "b", "b", *[""] * 16], ["", "s", "s", "", *[""] * 16]
-    digests = [*map(str, range(18)), "twin", "twin"]
-    found = folds.assign_folds(pa.table({"label": ["x", "y"] * 10, "digest": digests, "set": sets, "group": groups}), 5)
-    assert len(set(found[:4])) == len(set(found[18:])) == 1 and np.bincount(found).tolist() == [4] * 5
+def test_a_cluster_shares_a_fold_which_never_learns_from_its_copies():
+    clusters, sets = ["a", "a", "b", "b", *map(str, range(16))], ["", "s", "s", *[""] * 17]
+    rows = pa.table({"label": ["x", "y"] * 10, "digest": [*map(str, range(20))], "set": sets, "cluster": clusters})
+    found = folds.assign_folds(rows, 5)
+    assert found[0] == found[1] != found[2] == found[3] and np.bincount(found).tolist() == [4] * 5
+    assert set(range(20)) - set(folds.training_rows(rows, found == found[0])) == {2, *np.flatnonzero(found == found[0])}
 
 
 @pytest.mark.parametrize("is_large", [False, True])

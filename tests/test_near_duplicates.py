@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import EDITS, build, edited, encoded, index, photo, photo_folders, put, sizes, splits
+from helpers import EDITS, ROOT, build, edited, encoded, index, photo, photo_folders, put, sizes, splits
 from PIL import Image
 
 from beam_pipeline.staging import partitions
@@ -101,9 +101,9 @@ def test_a_video_and_blank_images_do_not_swallow_their_classes(src, out):
 
 def as_released(out):
     """Takes away the columns that the first release did not write."""
+    first = ROOT / "tests/released/format-1/v1/index/part-00000.parquet"
     for path in out.glob("v1/index/*.parquet"):
-        table = pq.read_table(path)
-        pq.write_table(table.select(range(table.schema.get_field_index("origin"))), path)
+        pq.write_table(pq.read_table(path, columns=pq.read_schema(first).names), path)
 
 
 def test_a_dataset_without_likenesses_gains_them_with_its_next_version(with_copies, out):

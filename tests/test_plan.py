@@ -5,17 +5,18 @@ import collections
 import pytest
 
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.staging.row_types import Age, PlannedRow, Status
-from beam_pipeline.steps.plan import by_hash, conflicts, history, labels, layout
-from beam_pipeline.steps.plan.statistics import Statistics
+from beam_pipeline.staging.row_types import Age, InputRow, Status
+from beam_pipeline.steps.plan import by_hash, conflicts, layout
+from beam_pipeline.steps.plan.statistics import MAX_DISTINCT, Statistics, commonest
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks
+from beam_pipeline.steps.reconcile import history
 from shardmill.format.index import Conflict
 
 
 def table(*rows, **shared):
     defaults = {"status": Status.PRESENT} | shared
-    return PlannedRow.concat(PlannedRow.new(1, **defaults | row) for row in rows)
+    return InputRow.concat(InputRow.new(1, **defaults | row) for row in rows)
 
 
 def earlier(*rows):
@@ -50,29 +51,16 @@ def test_free_clusters_are_sorted_by_their_labels():
     assert by_hash.free_clusters(rows) == {(("cat", 1),): [[0], [4]], (("cat", 1), ("dog", 1)): [[1, 2]]}
 
 
-def test_a_renamed_picture_keeps_its_split():
-    past = earlier({"source": "old", "digest": "x", "split": "eval", "age": Age.JUST_GONE})
-    present, past = history.recall(table({"source": "new", "digest": "x", "change": "added"}), past, keep_splits=True)
-    assert (column(present, "split"), column(present, "change")) == ({"new": "eval"}, {"new": "renamed"})
-    assert column(past, "status") == {"old": Status.SUPERSEDED}
-
-
 def test_a_picture_in_two_splits_stays_where_each_name_was():
     past = earlier({"source": "a", "digest": "x", "split": "train"}, {"source": "b", "digest": "x", "split": "eval"})
-    present, _ = history.recall(table({"source": "b"}, {"source": "a"}, digest="x"), past, keep_splits=True)
+    present, _ = history.restore_splits(table({"source": "b"}, {"source": "a"}, digest="x"), past)
     assert column(present, "split") == {"a": "train", "b": "eval"}
 
 
 def test_the_inputs_own_split_wins_and_the_move_is_marked():
     past = earlier({"source": "a", "digest": "x", "split": "train"})
-    present, _ = history.recall(table({"source": "a", "digest": "x", "split": "eval"}), past, keep_splits=True)
+    present, _ = history.restore_splits(table({"source": "a", "digest": "x", "split": "eval"}), past)
     assert (column(present, "split"), column(present, "conflicts")) == ({"a": "eval"}, {"a": Conflict.moved})
-
-
-def test_a_new_split_forgets_the_old_one():
-    past = earlier({"source": "a", "digest": "x", "split": "train"})
-    present, _ = history.recall(table({"source": "a", "digest": "x"}), past, keep_splits=False)
-    assert (column(present, "split"), column(present, "change")) == ({"a": ""}, {"a": "unchanged"})
 
 
 def test_copies_are_marked_by_how_they_differ():
@@ -103,18 +91,6 @@ def test_copies_are_marked_by_how_they_differ():
 )
 def test_shards_keep_their_boundaries_while_they_are_even(records, size, asked, before, expected):
     assert layout.shard_sizes(records, size, asked, before) == expected
-
-
-@pytest.mark.parametrize(
-    "found, before, expected",
-    [
-        (["c10", "c2"], [], ["c2", "c10"]),
-        (["3", "1"], [], ["0", "1", "2", "3"]),
-        (["ant", "dog"], ["dog", "cat"], ["dog", "cat", "ant"]),
-    ],
-)
-def test_label_ids(found, before, expected):
-    assert labels.numbered(found, before) == expected
 
 
 @pytest.mark.parametrize(
@@ -162,5 +138,15 @@ def test_a_new_copy_joins_a_record_rather_than_what_was_dropped_or_is_gone():
 
 def test_an_edited_file_stays_where_it_was_although_its_set_leaks():
     past = earlier(*({"source": name, "digest": name, "set": "s", "split": name} for name in ("train", "eval")))
-    present, _ = history.recall(table({"source": "eval", "digest": "edited", "set": "s"}), past, keep_splits=True)
+    present, _ = history.restore_splits(table({"source": "eval", "digest": "edited", "set": "s"}), past)
     assert column(present, "split") == {"eval": "eval"}
+
+
+def test_statistics_stay_small_however_many_sizes_there_are():
+    def partition(start):
+        sizes = [10] * 5 + list(range(start, start + 1000))
+        return Statistics.from_rows(InputRow.new(1005, status=Status.PRESENT, encoding="raw", original_width=sizes))
+
+    total = Statistics.total(map(partition, (100, 2000, 4000)))
+    assert len(total.original_sizes) <= MAX_DISTINCT + 1 and total.original_sizes.total() == 3015
+    assert commonest(total.original_sizes, 1) == {"10x0": 15}

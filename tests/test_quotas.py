@@ -5,7 +5,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from beam_pipeline.steps.plan import labels, quotas
+from beam_pipeline.steps.plan import quotas
+from shardmill.targets import TARGETS
 
 
 def shares(*numbers):
@@ -74,4 +75,4 @@ def test_new_images_restore_the_balance():
     ],
 )
 def test_label_ids(found, earlier, expected):
-    assert labels.numbered(found, earlier) == expected
+    assert TARGETS["class"].class_names(found, earlier) == expected

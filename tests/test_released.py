@@ -98,6 +98,12 @@ def test_a_released_table_opens_with_its_columns():
     assert (len(frame), frame.iloc[4].tolist()) == (30, ["images/1_1.png", "columns", "p1", 31])
 
 
+def test_an_unchanged_released_table_makes_no_version(src, out):
+    table = scans(src, 10)
+    copied_to(out, TABLE, "/data/scans", src)
+    assert build(table, out).version == 1
+
+
 def test_a_released_table_grows_and_no_group_moves(src, out):
     shutil.copytree(TABLE, out)
     table = scans(src, 14)

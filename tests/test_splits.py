@@ -2,7 +2,6 @@ import pytest
 from helpers import build, label_folders, noise, put, sizes, splits, splits_by
 
 from beam_pipeline.staging import batches, partitions
-from beam_pipeline.steps import listing
 from shardmill import UsageError
 
 GROUPED = r"(?P<label>\w+)/(?P<group>p\d+)_"
@@ -11,7 +10,7 @@ GROUPED = r"(?P<label>\w+)/(?P<group>p\d+)_"
 @pytest.fixture(autouse=True)
 def many_partitions(monkeypatch):
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 16)
-    monkeypatch.setattr(listing, "BATCH_ROWS", 8)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 8)
     monkeypatch.setattr(batches, "_SAMPLE_EVERY", 2)
 
 

@@ -205,7 +205,8 @@ from trainer.models.recipe import Task
 from trainer.options import TrainOptions
 from trainer.training import feeding, loop, tf_steps
 
-data = feeding.Labelled(np.random.default_rng(0).integers(0, 256, (40, 16, 16, 1), np.uint8), np.arange(40) % 4 // 3)
+images = np.random.default_rng(0).integers(0, 256, (40, 16, 16, 1), np.uint8)
+data = feeding.LabelledArrays(images, np.arange(40) % 4 // 3)
 options = TrainOptions(batch_size=7, steps=5, augment="flip", balance=True, learning_rate=0.01)
 recipe, found = tutorial.recipe(Task(Shape(16, 16, 1), 2, 40, (30, 10)), options), []
 recipe = dataclasses.replace(recipe, steps_per_report=2)

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pytest
 from helpers import ROOT, put
 
-from beam_pipeline.options import BuildOptions
 from shardmill import ShardmillError
 from shardmill.format import index, manifest, upgrade
 from shardmill.format.manifest import Dataset, Manifest
@@ -30,11 +29,6 @@ def test_an_older_dataset_gets_a_new_option(monkeypatch):
     assert Dataset.open(DATASET).manifest.options["sharpen"] is True
 
 
-def test_a_new_option_can_differ_from_what_older_releases_did(monkeypatch):
-    monkeypatch.setitem(upgrade.EARLIER_BEHAVIOUR, "sharpen", False)
-    assert with_new_option(BuildOptions).recorded_in(Dataset.open(DATASET).manifest)["sharpen"] is False
-
-
 def test_an_older_index_gets_new_columns(monkeypatch):
     monkeypatch.setattr(index, "SCHEMA", pa.schema([*index.SCHEMA, ("note", pa.string()), ("rank", pa.int64())]))
     rows = pa.concat_tables(index.records(Dataset.open(DATASET), ["label", "note", "rank"])).to_pylist()
@@ -43,7 +37,7 @@ def test_an_older_index_gets_new_columns(monkeypatch):
 
 def test_an_older_run_has_the_options_of_the_same_command_today(monkeypatch):
     later = with_new_option(TrainOptions)
-    monkeypatch.setattr(runs, "TrainOptions", later)
+    monkeypatch.setattr("trainer.run.upgrade.TrainOptions", later)
     assert runs.Run(RUN).record.options == dataclasses.asdict(later(preset="quick", steps=30, batch_size=8))
 
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from shardmill.format.manifest import Dataset
 from shardmill.options import one_of, parsed, probability, whole_number
+from trainer.evaluation.results import Evaluation
 from trainer.options import TrainOptions
 from trainer.run import runs
 
 Path = str | os.PathLike[str]
 DEVICES = ("auto", "cpu", "gpu")
+NOT_EVALUATED = {"accuracy": None, "examples": 0}
 
 
 def class_names(data: Path) -> list[str]:
@@ -25,16 +27,19 @@ def train(data: Path, run: Path, *, device: str = "auto", **options: Any) -> dic
     `options` are the flags of the `train` command, such as `model="photo"`. If the dataset has no eval records, the
     result's `accuracy` is None.
     """
-    checked, own = TrainOptions.from_keywords(options), runs.Run(run)
+    result = train_and_evaluate(data, runs.Run(run), TrainOptions.from_keywords(options), device)
+    return result.as_json() if result else NOT_EVALUATED.copy()
+
+
+def train_and_evaluate(data: Path, run: runs.Run, options: TrainOptions, device: str) -> Evaluation | None:
+    """Does the work of `train`. Returns None if the dataset has no eval records."""
     with on_device(device) as devices:
         from trainer.evaluation import evaluate
         from trainer.training import train
 
-        dataset = train.train(os.fspath(data), own, checked, devices)
+        dataset = train.train(os.fspath(data), run, options, devices)
         held_out = dataset.manifest.splits.get("eval")
-        if not (held_out and held_out.records):
-            return {"accuracy": None, "examples": 0}
-        return evaluate.evaluate(own, dataset.folder, "eval")
+        return evaluate.evaluate(run, dataset.folder, "eval") if held_out and held_out.records else None
 
 
 def evaluate(
@@ -47,7 +52,7 @@ def evaluate(
     with on_device(device):
         from trainer.evaluation import evaluate
 
-        return evaluate.evaluate(runs.Run(run), os.fspath(data) if data else None, split, by)
+        return evaluate.evaluate(runs.Run(run), os.fspath(data) if data else None, split, by).as_json()
 
 
 def predict(

@@ -91,21 +91,24 @@ def _train(arguments: argparse.Namespace) -> None:
     options = TrainOptions.pick(vars(arguments))
     Dataset.open(arguments.data)
     startup.load_tensorflow(arguments.verbose)
-    results = api.train(arguments.data, arguments.run, device=arguments.device, **vars(options))
     run = runs.Run(arguments.run)
+    result = api.train_and_evaluate(arguments.data, run, options, arguments.device)
     if arguments.json:
-        print(json.dumps(results))
-    elif not results["examples"]:
+        print(json.dumps(result.as_json() if result else api.NOT_EVALUATED))
+    elif result is None:
         print(f"Saved {run.path(runs.MODEL)}. It was not evaluated, as the dataset has no eval records.")
     else:
-        lines = advice.after_training(results["training"], run.record, Dataset.open(results["data"]).manifest)
-        print(summary.as_text(results), *lines, sep="\n")
+        lines = advice.after_training(result.training, run.record, Dataset.open(result.data).manifest)
+        print(summary.as_text(result), *lines, sep="\n")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     startup.load_tensorflow(arguments.verbose)
-    results = api.evaluate(arguments.run, arguments.data, arguments.split, by=arguments.by, device=arguments.device)
-    print(json.dumps(results) if arguments.json else summary.as_text(results))
+    with api.on_device(arguments.device):
+        from trainer.evaluation import evaluate
+
+        result = evaluate.evaluate(runs.Run(arguments.run), arguments.data, arguments.split, arguments.by)
+    print(json.dumps(result.as_json()) if arguments.json else summary.as_text(result))
 
 
 def _predict(arguments: argparse.Namespace) -> int:

@@ -54,7 +54,9 @@ def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: f
     if not is_new:
         return "\n".join([*lines, f"Nothing changed. {dataset.folder} is still current: {headline(manifest)}."])
     lines += [f"Published {dataset.folder}: {headline(manifest)}, in {seconds:.1f} s.", counts(manifest)]
-    if manifest.source["split"] == "input":
+    for name, splits in manifest.source_info.records.items():
+        lines.append(printable(f"From {name}: {', '.join(f'{count:,} {split}' for split, count in splits.items())}."))
+    if manifest.source_info.split == "input":
         lines.append("The input's own split was kept. To make a new one, give --split.")
     if manifest.changes["added"] != manifest.records or manifest.changes["removed"]:
         lines.append("Changes: " + ", ".join(f"{count:,} {change}" for change, count in manifest.changes.items()) + ".")
@@ -67,7 +69,7 @@ def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: f
     )
     if manifest.passed_over:
         kinds = [f"{count:,} {kind or 'with no extension'}" for kind, count in manifest.passed_over.items()]
-        lines.append(f"Passed over: {sum(manifest.passed_over.values()):,} ({abbreviate(kinds)})")
+        lines.append(f"Skipped files: {sum(manifest.passed_over.values()):,} ({abbreviate(kinds)})")
     lines += findings(manifest)
     if manifest.has_images and not manifest.options["size"] and max(manifest.shape_range["max"]) > _LARGE_SIDE:
         lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")

@@ -53,8 +53,8 @@ def run(
         if is_slim:
             fast_start.never_load_pandas()
         with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
-            from beam_pipeline.job import Request
             from beam_pipeline.launch import runners
+            from beam_pipeline.up_to_date import UpToDate, make_request
         if is_slim:
             fast_start.end_stages_promptly()
 
@@ -65,10 +65,15 @@ def run(
             runner.run(runners.dry_run_request(inputs[0], output, options), pool)
             return None
 
-        request = Request.create(data, output, options)
+        request = make_request(data, output, options)
         if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
             stack.enter_context(versions.one_build_at_a_time(request.output))
             request = dataclasses.replace(request, holds_lock=True)
+        if isinstance(request, UpToDate):
+            if runner.only_hands_over:  # A template launch must give a job.
+                runner.run(request, pool)
+                return None
+            return Outcome(Dataset.open(request.confirm()), False, request.opening)
         # Started here rather than by the pipeline, so that a DataFrame goes to staging and not into the graph.
         job = request.start()
         try:
@@ -83,4 +88,4 @@ def run(
         dataset = Dataset.open(job.output)
         is_new = dataset.manifest.build_id == job.build_id
         repeated = [] if is_new else [f"Warning: {warning}" for warning in job.warnings]
-        return Outcome(dataset, is_new, [job.reading, *job.notes, *repeated])
+        return Outcome(dataset, is_new, [job.reading, *(dataset.manifest.notes if is_new else job.notes), *repeated])

@@ -29,6 +29,7 @@ from beam_pipeline.pipeline import build_pipeline
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder.layout import Layout
 from beam_pipeline.sources.folder.source import FolderSource
+from beam_pipeline.up_to_date import UpToDate
 from shardmill import storage
 from shardmill.cli import refuse_unknown
 from shardmill.errors import ShardmillError, UsageError
@@ -58,7 +59,7 @@ class Runner:
         """Whether the job is only to be checked."""
         return bool(self.options.view_as(TestOptions).dry_run)
 
-    def run(self, request: Request, pool: Pool) -> None:
+    def run(self, request: Request | UpToDate, pool: Pool) -> None:
         """Runs the pipeline, and waits for it unless the options say not to."""
         try:
             pipeline = beam.Pipeline(self.engine, self.options)
@@ -73,7 +74,7 @@ class Runner:
             if self.is_dry_run:
                 return
             with self.follow(result):
-                if self._only_hands_over():
+                if self.only_hands_over:
                     return
                 state = result.wait_until_finish()
         except ShardmillError as error:
@@ -85,7 +86,9 @@ class Runner:
         if state not in (PipelineState.DONE, None):
             raise ShardmillError(f"The job ended as {state}, so nothing was published. See the runner's logs.")
 
-    def _only_hands_over(self) -> bool:
+    @property
+    def only_hands_over(self) -> bool:
+        """Whether the job is submitted and not waited for."""
         return not self.ends_with_us and bool(
             self.options.view_as(GoogleCloudOptions).template_location
             or self.options.view_as(StandardOptions).no_wait_until_finish

@@ -9,8 +9,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected
-from shardmill.format.manifest import Column
+from shardmill.format.manifest import Column, InputInfo
 from shardmill.images.decoding import Pixels
+from shardmill.targets import TARGETS, Target
 
 CHUNK_ROWS = 16_384
 IMAGE_FEATURES = {"image": "bytes", "height": "int64", "width": "int64", "channels": "int64", "encoding": "bytes"}
@@ -45,11 +46,24 @@ class Source(abc.ABC, Generic[Task]):
     has_images = True
     has_labels = True
     has_groups = False
-    has_own_split = False
+    splits: Mapping[str, str] = {}  # The split of each part that the input names.
+    target: Target = TARGETS["class"]
     is_sorted_by_label = False  # If so, `--split_by=order` cuts each class by itself.
     columns: list[Column] = []
     warnings: Sequence[str] = ()
     containers: Mapping[str, str] = {}  # If all the images lie in containers: the name and edition of each.
+
+    @property
+    def has_own_split(self) -> bool:
+        """Whether the input names more than one split."""
+        return len(self.splits) > 1
+
+    @property
+    def aliases(self) -> list[tuple[str, str]]:
+        """Other ways to begin a record's name, each with the beginning that it has in the index."""
+        folders = self.root.split("/")
+        names = ["+".join(folders[-count:]) for count in range(1, len(folders))]  # As one of several inputs.
+        return [(f"{start}/", "") for start in (self.root, *names)]
 
     @property
     @abc.abstractmethod
@@ -66,7 +80,7 @@ class Source(abc.ABC, Generic[Task]):
 
     @abc.abstractmethod
     def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
-        """A ListedRow for each input of the task, in tables of bounded size."""
+        """A InputRow for each input of the task, in tables of bounded size."""
 
     @abc.abstractmethod
     def read(self, table: Rows) -> Iterator[Image]:
@@ -88,17 +102,19 @@ class Source(abc.ABC, Generic[Task]):
         """What else the manifest should say about it."""
         return {}
 
-    def recorded(self) -> dict[str, Any]:
-        """Its entry in the manifest."""
-        fields = {"kind": self.kind, "path": self.root, "description": self.description, "reading": self.reading()}
-        return fields | self.details() | ({"containers": dict(self.containers)} if self.containers else {})
+    def recorded(self) -> InputInfo:
+        """Returns its entry in the manifest."""
+        containers = dict(self.containers)
+        return InputInfo(
+            self.kind, self.root, self.description, self.reading(), containers=containers, **self.details()
+        )
 
     @property
     def schema(self) -> dict[str, str]:
         """The name and type of each feature of its records."""
         return {
             **(IMAGE_FEATURES if self.has_images else {}),
-            **({"label": "int64"} if self.has_labels else {}),
+            **(self.target.features if self.has_labels else {}),
             "source": "bytes",
             **{column.feature: column.stored_as for column in self.columns},
         }

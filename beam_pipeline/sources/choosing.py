@@ -9,7 +9,7 @@ from beam_pipeline.sources import loose_images, multiple
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
 from beam_pipeline.sources.containers import tfrecords, webdataset
-from beam_pipeline.sources.evidence import Earlier, Evidence
+from beam_pipeline.sources.evidence import Evidence, PreviousReading
 from beam_pipeline.sources.files import archives
 from beam_pipeline.sources.table import finding, table_files
 from shardmill import storage
@@ -49,21 +49,20 @@ def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Mani
     )
 
 
-def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> Earlier:
+def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> PreviousReading:
     """An input that stands alone may have moved. Among several, an input is known by its path."""
     if previous is None:
-        return Earlier()
-    entries = list(previous.source.get("inputs", {"": previous.source}).values())
-    entry = next((one for one in entries if one["path"] == path or (is_alone and len(entries) == 1)), None)
+        return PreviousReading()
+    info = previous.source_info
+    entries = list(info.inputs.values()) or [info]
+    entry = next((one for one in entries if one.path == path or (is_alone and len(entries) == 1)), None)
     if entry is None:
-        return Earlier()
-    columns = frozenset(column.name for column in previous.columns)
-    return Earlier(
-        {"split": previous.source["split"]} | entry, frozenset(previous.labels), columns, previous.has_images
-    )
+        return PreviousReading()
+    labels, columns = frozenset(previous.labels), frozenset(column.name for column in previous.columns)
+    return PreviousReading(entry.kind, entry.reading, entry.labels, info.split, labels, columns, previous.has_images)
 
 
-def _one(data: Any, options: BuildOptions, output: str, earlier: Earlier) -> Source[Any]:
+def _one(data: Any, options: BuildOptions, output: str, earlier: PreviousReading) -> Source[Any]:
     if not isinstance(data, str):
         return finding.from_dataframe(data, output, options, earlier)
     if data == output:

@@ -21,26 +21,20 @@ from shardmill.storage import Entry
 from shardmill.text import natural_key, printable
 
 MOST_CONTAINERS = 50_000  # Their names travel in the job graph.
-_STRAY_IMAGES = 10
+STRAY_IMAGES = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class Earlier:
+class PreviousReading:
     """How the last version read the input. It is empty for a first build."""
 
-    source: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The input's entry in the manifest.
+    kind: str = ""
+    reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    label_method: str | None = None  # Of a folder, as --labels says it.
+    split: str = ""
     labels: frozenset[str] = frozenset()
     columns: frozenset[str] = frozenset()  # The table's columns that were stored as features.
     has_images: bool = False
-
-    @property
-    def kind(self) -> str:
-        return self.source.get("kind", "")
-
-    @property
-    def reading(self) -> Mapping[str, Any]:
-        """Empty if the release that built it recorded none."""
-        return self.source.get("reading", {})
 
 
 @dataclasses.dataclass
@@ -50,12 +44,12 @@ class Evidence:
     path: str
     tree: Tree
     options: BuildOptions
-    earlier: Earlier
+    previous: PreviousReading
     file: str = ""
     within: str = ""
 
     @classmethod
-    def gather(cls, path: str, output: str, options: BuildOptions, earlier: Earlier) -> "Evidence":
+    def gather(cls, path: str, output: str, options: BuildOptions, earlier: PreviousReading) -> "Evidence":
         """The path may be a folder, a file, or a place inside an archive, such as `pets.zip/train`."""
         store, (folder, name) = storage.at(path), posixpath.split(path)
         if store.stat(path):
@@ -78,7 +72,7 @@ class Evidence:
         """Whether the images must lie inside other files. A few, such as a README's, do not count."""
         if self.file:
             return True
-        return self.top.total <= _STRAY_IMAGES and sum(bool(folder.images) for folder in self.top.walk()) < 2
+        return self.top.total <= STRAY_IMAGES and sum(bool(folder.images) for folder in self.top.walk()) < 2
 
     @functools.cached_property
     def other_paths(self) -> list[str]:
@@ -106,7 +100,7 @@ class Evidence:
         opened = ArchiveTree(
             self.path, self.tree.output, {".": file_versions[self.file]} if self.file else file_versions
         )
-        return Evidence(self.path, opened, self.options, self.earlier)
+        return Evidence(self.path, opened, self.options, self.previous)
 
     def input_flag(self, name: str) -> str:
         """The flag that makes a file or folder of the tree the input. Part of a folder of archives is its archive."""

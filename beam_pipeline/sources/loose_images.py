@@ -44,7 +44,7 @@ def _folder_source(evidence: Evidence, layout: Layout, warnings: list[str]) -> F
 def _detect_source(evidence: Evidence) -> Source[Any]:
     options = evidence.options
     layout = detection.try_detect_layout(evidence)
-    wants_table = options.asks_for_a_table or (evidence.earlier.kind == "table" and not options.labels)
+    wants_table = options.asks_for_a_table or (evidence.previous.kind == "table" and not options.labels)
     tables, errors = finding.beside_images(evidence) if wants_table or not options.labels else ([], [])
     is_plain = isinstance(layout, Layout) and layout.labels in ("folder", "filename") and _has_classes(evidence, layout)
     informative = [table for table in tables if table.first.num_columns > 1]  # A bare list of names gives no labels.

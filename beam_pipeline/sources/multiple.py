@@ -51,10 +51,12 @@ class MultiSource(base.Source[Task]):
         self.has_images, self.has_labels = first.has_images, first.has_labels
         self.has_groups = any(source.has_groups for source in sources)
         self.is_sorted_by_label = all(source.is_sorted_by_label for source in sources)
-        parts = {name: words.part_in_path(name.replace("+", "/")) for name in self.inputs}
-        splits = words.own_splits([parts[name] for name, source in self.inputs.items() if not source.has_own_split])
-        self._splits = {name: splits.get(part, "") for name, part in parts.items()}
-        self.has_own_split = bool(splits) or any(source.has_own_split for source in sources)
+        # An input that names no split of its own may be named as a part, as `train.zip` is.
+        self._parts = {
+            name: "" if source.splits else words.part_in_path(name.replace("+", "/"))
+            for name, source in self.inputs.items()
+        }
+        self.splits = words.named_splits([*self._parts.values(), *(part for one in sources for part in one.splits)])
         self.warnings = [f"{name}: {text}" for name, source in self.inputs.items() for text in source.warnings]
         if all(source.containers for source in sources):
             self.containers = {
@@ -67,17 +69,25 @@ class MultiSource(base.Source[Task]):
             source.columns = self.columns
 
     @property
+    def aliases(self) -> list[tuple[str, str]]:
+        """A name may date from before another input was added, and then lacks its input's name or has a shorter one."""
+        named = [(start, f"{name}/{own}") for name, source in self.inputs.items() for start, own in source.aliases]
+        return named + [("", f"{name}/") for name in self.inputs]
+
+    @property
     def description(self) -> str:
-        described = (
-            f"{name}{f' ({self._splits[name]})' if self._splits[name] else ''} as {source.description}"
-            for name, source in self.inputs.items()
-        )
+        splits = {name: f" ({self.splits[part]})" for name, part in self._parts.items() if part and self.has_own_split}
+        described = (f"{name}{splits.get(name, '')} as {source.description}" for name, source in self.inputs.items())
         return f"one dataset: {'; '.join(described)}"
+
+    def _split(self, name: str, named: str) -> str:
+        """Returns the split of a row of the input `name`, for which that input names the split `named`."""
+        return named if self.inputs[name].has_own_split else self.splits.get(named or self._parts[name], "")
 
     def examples(self) -> Iterator[base.Example]:
         for name, source in self.inputs.items():
             for own_name, label, split in source.examples():
-                yield base.Example(f"{name}/{own_name}", label, split or self._splits[name])
+                yield base.Example(f"{name}/{own_name}", label, self._split(name, split))
 
     def reading(self) -> dict[str, Any]:
         return {name: source.reading() for name, source in self.inputs.items()}
@@ -102,7 +112,7 @@ class MultiSource(base.Source[Task]):
                 table,
                 source=pc.binary_join_element_wise(name, table["source"], "/"),
                 position=table["position"].to_numpy() + list(self.inputs).index(name) * _POSITIONS_PER_INPUT,
-                split=table["split"] if source.has_own_split else self._splits[name],
+                split=[self._split(name, split) for split in table["split"].to_pylist()],
             )
 
     def read(self, table: Rows) -> Iterator[base.Image]:

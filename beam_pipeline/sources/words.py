@@ -1,7 +1,7 @@
 """What the names of folders and files say about their purpose. A name is only evidence, which the caller weighs."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
 
 PARTS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -61,9 +61,13 @@ def is_filler(name: str) -> bool:
     return bool(tokens(name)) and not other_tokens(name)
 
 
-def own_splits(parts: Collection[str]) -> dict[str, str]:
-    """Which split each of an input's parts becomes. A single part is not a split."""
+def named_splits(parts: Iterable[str]) -> dict[str, str]:
+    """Returns the split that each of an input's parts becomes. Of two parts, the held-out one is eval."""
     parts = sorted(set(parts) - {""})
-    if len(parts) < 2:
-        return {}
-    return {part: "eval" if part == "test" and "eval" not in parts else part for part in parts}
+    return {part: "eval" if part == "test" and parts == ["test", "train"] else part for part in parts}
+
+
+def own_splits(parts: Iterable[str]) -> dict[str, str]:
+    """As `named_splits`, but empty for a single part, which is not a split."""
+    splits = named_splits(parts)
+    return splits if len(splits) > 1 else {}

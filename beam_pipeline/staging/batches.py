@@ -13,6 +13,8 @@ from beam_pipeline.staging.rows import Rows
 from shardmill.storage import Range
 
 T = TypeVar("T")
+BATCH_ROWS = 2048
+BATCH_BYTES = 8 << 20
 REJECTS_SHOWN = 5
 _SAMPLE_EVERY = 256
 
@@ -24,11 +26,11 @@ class RowBatch:
     where: Range
     rows: int
     statuses: dict[str, int]
-    unread_bytes: int
+    size: int  # Of the input files together.
     rejects: list[tuple[str, str]]  # The first few, each with its reason.
     sample: list[tuple[int, str]]  # The position and source of a few rows, for --split_by=order.
     has_news: bool = False  # Whether the input differs from the last version.
-    only_if_news: bool | None = None  # Some rows are staged in two forms, of which one is used. None means always.
+    is_partly_read: bool = False  # An older release left facts out. They are worth reading for only if there is news.
 
     def count(self, status: str) -> int:
         """How many of the rows have this status."""
@@ -48,6 +50,12 @@ def save(staging: Staging, tables: Iterable[Rows], with_sample: bool) -> list[Ro
     return [dataclasses.replace(batch, where=where) for batch, where in zip(descriptions, places, strict=True)]
 
 
+def for_reading(table: Rows) -> Iterator[Rows]:
+    """Cuts a table by count and by bytes, so that reading can be shared out evenly."""
+    share = np.maximum(table["size"].to_numpy() / BATCH_BYTES, 1 / BATCH_ROWS)
+    return rows.slices(table, np.ceil(share.cumsum()))
+
+
 def _describe(table: Rows, with_sample: bool) -> RowBatch:
     statuses = rows.counts(table["status"])
     rejects, sample = [], []
@@ -55,8 +63,8 @@ def _describe(table: Rows, with_sample: bool) -> RowBatch:
         rejects = sorted(rows.tuples(rows.select(table, "status", Status.REJECTED), "source", "reason"))[:REJECTS_SHOWN]
     if with_sample:
         sample = list(rows.tuples(table.take(np.arange(0, len(table), _SAMPLE_EVERY)), "position", "source"))
-    unread_bytes = int(table["size"].to_numpy()[rows.isin(table, "status", Status.UNREAD)].sum())
-    return RowBatch(Range("", 0, 0), len(table), statuses, unread_bytes, rejects, sample)
+    size = int(table["size"].to_numpy().sum())
+    return RowBatch(Range("", 0, 0), len(table), statuses, size, rejects, sample)
 
 
 def packed(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[T]]:

@@ -32,6 +32,13 @@ def put(table: Rows, **columns: Any) -> Rows:
     return table
 
 
+def update(table: Rows, changes: list[dict[str, Any]]) -> Rows:
+    """Returns the table with some cells replaced. `changes` has a dict of new values for each row."""
+    names = sorted(set().union(*changes))
+    new = pa.Table.from_pylist(changes, pa.schema([table.schema.field(name) for name in names]))
+    return put(table, **{name: pc.coalesce(new[name], table[name]) for name in names})
+
+
 def concat(first: Rows, *others: Rows) -> Rows:
     """Tables of one type, as one."""
     return pa.concat_tables([first, *others])

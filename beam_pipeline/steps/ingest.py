@@ -2,7 +2,9 @@
 
 import dataclasses
 import logging
-from typing import NamedTuple
+from typing import Any
+
+import numpy as np
 
 from beam_pipeline.job import Job
 from beam_pipeline.sources.base import NotAnImage
@@ -10,10 +12,10 @@ from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
-from beam_pipeline.steps import listing
 from shardmill.errors import Rejected, Unavailable
 from shardmill.images import image_names, perceptual_hash, pictures
 from shardmill.images.decoding import Pixels
+from shardmill.images.pictures import Picture
 
 TASK_ROWS = 8192
 TASK_BYTES = 64 << 20
@@ -26,15 +28,12 @@ class ReadTask:
     """The batches that one worker reads in one go."""
 
     batches: list[RowBatch]
-
-    def count(self, status: str) -> int:
-        """How many of the rows have this status."""
-        return sum(batch.count(status) for batch in self.batches)
+    unread: int  # How many of their rows are to be read.
 
     @property
     def progress(self) -> tuple[str, int]:
         """For the progress bar."""
-        return "Reading", self.count(Status.UNREAD)
+        return "Reading", self.unread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,51 +44,37 @@ class ReadResult:
     counters: dict[str, int]
 
 
-class _Finding(NamedTuple):
-    """The columns that reading one input fills in."""
-
-    status: str
-    reason: str = ""
-    file_type: str = ""
-    height: int = 0
-    width: int = 0
-    channels: int = 0
-    encoding: str = ""
-    digest: str = ""
-    deep_bits: int = 0
-    original_width: int = 0
-    original_height: int = 0
-    payload_offset: int = 0
-    payload_size: int = 0
-    payload_hash: int = 0
-
-
 def read_tasks(job: Job, listed: list[RowBatch]) -> list[ReadTask]:
     """Packs the batches that need reading into even tasks. One more task carries all the others along."""
-    listed = listing.in_use(job, listed)
-    unread = [batch for batch in listed if batch.count(Status.UNREAD)]
-    _LOG.info("List: %d inputs of %s need reading.", ReadTask(unread).count(Status.UNREAD), job.source.root)
+    has_news = not job.repeats_last_build or any(batch.has_news for batch in listed)
+
+    def count(batch: RowBatch) -> int:
+        return batch.rows if batch.is_partly_read and has_news else batch.count(Status.UNREAD)
+
+    unread = list(filter(count, listed))
+    _LOG.info("List: %d inputs of %s need reading.", sum(map(count, unread)), job.source.root)
     most_rows = min(TASK_ROWS, sum(batch.rows for batch in unread) / _FEWEST_TASKS)
-    packs = batches.packed(unread, lambda batch: max(batch.rows / most_rows, batch.unread_bytes / TASK_BYTES))
-    return [*map(ReadTask, packs), ReadTask([batch for batch in listed if not batch.count(Status.UNREAD)])]
+    packs = batches.packed(unread, lambda batch: max(batch.rows / most_rows, batch.size / TASK_BYTES))
+    others = ReadTask([batch for batch in listed if not count(batch)], 0)
+    return [*(ReadTask(pack, sum(map(count, pack))) for pack in packs), others]
 
 
 def read_images(job: Job, task: ReadTask) -> list[ReadResult]:
     """Reads the unread rows of one task."""
     done = task.batches
-    if task.count(Status.UNREAD):
-        table = job.staging.load(InputRow, (batch.where for batch in task.batches))
-        unread, others = rows.partition(table, rows.isin(table, "status", Status.UNREAD))
-        done = batches.save(job.staging, [rows.concat(read(job, unread), others)], job.options.split_by == "order")
+    if task.unread:
+        table = job.staging.load(InputRow, (batch.where for batch in done))
+        is_partly_read = np.repeat([batch.is_partly_read for batch in done], [batch.rows for batch in done])
+        unread, others = rows.partition(table, rows.isin(table, "status", Status.UNREAD) | is_partly_read)
+        done = job.save([rows.concat(read(job, unread), others)])
     rejected = sum(batch.count(Status.REJECTED) for batch in done)
-    return [ReadResult(done, {"images_read": task.count(Status.UNREAD), "images_rejected": rejected})]
+    return [ReadResult(done, {"images_read": task.unread, "images_rejected": rejected})]
 
 
 def read(job: Job, table: Rows) -> Rows:
-    """The rows with all that reading finds out. Their payloads go to staging."""
-    findings = []
+    """Decodes the images of these rows, stages their payloads, and returns the rows with their ImageColumns."""
+    found: list[dict[str, Any]] = []
     thumbnails: list[Pixels | None] = [None] * len(table)
-    stamps = table["stamp"].to_pylist()
     offset = 0
     with job.staging.create() as (name, file):
         for place, image in enumerate(job.source.read(table)):
@@ -98,18 +83,33 @@ def read(job: Job, table: Rows) -> Rows:
                     raise image
                 picture = pictures.prepare(image, job.options)
             except NotAnImage:
-                file_type = image_names.extension(table["source"][place].as_py())
-                findings.append(_Finding(Status.PASSED_OVER, file_type=file_type))
+                found.append(
+                    {"status": Status.SKIPPED, "reason": image_names.extension(table["source"][place].as_py())}
+                )
             except Rejected as reason:
-                findings.append(_Finding(Status.REJECTED, str(reason)))
-                if isinstance(reason, Unavailable):
-                    stamps[place] = 0  # The file is not at fault, so the next build tries it again.
+                # If the file is not at fault, a stamp of 0 makes the next build try it again.
+                retry = {"stamp": 0} if isinstance(reason, Unavailable) else {}
+                found.append({"status": Status.REJECTED, "reason": str(reason), "digest": "", **retry})
             else:
-                payload, *described, size, thumbnails[place] = picture
-                stored = offset, len(payload), rows.hash_bytes(payload)
-                findings.append(_Finding._make((Status.PRESENT, "", "", *described, *size, *stored)))
-                offset += file.write(payload)
-    columns = dict(zip(_Finding._fields, zip(*findings, strict=True), strict=True))
-    return rows.put(
-        table, payload_file=name, stamp=stamps, **columns, **perceptual_hash.appearance(thumbnails)._asdict()
-    )
+                found.append(_image_columns(picture, offset))
+                thumbnails[place] = picture.thumbnail
+                offset += file.write(picture.payload)
+    return rows.put(rows.update(table, found), payload_file=name, **perceptual_hash.appearance(thumbnails)._asdict())
+
+
+def _image_columns(picture: Picture, payload_offset: int) -> dict[str, Any]:
+    width, height = picture.geometry.original_size
+    return {
+        "status": Status.PRESENT,
+        "digest": picture.digest,
+        "original_width": width,
+        "original_height": height,
+        "deep_bits": picture.deep_bits,
+        "height": picture.height,
+        "width": picture.width,
+        "channels": picture.channels,
+        "encoding": picture.encoding,
+        "payload_size": len(picture.payload),
+        "payload_hash": rows.hash_bytes(picture.payload),
+        "payload_offset": payload_offset,
+    }

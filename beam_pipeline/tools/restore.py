@@ -42,7 +42,7 @@ def restore(records: RecordFiles, folder: str, extension: str, layout: str, over
 
 
 def _named(records: RecordFiles, extension: str, layout: str) -> Iterator[tuple[str, Features]]:
-    first_numbers = records.dataset.manifest.source.get("first_numbers", {}) if records.dataset else {}
+    first_numbers = records.dataset.manifest.source_info.first_numbers if records.dataset else {}
     taken: set[tuple[int, str]] = set()
     spare = records.dataset.manifest.records if records.dataset else 0
     for position, features in enumerate(records):

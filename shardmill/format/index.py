@@ -1,10 +1,10 @@
 """A version's index: one Parquet row for each input. It is also the memory of which split each picture is in."""
 
 import enum
+import typing
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -40,51 +40,72 @@ class Flag(enum.IntFlag):
     oddly_shaped = 8
 
 
-_TEXT, _INT = pa.string(), pa.int64()
-# docs/format.md describes each column.
-SCHEMA = pa.schema(
-    {
-        "source": _TEXT,
-        "size": _INT,
-        "stamp": _INT,
-        "digest": _TEXT,
-        "label": _TEXT,
-        "group": _TEXT,
-        "split": _TEXT,
-        "shard": _TEXT,
-        "place": _INT,
-        "status": _TEXT,
-        "reason": _TEXT,
-        "conflicts": _INT,
-        "height": _INT,
-        "width": _INT,
-        "channels": _INT,
-        "encoding": _TEXT,
-        "payload_size": _INT,
-        "payload_hash": _INT,
-        "values_hash": _INT,
-        "origin": _TEXT,
-        "deep_bits": _INT,
-        "original_width": _INT,
-        "original_height": _INT,
-        "likeness": pa.binary(),
-        "darkest": _INT,
-        "brightest": _INT,
-        "set": _TEXT,
-        "flags": _INT,
-        "input_label": _TEXT,
-        "kept_instead": _TEXT,
-    }
-)
+# Each column is declared once, here. The pipeline's rows extend these classes, and docs/format.md follows them.
+class FileColumns:
+    """What listing finds out about an input, without opening the image."""
+
+    source: str  # A path relative to --input, or FILE#RECORD.
+    size: int
+    stamp: int  # Changes when the file does. With 0 it is read again by every build.
+    origin: str  # The container that it was listed from, if that alone decides the row.
+    status: str
+    reason: str  # Why it is rejected or dropped.
+    label: str
+    group: str
+    input_split: str  # The split that the input names for it, if any.
+    values_hash: int  # Of a table's other columns.
+
+
+class ImageColumns:
+    """What decoding finds out. A later build copies these for a file that has not changed."""
+
+    digest: str  # Identifies the picture, or the row of a plain table.
+    original_width: int
+    original_height: int
+    deep_bits: int  # Of a 16-bit image: how many bits its brightest value needs.
+    likeness: bytes  # The perceptual hash.
+    darkest: int
+    brightest: int
+    height: int
+    width: int
+    channels: int
+    encoding: str
+    payload_size: int
+    payload_hash: int
+
+
+class IndexColumns(FileColumns, ImageColumns):
+    """Adds what the build decides."""
+
+    input_label: str  # The label that the input gave, if a correction has replaced it.
+    set: str  # Names the picture's set of near-duplicates, if it is in one.
+    same_as: str  # Under --duplicates=drop, pictures that are the same beyond doubt share this key.
+    kept_instead: str  # The source of the copy for which it is dropped.
+    cluster: str  # Rows that belong together: a group, or else a picture with its near-duplicates.
+    split: str
+    flags: int
+    conflicts: int
+    shard: str  # Where the latest version that has the record stores it.
+    place: int
+
+
+def arrow_schema(columns: type) -> pa.Schema:
+    """Returns the schema that a class's annotations describe."""
+    types = {str: pa.string(), int: pa.int64(), bytes: pa.binary()}
+    return pa.schema({name: types[kind] for name, kind in typing.get_type_hints(columns).items() if kind in types})
+
+
+SCHEMA = arrow_schema(IndexColumns)
+KEY_LENGTH = 16  # So many characters of a digest stand for it in other columns, which keeps the index small.
+_DISTINCT = ("source", "stamp", "digest", "place", "payload_hash", "likeness", "cluster", "same_as")
 
 
 def write(file: IO[bytes], table: pa.Table) -> None:
     """Writes one file of an index, from a table that has at least the index's columns."""
-    table = table.select(SCHEMA.names)
-    # A dictionary of values that hardly repeat would only cost time.
-    repeating = [
-        name for name in SCHEMA.names if name not in ("source", "stamp", "digest", "place", "payload_hash", "likeness")
-    ]
+    cluster, digest = table["cluster"], table["digest"]
+    short = pc.if_else(pc.equal(cluster, digest), pc.utf8_slice_codeunits(digest, 0, KEY_LENGTH), cluster)
+    table = table.drop_columns("cluster").append_column("cluster", short).select(SCHEMA.names)
+    repeating = [name for name in SCHEMA.names if name not in _DISTINCT]  # A dictionary of the others only costs time.
     pq.write_table(table, file, compression="zstd", use_dictionary=repeating, write_page_checksum=True)
 
 
@@ -93,13 +114,14 @@ def read(path: str, columns: Sequence[str] | None = None) -> pa.Table:
     wanted = pa.schema([SCHEMA.field(name) for name in columns or SCHEMA.names])
     try:
         file = pq.ParquetFile(pa.BufferReader(storage.read(path)), page_checksum_verification=True)
-        table = file.read([name for name in wanted.names if name in file.schema_arrow.names])
+        is_complete = set(wanted.names) <= set(file.schema_arrow.names)
+        table = file.read(wanted.names if is_complete else None)
     except (OSError, pa.ArrowException) as error:
         raise ShardmillError(
             f"The index file {path} cannot be read ({error}). It records each picture's split: restore it from a "
             "backup, or build into a new folder."
         ) from None
-    return upgrade.columns(table, wanted)
+    return table if is_complete else upgrade.index_columns(table, SCHEMA).select(wanted.names)
 
 
 def records(dataset: Dataset, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -115,8 +137,3 @@ def split_rows(dataset: Dataset, split: str | None, columns: Sequence[str]) -> p
     return pa.concat_tables(
         (table.filter(pc.equal(table["split"], split)) if split else table).select(columns) for table in tables
     )
-
-
-def label_ids(rows: pa.Table, labels: list[str]) -> np.ndarray:
-    """The position of each row's label among these labels."""
-    return pc.index_in(rows["label"], pa.array(labels, pa.string())).to_numpy().astype(np.int64)

@@ -9,6 +9,8 @@ import posixpath
 import re
 from typing import Any
 
+import msgspec
+
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format import upgrade
@@ -68,6 +70,31 @@ class Leak:
     message: str
 
 
+class InputInfo(msgspec.Struct, omit_defaults=True):
+    """One input, and how it was read."""
+
+    kind: str
+    path: str
+    description: str
+    reading: dict[str, Any]  # The choices that later builds keep to. Each kind has its own.
+    labels: str | None = None  # Of a folder: where its labels are, as --labels says it.
+    image_root: str | None = None  # Of a table: the folder that its paths start from.
+    first_numbers: dict[str, int] = {}  # Of IDX and CIFAR files: the number of each file's first record.
+    containers: dict[str, str] = {}  # The size and stamp of each, if all the images lie in containers.
+    inputs: dict[str, "InputInfo"] = {}  # Where several were given: each of them, by its name.
+
+
+class SourceInfo(InputInfo, kw_only=True):
+    """The manifest's `source`: the whole input, and what decides whether a later build has work to do."""
+
+    split: str  # Shares such as 70/30, `none`, or `input`.
+    grouped: bool
+    signature: str  # A hash of the names, sizes and stamps of an input that is all containers.
+    corrections: str  # A hash of the corrections' effects.
+    containers_to_list: list[str] | None = None  # Those that hold dropped images. None means all.
+    records: dict[str, dict[str, int]] = {}  # Where several inputs were given: the records of each, by split.
+
+
 @dataclasses.dataclass(frozen=True)
 class Manifest:
     """One version of a dataset. A new field needs a default, which older manifests then get."""
@@ -86,7 +113,7 @@ class Manifest:
     shapes: dict[str, int]
     shape_range: dict[str, list[int]]
     options: dict[str, Any]
-    source: dict[str, Any]
+    source: dict[str, Any]  # Callers of `build` index it. Our own code reads `source_info`.
     index: list[str]
     rejected: int
     passed_over: dict[str, int]
@@ -100,7 +127,12 @@ class Manifest:
     dropped: dict[str, int] = dataclasses.field(default_factory=dict)
     relabelled: int = 0
     searched_for_near_duplicates: bool = False
+    target: str = "class"
     format_version: int = upgrade.DATASET.version
+
+    @functools.cached_property
+    def source_info(self) -> SourceInfo:
+        return msgspec.convert(self.source, SourceInfo)
 
     @property
     def records(self) -> int:
@@ -132,13 +164,9 @@ class Manifest:
         try:
             fields = upgrade.DATASET.upgraded(json.loads(data), path)
             fields["options"] = upgrade.options(ImageOptions, fields["options"])
-            fields["columns"] = [upgrade.instance(Column, column) for column in fields["columns"]]
-            fields["leaks"] = [upgrade.instance(Leak, leak) for leak in fields.get("leaks", [])]
-            for name, split in fields["splits"].items():
-                shards = [upgrade.instance(Shard, shard) for shard in split["shards"]]
-                fields["splits"][name] = upgrade.instance(Split, split | {"shards": shards})
-            return upgrade.instance(cls, fields)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            fields["source"] = upgrade.manifest_source(fields)
+            return msgspec.convert(fields, cls)
+        except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
             raise ShardmillError(
                 f"{path} is damaged or is not a Shardmill manifest ({error!r}). Check the folder; if it is a "
                 f"dataset, copy the newest vN/{MANIFEST} over this file."

@@ -2,22 +2,37 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from shardmill import storage
 from shardmill.format.manifest import Dataset
 from shardmill.text import csv_text, without_apostrophe
 
 NAME = "corrections.csv"
-COLUMNS = ("source", "label", "action", "new_label")
 
 
-def content(rules: Iterable[Sequence[str]]) -> bytes:
-    """The file that holds these rows."""
-    return csv_text([COLUMNS, *rules]).encode()
+class Correction(NamedTuple):
+    """A row of a corrections file. With neither a source nor a digest, it is about the whole class `label`."""
+
+    source: str
+    label: str
+    action: str
+    new_label: str
+    digest: str = ""
+
+    @property
+    def is_about_an_image(self) -> bool:
+        return bool(self.source or self.digest)
 
 
-def read(dataset: Dataset) -> list[list[str]]:
-    """The rows, which a new corrections file must repeat if they are to stay in force."""
+def content(corrections: Iterable[Correction]) -> bytes:
+    """Returns the file that holds these rows."""
+    return csv_text([Correction._fields, *corrections]).encode()
+
+
+def read(dataset: Dataset) -> list[Correction]:
+    """Returns the corrections that a version was built with."""
     data = storage.at(dataset.root).read_if_present(storage.join(dataset.folder, NAME)) or b""
-    return [list(map(without_apostrophe, row)) for row in csv.reader(io.StringIO(data.decode(), newline=""))][1:]
+    rows = list(csv.reader(io.StringIO(data.decode(), newline="")))[1:]
+    return [Correction(*map(without_apostrophe, row)) for row in rows]

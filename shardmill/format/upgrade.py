@@ -1,26 +1,29 @@
-"""Brings what an older release stored up to date as it is read. Both programs read through this module.
+"""All that only the files of older releases need. Both programs read stored JSON through `Format`.
 
 Adding to a format needs no new format version:
-
-- A new option that a stored file lacks takes its default, or its value in EARLIER_BEHAVIOUR.
-- A new field of the manifest or of a run takes the default of its dataclass field.
-- A new column of the index is empty or zero.
-
+- A new option that a stored file lacks takes its default.
+- A new field of the manifest or of a run takes the default of its class.
+- A new column of the index is empty or zero, unless `index_columns` derives it.
 Any other change needs a function in the format's `migrations`, which raises its version by one.
+
+What only older runs need is in trainer/run/upgrade.py.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import posixpath
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
+from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.options import Options
 
-T = TypeVar("T")
 Fields = dict[str, Any]
-
-# Options whose default is not what releases did before the option existed.
-EARLIER_BEHAVIOUR: Fields = {}
+_FIRST_RELEASE_PARTS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "dev"), "eval"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,24 +49,63 @@ class Format:
 
 
 DATASET = Format()
-RUN = Format()
 
 
 def options(kind: type[Options], stored: Mapping[str, Any]) -> Fields:
     """Stored options, with a value for each option of this kind that did not exist when they were stored."""
-    missing = (field for field in dataclasses.fields(kind) if field.name not in stored)
-    return {**stored, **{field.name: EARLIER_BEHAVIOUR.get(field.name, field.default) for field in missing}}
+    return {field.name: field.default for field in dataclasses.fields(kind)} | dict(stored)
 
 
-def instance(kind: type[T], stored: Mapping[str, Any]) -> T:
-    """A dataclass from stored fields. Those that a later release added to the same format version are left out."""
-    known = (field.name for field in dataclasses.fields(kind))  # type: ignore[arg-type]
-    return kind(**{name: stored[name] for name in known if name in stored})
+def manifest_source(manifest: Fields) -> Fields:
+    """Returns a manifest's `source`, with what the first release left unsaid."""
+    source, given = manifest["source"], manifest["options"]
+    if "reading" in source:
+        return source
+    readings = {"idx": {"is_transposed": False}, "table": {"groups_copies": False}}
+    implied = {
+        "description": source["kind"],
+        "signature": "",
+        "corrections": "",
+        "reading": readings.get(source["kind"], {}),
+        "grouped": bool(given["group"] or "?P<group>" in (given["labels"] or "")),
+    }
+    if source["kind"] == "table" and manifest["encodings"]:
+        root = given["image_root"]
+        implied["image_root"] = storage.normalise(root) if root else posixpath.dirname(source["path"])
+    return implied | source
+
+
+def first_release_parts(folders: list[str], by_folder: bool, labels: Collection[str], split: str) -> dict[str, str]:
+    """Returns the part of each top folder that the first release read as one. It recorded no folder layout."""
+    parts = {name: _FIRST_RELEASE_PARTS[name.lower()] for name in folders if name.lower() in _FIRST_RELEASE_PARTS}
+    had_parts = parts.keys().isdisjoint(labels) if by_folder else split == "input"
+    return parts if had_parts else {}
+
+
+def index_columns(table: Any, schema: Any) -> Any:
+    """Returns an older index file with the schema's columns."""
+    import pyarrow.compute as pc  # Not needed by `--help`, which imports this module.
+
+    stored, table = table.schema.names, columns(table, schema)
+    if "cluster" not in stored:
+        picture = pc.if_else(pc.equal(table["set"], ""), table["digest"], table["set"])
+        group = pc.binary_join_element_wise("group", table["group"], " ")
+        cluster = pc.if_else(pc.equal(table["group"], ""), picture, group)
+        table = table.set_column(schema.get_field_index("cluster"), "cluster", cluster)
+    return table
+
+
+def is_partly_read(rows: Any) -> Any:
+    """Returns a mask of the index's rows that lack some of their ImageColumns.
+
+    The first release made no perceptual hashes, and the second did not open the images that corrections dropped.
+    """
+    return (rows["original_width"].to_numpy() == 0) & (rows["status"].to_numpy() != "rejected")
 
 
 def columns(table: Any, schema: Any) -> Any:
-    """An Arrow table with exactly the schema's columns. Those that it lacked are empty or zero."""
-    import pyarrow as pa  # Not needed by `--help`, which imports this module.
+    """Returns an Arrow table with exactly the schema's columns. Those that it lacked are empty or zero."""
+    import pyarrow as pa
 
     def column(field: Any) -> Any:
         if field.name in table.schema.names:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
 
 from shardmill.errors import Rejected, Unavailable
+from shardmill.images.geometry import turn_upright
 from shardmill.images.image_names import MAX_PIXELS, has_image_signature
 
 Pixels = NDArray[np.uint8]  # height x width x 1 or 3
@@ -55,6 +56,7 @@ class Decoded(NamedTuple):
 
     pixels: Pixels
     reusable: bool  # Whether TensorFlow would decode the file's own bytes to the same picture.
+    orientation: int  # The EXIF orientation that was applied.
     deep: NDArray[Any] | None = None  # Of a 16-bit image, the values that `pixels` are the upper half of.
 
 
@@ -96,7 +98,7 @@ def decode_jpeg(data: bytes, header: JpegHeader, scale: float = 1.0) -> Decoded:
         pixels = simplejpeg.decode_jpeg(data, header.colour_space, strict=True, **least)
     except ValueError:
         return decode(data)
-    return Decoded(_upright(pixels, header.orientation), header.orientation == 1)
+    return Decoded(turn_upright(pixels, header.orientation), header.orientation == 1, header.orientation)
 
 
 def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = None) -> Decoded:
@@ -110,21 +112,24 @@ def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = N
             check_header(*image.size, _channels_by_header(image))
         if data.startswith(JPEG_START):
             _check_nothing_lost(data)
-            return Decoded(_upright(_eight_bit(image, data), _jpeg_orientation(image)), False)
+            orientation = _jpeg_orientation(image)
+            return Decoded(turn_upright(_eight_bit(image, data), orientation), False, orientation)
         if (bands := getattr(image, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, 1)) > 4 and image.mode != "CMYK":
             raise Rejected(f"it is a TIFF with {bands} bands; save the three that you want as RGB")
+        lower_half = _lower_half(image, data)  # First, since reading a PNG's EXIF decodes it.
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         plain_png = image.format == "PNG" and data[24:26] in (b"\x08\x00", b"\x08\x02")  # 8-bit grey or RGB
         reusable = (
             plain_png
-            and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+            and orientation == 1
             and "transparency" not in image.info
             and not getattr(image, "is_animated", False)
             and _png_is_intact(data)
         )
-        lower_half = _lower_half(image, data)
         ImageOps.exif_transpose(image, in_place=True)
         pixels = _eight_bit(image, data)
-        return Decoded(pixels, reusable, None if lower_half is None else np.uint16(256) * pixels + lower_half)
+        deep = None if lower_half is None else np.uint16(256) * pixels + lower_half
+        return Decoded(pixels, reusable, orientation if orientation in range(1, 9) else 1, deep)
 
 
 def _lower_half(image: ImageFile.ImageFile, data: bytes) -> Pixels | None:
@@ -228,16 +233,6 @@ def _jpeg_orientation(image: Image.Image) -> int:
     except Exception:  # Viewers show a picture whose EXIF is broken.
         return 1
     return int(orientation) if orientation in range(1, 9) else 1
-
-
-def _upright(pixels: Pixels, orientation: int) -> Pixels:
-    if orientation == 1:
-        return pixels
-    if orientation > 4:
-        pixels = pixels.transpose(1, 0, 2)
-    rows = -1 if orientation in (3, 4, 7, 8) else 1
-    columns = -1 if orientation in (2, 3, 6, 7) else 1
-    return np.ascontiguousarray(pixels[::rows, ::columns])
 
 
 def _eight_bit(image: Image.Image, data: bytes) -> Pixels:

@@ -14,6 +14,7 @@ from PIL import Image
 from shardmill.errors import Rejected
 from shardmill.images import decoding
 from shardmill.images.decoding import Pixels
+from shardmill.images.geometry import Geometry, Size
 from shardmill.images.options import ImageOptions
 from shardmill.images.perceptual_hash import THUMBNAIL_SIDE
 from shardmill.options import width_and_height
@@ -36,7 +37,7 @@ class Picture(NamedTuple):
     encoding: str
     digest: str = ""
     deep_bits: int = 0  # Of a 16-bit original: how many bits its brightest value needs.
-    original_size: tuple[int, int] = (0, 0)  # The upright width and height.
+    geometry: Geometry = Geometry(1, (0, 0), (0, 0), "stretch")
     thumbnail: Pixels | None = None  # The whole original, shrunk.
 
     def pixels(self, least_side: int | None = None) -> Pixels:
@@ -66,21 +67,33 @@ def _all_grey(pixels: Pixels) -> bool:
 
 
 def prepare(image: bytes | Pixels, options: ImageOptions) -> Picture:
-    """Turns a file's bytes, or bare pixels, into what a record holds. Raises Rejected."""
+    """Turns a file's bytes, or bare pixels, into what a record holds, with the geometry that led there.
+
+    Raises Rejected.
+    """
     if not isinstance(image, bytes):
         _check_storable(options, image.shape[1], image.shape[0], image.shape[2])
-        return _store(image, options, pixel_digest(image), lossy=False, original=None)
+        return _store(image, _geometry(options, _size(image)), options, pixel_digest(image), lossy=False)
     header = decoding.jpeg_header(image)
     if header:
         return _prepare_jpeg(image, header, options)
-    pixels, reusable, deep = decoding.decode(image, functools.partial(_check_storable, options))
+    pixels, reusable, orientation, deep = decoding.decode(image, functools.partial(_check_storable, options))
+    geometry = _geometry(options, _size(pixels), orientation)
     if image.startswith(decoding.JPEG_START):
-        return _store(pixels, options, hashlib.sha256(image).hexdigest(), lossy=True, original=None)
+        return _store(pixels, geometry, options, hashlib.sha256(image).hexdigest(), lossy=True)
     if deep is not None:
         scaled = np.minimum(deep >> options.bit_depth - 8, 255).astype(np.uint8)
-        stored = _store(scaled, options, pixel_digest(pixels), lossy=False, original=None)
+        stored = _store(scaled, geometry, options, pixel_digest(pixels), lossy=False)
         return stored._replace(deep_bits=int(deep.max()).bit_length())
-    return _store(pixels, options, pixel_digest(pixels), _is_lossy(image), image if reusable else None)
+    return _store(pixels, geometry, options, pixel_digest(pixels), _is_lossy(image), image if reusable else None)
+
+
+def _size(pixels: Pixels) -> Size:
+    return pixels.shape[1], pixels.shape[0]
+
+
+def _geometry(options: ImageOptions, size: Size, orientation: int = 1) -> Geometry:
+    return Geometry(orientation, size, width_and_height(options.size) if options.size else size, options.fit)
 
 
 def _is_lossy(data: bytes) -> bool:
@@ -103,22 +116,20 @@ def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOption
     width, height = size = header.upright_size
     channels = 1 if header.colour_space == "GRAY" else 3
     _check_storable(options, width, height, channels)
-    target = width_and_height(options.size) if options.size else size
-    untouched = target == size and options.channels in (None, channels) and header.orientation == 1
+    geometry = _geometry(options, size, header.orientation)
+    untouched = geometry.size == size and options.channels in (None, channels) and header.orientation == 1
     thumbnail_scale = min(1, _MIN_SIDE_FOR_THUMBNAIL / min(size))
     if untouched and encoding_for(options, width * height, lossy=True) == "jpeg":
         # The bytes are kept, so a small decode is enough to prove that they are whole.
-        pixels, reusable, _ = decoding.decode_jpeg(data, header, thumbnail_scale)
+        pixels, reusable, *_ = decoding.decode_jpeg(data, header, thumbnail_scale)
         if reusable:
-            return Picture(data, height, width, channels, "jpeg", digest, 0, size, _thumbnail(pixels, size))
-        return _store(pixels, options, digest, lossy=True, original=None)
-    scale = (min if options.fit == "pad" else max)(target[0] / width, target[1] / height)
+            return Picture(data, height, width, channels, "jpeg", digest, 0, geometry, _thumbnail(pixels, size))
+        return _store(pixels, geometry, options, digest, lossy=True)
+    scale = (min if options.fit == "pad" else max)(geometry.size[0] / width, geometry.size[1] / height)
     pixels = decoding.decode_jpeg(data, header, scale).pixels
-    if pixels.shape[:2] == (height, width):
-        return _store(pixels, options, digest, lossy=True, original=None)
-    is_enough = min(pixels.shape[:2]) >= _MIN_SIDE_FOR_THUMBNAIL
+    is_enough = _size(pixels) == size or min(pixels.shape[:2]) >= _MIN_SIDE_FOR_THUMBNAIL
     thumbnail = _thumbnail(pixels if is_enough else decoding.decode_jpeg(data, header, thumbnail_scale).pixels, size)
-    return _store(pixels, options, digest, lossy=True, original=None, thumbnail=thumbnail)._replace(original_size=size)
+    return _store(pixels, geometry, options, digest, lossy=True, thumbnail=thumbnail)
 
 
 def _thumbnail(pixels: Pixels, size: tuple[int, int]) -> Pixels:
@@ -141,25 +152,25 @@ def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
 
 def _store(
     pixels: Pixels,
+    geometry: Geometry,
     options: ImageOptions,
     digest: str,
     lossy: bool,
-    original: bytes | None,
+    original: bytes | None = None,
     thumbnail: Pixels | None = None,
 ) -> Picture:
-    """`original` is a PNG file's bytes, which are kept if nothing needs to change."""
+    """Resizes and encodes upright pixels. `original` is a PNG file's bytes, which are kept if nothing changes."""
     shape = pixels.shape
-    size = shape[1], shape[0]
-    thumbnail = _thumbnail(pixels, size) if thumbnail is None else thumbnail
+    thumbnail = _thumbnail(pixels, geometry.original_size) if thumbnail is None else thumbnail
     if options.size:
-        pixels = fit(pixels, *width_and_height(options.size), options.fit)
+        pixels = _apply_geometry(pixels, geometry)
     if options.channels:
         pixels = with_channels(pixels, options.channels)
     height, width, channels = pixels.shape
     encoding = encoding_for(options, height * width, lossy)
     if not (original and encoding == "png" and pixels.shape == shape):
         original = encode(pixels, encoding, options.quality)
-    return Picture(original, height, width, channels, encoding, digest, 0, size, thumbnail)
+    return Picture(original, height, width, channels, encoding, digest, 0, geometry, thumbnail)
 
 
 def _check_storable(options: ImageOptions, width: int, height: int, channels: int) -> None:
@@ -179,18 +190,20 @@ def with_channels(pixels: Pixels, channels: int) -> Pixels:
 
 def fit(pixels: Pixels, width: int, height: int, how: str) -> Pixels:
     """Resizes with antialiasing. `crop` keeps the middle, `pad` adds black, `stretch` distorts."""
-    own_height, own_width, channels = pixels.shape
-    if (own_width, own_height) == (width, height):
+    return _apply_geometry(pixels, Geometry(1, _size(pixels), (width, height), how))
+
+
+def _apply_geometry(pixels: Pixels, geometry: Geometry) -> Pixels:
+    """Fits upright pixels to the geometry's size. They may have been decoded smaller than the original is."""
+    if _size(pixels) == geometry.size:
         return pixels
-    if how == "pad":
-        scale = min(width / own_width, height / own_height)
-        inner = fit(pixels, max(1, round(own_width * scale)), max(1, round(own_height * scale)), "stretch")
-        top, left = (height - inner.shape[0]) // 2, (width - inner.shape[1]) // 2
-        padded = np.zeros((height, width, channels), np.uint8)
-        padded[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
+    if geometry.fit == "pad":
+        left, top, width, height = map(int, geometry.placement)
+        padded = np.zeros((*geometry.size[::-1], pixels.shape[2]), np.uint8)
+        padded[top : top + height, left : left + width] = fit(pixels, width, height, "stretch")
         return padded
-    settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, fit_into_destination=how == "crop")
-    return _resized(pixels, width, height, settings)
+    settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, fit_into_destination=geometry.fit == "crop")
+    return _resized(pixels, *geometry.size, settings)
 
 
 def _resized(pixels: Pixels, width: int, height: int, settings: resizer.ResizeOptions) -> Pixels:

@@ -24,7 +24,7 @@ Values = NDArray[np.float32]
 def are_same(one: Picture, other: Picture) -> bool:
     """Both were prepared AS_COMPARED. A copy may be smaller, saved again, grey, mirrored or turned."""
     # A thumbnail has lost the fine detail, so it is compared more coarsely.
-    shortest = min(*one.original_size, *other.original_size)
+    shortest = min(*one.geometry.original_size, *other.geometry.original_size)
     side = _SIDE if shortest >= 2 * _SIDE else _SIDE // 2 if shortest >= _SIDE else _SIDE // 4
     first, second = (_shrunk(picture.pixels().astype(np.float32), side) for picture in (one, other))
     poses = (np.rot90(pose, turns) for pose in (second, second.transpose(1, 0, 2)) for turns in range(4))

@@ -1,6 +1,5 @@
 """`audit`: every image of a dataset, ranked by how likely its label is wrong, as a corrections file and a page."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from shardmill import pages, storage
 from shardmill.errors import ShardmillError
 from shardmill.format import index, stored_corrections
 from shardmill.format.manifest import Dataset
+from shardmill.format.stored_corrections import Correction
 from shardmill.text import csv_text
 from trainer.auditing import folds, out_of_fold
 from trainer.devices import Devices
@@ -29,6 +29,7 @@ class Row(NamedTuple):
     label_probability: float | str
     new_label_probability: float | str
     split: str
+    digest: str
 
 
 def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
     table = index.split_rows(dataset, None, [*features.COLUMNS, *folds.COLUMNS, "source", "split"])
     predictions, labels = out_of_fold.judge(dataset, table, model, devices), dataset.manifest.labels
     order = np.argsort(predictions.label_probability, kind="stable").tolist()  # NaN comes last.
-    cells = list(zip(*(table[name].to_pylist() for name in ("source", "label", "split")), strict=True))
+    cells = list(zip(*(table[name].to_pylist() for name in ("source", "label", "split", "digest")), strict=True))
     ranked = [_row(cells[place], labels[predictions.likeliest[place]], predictions, place) for place in order]
     earlier = stored_corrections.read(dataset)
     # The mark at the start tells Excel that the file is UTF-8.
@@ -77,25 +78,25 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
     return results
 
 
-def _with_earlier(ranked: list[Row], earlier: list[list[str]]) -> list[Sequence[object]]:
+def _with_earlier(ranked: list[Row], earlier: list[Correction]) -> list[Row]:
     """An image that is corrected already has its correction in its own row, where it can be changed."""
-    in_use = {source: {"action": action, "new_label": new_label} for source, _, action, new_label in earlier}
+    in_use = {one.source: {"action": one.action, "new_label": one.new_label} for one in earlier}
     sources = {row.source for row in ranked}
-    others = (rule for rule in earlier if rule[0] not in sources)
+    others = (Row(*one[:4], "", "", "", one.digest) for one in earlier if one.source not in sources)
     return [*(row._replace(**in_use.get(row.source, {})) for row in ranked), *others]
 
 
 def _row(cells: tuple[str, ...], likeliest: str, predictions: out_of_fold.OutOfFold, place: int) -> Row:
-    source, label, split = cells
+    source, label, *rest = cells
     own, best = (
         round(float(values[place]), 4) for values in (predictions.label_probability, predictions.likeliest_probability)
     )
     if np.isnan(own):
-        return Row(source, label, "", "", "", "", split)
+        return Row(source, label, "", "", "", "", *rest)
     return (
-        Row(source, label, "", "", own, "", split)
+        Row(source, label, "", "", own, "", *rest)
         if likeliest == label
-        else Row(source, label, "", likeliest, own, best, split)
+        else Row(source, label, "", likeliest, own, best, *rest)
     )
 
 

@@ -4,34 +4,16 @@ import collections
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-COLUMNS = ["label", "digest", "set", "group"]  # Of the index.
-
-
-def clusters(rows: pa.Table) -> NDArray[np.int64]:
-    """For each row, the first of those that it is tied to, directly or through others."""
-    parents = list(range(len(rows)))
-
-    def root(row: int) -> int:
-        while parents[row] != row:
-            parents[row] = parents[parents[row]]
-            row = parents[row]
-        return row
-
-    for column in ("digest", "set", "group"):
-        first: dict[str, int] = {}
-        for row, key in enumerate(rows[column].to_pylist()):
-            if key:
-                low, high = sorted((root(row), root(first.setdefault(key, row))))
-                parents[high] = low
-    return np.array([root(row) for row in range(len(rows))])
+COLUMNS = ["label", "digest", "set", "cluster"]  # Of the index.
 
 
 def assign_folds(rows: pa.Table, count: int) -> NDArray[np.int64]:
     """Each row's fold. The largest clusters go first, each to the fold that has least of its labels."""
     members, labels = collections.defaultdict(list), rows["label"].to_pylist()
-    for row, cluster in enumerate(clusters(rows).tolist()):
+    for row, cluster in enumerate(rows["cluster"].to_pylist()):
         members[cluster].append(row)
     filled = [collections.Counter[str]() for _ in range(count)]
     sizes, folds = [0] * count, np.zeros(len(rows), np.int64)
@@ -42,3 +24,10 @@ def assign_folds(rows: pa.Table, count: int) -> NDArray[np.int64]:
         sizes[fold] += len(cluster)
         folds[cluster] = fold
     return folds
+
+
+def training_rows(rows: pa.Table, is_held_out: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Returns the rows outside a fold, less the copies of its pictures that other groups hold."""
+    pictures = pc.if_else(pc.equal(rows["set"], ""), rows["digest"], rows["set"])
+    has_copy = pc.is_in(pictures, pictures.filter(is_held_out).combine_chunks()).to_numpy()
+    return np.flatnonzero(~is_held_out & ~has_copy)

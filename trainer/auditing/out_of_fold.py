@@ -10,7 +10,6 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format import index
 from shardmill.format.manifest import SMALL_SIDE, Dataset
 from shardmill.images import shapes
 from trainer import models
@@ -19,6 +18,7 @@ from trainer.devices import Devices
 from trainer.input import batching, features
 from trainer.models import backbones, frozen, inference, own
 from trainer.models.recipe import Recipe, Task
+from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
 from trainer.training import feeding, loop, train
@@ -54,20 +54,23 @@ def _predict_folds(dataset: Dataset, rows: pa.Table, model: str, devices: Device
     manifest, fold_of = dataset.manifest, folds.assign_folds(rows, FOLDS)
     if len(set(fold_of.tolist())) < 2:
         raise ShardmillError(f"All of {dataset.folder} is one group or one picture, so nothing is left to judge it by.")
-    labels, is_small = index.label_ids(rows, manifest.labels), model == "default"
+    objective = OBJECTIVES[manifest.target](manifest.labels)
+    labels, is_small = objective.targets(rows["label"]), model == "default"
     size = str(SMALL_SIDE) if is_small and manifest.has_large_images else None
     options = TrainOptions(
         model=model, freeze=not is_small, image_size=size, preset="quick" if is_small else "standard"
     )
     architecture = models.chosen(options)
     recipe = architecture.recipe(
-        Task(shapes.for_batches(manifest.shape_range, size), len(manifest.labels), len(rows)), options
+        Task(shapes.for_batches(manifest.shape_range, size), len(manifest.labels), len(rows), (), objective), options
     )
     everything = _pixels(dataset, rows, recipe) if is_small else _features(dataset, rows, recipe)
 
     found = np.full(len(rows), np.nan, np.float32), labels.copy(), np.full(len(rows), np.nan, np.float32)
     for fold in np.unique(fold_of).tolist():
-        judged, others = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
+        judged, others = np.flatnonzero(fold_of == fold), folds.training_rows(rows, fold_of == fold)
+        if not len(others):
+            continue
         sizes = np.bincount(labels[others], minlength=recipe.task.classes)
         task = recipe.task._replace(records=len(others), class_sizes=tuple(sizes.tolist()))
         with train.keras_settings(fold, devices.precision if is_small else "float32"):

@@ -1,5 +1,6 @@
 """`evaluate --by`: the accuracy for each group, or for each value of a table's column."""
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from shardmill.errors import UsageError
 from shardmill.format import columns, examples, record_lookup
 from shardmill.format.manifest import Dataset
-from trainer.evaluation import metrics
 from trainer.evaluation.predictions import Predictions
+from trainer.objectives.base import Objective, Score
 
 _MOST_NUMBERS, _RANGES = 12, 5  # A column with more distinct numbers is cut into ranges of about equal counts.
 _NO_VALUE = "(none)"
@@ -18,18 +19,14 @@ def feature_for(dataset: Dataset, by: str) -> str | None:
     """The feature that --by names, or None for the groups."""
     manifest = dataset.manifest
     if by == "group" and by not in manifest.schema:
-        if not (
-            manifest.source.get("grouped")
-            or manifest.options.get("group")
-            or "?P<group>" in (manifest.options.get("labels") or "")
-        ):
+        if not manifest.source_info.grouped:
             raise UsageError(f"--by=group needs groups, and {dataset.folder} was built without --group.")
         return None
     return columns.chosen(manifest, by)[by]
 
 
-def score_by(dataset: Dataset, by: str, found: Predictions) -> list[dict[str, Any]]:
-    """A row for each value, starting with those whose accuracy is most surely low."""
+def score_by(dataset: Dataset, by: str, found: Predictions, objective: Objective) -> dict[str, Score]:
+    """Returns the score for each value, starting with those whose score is most surely low."""
     feature = feature_for(dataset, by)
     if feature is None:
         names = [group or _NO_VALUE for group in found.rows["group"].to_pylist()]
@@ -39,18 +36,11 @@ def score_by(dataset: Dataset, by: str, found: Predictions) -> list[dict[str, An
         cells = [examples.decode(record).get(feature, []) for record in record_lookup.read(dataset, found.rows)]
         is_bool = any(column.kind == "bool" for column in dataset.manifest.columns if column.feature == feature)
         names = as_names([[bool(value) if is_bool else value for value in np.array(cell, object)] for cell in cells])
-    values, numbers = np.unique(np.array(names, object)[found.row], return_inverse=True)
-    counts, rights = np.bincount(numbers).tolist(), np.bincount(numbers, found.right).astype(int).tolist()
-    rows = [
-        {
-            "value": value,
-            "examples": count,
-            "accuracy": right / count,
-            "confidence_interval": metrics.wilson_interval(right, count),
-        }
-        for value, count, right in zip(values, counts, rights, strict=True)
-    ]
-    return sorted(rows, key=lambda row: (row["confidence_interval"][1], row["accuracy"]))
+    members = collections.defaultdict(list)
+    for row, name in enumerate(names):
+        members[name].append(row)
+    scores = {name: objective.score(found.targets[rows], found.answers[rows]) for name, rows in sorted(members.items())}
+    return dict(sorted(scores.items(), key=lambda entry: ((entry[1].confidence_interval or [0, 1])[1], entry[1].value)))
 
 
 def as_names(cells: list[list[Any]]) -> list[str]:

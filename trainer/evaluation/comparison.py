@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.text import aligned, percent, printable
-from trainer.evaluation import metrics
 from trainer.run import runs
+from trainer.statistics import intervals
 
 _METRICS, _PREDICTIONS = "metrics.json", "predictions.parquet"
 _CHANCE = 0.05
@@ -63,7 +63,7 @@ def _paired(first: dict[Any, bool] | None, second: dict[Any, bool] | None) -> di
     only_first, only_second = (
         sum(one[key] > other[key] for key in shared) for one, other in ((first, second), (second, first))
     )
-    p_value = metrics.paired_test(only_first, only_second)
+    p_value = intervals.paired_test(only_first, only_second)
     return {"shared": len(shared), "only_first_right": only_first, "only_second_right": only_second, "p_value": p_value}
 
 

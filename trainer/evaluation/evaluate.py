@@ -1,8 +1,8 @@
 """`evaluate`: a finished run on one split, each record exactly once."""
 
 from collections.abc import Iterator
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from shardmill import storage
@@ -10,50 +10,51 @@ from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
 from shardmill.images.options import ImageOptions
 from shardmill.text import abbreviate
-from trainer.evaluation import breakdown, calibration, metrics, predictions, report
+from trainer.evaluation import breakdown, predictions, report
 from trainer.evaluation.predictions import Predictions
+from trainer.evaluation.results import Evaluation
 from trainer.input import thumbnails
 from trainer.input.shards import Records
+from trainer.objectives import OBJECTIVES, Objective
+from trainer.objectives.base import Predicted
 from trainer.run import runs
+from trainer.run.history import Training
 
-FIRST_SHOWN = 15
 MISTAKES_SHOWN = 24
 
 
-def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None) -> dict[str, Any]:
-    """Writes the metrics, the predictions and the report into the run's folder, and returns the metrics."""
+def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None) -> Evaluation:
+    """Writes the metrics, the predictions and the report into the run's folder, and returns the result."""
     dataset = Dataset.open(folder) if folder else run.record.dataset()
     run.follow(dataset)
     record, manifest = run.record, dataset.manifest
     records, unknown = _checked(record, dataset, split)
     if by:
         breakdown.feature_for(dataset, by)
-    labels, is_own = record.labels + unknown, record.is_of(manifest)
+    objective, is_own = OBJECTIVES[record.target](record.labels + unknown), record.is_of(manifest)
     suffix = "" if is_own and split == "eval" else f"-{split}" if is_own else f"-{split}-{manifest.fingerprint[:8]}"
-    paths = {"predictions": run.path(f"predictions{suffix}.parquet"), "report": run.path(f"report{suffix}.html")}
-    found = predictions.write(run, records, labels, paths["predictions"])
-
-    training = run.read_json(runs.HISTORY)
-    is_calibrated = training.get("temperature") is not None
-    results = metrics.classification_metrics(found.true, found.predicted, labels) | paths
-    results |= {
-        "split": split,
-        "data": dataset.folder,
-        "fingerprint": manifest.fingerprint,
-        "unseen": _unseen(found),
-        "calibration": _calibration(found, is_calibrated, set_the_temperature=is_calibrated and not suffix),
-        "first_true": [labels[number] for number in found.true[:FIRST_SHOWN]],
-        "first_predicted": [labels[number] for number in found.predicted[:FIRST_SHOWN]],
-        "training": {name: value for name, value in training.items() if name != "reports"},
-    }
-    if by:
-        results["breakdown"] = {"by": by, "rows": breakdown.score_by(dataset, by, found)}
-    results["warnings"] = list(_warnings(record, dataset, results, unknown))
-    storage.write(
-        results["report"], report.page(record, results, training["reports"], _mistakes(dataset, found, labels))
+    path = run.path(f"predictions{suffix}.parquet")
+    found = predictions.write(run, records, objective, path)
+    history = run.read_json(runs.HISTORY)
+    training = msgspec.convert(history, Training)
+    result = Evaluation(
+        objective,
+        score=objective.score(found.targets, found.answers),
+        unseen=objective.score(found.targets[~found.seen], found.answers[~found.seen]),
+        metrics=objective.metrics(Predicted(found.targets, found.answers, found.first_outputs, training, not suffix)),
+        split=split,
+        data=dataset.folder,
+        fingerprint=manifest.fingerprint,
+        predictions=path,
+        report=run.path(f"report{suffix}.html"),
+        training=training,
+        by=by,
+        breakdown=breakdown.score_by(dataset, by, found, objective) if by else {},
     )
-    run.write_json(f"metrics{suffix}.json", results)
-    return results
+    result.warnings = list(_warnings(record, dataset, result, unknown))
+    storage.write(result.report, report.page(record, result, history["reports"], _mistakes(dataset, found, objective)))
+    run.write_json(f"metrics{suffix}.json", result.as_json())
+    return result
 
 
 def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records, list[str]]:
@@ -73,69 +74,43 @@ def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records
     return records, unknown
 
 
-def _unseen(found: Predictions) -> dict[str, Any]:
-    right = found.right[~found.seen]
-    if not len(right):
-        return {"accuracy": None, "examples": 0}
-    interval = metrics.wilson_interval(int(right.sum()), len(right))
-    return {"accuracy": float(right.mean()), "examples": len(right), "confidence_interval": interval}
-
-
-def _calibration(found: Predictions, is_calibrated: bool, set_the_temperature: bool) -> dict[str, Any]:
-    sample = found.first_probabilities
-    if set_the_temperature:
-        error = calibration.error_across_halves(sample, found.true[: len(sample)])
-    else:
-        error = calibration.error(found.confidence, found.right)
-    return {
-        "is_calibrated": is_calibrated,
-        "error": error,
-        "thresholds": calibration.thresholds(found.confidence, found.right),
-    }
-
-
-def _mistakes(dataset: Dataset, found: Predictions, labels: list[str]) -> list[report.Mistake]:
-    wrong = np.flatnonzero(~found.right)
-    worst = wrong[np.argsort(-found.confidence[wrong], kind="stable")[:MISTAKES_SHOWN]]
-    pictures = thumbnails.data_uris(dataset, found.rows, found.row[worst].tolist())
+def _mistakes(dataset: Dataset, found: Predictions, objective: Objective) -> list[report.Mistake]:
+    errors = objective.errors(found.targets, found.answers)
+    worst = np.argsort(-errors, kind="stable")[: min(MISTAKES_SHOWN, np.count_nonzero(errors))].tolist()
+    pictures = thumbnails.data_uris(dataset, found.rows, worst)
+    cells = found.rows.take(np.array(worst, np.int64)).to_pylist()
     return [
-        report.Mistake(
-            float(found.confidence[one]),
-            found.rows["source"][found.row[one]].as_py(),
-            labels[found.true[one]],
-            labels[found.predicted[one]],
-            pictures[found.row[one]],
-        )
-        for one in worst
+        report.Mistake(row["source"], row["label"], objective.describe(found.answers[place]), pictures[place])
+        for place, row in zip(worst, cells, strict=True)
     ]
 
 
-def _warnings(record: runs.Record, dataset: Dataset, results: dict[str, Any], unknown: list[str]) -> Iterator[str]:
-    if seen := results["examples"] - results["unseen"]["examples"]:
-        yield _about_seen(seen, results)
+def _warnings(record: runs.Record, dataset: Dataset, result: Evaluation, unknown: list[str]) -> Iterator[str]:
+    if result.unseen.examples < result.score.examples:
+        yield _about_seen(result)
     if unknown:
         yield f"The model has never learnt {abbreviate(unknown)}, so those records all count as mistakes."
     learnt = dataset.manifest.splits.get("train") if record.is_of(dataset.manifest) else None
-    untested = [
-        label
-        for label, row in results["per_class"].items()
-        if not row["examples"] and (not learnt or learnt.classes[label])
-    ]
+    tested = dataset.manifest.splits[result.split].classes
+    untested = [label for label in record.labels if not tested.get(label) and (not learnt or learnt.classes[label])]
     if untested:
-        yield f"These classes have no {results['split']} images, so the score leaves them out: {abbreviate(untested)}."
+        yield f"These classes have no {result.split} images, so the score leaves them out: {abbreviate(untested)}."
     options = dataset.manifest.options
     if differing := [f"--{name}" for name in ImageOptions.names() if record.image_options[name] != options[name]]:
         yield f"This dataset was built with another {', '.join(differing)} than the one the model learnt from."
 
 
-def _about_seen(seen: int, results: dict[str, Any]) -> str:
-    opening = f"The model was trained on {seen:,} of these pictures or on near-duplicates of them"
-    unseen, accuracy = results["unseen"], results["accuracy"]
-    if not unseen["examples"]:
-        return f"{opening}. That is all of them, so this accuracy says nothing about new images."
-    if unseen["confidence_interval"][1] < accuracy:
+def _about_seen(result: Evaluation) -> str:
+    score, unseen, objective = result.score, result.unseen, result.objective
+    opening = (
+        f"The model was trained on {score.examples - unseen.examples:,} of these pictures or on near-duplicates of them"
+    )
+    if not (unseen.confidence_interval and score.value is not None):
+        return f"{opening}. That is all of them, so this {objective.title} says nothing about new images."
+    if unseen.confidence_interval[1] < score.value:
         return (
-            f"THE ACCURACY OF {accuracy:.1%} IS TOO HOPEFUL. {opening}. On the other {unseen['examples']:,} it scores "
-            f"{unseen['accuracy']:.1%}. For a split with no leaks, build with --split=70/30 --resplit."
+            f"THE {objective.title.upper()} OF {objective.format(score.value)} IS TOO HOPEFUL. {opening}. On the other "
+            f"{unseen.examples:,} it scores {objective.format(unseen.value)}. For a split with no leaks, build with "
+            "--split=70/30 --resplit."
         )
-    return f"{opening}, so this accuracy may be too hopeful."
+    return f"{opening}, so this {objective.title} may be too hopeful."

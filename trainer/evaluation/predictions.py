@@ -1,12 +1,12 @@
 """Runs a finished model over a split, and writes `predictions.parquet` as it goes."""
 
+import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from shardmill import storage
 from shardmill.format import index
@@ -14,107 +14,73 @@ from shardmill.images.shapes import Shape
 from trainer.input import batching, features
 from trainer.input.shards import Records
 from trainer.models import inference
+from trainer.objectives.base import Array, Objective
 from trainer.progress import Progress
 from trainer.run import overlap, runs, saving
 
 _SAMPLE_VALUES = 2_000_000
 _BATCH_VALUES, _LARGEST_BATCH = 2_500_000, 256
 _ROWS_PER_WRITE = 8192
-SCHEMA = pa.schema(
-    {
-        "source": pa.string(),
-        "label": pa.string(),
-        "predicted": pa.string(),
-        "confidence": pa.float32(),
-        "probabilities": pa.list_(pa.float32()),
-        "seen": pa.bool_(),
-        "digest": pa.string(),
-    }
-)
 
 
 class Predictions(NamedTuple):
-    """Each field but the last has a value for each record. Labels are positions in the list that was given."""
+    """Each field but the last has a value for each record of a split, in the order of the index."""
 
-    true: NDArray[np.int64]
-    predicted: NDArray[np.int64]
-    confidence: NDArray[np.float32]
-    seen: NDArray[np.bool_]
-    row: NDArray[np.int64]  # Its place in `rows`.
-    rows: pa.Table  # The split's rows of the index.
-    first_probabilities: NDArray[np.float32]  # Of as many records as fit in a few megabytes.
-
-    @property
-    def right(self) -> NDArray[np.bool_]:
-        return self.true == self.predicted
+    rows: pa.Table
+    targets: Array
+    answers: Array
+    seen: Array
+    first_outputs: Array  # Of as many records as fit in a few megabytes.
 
 
-def write(run: runs.Run, records: Records, labels: list[str], path: str) -> Predictions:
-    """`labels` are the model's, and then those that only the dataset has."""
-    dataset = records.dataset
-    rows = index.split_rows(dataset, records.name, [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "group"])
-    seen, names = overlap.seen(run, dataset, rows), pa.array(labels, pa.string())
-    true = index.label_ids(rows, labels)
-    places, predicted, confidence, sample = [], [], [], list[Any]()
-    with storage.at(path).create(path) as file, pq.ParquetWriter(file, SCHEMA, compression="zstd") as writer:
-        for at, probabilities in _in_blocks(_probabilities(run, records, rows)):
-            places.append(at)
-            predicted.append(probabilities.argmax(axis=1))
-            confidence.append(probabilities.max(axis=1))
-            room = _SAMPLE_VALUES // len(labels) - sum(map(len, sample))
-            sample.append(probabilities[:room].copy())
-            lists = pa.FixedSizeListArray.from_arrays(probabilities.ravel(), probabilities.shape[1])
-            own = rows.take(at)
-            columns = (
-                own["source"],
-                own["label"],
-                names.take(predicted[-1]),
-                confidence[-1],
-                lists,
-                seen[at],
-                own["digest"],
-            )
-            writer.write_table(pa.table(list(columns), SCHEMA.names).cast(SCHEMA))
-    row = np.concatenate(places)
-    return Predictions(
-        true[row], np.concatenate(predicted), np.concatenate(confidence), seen[row], row, rows, np.concatenate(sample)
-    )
+def write(run: runs.Run, records: Records, objective: Objective, path: str) -> Predictions:
+    """Predicts every record, writes the file at `path`, and returns what scoring needs."""
+    columns = [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "group", "cluster"]
+    rows = index.split_rows(records.dataset, records.name, columns)
+    seen = overlap.seen(run, records.dataset, rows)
+    known = rows.select(["source", "label", "digest", "cluster"]).append_column("seen", pa.array(seen))
+    answers, sample, done = [], list[Array](), 0
+    with storage.at(path).create(path) as file, contextlib.ExitStack() as stack, records.naming_damage():
+        for outputs in _in_blocks(_outputs(run, records, rows)):
+            table = known[done : done + len(outputs)]
+            for name, values in objective.prediction_columns(outputs).items():
+                table = table.append_column(name, values)
+            if not done:
+                writer = stack.enter_context(pq.ParquetWriter(file, table.schema, compression="zstd"))
+            writer.write_table(table)
+            answers.append(objective.answers(outputs))
+            sample.append(outputs[: max(0, _SAMPLE_VALUES // outputs.shape[1] - done)].copy())
+            done += len(outputs)
+    return Predictions(rows, objective.targets(rows["label"]), np.concatenate(answers), seen, np.concatenate(sample))
 
 
-def _probabilities(run: runs.Run, records: Records, rows: pa.Table) -> Iterator[tuple[Any, Any]]:
-    """Batches of places in `rows`, with their probabilities."""
+def _outputs(run: runs.Run, records: Records, rows: pa.Table) -> Iterator[Array]:
+    """Yields the model's outputs for these rows of the index, in batches."""
     record = run.record
     with Progress("Loading the model"):
         model = saving.read_model(run)
     shape, fit = Shape(*record.input_shape), record.image_options["fit"]
     if record.is_frozen:
-        with records.naming_damage():
-            vectors = features.cached_features(model.get_layer(inference.BACKBONE), records.dataset, rows, fit)
-        for start in range(0, len(rows), _ROWS_PER_WRITE):
-            batch = np.array(vectors[start : start + _ROWS_PER_WRITE])
-            yield np.arange(len(batch)) + start, model.get_layer(inference.HEAD)(batch, training=False).numpy()
+        vectors = features.cached_features(model.get_layer(inference.BACKBONE), records.dataset, rows, fit)
+        for start in range(0, len(rows), _LARGEST_BATCH):
+            yield model.get_layer(inference.HEAD)(
+                np.array(vectors[start : start + _LARGEST_BATCH]), training=False
+            ).numpy()
         return
-    # A table may list one file twice, so a record is known by its label too, and each row is used once.
-    waiting: dict[tuple[str, str], list[int]] = {}
-    for place, key in enumerate(zip(rows["source"].to_pylist(), rows["label"].to_pylist(), strict=True)):
-        waiting.setdefault(key, []).append(place)
-    names, size = records.dataset.manifest.labels, max(1, min(_LARGEST_BATCH, _BATCH_VALUES // int(np.prod(shape))))
-    with records.naming_damage(), Progress("Evaluating", len(rows)) as progress:
-        for images, numbers, sources in batching.in_order(records, shape, fit, size):
-            at = [
-                waiting[source.decode(), names[number]].pop() for source, number in zip(sources, numbers, strict=True)
-            ]
-            yield np.array(at), model.predict_on_batch(images)
-            progress.advance(len(at))
+    size = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // int(np.prod(shape))))
+    with Progress("Evaluating", len(rows)) as progress:
+        for images in batching.images_at(records.dataset, rows, shape, fit, size):
+            yield model.predict_on_batch(images)
+            progress.advance(len(images))
 
 
-def _in_blocks(batches: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, ...]]:
-    """Parquet is slow and large if each batch is written by itself."""
+def _in_blocks(batches: Iterator[Array]) -> Iterator[Array]:
+    """Joins batches, since Parquet is slow and large if each is written by itself."""
     block = []
     for batch in batches:
         block.append(batch)
-        if len(block) * len(batch[0]) >= _ROWS_PER_WRITE:
-            yield tuple(map(np.concatenate, zip(*block, strict=True)))
+        if len(block) * len(batch) >= _ROWS_PER_WRITE or len(block) * batch.size >= _SAMPLE_VALUES:
+            yield np.concatenate(block)
             block = []
     if block:
-        yield tuple(map(np.concatenate, zip(*block, strict=True)))
+        yield np.concatenate(block)

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardmill import pages
+from trainer.evaluation.results import Evaluation
 from trainer.run.runs import Record
 
-MAX_CLASSES, MAX_BREAKDOWN = 30, 50
+MAX_BREAKDOWN = 50
 _WIDTH, _HEIGHT = 420, 180
 
 
 class Mistake(NamedTuple):
     """A wrong prediction."""
 
-    probability: float
     source: str
     true: str
     predicted: str
@@ -45,32 +45,27 @@ def _chart(reports: list[dict[str, Any]], name: str) -> dict[str, Any]:
         return round(_HEIGHT * (up[-1] - value) / (up[-1] - up[0]), 1)
 
     return {
-        "name": name,
+        "name": name.replace("_", " "),
         "across": [(x(step), f"{step:,g}") for step in across],
         "up": [(y(value), f"{100 * value:g}%" if name == "accuracy" else f"{value:g}") for value in up],
         "lines": {line: [(x(step), y(value)) for step, value in points] for line, points in lines.items() if points},
     }
 
 
-def page(record: Record, results: dict[str, Any], reports: list[dict[str, Any]], mistakes: Sequence[Mistake]) -> bytes:
-    """The whole page."""
-    used = [
-        (number, label, figures)
-        for number, (label, figures) in enumerate(results["per_class"].items())
-        if figures["examples"] or figures["precision"] is not None
-    ]
-    weakest = sorted(used, key=lambda entry: entry[2]["recall"] if entry[2]["examples"] else 1)[:MAX_CLASSES]
+def page(record: Record, result: Evaluation, reports: list[dict[str, Any]], mistakes: Sequence[Mistake]) -> bytes:
+    """Returns the whole page. `reports` are those of `history.json`."""
+    objective = result.objective
     options = record.options | record.recipe | {"image_size": "x".join(map(str, record.input_shape[1::-1]))}
     return pages.render(
         __package__,
         "report.html",
-        title=f"Accuracy {results['accuracy']:.2%} on {results['split']}",
+        title=f"{objective.title.capitalize()} {objective.format(result.score.value)} on {result.split}",
         record=record,
-        results=results,
+        result=result,
+        metrics=result.metrics,
+        shown=objective.format,
         options={name: value for name, value in options.items() if value is not None and value is not False},
-        charts=[_chart(reports, "loss"), _chart(reports, "accuracy")],
-        classes=sorted(weakest),
-        left_out=len(used) - len(weakest),
-        most_rows=MAX_BREAKDOWN,
+        charts=[_chart(reports, "loss"), _chart(reports, objective.training_metric)],
+        breakdown=list(result.breakdown.items())[:MAX_BREAKDOWN],
         mistakes=mistakes,
     )

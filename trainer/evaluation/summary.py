@@ -1,56 +1,28 @@
 """An evaluation in a few lines, for people."""
 
-from typing import Any
+from shardmill.text import aligned, printable
+from trainer.evaluation.results import Evaluation
 
-from shardmill.text import aligned, percent, printable
-
-_WORST_CLASSES, _BREAKDOWN_ROWS = 3, 20
+_BREAKDOWN_ROWS = 20
 
 
-def as_text(results: dict[str, Any]) -> str:
-    """What `train` and `evaluate` print."""
-    low, high = results["confidence_interval"]
+def as_text(result: Evaluation) -> str:
+    """Returns what `train` and `evaluate` print."""
+    score, unseen, shown = result.score, result.unseen, result.objective.format
+    interval = " to ".join(map(shown, score.confidence_interval or []))
     lines = [
-        f"Accuracy: {results['accuracy']:.2%} on {results['examples']:,} {results['split']} records "
-        f"(95% interval {low:.1%} to {high:.1%})"
+        f"{result.objective.title.capitalize()}: {shown(score.value)} on {score.examples:,} {result.split} records "
+        f"(95% interval {interval})"
     ]
-    unseen = results["unseen"]
-    if 0 < unseen["examples"] < results["examples"]:
-        lines.append(
-            f"Unseen:   {unseen['accuracy']:.2%} on the {unseen['examples']:,} with no copy in the training data"
-        )
-    flawed = [(row["recall"], label, row["examples"]) for label, row in results["per_class"].items() if row["examples"]]
-    worst = [
-        f"{label} {recall:.0%} of {count:,}" for recall, label, count in sorted(flawed)[:_WORST_CLASSES] if recall < 1
-    ]
-    lines.append(
-        f"Balanced accuracy: {results['balanced_accuracy']:.2%}"
-        + (f". Worst classes: {', '.join(worst)}" if worst else "")
-    )
-    widths = [max(map(len, pair)) for pair in zip(results["first_true"], results["first_predicted"], strict=True)]
-    lines += [
-        "True:      " + " ".join(map(str.ljust, results["first_true"], widths)),
-        "Predicted: " + " ".join(map(str.ljust, results["first_predicted"], widths)),
-    ]
-    closing = [*(f"Warning: {warning}" for warning in results["warnings"]), f"Report: {results['report']}"]
-    tables = [
-        _confidence(results["calibration"]),
-        *([_breakdown(**results["breakdown"])] if "breakdown" in results else []),
-    ]
-    return "\n".join([*map(printable, lines), *tables, *map(printable, closing)])
+    if 0 < unseen.examples < score.examples:
+        lines.append(f"Unseen:   {shown(unseen.value)} on the {unseen.examples:,} with no copy in the training data")
+    lines += [*result.metrics.headline(), *result.metrics.tables(), *([_breakdown(result)] if result.by else [])]
+    closing = [*(f"Warning: {warning}" for warning in result.warnings), f"Report: {result.report}"]
+    return "\n".join([*lines, *map(printable, closing)])
 
 
-def _confidence(calibration: dict[str, Any]) -> str:
-    rows, error = calibration["thresholds"], calibration["error"]
-    heading = "Confidence" + (f" (calibration error {error or 0:.3f})" if error is not None else "")
-    table = [
-        ["at least", *(f"{row['min_confidence']:g}" for row in rows)],
-        *([name, *(percent(row[name]) for row in rows)] for name in ("kept", "accuracy")),
-    ]
-    return f"{heading}{', not calibrated' * (not calibration['is_calibrated'])}:\n{aligned(table)}"
-
-
-def _breakdown(by: str, rows: list[dict[str, Any]]) -> str:
-    table = [[row["value"], row["examples"], percent(row["accuracy"])] for row in rows[:_BREAKDOWN_ROWS]]
-    rest = f"\n  ({len(rows) - _BREAKDOWN_ROWS:,} more; --json lists all)" * (len(rows) > _BREAKDOWN_ROWS)
-    return f"By {printable(by)}, the weakest first:\n{aligned([['', 'records', 'accuracy'], *table])}{rest}"
+def _breakdown(result: Evaluation) -> str:
+    rows = [[value, score.examples, result.objective.format(score.value)] for value, score in result.breakdown.items()]
+    table = aligned([["", "records", result.objective.title], *rows[:_BREAKDOWN_ROWS]])
+    rest = f"\n  ({len(rows) - _BREAKDOWN_ROWS:,} more; --json lists all)" if len(rows) > _BREAKDOWN_ROWS else ""
+    return f"By {printable(str(result.by))}, the weakest first:\n{table}{rest}"

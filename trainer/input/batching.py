@@ -1,5 +1,6 @@
 """A dataset's split as batches, with tf.data."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -81,11 +82,14 @@ def in_order(records: Records, shape: Shape, fit: str, batch_size: int, count: i
 
 
 def images_at(dataset: Dataset, rows: pa.Table, shape: Shape, fit: str, batch_size: int) -> Iterator[Any]:
-    """Batches of the images for which these rows of the index stand."""
-    found = tf.data.Dataset.from_generator(
-        lambda: record_lookup.read(dataset, rows), output_signature=tf.TensorSpec([], tf.string)
-    )
-    return (images for (images,) in _mapped(found.batch(batch_size), _parser(dataset, shape, fit)).as_numpy_iterator())
+    """Yields the images of these rows of the index, in batches."""
+
+    def batches() -> Iterator[list[bytes]]:
+        records = record_lookup.read(dataset, rows)
+        return iter(lambda: list(itertools.islice(records, batch_size)), [])
+
+    found = tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec([None], tf.string))
+    return (images for (images,) in _mapped(found, _parser(dataset, shape, fit)).as_numpy_iterator())
 
 
 def _mapped(batches: tf.data.Dataset, parse: Any) -> tf.data.Dataset:

@@ -1,8 +1,10 @@
 """Pretrained keras-hub backbones, built at the training size and with the normalisation that they were trained with."""
 
+import contextlib
 import json
 import math
 import os
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +13,6 @@ import numpy as np
 from keras import layers, ops
 
 from shardmill.errors import ShardmillError
-from shardmill.images.shapes import Shape
 
 _LEAST_SIDE = 96  # Backbones shrink an image up to 32 times, so smaller ones are enlarged.
 _HUGGING_FACE = "hf://"
@@ -33,29 +34,40 @@ def hub() -> ModuleType:
     return keras_hub
 
 
-def features(name: str, pixels: Any, as_first_released: bool = False) -> Any:
-    """Applies a backbone to pixels of 0 to 255, and gives one vector for each image.
+def features(name: str, pixels: Any) -> Any:
+    """Applies a backbone to pixels of 0 to 255, and returns one vector for each image."""
+    backbone, scaling = load(name)
+    with _explaining_failure(name):
+        scaling = scaling or _transformers_scaling(name)
+    if hasattr(backbone, "patch_size"):
+        backbone = _at_size(backbone, max(_enlarged(pixels)))
+    found = last_layer(backbone, pixels, *scaling)
+    if len(found.shape) == 3:  # A transformer's class token, and the mean of its patches.
+        return layers.Concatenate()([found[:, 0], pooled(found[:, 1:])])
+    return pooled(found)
 
-    The first release used a transformer at its own size and on unscaled pixels, and its checkpoints need that.
-    """
-    backbone, scale, offset = _loaded(name, as_first_released)
-    shape = Shape(*pixels.shape[1:])
-    enlarged = max(1, _LEAST_SIDE / min(shape.height, shape.width))
-    size = [math.ceil(side * enlarged) for side in shape[:2]]
-    if hasattr(backbone, "patch_size") and not as_first_released:
-        backbone = _at_size(backbone, max(size))
+
+def last_layer(backbone: keras.Model, pixels: Any, scale: Any, offset: Any) -> Any:
+    """Resizes and scales the pixels as the backbone needs them, and returns its last output."""
     (entry,) = keras.tree.flatten(backbone.input)
-    size = [fixed or own for fixed, own in zip(entry.shape[1:3], size, strict=True)]
+    size = [fixed or own for fixed, own in zip(entry.shape[1:3], _enlarged(pixels), strict=True)]
     # Not a Resizing layer, which switches the layers after it to training unless the caller says otherwise.
-    x = pixels if size == list(shape[:2]) else ops.image.resize(pixels, size)
-    if shape.channels == 1:
+    x = pixels if size == list(pixels.shape[1:3]) else ops.image.resize(pixels, size)
+    if pixels.shape[3] == 1:
         x = layers.Concatenate()([x, x, x])
     x = layers.Rescaling(np.array(scale).tolist(), np.array(offset).tolist())(x)
-    found = keras.tree.flatten(backbone(keras.tree.pack_sequence_as(backbone.input, [x])))[-1]
-    if len(found.shape) == 3 and not as_first_released:  # A transformer's class token, and the mean of its patches.
-        return layers.Concatenate()([found[:, 0], layers.GlobalAveragePooling1D()(found[:, 1:])])
+    return keras.tree.flatten(backbone(keras.tree.pack_sequence_as(backbone.input, [x])))[-1]
+
+
+def pooled(found: Any) -> Any:
+    """Averages over all positions."""
     pooling = {4: layers.GlobalAveragePooling2D, 3: layers.GlobalAveragePooling1D, 2: layers.Identity}
     return pooling[len(found.shape)]()(found)
+
+
+def _enlarged(pixels: Any) -> list[int]:
+    sides = pixels.shape[1:3]
+    return [math.ceil(side * max(1, _LEAST_SIDE / min(sides))) for side in sides]
 
 
 def has_transformer(model: keras.Model) -> bool:
@@ -63,14 +75,19 @@ def has_transformer(model: keras.Model) -> bool:
     return any(hasattr(layer, "patch_size") for layer in model.layers)
 
 
-def _loaded(name: str, as_first_released: bool) -> tuple[keras.Model, Any, Any]:
-    """The backbone, and the scale and offset of its pixels."""
+def load(name: str) -> tuple[keras.Model, tuple[Any, Any] | None]:
+    """Returns the backbone, and the scale and offset of its pixels if keras-hub knows them."""
     keras_hub = hub()
-    try:
+    with _explaining_failure(name):
         backbone = keras_hub.models.Backbone.from_preset(name)
-        if converter := keras_hub.layers.ImageConverter.from_preset(name):
-            return backbone, converter.scale or 1.0, converter.offset or 0.0
-        return (backbone, 1.0, 0.0) if as_first_released else (backbone, *_as_transformers_normalises(name))
+        converter = keras_hub.layers.ImageConverter.from_preset(name)
+    return backbone, (converter.scale or 1.0, converter.offset or 0.0) if converter else None
+
+
+@contextlib.contextmanager
+def _explaining_failure(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # Each hub's client has errors of its own.
         raise Unavailable(
             f"{name} could not be loaded as an image backbone: {error} Check the name, the network, and that "
@@ -79,7 +96,7 @@ def _loaded(name: str, as_first_released: bool) -> tuple[keras.Model, Any, Any]:
         ) from None
 
 
-def _as_transformers_normalises(name: str) -> tuple[Any, Any]:
+def _transformers_scaling(name: str) -> tuple[Any, Any]:
     """keras-hub does not read this file for every kind of model."""
     import huggingface_hub
 

@@ -70,12 +70,12 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
         if preset.residual:
             x = layers.Add()([shortcut, _activated(_convolved(x, width))])
     x = layers.Rescaling(LOGIT_SCALE)(layers.GlobalMaxPooling2D()(x))
-    return keras.Model(pixels, layers.Dense(classes, "softmax", dtype="float32")(x))
+    return keras.Model(pixels, recipe.task.outputs(x))
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Muon, with a short rise of the learning rate."""
-    schedule.compile_smoothed(model, ConvMuon(schedule.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
+    recipe.task.objective.compile(model, ConvMuon(schedule.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
 
 
 def _whitened(pixels: Any, sample: Images) -> Any:

@@ -43,11 +43,11 @@ def network(recipe: Recipe, sample: NDArray[np.float32]) -> keras.Model:
     features = keras.Input(sample.shape[1:])
     x = layers.Rescaling((1 / std).tolist(), (-sample.mean(axis=0) / std).tolist())(features)
     x = layers.Dropout(_DROPOUT)(x)
-    return keras.Model(features, layers.Dense(recipe.task.classes, "softmax", kernel_initializer="zeros")(x))
+    return keras.Model(features, recipe.task.outputs(x, kernel_initializer="zeros"))
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Adam, with a short rise of the learning rate."""
-    schedule.compile_smoothed(
+    recipe.task.objective.compile(
         model, keras.optimizers.Adam(schedule.Triangle(recipe, rising_share=0.05)), _SMOOTHING, jit
     )

@@ -1,6 +1,7 @@
 """Fine-tunes the whole of a pretrained backbone."""
 
 import dataclasses
+from typing import Any
 
 import keras
 from keras import layers
@@ -32,25 +33,29 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 def network(recipe: Recipe, sample: Images) -> keras.Model:
     """The backbone, with a new last layer."""
     pixels = keras.Input(tuple(recipe.task.shape))
-    features = backbones.features(recipe.options.backbone, pixels, recipe.as_first_released)
-    head = layers.Dense(recipe.task.classes, "softmax", kernel_initializer="zeros", dtype="float32")
-    return keras.Model(pixels, head(layers.Rescaling(_HEAD_SPEED)(features)))
+    return with_head(recipe, pixels, backbones.features(recipe.options.backbone, pixels))
+
+
+def with_head(recipe: Recipe, pixels: Any, features: Any) -> keras.Model:
+    """Returns the model from `pixels`, through `features`, to a new last layer."""
+    return keras.Model(pixels, recipe.task.outputs(layers.Rescaling(_HEAD_SPEED)(features), kernel_initializer="zeros"))
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """AdamW, with a long rise of the learning rate."""
-    _hold_fixed(model, recipe)
-    if backbones.has_transformer(model) and not (recipe.options.learning_rate or recipe.as_first_released):
-        recipe = dataclasses.replace(recipe, learning_rate=recipe.learning_rate * _TRANSFORMER_SHARE)
-    schedule.compile_smoothed(model, keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15)), 0.1, jit)
-
-
-def _hold_fixed(model: keras.Model, recipe: Recipe) -> None:
-    """Marks what must not learn. A saved backbone forgets these marks."""
-    for layer in model._flatten_layers():
-        if isinstance(layer, layers.BatchNormalization):  # Small batches would spoil its statistics.
-            layer.trainable = False
-    for weight in () if recipe.as_first_released else model.weights:
+    for weight in model.weights:
         # DINOv2 works the first out again when it is loaded, and uses the second only in its own training.
         if weight.name in ("interpolated_position_embeddings", "mask_token"):
             weight.trainable = False
+    if backbones.has_transformer(model) and not recipe.options.learning_rate:
+        recipe = dataclasses.replace(recipe, learning_rate=recipe.learning_rate * _TRANSFORMER_SHARE)
+    compile_as_given(model, recipe, jit)
+
+
+def compile_as_given(model: keras.Model, recipe: Recipe, jit: bool) -> None:
+    """Compiles at the recipe's own learning rate."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, layers.BatchNormalization):  # Small batches would spoil its statistics.
+            layer.trainable = False
+    optimizer = keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15))
+    recipe.task.objective.compile(model, optimizer, 0.1, jit)

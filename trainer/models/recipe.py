@@ -1,13 +1,16 @@
 """Every number that training needs, settled once from the data's shape and size and the user's options."""
 
 import dataclasses
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.images.shapes import Shape
+from trainer.objectives import Objective
+from trainer.objectives.single_class import Classification
 from trainer.options import TrainOptions
 
 Images = NDArray[np.uint8]  # batch x height x width x channels
@@ -20,6 +23,13 @@ class Task(NamedTuple):
     classes: int
     records: int
     class_sizes: tuple[int, ...] = ()  # The records of each class, if they are known.
+    objective: Objective = Classification()
+
+    def outputs(self, features: Any, **dense_settings: Any) -> Any:
+        """Applies the objective's last layers to a network's features."""
+        return functools.reduce(
+            lambda x, layer: layer(x), self.objective.head(self.classes, **dense_settings), features
+        )
 
     @property
     def absent(self) -> list[int]:
@@ -38,7 +48,6 @@ class Recipe:
     learning_rate: float
     augment: str
     steps_per_report: int
-    as_first_released: bool = False  # A run that the first release began ends with the model that it would have had.
 
     @classmethod
     def settle(

@@ -1,4 +1,4 @@
-"""The loss and the schedule that the default and the pretrained models share."""
+"""The learning rate's schedule, which most models share."""
 
 from typing import Any
 
@@ -6,16 +6,6 @@ import keras
 from keras import ops
 
 from trainer.models.recipe import Recipe
-
-
-def compile_smoothed(model: keras.Model, optimizer: keras.optimizers.Optimizer, smoothing: float, jit: bool) -> None:
-    """Compiles with a cross-entropy that has label smoothing and takes label ids."""
-
-    def loss(labels: Any, probabilities: Any) -> Any:
-        targets = ops.one_hot(ops.cast(ops.reshape(labels, (-1,)), "int32"), probabilities.shape[-1])
-        return keras.losses.categorical_crossentropy(targets, probabilities, label_smoothing=smoothing)
-
-    model.compile(optimizer, loss, metrics=[keras.metrics.SparseCategoricalAccuracy("accuracy")], jit_compile=jit)
 
 
 class Triangle(keras.optimizers.schedules.LearningRateSchedule):

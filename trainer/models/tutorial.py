@@ -25,14 +25,11 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
             layers.MaxPooling2D(2, padding="same"),
             layers.Flatten(),
             layers.Dense(100, "sigmoid", kernel_initializer=TruncatedNormal(stddev=1.0)),
-            layers.Dense(
-                recipe.task.classes, "softmax", kernel_initializer=TruncatedNormal(stddev=1.0), dtype="float32"
-            ),
+            *recipe.task.objective.head(recipe.task.classes, kernel_initializer=TruncatedNormal(stddev=1.0)),
         ]
     )
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Plain gradient descent."""
-    optimizer = keras.optimizers.SGD(recipe.learning_rate)
-    model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=jit)
+    recipe.task.objective.compile(model, keras.optimizers.SGD(recipe.learning_rate), 0, jit)

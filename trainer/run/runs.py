@@ -11,14 +11,15 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format import upgrade
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest
-from shardmill.images.options import ImageOptions
 from shardmill.storage.local import UNFINISHED_FILE, locked
 from shardmill.text import abbreviate
 from trainer.options import TrainOptions
+from trainer.run import upgrade
 
 RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
 HISTORY, PICTURES, PERCEPTUAL_HASHES, LOCK = "history.json", "trained_on.npy", "trained_on_likenesses.npy", ".lock"
@@ -36,8 +37,9 @@ class Record:
     input_shape: list[int]
     options: dict[str, Any]
     recipe: dict[str, Any]
-    as_first_released: bool = True  # Such a run has its backbone at the backbone's own size, and is not calibrated.
-    format_version: int = upgrade.RUN.version
+    target: str = "class"
+    as_first_released: bool = False  # Only upgrade.py reads it.
+    format_version: int = upgrade.FORMAT.version
 
     @property
     def is_frozen(self) -> bool:
@@ -128,11 +130,8 @@ class Run:
         if not self.has(RECORD):
             raise ShardmillError(f"There is no run at {self.folder}: it has no {RECORD}. Give the --run of a `train`.")
         try:
-            fields = upgrade.RUN.upgraded(self.read_json(RECORD), self.path(RECORD))
-            fields["options"] = upgrade.options(TrainOptions, fields["options"])
-            fields["image_options"] = upgrade.options(ImageOptions, fields["image_options"])
-            return upgrade.instance(Record, fields)
-        except (KeyError, TypeError) as error:
+            return msgspec.convert(upgrade.record_fields(self.read_json(RECORD), self.path(RECORD)), Record)
+        except (KeyError, TypeError, msgspec.ValidationError) as error:
             raise ShardmillError(
                 f"{self.path(RECORD)} is damaged or is from another program ({error!r}). Check --run."
             ) from None

@@ -1,9 +1,9 @@
 """What a finished run says about its speed, and about doing better."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from shardmill.format.manifest import Manifest
+from trainer.run.history import Training
 from trainer.run.runs import Record
 
 _FEW_LARGE, _FEW_SMALL = 200_000, 5000  # Images, below which a pretrained network is the better start.
@@ -14,17 +14,17 @@ _LIMITS = {
 }
 
 
-def after_training(speed: dict[str, Any], record: Record, manifest: Manifest) -> Iterator[str]:
+def after_training(speed: Training, record: Record, manifest: Manifest) -> Iterator[str]:
     """The lines that follow the score."""
-    rate, options = speed["images_per_second"], record.options
+    rate, options = speed.images_per_second, record.options
     if record.is_frozen:
         yield (
-            f"Loaded the backbone and its features in {speed['preparing_seconds']:.0f} s, and trained the head for "
-            f"{speed['seconds']:.0f} s on {speed['device']}. The features are cached for the next run."
+            f"Loaded the backbone and its features in {speed.preparing_seconds:.0f} s, and trained the head for "
+            f"{speed.seconds:.0f} s on {speed.device}. The features are cached for the next run."
         )
     else:
-        yield f"Trained for {speed['seconds']:.0f} s at {rate:,.{int(rate < 10)}f} images/s on {speed['device']}."
-        yield _LIMITS[speed["limit"]]
+        yield f"Trained for {speed.seconds:.0f} s at {rate:,.{int(rate < 10)}f} images/s on {speed.device}."
+        yield _LIMITS[speed.limit]
     is_colour = record.input_shape[2] == 3
     if is_colour and not (options["augment"] or record.is_frozen):
         yield "If a mirror image keeps its label, as in most photos, --augment=flip should do better."

@@ -61,7 +61,7 @@ class Features:
             rows = index.split_rows(dataset, records.name, [*features.COLUMNS, "label"])
             with records.naming_damage():
                 vectors = features.cached_features(self.backbone, dataset, rows, dataset.manifest.options["fit"])
-            self._splits[records.name] = LabelledArrays(vectors, index.label_ids(rows, dataset.manifest.labels))
+            self._splits[records.name] = LabelledArrays(vectors, self._recipe.task.objective.targets(rows["label"]))
         return LabelledArrays(*(array[:count] for array in self._splits[records.name]))
 
     def feed(self, records: Records, step: int) -> Iterator[Chunk]:

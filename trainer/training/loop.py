@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError
 from trainer.models.recipe import Recipe
+from trainer.objectives import Objective
 from trainer.run.history import Report
 from trainer.training import augment
 from trainer.training.feeding import Chunk, LabelledArrays
@@ -77,12 +78,16 @@ def train(
             on_steps(count)
         results = {name: float(value) for name, value in model.get_metrics_result().items()}
         _check_finite(model, results["loss"], recipe, step)
-        figures = results["loss"], results["accuracy"], (last - first) * recipe.batch_size, time.perf_counter() - began
+        figures = (
+            results["loss"],
+            results[recipe.task.objective.training_metric],
+            (last - first) * recipe.batch_size,
+            time.perf_counter() - began,
+        )
         report = Report(step, *figures, waited)
         if held_out and _is_on_curve(recipe, first, last, len(held_out.labels)):
-            report = _with_curve(
-                report, model, predicted(steps.predict, held_out.inputs, recipe.batch_size), held_out.labels
-            )
+            outputs = predicted(steps.predict, held_out.inputs, recipe.batch_size)
+            report = _with_curve(report, model, recipe.task.objective, outputs, held_out.labels)
         yield report
 
 
@@ -101,10 +106,12 @@ def _is_on_curve(recipe: Recipe, first: int, last: int, sample_size: int) -> boo
     return last == recipe.steps or last // steps_per_pass > first // steps_per_pass
 
 
-def _with_curve(report: Report, model: keras.Model, probabilities: NDArray[np.float32], labels: Any) -> Report:
-    losses = keras.ops.convert_to_numpy(keras.losses.get(model.loss)(labels, probabilities))
+def _with_curve(
+    report: Report, model: keras.Model, objective: Objective, outputs: NDArray[Any], targets: Any
+) -> Report:
+    losses = keras.ops.convert_to_numpy(model.loss(targets, outputs))
     return report._replace(
-        eval_loss=float(losses.mean()), eval_accuracy=float(np.mean(probabilities.argmax(1) == labels))
+        eval_loss=float(losses.mean()), eval_metric=objective.score(targets, objective.answers(outputs)).value
     )
 
 

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from shardmill import storage
+from trainer.models.recipe import Recipe
 from trainer.progress import Progress
 from trainer.run import runs, saving
 from trainer.run.history import Report
@@ -20,31 +21,36 @@ _UPLOAD_SECONDS = 60  # Cloud Storage allows an object to be replaced only once 
 
 
 def run_loop(
-    run: runs.Run, model: keras.Model, history: list[Report], reports: Iterator[Report], steps: int, progress: Progress
+    run: runs.Run,
+    model: keras.Model,
+    history: list[Report],
+    reports: Iterator[Report],
+    recipe: Recipe,
+    progress: Progress,
 ) -> list[Report]:
     """Takes the loop to its end, and gives the whole history."""
-    next_checkpoint = 0.0
-    with contextlib.closing(_logged(run, reports)) as logged:
+    next_checkpoint, metric = 0.0, recipe.task.objective.training_metric
+    with contextlib.closing(_logged(run, reports, metric)) as logged:
         for report in logged:
             history = [*history, report]
             if (began := time.monotonic()) >= next_checkpoint:
                 saving.write_checkpoint(run, model, history)
                 next_checkpoint = began + (time.monotonic() - began) / _SAVING_SHARE
-            figures = f"loss {report.loss:.4f}  accuracy {report.accuracy:.4f}"
-            on_eval = "" if report.eval_accuracy is None else f"  eval sample {report.eval_accuracy:.4f}"
+            figures = f"loss {report.loss:.4f}  {metric.replace('_', ' ')} {report.metric:.4f}"
+            on_eval = "" if report.eval_metric is None else f"  eval sample {report.eval_metric:.4f}"
             seconds = sum(past.seconds for past in history)
-            progress.say(f"step {report.step:>6,} of {steps:,}  {figures}  {seconds:.1f} s{on_eval}")
+            progress.say(f"step {report.step:>6,} of {recipe.steps:,}  {figures}  {seconds:.1f} s{on_eval}")
     return history
 
 
-def _logged(run: runs.Run, reports: Iterator[Report]) -> Generator[Report, None, None]:
+def _logged(run: runs.Run, reports: Iterator[Report], metric: str) -> Generator[Report, None, None]:
     """Writes TensorBoard's events. The raw ops need no TensorBoard package, as `tf.summary.scalar` does."""
     pause, next_copy = _UPLOAD_SECONDS * storage.is_remote(run.folder), 0.0
     with tempfile.TemporaryDirectory() as folder:
         writer = tf.summary.create_file_writer(folder)
         try:
             for report in reports:
-                values = {name: getattr(report, name) for name in ("loss", "accuracy", "eval_loss", "eval_accuracy")}
+                values = {tag: value for tag, value in report.as_json(metric).items() if tag.endswith(("loss", metric))}
                 values["images_per_second"] = report.images / report.seconds
                 scalars = [{"tag": tag, "simple_value": value} for tag, value in values.items() if value is not None]
                 with writer.as_default():

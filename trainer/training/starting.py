@@ -9,6 +9,7 @@ from shardmill.images import shapes
 from shardmill.images.options import ImageOptions
 from trainer.input.shards import Records
 from trainer.models.recipe import Recipe, Task
+from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
 from trainer.run import runs
 
@@ -59,7 +60,8 @@ def task_of(records: Records, options: TrainOptions) -> Task:
     """What there is to learn from in a split."""
     manifest = records.dataset.manifest
     sizes = tuple(records.split.classes[label] for label in manifest.labels)
-    return Task(shapes.for_batches(manifest.shape_range, options.image_size), len(sizes), records.split.records, sizes)
+    shape, objective = shapes.for_batches(manifest.shape_range, options.image_size), OBJECTIVES[manifest.target]
+    return Task(shape, len(sizes), records.split.records, sizes, objective(manifest.labels))
 
 
 def record_of(dataset: Dataset, recipe: Recipe) -> runs.Record:
@@ -74,5 +76,5 @@ def record_of(dataset: Dataset, recipe: Recipe) -> runs.Record:
         input_shape=list(recipe.task.shape),
         options=dataclasses.asdict(recipe.options),
         recipe={name: getattr(recipe, name) for name in ("steps", "batch_size", "learning_rate", "augment")},
-        as_first_released=False,
+        target=manifest.target,
     )

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 import keras
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -15,14 +16,14 @@ from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
 from trainer import models
 from trainer.devices import Devices
-from trainer.evaluation import calibration
 from trainer.input.shards import Records
 from trainer.models import frozen, inference, own
 from trainer.models.recipe import Recipe
+from trainer.objectives.base import Array, Calibration
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
-from trainer.run import overlap, runs, saving
-from trainer.run.history import Report
+from trainer.run import overlap, runs, saving, upgrade
+from trainer.run.history import Report, Training
 from trainer.training import loop, memory, reporting, starting, warm_start
 from trainer.training.feeding import LabelledArrays
 from trainer.training.inputs import Features, Pixels
@@ -57,6 +58,8 @@ class _Training:
     def __init__(self, dataset: Dataset, run: runs.Run, options: TrainOptions, devices: Devices) -> None:
         self._began, self._run, self._devices = time.monotonic(), run, devices
         splits, architecture = dataset.manifest.splits, models.chosen(options)
+        if run.has(runs.RECORD):
+            architecture = upgrade.architecture(run.record, architecture)
         self._records = Records(dataset, "all" if "all" in splits else "train")
         self._held_out = Records(dataset, "eval") if "eval" in splits and splits["eval"].records else None
         with Progress("Loading the model"):
@@ -86,8 +89,7 @@ class _Training:
         if self._earlier:
             recipe = dataclasses.replace(recipe, task=recipe.task._replace(shape=self._earlier.shape))
         if self._run.has(runs.RECORD):  # The release that began it may have had other defaults.
-            record = self._run.record
-            recipe = dataclasses.replace(recipe, **record.recipe, as_first_released=record.as_first_released)
+            recipe = dataclasses.replace(recipe, **self._run.record.recipe)
         return recipe
 
     def finish(self) -> None:
@@ -104,15 +106,16 @@ class _Training:
             keras.mixed_precision.set_global_policy("float32")
             with Progress("Saving the model"):
                 network = inference.in_float32(self._model)
-                temperature = self._temperature(network, sample)
-                facts = {
-                    "device": self._devices.description,
-                    "preparing_seconds": preparing,
-                    "temperature": temperature,
-                }
-                reports = [report._asdict() for report in history]
-                run.write_json(runs.HISTORY, facts | reporting.speed(history) | {"reports": reports})
-                model = inference.for_prediction(network, self._recipe, temperature or 1)
+                fitted = self._calibrate(network) if upgrade.is_calibrated(run.record) else Calibration()
+                training = Training(
+                    **msgspec.structs.asdict(fitted),
+                    **reporting.speed(history),
+                    device=self._devices.description,
+                    preparing_seconds=preparing,
+                )
+                reports = [report.as_json(self._recipe.task.objective.training_metric) for report in history]
+                run.write_json(runs.HISTORY, msgspec.to_builtins(training) | {"reports": reports})
+                model = inference.for_prediction(network, self._recipe, fitted.temperature or 1)
                 if isinstance(self._inputs, Features):
                     model = inference.whole(self._inputs.backbone, model)
                 saving.write_model(run, model)
@@ -131,13 +134,17 @@ class _Training:
             reports = loop.train(
                 model, recipe, TfSteps(model, recipe, strategy), feed, step, for_curve, progress.advance
             )
-            return reporting.run_loop(self._run, model, history, reports, recipe.steps, progress)
+            return reporting.run_loop(self._run, model, history, reports, recipe, progress)
 
-    def _temperature(self, network: keras.Model, sample: LabelledArrays | None) -> float | None:
-        if sample is None or self._recipe.as_first_released:
-            return None
-        model, size = inference.for_prediction(network, self._recipe), self._recipe.batch_size
-        return calibration.temperature(loop.predicted(predictor(model), sample.inputs, size), sample.labels)
+    def _calibrate(self, network: keras.Model) -> Calibration:
+        predict = predictor(inference.for_prediction(network, self._recipe))
+
+        def sample(split: str) -> tuple[Array, Array] | None:
+            records = self._records if split == "train" else self._held_out
+            found = self._inputs.first(records, _CALIBRATION_IMAGES) if records else None
+            return (loop.predicted(predict, found.inputs, self._recipe.batch_size), found.labels) if found else None
+
+        return self._recipe.task.objective.calibrate(sample)
 
 
 @contextlib.contextmanager

@@ -105,8 +105,8 @@ def find(evidence: Evidence) -> IdxSource | None:
                 f"{folder}/{entry.name} has images of shape {shape}, which is not a grey or RGB picture."
             )
         files.append(RecordFile(entry.name, entry.stamp, _part(name), count, 8 + 4 * len(shape), math.prod(shape)))
-    is_emnist, earlier = sets[0].startswith("emnist"), evidence.earlier
-    is_transposed = earlier.reading.get("is_transposed", False) if earlier.kind == "idx" else is_emnist
+    is_emnist, earlier = sets[0].startswith("emnist"), evidence.previous
+    is_transposed = earlier.reading.get("is_transposed", is_emnist)
     label_files = {entry.name: labels[name].name for name, entry in images.items()}
     source = IdxSource(folder, files, label_files, shapes, is_transposed)
     if is_emnist and not is_transposed:

@@ -18,7 +18,7 @@ from beam_pipeline.sources import base, words
 from beam_pipeline.sources.evidence import Evidence, ambiguous_input
 from beam_pipeline.sources.files import archives, sampling
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import ListedRow, Status
+from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import ShardmillError
@@ -56,8 +56,7 @@ class BinarySource(base.Source[RecordRange]):
 
     def __post_init__(self) -> None:
         self.files = sorted(self.files, key=lambda file: file.part != "train")
-        self._splits = words.own_splits([file.part for file in self.files])
-        self.has_own_split = bool(self._splits)
+        self.splits = words.named_splits(file.part for file in self.files)
 
     @abc.abstractmethod
     def labels(self, file: RecordFile, start: int, stop: int) -> list[str]:
@@ -74,7 +73,7 @@ class BinarySource(base.Source[RecordRange]):
     def examples(self) -> Iterator[base.Example]:
         for file in self.files:
             for number, label in enumerate(self.labels(file, 0, min(3, file.count))):
-                yield base.Example(f"{file.name}#{number}", label, self._splits.get(file.part, ""))
+                yield base.Example(f"{file.name}#{number}", label, self.splits.get(file.part, ""))
 
     def details(self) -> dict[str, Any]:
         return {"first_numbers": self._first_numbers()}
@@ -101,7 +100,7 @@ class BinarySource(base.Source[RecordRange]):
     def scan(self, task: RecordRange, staging: Staging) -> Iterator[Rows]:
         file = task.file
         numbers = np.arange(task.start, min(file.count, task.start + base.CHUNK_ROWS))
-        yield ListedRow.new(
+        yield InputRow.new(
             len(numbers),
             source=[f"{file.name}#{number}" for number in numbers.tolist()],
             position=numbers + self._first_numbers()[file.name],
@@ -111,7 +110,7 @@ class BinarySource(base.Source[RecordRange]):
             stamp=file.stamp,
             status=Status.UNREAD,
             label=self.labels(file, task.start, task.start + len(numbers)),
-            split=self._splits.get(file.part, ""),
+            split=self.splits.get(file.part, ""),
         )
 
     def read(self, table: Rows) -> Iterator[base.Image]:

@@ -14,7 +14,7 @@ from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import ListedRow, Status
+from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill.storage import Entry
 from shardmill.text import abbreviate, counted
@@ -82,33 +82,29 @@ class ShardSource(base.Source[str]):
             ]
         self.parts = {name: part for name, part in self.parts.items() if part in kept}
         self.containers = {name: self.containers[name] for name in self.parts}
-        self.has_own_split = bool(self._splits)
+        self.splits = words.named_splits(self.parts.values())
         return self
 
     def _first_records(self, shard: str) -> list[Record]:
         return list(itertools.islice(self.records(shard), _RECORDS_LOOKED_AT))
 
     @property
-    def _splits(self) -> dict[str, str]:
-        return words.own_splits(self.parts.values())
-
-    @property
     def description(self) -> str:
-        parts = [part if part == split else f"{part} (as {split})" for part, split in self._splits.items()]
+        parts = [part if part == split else f"{part} (as {split})" for part, split in self.splits.items()]
         shards = counted(len(self.containers), f"{self.format_name} shard")
         return (
             shards
             + (" without labels" if not self.has_labels else "")
-            + (f", in the parts {abbreviate(parts)}" if parts else "")
+            + (f", in the parts {abbreviate(parts)}" if self.has_own_split else "")
         )
 
     def examples(self) -> Iterator[base.Example]:
         for part, shard in {part: shard for shard, part in reversed(self.parts.items())}.items():
             for record in self._first_records(shard):
-                yield base.Example(record.file.source, record.label * self.has_labels, self._splits.get(part, ""))
+                yield base.Example(record.file.source, record.label * self.has_labels, self.splits.get(part, ""))
 
     def reading(self) -> dict[str, Any]:
-        return {"splits": self._splits}
+        return {"splits": self.splits}
 
     def tasks(self, staging: Staging) -> Iterator[str]:
         return iter(self.containers)
@@ -122,13 +118,13 @@ class ShardSource(base.Source[str]):
             staged = ((self._staged(task, record, copies), record.label) for record in self.records(task))
             for chunk in base.chunks(staged, base.CHUNK_ROWS):
                 files, labels = zip(*chunk, strict=True)
-                yield ListedRow.new(
+                yield InputRow.new(
                     len(chunk),
                     **tree.columns(files),
                     position=range(start, start + len(chunk)),
                     status=[Status.REJECTED if file.reason else Status.UNREAD for file in files],
                     label=[base.label_name(label) for label in labels] if self.has_labels else "",
-                    split=self._splits.get(self.parts[task], ""),
+                    split=self.splits.get(self.parts[task], ""),
                 )
                 start += len(chunk)
 

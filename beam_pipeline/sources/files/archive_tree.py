@@ -13,7 +13,7 @@ from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File, Tree, Walk
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import ListedRow
+from beam_pipeline.staging.row_types import InputRow
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
@@ -29,7 +29,7 @@ class ArchiveTree(Tree):
     """`root` is an archive or a folder. In a folder, the members of `a/b.zip` are named as if they lay in `a/b/`."""
 
     file_versions: dict[str, str]  # By the archive's name. That is "." if the root is the archive.
-    catalogue: tuple[Staging, list[Range]] | None = None  # Where the ListedRows of all the members are staged.
+    catalogue: tuple[Staging, list[Range]] | None = None  # Where the InputRows of all the members are staged.
 
     @property
     def containers(self) -> dict[str, str]:
@@ -76,17 +76,17 @@ class ArchiveTree(Tree):
 
     def indexed(self, staging: Staging) -> "ArchiveTree":
         files = (file for walk in self.walks([]) for file in self.files(walk, staging) if _may_be_needed(file))
-        tables = (ListedRow.new(len(chunk), **tree.columns(chunk)) for chunk in base.chunks(files, base.CHUNK_ROWS))
+        tables = (InputRow.new(len(chunk), **tree.columns(chunk)) for chunk in base.chunks(files, base.CHUNK_ROWS))
         return dataclasses.replace(self, catalogue=(staging, staging.save(tables)))
 
     def find(self, names: list[str]) -> list[File | None]:
         if not (self.catalogue and names):  # The launcher asks only whether a file is there.
             return [File(name) if hash(name) in self._seen[1] else None for name in names]
         staging, places = self.catalogue
-        wanted = ListedRow.new(len(names), source=names)
+        wanted = InputRow.new(len(names), source=names)
         found: dict[str, File] = {}
         for place in places:
-            members = staging.load(ListedRow, [place])
+            members = staging.load(InputRow, [place])
             matches = members.filter(rows.look_up(members, wanted, "source")[0])
             found |= {file.source: file for file in map(File._make, rows.tuples(matches, *File._fields))}
         return [found.get(name) for name in names]

@@ -97,8 +97,8 @@ def _zip_members(path: str, stream: IO[bytes], entry: storage.Entry) -> Iterator
         name = info.filename
         if not (info.flag_bits & _NAME_IS_UTF8 or name.isascii()):  # macOS and Linux write UTF-8 without saying so.
             name = name.encode("cp437", "replace").decode(errors="surrogateescape")
-        stamp = info.CRC + 1  # So a member is not decoded again when only other members have changed.
-        where = path, info.header_offset, info.compress_size, info.CRC
+        stamp = info.CRC + 1  # So a member is not decoded again when only other members have changed. 0 means unknown.
+        where = path, info.header_offset, info.compress_size
         file = File(_tidy(name, name.endswith("/")), info.file_size, stamp, "", *where)
         yield Member(file, functools.partial(_checked_content, path, _unzipped, stream, file))
 
@@ -116,7 +116,12 @@ def _unzipped(stream: IO[bytes], file: File) -> bytes:
         raise zipfile.BadZipFile("bad header")
     stream.seek(sum(lengths), 1)
     info = zipfile.ZipInfo("member")
-    info.compress_type, info.compress_size, info.file_size, info.CRC = method, file.packed_size, file.size, file.crc
+    info.compress_type, info.compress_size, info.file_size, info.CRC = (
+        method,
+        file.packed_size,
+        file.size,
+        file.stamp - 1,
+    )
     return zipfile.ZipExtFile(stream, "r", info).read(file.size + 1)
 
 

@@ -23,7 +23,7 @@ _FILES_ANNOUNCED = 128
 
 
 class File(NamedTuple):
-    """A file, as the columns of its ListedRow. A name that ends in a slash is a folder's."""
+    """A file, as the columns of its InputRow. A name that ends in a slash is a folder's."""
 
     source: str
     size: int = 0
@@ -32,7 +32,6 @@ class File(NamedTuple):
     container: str = ""
     offset: int = 0
     packed_size: int = 0
-    crc: int = 0
 
 
 class Walk(NamedTuple):
@@ -161,7 +160,7 @@ class Tree:
 
 
 def columns(files: Iterable[File]) -> dict[str, tuple[Any, ...]]:
-    """Files as columns for `ListedRow.new`."""
+    """Files as columns for `InputRow.new`."""
     return dict(zip(File._fields, zip(*files, strict=True), strict=True))
 
 

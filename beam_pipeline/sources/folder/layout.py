@@ -5,7 +5,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from beam_pipeline.sources import base
+from beam_pipeline.sources import base, words
 from beam_pipeline.sources.folder import name_labels
 from shardmill.text import abbreviate
 
@@ -46,6 +46,14 @@ class Layout:
         where = f", at {abbreviate(places, 4)}" if set(self.places) - {"", f"{LABEL}/"} else ""
         copies = ", with the copies of one source as a group" if self.groups_copies else ""
         return f"images {_METHODS.get(self.labels, f'labelled by {self.labels}')}{where}{copies}"
+
+    @property
+    def splits(self) -> dict[str, str]:
+        """The split of each part. A single part, such as a lone `train/`, is listed although it makes no split."""
+        if any(self.places.values()):
+            return {words.part_in_path(place) or split: split for place, split in self.places.items() if split}
+        parts = {next(filter(words.is_part, place.split("/")), "") for place in self.places}
+        return words.named_splits(map(words.part, parts)) if len(parts) == 1 else {}
 
     @property
     def tops(self) -> list[str]:

@@ -2,20 +2,20 @@
 
 import dataclasses
 
+import msgspec
+
 from beam_pipeline.sources import words
 from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.folder.layout import LABEL, Layout
 from shardmill.format import upgrade
 
-_PARTS_OF_FIRST_RELEASE = words.PARTS.keys() - {"evaluation"}
-
 
 def layout(evidence: Evidence) -> Layout | None:
     """The last version's layout, unless a flag replaces it or the input has been rearranged."""
-    earlier, options = evidence.earlier, evidence.options
+    earlier, options = evidence.previous, evidence.options
     if earlier.kind != "folder":
         return None
-    kept = upgrade.instance(Layout, earlier.reading) if earlier.reading else _of_first_release(evidence)
+    kept = msgspec.convert(earlier.reading, Layout) if earlier.reading else _implied_layout(evidence)
     if ("none" if options.is_unlabelled else options.labels) not in (None, kept.labels):
         return None
     placed = [kept.place(path) for path in evidence.top.image_paths(20)]
@@ -24,21 +24,18 @@ def layout(evidence: Evidence) -> Layout | None:
     return dataclasses.replace(kept, groups_copies=kept.groups_copies and options.may_group)
 
 
-def _of_first_release(evidence: Evidence) -> Layout:
-    """That release recorded no layout. It knew parts only at the top, and by their plain names."""
-    earlier = evidence.earlier
-    labels = earlier.source["labels"]
-    below = f"{LABEL}/" if labels == "folder" else ""
-    named = [one.name for one in evidence.top.with_images if one.name.lower() in _PARTS_OF_FIRST_RELEASE]
-    had_parts = earlier.labels.isdisjoint(named) if labels == "folder" else earlier.source["split"] == "input"
-    parts = {name: words.PARTS[name.lower()] for name in named if had_parts}
-    splits = words.own_splits(parts.values())
-    return Layout(labels, {f"{name}/{below}": splits.get(part, "") for name, part in parts.items()} or {below: ""})
+def _implied_layout(evidence: Evidence) -> Layout:
+    """Returns the layout of a version that recorded none."""
+    previous, folders = evidence.previous, [folder.name for folder in evidence.top.with_images]
+    method = previous.label_method or "folder"
+    parts = upgrade.first_release_parts(folders, method == "folder", previous.labels, previous.split)
+    splits, below = words.own_splits(parts.values()), f"{LABEL}/" if method == "folder" else ""
+    return Layout(method, {f"{name}/{below}": splits.get(part, "") for name, part in parts.items()} or {below: ""})
 
 
 def agree(evidence: Evidence, kept: Layout, fresh: Layout) -> bool:
     """Whether the fresh layout gives each image the label and group that it had. It may add a part."""
-    had_split = evidence.earlier.source["split"] == "input"
+    had_split = evidence.previous.split == "input"
     if (
         not had_split
         and not evidence.options.split
@@ -48,7 +45,7 @@ def agree(evidence: Evidence, kept: Layout, fresh: Layout) -> bool:
         return False
     for path in evidence.top.image_paths(20):
         before, now = kept.place(path), fresh.place(path)
-        was_read = not (before.problem or before.is_left_out) and before.label in evidence.earlier.labels | {""}
+        was_read = not (before.problem or before.is_left_out) and before.label in evidence.previous.labels | {""}
         if was_read and before._replace(split="") != now._replace(split=""):
             return False
     return True

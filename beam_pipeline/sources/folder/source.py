@@ -11,12 +11,12 @@ from beam_pipeline.sources.files.tree import File, Tree, Walk
 from beam_pipeline.sources.folder import layout, name_labels
 from beam_pipeline.sources.folder.layout import Layout
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import ListedRow, Status
+from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill.images import image_names
 from shardmill.text import abbreviate
 
-_COLUMNS = (*File._fields, "status", "file_type", "label", "group", "split")
+_COLUMNS = (*File._fields, "status", "label", "group", "split")
 
 
 @dataclasses.dataclass
@@ -33,7 +33,8 @@ class FolderSource(base.Source[Walk]):
     def __post_init__(self) -> None:
         labels = self.layout.labels
         self.has_labels, self.is_sorted_by_label = labels != "none", labels in ("folder", "prefix")
-        self.has_own_split = any(self.layout.places.values())
+        self.splits = self.layout.splits
+        self._only_part = "" if self.has_own_split else next(iter(self.splits), "")
         self.has_groups = self.layout.groups_copies or "group" in name_labels.pattern(labels).groupindex
         self.containers = self.tree.containers
         by_reason = collections.defaultdict(list)
@@ -50,7 +51,7 @@ class FolderSource(base.Source[Walk]):
         for path in self.tree.top.below(self.within).image_paths(4):
             found = self.layout.place(path)
             if not (found.problem or found.is_left_out):
-                yield base.Example(path, found.label, found.split)
+                yield base.Example(path, found.label, found.split or self._only_part)
 
     def reading(self) -> dict[str, Any]:
         return dataclasses.asdict(self.layout)
@@ -67,7 +68,7 @@ class FolderSource(base.Source[Walk]):
     def scan(self, task: Walk, staging: Staging) -> Iterator[Rows]:
         files = (file for file in self.tree.files(task, staging) if file.source.startswith(self.within))
         for chunk in base.chunks(filter(None, map(self._row, files)), base.CHUNK_ROWS):
-            yield ListedRow.new(len(chunk), **dict(zip(_COLUMNS, zip(*chunk, strict=True), strict=True)))
+            yield InputRow.new(len(chunk), **dict(zip(_COLUMNS, zip(*chunk, strict=True), strict=True)))
 
     def read(self, table: Rows) -> Iterator[base.Image]:
         return self.tree.read(table, others_may_be_there=True)
@@ -75,23 +76,23 @@ class FolderSource(base.Source[Walk]):
     def _row(self, file: File) -> tuple[Any, ...] | None:
         name = file.source
         if image_names.is_hidden(name):
-            return _passed_over(name, "hidden")
+            return _skipped(name, "hidden")
         extension = image_names.extension(name)
         if extension in image_names.OTHER_EXTENSIONS:
-            return _passed_over(name, extension)
+            return _skipped(name, extension)
         found = self.layout.place(name)
         problem = file.reason or (found.problem if tree.is_utf8(name) else "its name is not valid UTF-8; rename it")
         if not name or name.endswith("/"):
             is_label_folder = self.layout.labels == "folder" and found.label and not problem
-            return (*File(name), Status.LABEL_FOLDER, "", found.label, "", "") if is_label_folder else None
+            return (*File(name), Status.LABEL_FOLDER, found.label, "", "") if is_label_folder else None
         if found.is_left_out and not file.reason:
-            return _passed_over(name, "left out")
+            return _skipped(name, "left out")
         if not problem:
-            return *file, Status.UNREAD, "", found.label, found.group, found.split
+            return *file, Status.UNREAD, found.label, found.group, found.split or self._only_part
         if self.tree.is_image(name):
-            return *File(tree.as_utf8(name), reason=tree.as_utf8(problem)), Status.REJECTED, "", "", "", ""
-        return _passed_over(name, extension)
+            return *File(tree.as_utf8(name), reason=tree.as_utf8(problem)), Status.REJECTED, "", "", ""
+        return _skipped(name, extension)
 
 
-def _passed_over(source: str, file_type: str) -> tuple[Any, ...]:
-    return *File(tree.as_utf8(source)), Status.PASSED_OVER, tree.as_utf8(file_type), "", "", ""
+def _skipped(source: str, file_type: str) -> tuple[Any, ...]:
+    return *File(tree.as_utf8(source), reason=tree.as_utf8(file_type)), Status.SKIPPED, "", "", ""

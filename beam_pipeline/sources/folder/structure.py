@@ -10,10 +10,10 @@ from beam_pipeline.sources.folder import annotations, name_labels
 
 def inner(folder: Folder) -> list[Folder]:
     """The folders inside that hold the data, and not its masks or the pictures of its README."""
-    masks = annotations.mask_folders(folder.with_images)
+    masks = set(annotations.mask_folders(folder.with_images))
     folders = [one for one in folder.with_images if one not in masks]
-    small = [one for one in folders if one.is_listed and one.total <= max(3, folder.total // 10)]
-    strays = [one for one in small if words.tokens(one.name) & words.ILLUSTRATIONS or words.is_structural(one.name)]
+    small = {one for one in folders if one.is_listed and one.total <= max(3, folder.total // 10)}
+    strays = {one for one in small if words.tokens(one.name) & words.ILLUSTRATIONS or words.is_structural(one.name)}
     rest = [one for one in folders if one not in strays]
     if len(rest) == 1 and (rest[0].is_nested or words.is_filler(rest[0].name)):
         return rest

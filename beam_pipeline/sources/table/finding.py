@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import words
-from beam_pipeline.sources.evidence import Earlier, Evidence, ambiguous_input
+from beam_pipeline.sources.evidence import Evidence, PreviousReading, ambiguous_input
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder import name_labels
@@ -71,7 +71,7 @@ def parquet_shards(evidence: Evidence) -> TableSource | None:
     )
 
 
-def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: Earlier) -> TableSource:
+def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: PreviousReading) -> TableSource:
     """The source for a pandas DataFrame. An index with a name becomes a column."""
     import pandas as pd
 
@@ -157,7 +157,7 @@ def source(
 def _groups_copies(evidence: Evidence, candidate: Candidate) -> bool:
     """Whether an export named its copies after their source. A dataset that began without such groups goes on so."""
     names = column_types.names_in(candidate.first.slice(0, 100), candidate.image.name if candidate.image else None)
-    is_allowed = evidence.options.may_group and evidence.earlier.reading.get("groups_copies", not evidence.earlier.kind)
+    is_allowed = evidence.options.may_group and evidence.previous.reading.get("groups_copies", True)
     return is_allowed and any(name_labels.exported_from(name, "") for name in names)
 
 
@@ -203,7 +203,7 @@ def _refuse_lost_ids(evidence: Evidence, where: str, first: pa.Table, image: Ima
 
 def _belonging_together(evidence: Evidence, tables: list[Table], warnings: list[str]) -> list[Table]:
     """One table for each part, or tables of one name in several folders. Anything else is a choice to be made."""
-    kept = {one["name"] for one in evidence.earlier.reading.get("tables", [])}
+    kept = {one["name"] for one in evidence.previous.reading.get("tables", [])}
     earlier = [table for table in tables if kept.intersection(table.files)]
     with_part = [table for table in tables if table.part]
     chosen = with_part if len({table.part for table in with_part}) > 1 else tables

@@ -43,7 +43,7 @@ def image_bytes(column: pa.ChunkedArray | pa.Array) -> list[bytes | None]:
 
 def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> ImageColumn | None:
     """Judges by the table's first chunk. `table` is its name in the evidence's tree, or empty for a DataFrame."""
-    wanted, earlier = evidence.options.path_column, evidence.earlier
+    wanted, earlier = evidence.options.path_column, evidence.previous
     if wanted == "none" or (not wanted and earlier.kind == "table" and not earlier.has_images):
         return None
     kept = next((one for one in earlier.reading.get("tables", []) if one["name"] == table), None)

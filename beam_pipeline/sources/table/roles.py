@@ -45,7 +45,7 @@ class Roles:
 
 def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> Roles:
     """Judges by the table's first chunk. `image` is its column of images, and `where` is for messages."""
-    options, earlier = evidence.options, evidence.earlier
+    options, earlier = evidence.options, evidence.previous
     # A column that the last version stored as a feature does not gain a role unasked.
     free = [name for name in first.column_names if name != image and not (image and name in earlier.columns)]
     group = columns.named(first, "group", options.group) if options.group not in (None, "none") else None

@@ -23,7 +23,7 @@ from beam_pipeline.sources.table.image_paths import PathPattern
 from beam_pipeline.sources.table.roles import Roles
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import ListedRow, Status
+from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.format.manifest import Column
@@ -96,6 +96,10 @@ class TableSource(base.Source[Piece]):
         )
 
     @property
+    def aliases(self) -> list[tuple[str, str]]:
+        return [*super().aliases, (f"{self.images.root}/", "")]
+
+    @property
     def description(self) -> str:
         main = self.tables[0]
         labels = abbreviate([repr(name) for name in main.roles.labels], 3)
@@ -107,13 +111,14 @@ class TableSource(base.Source[Piece]):
             else ""
         )
         files = [
-            one.files[0] + (f" ({self.splits[one.part]})" if one.part in self.splits else "") for one in self.tables
+            one.files[0] + (f" ({self.splits[one.part]})" if one.part and self.has_own_split else "")
+            for one in self.tables
         ]
         facts = [
             f"images {'named by' if main.path_patterns else 'in'} {main.image!r}" if main.image else "a plain table",
             *([f"at {pattern}"] if pattern else []),
             f"with labels in {labels}" if labels else "without labels",
-            *([f"the split in {main.roles.split!r}"] if main.roles.split and self.splits else []),
+            *([f"the split in {main.roles.split!r}"] if main.roles.split and self.has_own_split else []),
             *([f"groups in {main.roles.group!r}"] if main.roles.group else []),
             *(["the copies of one source as a group"] if self.groups_copies else []),
             *([f"from {abbreviate(files, 4)}"] if not self.root.endswith(files[0]) else []),
@@ -178,7 +183,7 @@ class TableSource(base.Source[Piece]):
         return self.images.read(table, others_may_be_there=False)
 
     def _listed(self, task: Piece, chunk: pa.Table) -> Rows:
-        """A ListedRow for each row of a chunk."""
+        """A InputRow for each row of a chunk."""
         table = self.tables[task.table]
         found = table.labels_in(chunk)
         labels = self._normalise_numbers([row[0] if len(row) == 1 else "" for row in found], *table.roles.labels)
@@ -194,7 +199,7 @@ class TableSource(base.Source[Piece]):
         usable = Status.UNREAD if self.has_images else Status.PRESENT
         files_before = sum(len(earlier.files) for earlier in self.tables[: task.table]) + task.file
         return rows.put(
-            ListedRow.new(len(chunk), **tree.columns(files)),
+            InputRow.new(len(chunk), **tree.columns(files)),
             position=numbers + files_before * _ROWS_PER_FILE,
             stamp=[0 if problem else file.stamp for file, problem in zip(files, problems, strict=True)],
             status=[Status.REJECTED if problem else usable for problem in problems],

@@ -50,8 +50,7 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
     source.columns = named_columns(
         source, [(name, found.kind or "text", found.is_list, dtypes.get(name, "")) for name, found in types.items()]
     )
-    source.splits = words.own_splits(parts)
-    source.has_own_split = bool(source.splits)
+    source.splits = words.named_splits(parts)
     source.warnings = [
         *source.warnings,
         *unusable.values(),
@@ -59,7 +58,7 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
         *(hint for name, found in owners.items() for hint in found.hint(name, source.has_own_split)),
     ]
     source.whole_numbers = sorted(name for name, forms in spellings.items() if len(forms) > 1)
-    if apart := sorted(filter(WHOLE_FLOAT.fullmatch, evidence.earlier.labels)) if source.whole_numbers else []:
+    if apart := sorted(filter(WHOLE_FLOAT.fullmatch, evidence.previous.labels)) if source.whole_numbers else []:
         source.whole_numbers = [name for name in source.whole_numbers if name not in source.tables[0].roles.labels]
         source.warnings.append(
             f"The label {apart[0]} stays apart from {apart[0].partition('.')[0]}, as in the last version. A build "

@@ -7,10 +7,13 @@ result does not depend on how many there are.
 import collections
 import dataclasses
 from collections.abc import Iterable
+from fractions import Fraction
 
 from beam_pipeline.job import Job
+from beam_pipeline.options import SPLITS
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.partitions import PartitionId
+from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import flags, quotas
 from beam_pipeline.steps.plan.quotas import Composition
@@ -22,12 +25,13 @@ FreeClusters = dict[Composition, list[list[int]]]
 
 @dataclasses.dataclass(frozen=True)
 class Counts:
-    """What one partition has to deal, and where its PlannedRows wait meanwhile."""
+    """What one partition has to deal, and where its InputRows wait meanwhile."""
 
     partition: PartitionId
     where: Range
     free: dict[Composition, int]
     pinned: dict[tuple[str, str], int]  # The records that have a split already, by label and split.
+    named: dict[str, int]  # The records for which the input names a split, by split.
     sides: flags.SideCounts
 
 
@@ -37,6 +41,7 @@ class Quota:
 
     partition: PartitionId
     where: Range
+    splits: list[str]
     clusters: dict[Composition, list[int]]
     usual: flags.MedianSize  # It comes along because it too needs all the partitions' counts.
 
@@ -47,7 +52,8 @@ def count(
     """Stages a partition's rows, which must be in the order of dealing."""
     (where,) = job.staging.save([table])
     sizes = {composition: len(clusters) for composition, clusters in free.items()}
-    return Counts(partition, where, sizes, collections.Counter(pinned), flags.count_sides(table))
+    named = rows.counts(table["input_split"].filter(rows.isin(table, "status", Status.PRESENT)))
+    return Counts(partition, where, sizes, collections.Counter(pinned), named, flags.count_sides(table))
 
 
 def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
@@ -57,17 +63,25 @@ def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
     for counts in counted:
         free.update(counts.free)
         pinned.update(counts.pinned)
-    left = quotas.allocate(free, pinned, job.shares)
+    shares = _input_shares(counted) or job.shares
+    left = quotas.allocate(free, pinned, shares)
     usual = flags.median_size(counts.sides for counts in counted)
     return [
         Quota(
             counts.partition,
             counts.where,
+            list(shares),
             {composition: _take(left[composition], n) for composition, n in counts.free.items()},
             usual,
         )
         for counts in sorted(counted, key=lambda counts: counts.partition)
     ]
+
+
+def _input_shares(counted: list[Counts]) -> dict[str, Fraction]:
+    """Returns the shares of the input's own split, which the rows that name no split follow. Empty if it has none."""
+    named = {split: sum(counts.named.get(split, 0) for counts in counted) for split in SPLITS}
+    return {split: Fraction(count, sum(named.values())) for split, count in named.items() if count}
 
 
 def _take(left: list[int], clusters: int) -> list[int]:
@@ -79,11 +93,11 @@ def _take(left: list[int], clusters: int) -> list[int]:
     return taken
 
 
-def assign_splits(job: Job, table: Rows, free: FreeClusters, quota: Quota) -> Rows:
+def assign_splits(table: Rows, free: FreeClusters, quota: Quota) -> Rows:
     """Gives the first clusters of each makeup to train, the next to eval, and so on."""
     splits = table["split"].to_pylist()
     for composition, clusters in free.items():
-        shares = zip(job.shares, quota.clusters[composition], strict=True)
+        shares = zip(quota.splits, quota.clusters[composition], strict=True)
         for cluster, name in zip(clusters, (name for name, n in shares for _ in range(n)), strict=True):
             for row in cluster:
                 splits[row] = name

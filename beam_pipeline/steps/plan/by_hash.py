@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from beam_pipeline.job import Job
 from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered, ScatterTask
-from beam_pipeline.staging.row_types import Age, InputRow, PlannedRow, Status
+from beam_pipeline.staging.row_types import Age, InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.ingest import ReadResult
-from beam_pipeline.steps.plan import assignment, conflicts, dropping, flags, guards, history, sharding
+from beam_pipeline.steps.plan import assignment, conflicts, flags, guards, sharding
 from beam_pipeline.steps.plan.assignment import Counts, FreeClusters, Quota
+from beam_pipeline.steps.reconcile.pictures import reconcile
 
 
 def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[ScatterTask]:
@@ -25,7 +26,7 @@ def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[ScatterTask
 
 def by_picture(job: Job, task: ScatterTask) -> list[Scattered]:
     """Sends the copies of a picture, and its rows from earlier versions, to one partition."""
-    table = PlannedRow.cast(job.staging.load(InputRow, task.places))
+    table = job.staging.load(InputRow, task.places)
     return partitions.scatter_by(job.staging, table, table["digest"], task.partitions, job.options.seed)
 
 
@@ -47,7 +48,7 @@ def by_group(job: Job, partition: Partition) -> list[Scattered]:
 
 def count_groups(job: Job, partition: Partition) -> list[Counts]:
     """Counts a partition of whole groups."""
-    return [_count(job, partition.id, job.staging.load(PlannedRow, partition.places))]
+    return [_count(job, partition.id, job.staging.load(InputRow, partition.places))]
 
 
 def assign_groups(job: Job, quota: Quota) -> list[Scattered]:
@@ -58,44 +59,42 @@ def assign_groups(job: Job, quota: Quota) -> list[Scattered]:
 
 def mark_leaks(job: Job, partition: Partition) -> list[Scattered]:
     """Marks the copies that groups have parted, and sends the rows on to be sharded."""
-    table = conflicts.mark_pictures(job.staging.load(PlannedRow, partition.places))
+    table = conflicts.mark_pictures(job.staging.load(InputRow, partition.places))
     return sharding.by_shuffled_order(job, table, partition.id.total)
 
 
 def _clustered(job: Job, partition: Partition) -> Rows:
-    """A partition of pictures, with their earlier splits and their clusters."""
-    table = job.staging.load(PlannedRow, partition.places)
-    present, others = rows.partition(table, rows.isin(table, "status", Status.PRESENT))
-    past, others = rows.partition(others, rows.isin(others, "status", Status.REMOVED))
-    dropped, others = rows.partition(
-        others, rows.isin(others, "status", Status.DROPPED) & ~rows.isin(others, "digest", "")
+    """Reconciles a partition of pictures, and gives each row its cluster."""
+    table = reconcile(job, job.staging.load(InputRow, partition.places))
+    table = rows.put(table, cluster=rows.picture_keys(table))
+    return _with_group_clusters(table) if job.is_grouped else table
+
+
+def _with_group_clusters(table: Rows) -> Rows:
+    """Makes each group a cluster. A picture with no group joins the group of one of its copies."""
+    table, unread = rows.partition(table, ~rows.isin(table, "cluster", ""))
+    grouped = rows.ordered(
+        table.filter(rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "group", "")), "group"
     )
-    if len(past):
-        present, past = history.recall(present, past, keep_splits=not job.options.resplit)
-    if job.options.duplicates == "drop":
-        present = dropping.drop_copies(job, present)
-    table = rows.concat(present, past, dropped)
-    cluster = rows.picture_keys(table)
-    table = rows.put(table, cluster=cluster)
-    if job.is_grouped:
-        # A picture with no group joins the group of one of its copies.
-        grouped = rows.ordered(
-            table.filter(rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "group", "")), "group"
-        )
-        group = rows.coalesce(table["group"], rows.look_up(table, grouped, "cluster")[1]["group"])
-        # A new group follows a near-duplicate that an earlier version had.
-        _, earlier = rows.look_up(
-            table, rows.ordered(table.filter(~rows.isin(table, "split", "")), "age", "split"), "cluster"
-        )
-        table = rows.put(table, fallback_split=rows.coalesce(earlier["split"], table["fallback_split"]))
-        cluster = pc.if_else(pc.equal(group, ""), cluster, pc.binary_join_element_wise("group", group, " "))
-    return rows.concat(rows.put(table, cluster=cluster), rows.put(others, split=""))
+    group = rows.coalesce(table["group"], rows.look_up(table, grouped, "cluster")[1]["group"])
+    # A new group follows a near-duplicate that an earlier version had.
+    _, earlier = rows.look_up(
+        table, rows.ordered(table.filter(~rows.isin(table, "split", "")), "age", "split"), "cluster"
+    )
+    cluster = pc.if_else(pc.equal(group, ""), table["cluster"], pc.binary_join_element_wise("group", group, " "))
+    fallback_split = rows.coalesce(earlier["split"], table["fallback_split"])
+    return rows.concat(rows.put(table, cluster=cluster, fallback_split=fallback_split), unread)
 
 
 def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
     table = inherit_cluster_splits(table)
     table = table.take(rows.hash_order(table["cluster"], job.options.seed))
-    pinned = table.filter(rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "split", ""))
+    # Rows that name their split set the shares, and the others are to follow those shares by themselves.
+    pinned = table.filter(
+        rows.isin(table, "status", Status.PRESENT)
+        & ~rows.isin(table, "split", "")
+        & rows.isin(table, "input_split", "")
+    )
     return assignment.count(job, partition, table, free_clusters(table), rows.tuples(pinned, "label", "split"))
 
 
@@ -137,5 +136,5 @@ def free_clusters(table: Rows) -> FreeClusters:
 
 
 def _assign_splits(job: Job, quota: Quota) -> Rows:
-    table = flags.mark(job.staging.load(PlannedRow, [quota.where]), quota.usual)
-    return assignment.assign_splits(job, table, free_clusters(table), quota)
+    table = flags.mark(job.staging.load(InputRow, [quota.where]), quota.usual)
+    return assignment.assign_splits(table, free_clusters(table), quota)

@@ -9,7 +9,7 @@ import numpy as np
 from beam_pipeline.job import Job
 from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, Scattered, ScatterTask
-from beam_pipeline.staging.row_types import InputRow, PlannedRow, Status
+from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.ingest import ReadResult
 from beam_pipeline.steps.plan import assignment, guards
@@ -39,14 +39,14 @@ def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[RangeTask]:
 
 def by_position(job: Job, task: RangeTask) -> list[Scattered]:
     """Sends each row to the partition of its range."""
-    table = PlannedRow.cast(job.staging.load(InputRow, task.rows.places))
+    table = job.staging.load(InputRow, task.rows.places)
     targets = np.array([bisect.bisect(task.boundaries, key) for key in _sort_keys(table)])
     return partitions.scatter(job.staging, table, targets, task.rows.partitions)
 
 
 def count_in_order(job: Job, partition: Partition) -> list[Counts]:
     """Puts a partition in natural order, and counts it."""
-    table = job.staging.load(PlannedRow, partition.places)
+    table = job.staging.load(InputRow, partition.places)
     keys = _sort_keys(table)
     table = table.take(sorted(range(len(table)), key=keys.__getitem__))
     return [assignment.count(job, partition.id, table, _free_rows(job, table), pinned=[])]
@@ -59,8 +59,8 @@ def cut_in_order(job: Job, counted: list[Counts]) -> list[Quota]:
 
 def assign_in_order(job: Job, quota: Quota) -> list[Scattered]:
     """Gives a partition's rows their splits, and sends the copies of a picture to one partition."""
-    table = job.staging.load(PlannedRow, [quota.where])
-    table = assignment.assign_splits(job, table, _free_rows(job, table), quota)
+    table = job.staging.load(InputRow, [quota.where])
+    table = assignment.assign_splits(table, _free_rows(job, table), quota)
     return partitions.scatter_by(job.staging, table, table["digest"], quota.partition.total, job.options.seed)
 
 

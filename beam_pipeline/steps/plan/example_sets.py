@@ -25,6 +25,7 @@ class Member(NamedTuple):
     width: int
     height: int
     order: int
+    digest: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +43,7 @@ def from_rows(table: Rows, keys: pa.ChunkedArray) -> ExampleSets:
     """An exhibit for each of the lowest keys."""
     is_shown = pc.is_in(keys, pa.array(heapq.nsmallest(MOST_SETS, keys.unique().to_pylist()), pa.string()))
     members = rows.tuples(
-        table.filter(is_shown), "source", "label", "split", "original_width", "original_height", "order"
+        table.filter(is_shown), "source", "label", "split", "original_width", "original_height", "order", "digest"
     )
     found = collections.defaultdict(list)
     for key, member in zip(keys.filter(is_shown).to_pylist(), members, strict=True):

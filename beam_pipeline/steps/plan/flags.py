@@ -50,7 +50,7 @@ _CHECKS: dict[Flag, Callable[[Rows, MedianSize], Mask]] = {
 
 
 def mark(table: Rows, usual: MedianSize) -> Rows:
-    """PlannedRows with their `flags`."""
+    """InputRows with their `flags`."""
     flags = sum(check(table, usual) * int(flag) for flag, check in _CHECKS.items())
     return rows.put(table, flags=flags * _is_measured(table))
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from beam_pipeline.job import Job
 from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered
-from beam_pipeline.staging.row_types import HashRow, MemberRow, PairRow, PlannedRow, Status
+from beam_pipeline.staging.row_types import HashRow, InputRow, MemberRow, PairRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import components
 from shardmill.format.index import Conflict
@@ -28,7 +28,7 @@ _PICTURES_PER_SEARCH = 16_000  # Below the limit, each worker takes all the pict
 
 @dataclasses.dataclass(frozen=True)
 class Collected:
-    """A partition of PlannedRows, and the LikenessRows of its pictures."""
+    """A partition of InputRows, and the LikenessRows of its pictures."""
 
     partition: Partition
     hashes: Range
@@ -53,7 +53,7 @@ class Pairs:
 
 @dataclasses.dataclass(frozen=True)
 class SetTask:
-    """A partition of PlannedRows, and the MemberRows of its pictures if there are any."""
+    """A partition of InputRows, and the MemberRows of its pictures if there are any."""
 
     partition: Partition
     members: Range | None
@@ -61,8 +61,8 @@ class SetTask:
 
 def collect(job: Job, partition: Partition) -> list[Collected]:
     """Stages one likeness for each picture. Those of earlier versions count, since new copies must join them."""
-    table = job.staging.load(PlannedRow, partition.places).select(["digest", "status", "label", "likeness"])
-    table = rows.select(table, "status", Status.PRESENT) if job.options.resplit else table
+    table = job.staging.load(InputRow, partition.places).select(["digest", "status", "label", "likeness"])
+    table = rows.select(table, "status", Status.PRESENT, Status.DROPPED) if job.options.resplit else table
     table = table.filter(~rows.isin(table, "likeness", b""))
     is_record = rows.isin(table, "status", Status.PRESENT)
     table = table.append_column("is_no_record", [~is_record])
@@ -131,7 +131,7 @@ def by_set(job: Job, task: SetTask) -> list[Scattered]:
     partition = task.partition
     if task.members is None:
         return [Scattered(partition.id, where) for where in partition.places]
-    table, members = job.staging.load(PlannedRow, partition.places), job.staging.load(MemberRow, [task.members])
+    table, members = job.staging.load(InputRow, partition.places), job.staging.load(MemberRow, [task.members])
     places = pc.index_in(_pictures(job, table), members["picture"].combine_chunks())
     in_sets, others = rows.partition(table, places.is_valid().to_numpy(zero_copy_only=False))
     members = members.take(places.drop_null())

@@ -15,9 +15,9 @@ from beam_pipeline.job import Job
 from beam_pipeline.options import SPLITS
 from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, Scattered
-from beam_pipeline.staging.row_types import PlannedRow, Status
+from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
-from beam_pipeline.steps.plan import guards, labels, layout
+from beam_pipeline.steps.plan import guards, layout
 from beam_pipeline.steps.plan.layout import StagedSplit
 from beam_pipeline.steps.plan.statistics import PICTURED, RECORD_CONTENT, Statistics
 from beam_pipeline.steps.plan.version_plan import IndexTask, RowSlice, ShardTask, VersionPlan
@@ -27,7 +27,7 @@ from shardmill.format.manifest import Shard
 from shardmill.storage import Range
 
 _ORDER_SALT = 1 << 32  # Keeps the order independent of the split, which the same seed decides.
-_THUMBNAILS, _CLASSES_SHOWN = 200, 100
+_THUMBNAILS = 200
 _LOG = logging.getLogger(__name__)
 
 
@@ -51,8 +51,8 @@ def by_shuffled_order(job: Job, table: Rows, count: int) -> list[Scattered]:
 
 def sort(job: Job, partition: Partition) -> list[SortedPartition]:
     """Puts a partition in its final order, and counts what it holds."""
-    table = rows.ordered(job.staging.load(PlannedRow, partition.places), "order", *RECORD_CONTENT)
-    stats = Statistics.from_rows(table)
+    table = rows.ordered(job.staging.load(InputRow, partition.places), "order", *RECORD_CONTENT)
+    stats = Statistics.from_rows(table, by_input=job.source.kind == "several")
     present = rows.isin(table, "status", Status.PRESENT)
     splits = {
         name: _staged(job, name, table.filter(present & rows.isin(table, "split", name))) for name in stats.classes
@@ -73,11 +73,13 @@ def _staged(job: Job, split: str, table: Rows) -> StagedSplit:
     if not _may_extend(job):
         return StagedSplit(RowSlice(job.staging.save([table])[0], 0, len(table)), in_ranges)
     # A record whose name was in another split is new to this one.
-    table = rows.put(
-        table, home=pc.if_else(rows.isin(table, "home", *(shard.path for shard in earlier)), table["home"], "")
+    is_in_split = rows.isin(table, "shard", *(shard.path for shard in earlier))
+    previous_shards = pc.if_else(is_in_split, table["shard"], "")
+    is_in_main = rows.isin(table, "shard", *(shard.path for shard in main))
+    by_previous_shard, by_shard = (
+        table.take(pc.sort_indices(previous_shards)),
+        dict(sorted(rows.counts(previous_shards).items())),
     )
-    is_in_main = rows.isin(table, "home", *(shard.path for shard in main))
-    by_previous_shard, by_shard = rows.ordered(table, "home"), dict(sorted(rows.counts(table["home"]).items()))
     forms = [
         table,
         table.filter(~is_in_main),
@@ -107,7 +109,7 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
     parts = sorted(sorted_partitions, key=lambda part: part.number)
     stats = Statistics.total(part.stats for part in parts)
     guards.enough_is_kept(job, stats.changes)
-    names = labels.numbered(stats.per_label, job.previous.labels if job.previous else [])
+    names = job.source.target.class_names(stats.per_label, job.previous.labels if job.previous else [])
     splits = [name for name in (*SPLITS, "all") if name in stats.classes or name in job.shares]
     plan = VersionPlan(stats, names, splits)
     if not _is_unchanged(job, plan):
@@ -144,7 +146,7 @@ def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> I
 
 def _thumbnails(job: Job, plan: VersionPlan) -> dict[int, int]:
     stats, pictured = plan.stats, PICTURED if job.source.has_images else ()
-    shown = [label for label in ["", *plan.labels] if label in stats.samples][:_CLASSES_SHOWN]
+    shown = [label for label in ["", *plan.labels] if label in stats.samples]
     samples = (order for label in shown for order, _ in stats.samples[label][: _THUMBNAILS // len(shown)])
     shown_sets = (one for kind, found in stats.examples.items() if kind in pictured for one in found.values())
     large = {member.order: pages.LARGE_SIDE for example_set in shown_sets for member in example_set.members}

@@ -14,11 +14,13 @@ from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import example_sets
 from beam_pipeline.steps.plan.example_sets import ExampleSets
 from shardmill.format.index import Conflict, Flag
-from shardmill.text import abbreviate
+from shardmill.text import abbreviate, natural_key
 
 MAX_REJECTS_LISTED = 10_000
 MAX_GROUPS_LISTED = 20
-MAX_SHAPES = 100
+MAX_DISTINCT = 200
+MAX_CLASSES_SHOWN = 100
+OTHER = "other"
 SAMPLES_PER_CLASS = 8
 RECORD_CONTENT = ("source", "label", "height", "width", "channels", "encoding", "payload_hash", "values_hash")
 PARTED_OTHERWISE = "parted_otherwise"  # Pictures in two splits, for which groups are not to blame.
@@ -26,8 +28,17 @@ PARTED_OTHERWISE = "parted_otherwise"  # Pictures in two splits, for which group
 PICTURED = ("picture_in_two_splits", "two_labels", "near_duplicate", "duplicate", *Flag.__members__)
 _ADDED_UP = (
     "split_bytes encodings shapes original_sizes changes passed_over deep_bits label_folders groups dropped "
-    "dropped_labels corrections_used input_labels"
+    "dropped_labels input_labels origins_with_drops by_input"
 ).split()
+
+
+def commonest(counts: collections.Counter[str], most: int) -> dict[str, int]:
+    """Returns the largest counts, from the largest down. Of over MAX_DISTINCT names, a count may be too low."""
+    return dict([entry for entry in sorted(counts.items(), key=_commonest_first) if entry[0] != OTHER][:most])
+
+
+def _commonest_first(entry: tuple[str, int]) -> tuple[bool, int, str]:
+    return entry[0] != OTHER, -entry[1], entry[0]
 
 
 def _counter() -> collections.Counter[str]:
@@ -58,20 +69,23 @@ class Statistics:
     dropped: collections.Counter[str] = _counter()  # By cause.
     dropped_labels: set[str] = dataclasses.field(default_factory=set)
     relabelled: int = 0
-    corrections_used: set[int] = dataclasses.field(default_factory=set)
+    origins_with_drops: set[str] = dataclasses.field(default_factory=set)
+    by_input: collections.Counter[tuple[str, str]] = dataclasses.field(
+        default_factory=collections.Counter
+    )  # And split.
     input_labels: set[str] = dataclasses.field(default_factory=set)
     samples: dict[str, list[tuple[int, str]]] = dataclasses.field(default_factory=dict)  # By label: `order`, source.
     rows_hash: int = 0  # A sum, so that it does not depend on the partitions.
 
     @classmethod
-    def from_rows(cls, table: Rows) -> "Statistics":
-        """Counts PlannedRows that are sorted by `order`."""
+    def from_rows(cls, table: Rows, by_input: bool = False) -> "Statistics":
+        """Counts InputRows that are sorted by `order`. With `by_input`, each name begins with that of its input."""
         present, rejected, passed_over, folders = (
             table.filter(rows.isin(table, "status", status))
-            for status in (Status.PRESENT, Status.REJECTED, Status.PASSED_OVER, Status.LABEL_FOLDER)
+            for status in (Status.PRESENT, Status.REJECTED, Status.SKIPPED, Status.LABEL_FOLDER)
         )
         stats = cls(
-            passed_over=collections.Counter(rows.counts(passed_over["file_type"])),
+            passed_over=collections.Counter(rows.counts(passed_over["reason"])),
             label_folders=set(folders["label"].to_pylist()),
             rejected=len(rejected),
             rejects=heapq.nsmallest(MAX_REJECTS_LISTED, rows.tuples(rejected, "source", "reason")),
@@ -88,11 +102,26 @@ class Statistics:
             members = present.select(["label", "payload_size", "values_size"]).filter(pc.equal(present["split"], split))
             stats.classes[split] = collections.Counter(rows.counts(members["label"]))
             stats.split_bytes[split] = pc.sum(members["payload_size"]).as_py() + pc.sum(members["values_size"]).as_py()
+        if by_input:
+            stats.by_input.update(
+                (name.partition("/")[0], split) for name, split in rows.tuples(present, "source", "split")
+            )
         stats._count_kinds(present)
         stats._count_corrections(rows.concat(present, rejected, dropped))
         if len(present) and present["encoding"][0].as_py():
             stats._count_images(present)
+        stats._prune()
         return stats
+
+    def _prune(self) -> None:
+        """Keeps the commonest entries where there is no bound on how many differ. The rest are added up as OTHER."""
+        for counts in (self.shapes, self.original_sizes, self.passed_over):
+            for name, count in sorted(counts.items(), key=_commonest_first)[MAX_DISTINCT:]:
+                del counts[name]
+                counts[OTHER] += count
+        self.samples = {
+            label: self.samples[label] for label in heapq.nsmallest(MAX_CLASSES_SHOWN, self.samples, natural_key)
+        }
 
     def _count_kinds(self, present: Rows) -> None:
         conflicts, flags = present["conflicts"].to_numpy(), present["flags"].to_numpy()
@@ -115,7 +144,7 @@ class Statistics:
         self.dropped.update({"corrections": int((~is_copy).sum()), "duplicates": int(is_copy.sum())})
         self.dropped_labels.update(dropped["label"].unique().to_pylist())
         self.relabelled = int((~rows.isin(inputs, "input_label", "")).sum())
-        self.corrections_used.update(inputs["correction"].unique().to_pylist())
+        self.origins_with_drops.update(filter(None, dropped["origin"].unique().to_pylist()))
         self.input_labels.update(rows.coalesce(inputs["input_label"], inputs["label"]).unique().to_pylist())
 
     def _count_images(self, present: Rows) -> None:
@@ -151,6 +180,7 @@ class Statistics:
             total.rejected += stats.rejected
             total.rejects = sorted(total.rejects + stats.rejects)[:MAX_REJECTS_LISTED]
             total.rows_hash += stats.rows_hash
+            total._prune()
         return total
 
     def counts(self, kinds: Iterable[str]) -> dict[str, int]:
@@ -161,11 +191,6 @@ class Statistics:
         """Names a few records of one exhibit."""
         members = next(iter(self.examples[kind].values())).members
         return abbreviate([f"{member.source} ({member.split})" for member in members], 3)
-
-    @property
-    def commonest_shapes(self) -> dict[str, int]:
-        """The count of each shape, such as 32x32x3, from the commonest down."""
-        return dict(sorted(self.shapes.items(), key=lambda shape: (-shape[1], shape[0]))[:MAX_SHAPES])
 
     @property
     def per_label(self) -> collections.Counter[str]:

@@ -8,7 +8,7 @@ from shardmill.storage import Range
 
 @dataclasses.dataclass(frozen=True)
 class RowSlice:
-    """Consecutive rows of a staged table of PlannedRows."""
+    """Consecutive rows of a staged table of InputRows."""
 
     where: Range
     start: int

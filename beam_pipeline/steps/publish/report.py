@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from beam_pipeline.steps.plan.example_sets import ExampleSet
-from beam_pipeline.steps.plan.statistics import PICTURED, Statistics
+from beam_pipeline.steps.plan.statistics import PICTURED, Statistics, commonest
 from shardmill import pages
 from shardmill.format.manifest import Manifest
 
@@ -30,7 +30,6 @@ class Section(NamedTuple):
 def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rules: Sequence[Sequence[str]]) -> bytes:
     """The whole page. `thumbnails` are by the records' `order`, and `rules` are the corrections in use."""
     per_label = stats.per_label
-    sizes = sorted(stats.original_sizes.items(), key=lambda size: (-size[1], size[0]))
     return pages.render(
         __package__,
         "report.html",
@@ -43,7 +42,7 @@ def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rule
         thumbnails=thumbnails,
         sections=_sections(stats) if manifest.has_images else [],
         shapes=list(manifest.shapes.items())[:MAX_SHAPES],
-        original_sizes=sizes[:MAX_SHAPES],
+        original_sizes=commonest(stats.original_sizes, MAX_SHAPES).items(),
         rejects=stats.rejects[:MAX_REJECTS],
         earlier_rules=rules,
     )

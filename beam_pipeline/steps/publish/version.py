@@ -5,19 +5,25 @@ import datetime
 import hashlib
 import logging
 
+import msgspec
+
 from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Job
+from beam_pipeline.steps.plan.statistics import commonest
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks, leaks, other_readers, report
+from beam_pipeline.steps.reconcile import corrections
+from beam_pipeline.steps.reconcile.rule_matching import Outcome
 from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format import stored_corrections
 from shardmill.format.index import Conflict, Flag
-from shardmill.format.manifest import MANIFEST, Dataset, Manifest, Split
+from shardmill.format.manifest import MANIFEST, Dataset, Manifest, SourceInfo, Split
 from shardmill.text import abbreviate, csv_text
 
 CHANGES = ("added", "changed", "renamed", "removed", "unchanged")
+_MOST_SHAPES = 100
 _LOG = logging.getLogger(__name__)
 
 
@@ -64,9 +70,10 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
     files = index | {item.shard.path: item.file for item in shards}
     list(store.each(lambda path: store.link(files[path], job.path(path)), files))
 
-    manifest = _manifest(job, plan, shards, list(index))
+    outcome = corrections.read_outcome(job)
+    manifest = _manifest(job, plan, shards, list(index), outcome)
     thumbnails = {order: uri for item in shards for order, uri in item.thumbnails.items()}
-    rules = [rule[1:] for rule in job.corrections.rules]
+    rules = outcome.in_use
     own_files = {
         "rejected.csv": csv_text([("source", "reason"), *plan.stats.rejects]).encode(),
         "report.html": report.page(manifest, plan.stats, thumbnails, rules),
@@ -87,7 +94,7 @@ def _overtaken(job: Job) -> ShardmillError:
     )
 
 
-def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: list[str]) -> Manifest:
+def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: list[str], outcome: Outcome) -> Manifest:
     stats, splits = plan.stats, {}
     for name in plan.splits:
         own = [item.shard for item in shards if item.split == name]
@@ -96,7 +103,6 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
     content = [(item.split, item.shard.fingerprint) for item in shards]
     found_leaks = leaks.find_leaks(job, stats)
     changes = stats.changes + collections.Counter(removed=stats.changes["dropped"])
-    reading = {"split": job.split, "grouped": job.is_grouped, "signature": job.signature}
     return Manifest(
         version=job.claim.version,
         build_id=job.claim.build_id,
@@ -109,10 +115,10 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         schema=job.source.schema,
         columns=job.source.columns,
         encodings=dict(sorted(stats.encodings.items())),
-        shapes=stats.commonest_shapes,
+        shapes=commonest(stats.shapes, _MOST_SHAPES),
         shape_range=dict(zip(("min", "max"), stats.extremes, strict=False)),
         options=job.options.recorded(),
-        source=job.source.recorded() | reading | {"corrections": job.corrections_digest},
+        source=msgspec.to_builtins(_source_info(job, plan)),
         index=index,
         rejected=stats.rejected,
         passed_over=dict(sorted(stats.passed_over.items())),
@@ -121,10 +127,11 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         warnings=[
             *job.warnings,
             *(leak.message for leak in found_leaks),
-            *_unused_corrections(job, plan),
+            *_unused_corrections(job, plan, outcome),
+            *outcome.warnings,
             *checks.warnings(plan, job.options),
         ],
-        notes=list(job.notes),
+        notes=[*job.notes, *outcome.notes],
         leaks=found_leaks,
         groups={name: stats.groups[name] for name in plan.splits if job.is_grouped},
         flagged=stats.counts(Flag.__members__),
@@ -134,11 +141,28 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
     )
 
 
-def _unused_corrections(job: Job, plan: VersionPlan) -> list[str]:
-    unmatched = job.corrections.unmatched(plan.stats.corrections_used, plan.stats.input_labels)
-    names = abbreviate([f"{rule.source or rule.label} (row {rule.row})" for rule in unmatched], 10)
+def _source_info(job: Job, plan: VersionPlan) -> SourceInfo:
+    recorded, by_input = job.source.recorded(), plan.stats.by_input
+    return SourceInfo(
+        **msgspec.structs.asdict(recorded),
+        split=job.split,
+        grouped=job.is_grouped,
+        signature=job.signature,
+        corrections=job.corrections_fingerprint,
+        containers_to_list=sorted(plan.stats.origins_with_drops),
+        records={name: {split: by_input[name, split] for split in plan.splits} for name in recorded.inputs},
+    )
+
+
+def _unused_corrections(job: Job, plan: VersionPlan, outcome: Outcome) -> list[str]:
+    classes, lost = {label.strip() for label in plan.stats.input_labels}, set(outcome.unmatched)
+    unmatched = [
+        str(rule)
+        for number, rule in enumerate(job.rules, 1)
+        if (number in lost if rule.correction.is_about_an_image else rule.correction.label not in classes)
+    ]
     warning = (
-        f"These rows of {job.options.corrections} match nothing: {names}. Spell a source as the report does, and a "
-        "label as the input does."
+        f"These rows of {job.options.corrections} match nothing: {abbreviate(unmatched, 10)}. Spell a source as the "
+        "report does, and a label as the input does. A row with a digest needs that picture, unedited."
     )
     return [warning] if unmatched else []

@@ -29,7 +29,7 @@ class Payloads:
         )
         if not is_earlier.any():
             return staged
-        places = rows.tuples(table.filter(is_earlier), "earlier_shard", "earlier_place", "payload_hash")
+        places = rows.tuples(table.filter(is_earlier), "shard", "place", "payload_hash")
         earlier, new = itertools.starmap(self._earlier, places), iter(staged)
         return [next(earlier if from_shard else new) for from_shard in is_earlier]
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
 from beam_pipeline.staging import rows
-from beam_pipeline.staging.row_types import PlannedRow, StoredRow
+from beam_pipeline.staging.row_types import InputRow
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan.statistics import RECORD_CONTENT
 from beam_pipeline.steps.plan.version_plan import IndexTask, ShardTask, VersionPlan
@@ -55,15 +55,13 @@ def write_tasks(plan: VersionPlan) -> list[ShardTask | IndexTask | VersionPlan]:
 
 
 def write(job: Job, task: ShardTask | IndexTask) -> list[WrittenShard | WrittenIndex]:
-    """Carries out one task of the plan."""
+    """Writes a shard with its file of the index, or a file of the index for rows that are no records."""
     if isinstance(task, IndexTask):
-        absent = StoredRow.cast(job.staging.load(PlannedRow, [task.where]))
-        return [_write_index(job, f"~{task.partition:09}", rows.put(absent, conflicts=0))]
-    parts = (job.staging.load(PlannedRow, [part.where])[part.start : part.stop] for part in task.records)
-    table = StoredRow.cast(PlannedRow.concat(parts))
-    label_ids = pc.index_in(table["label"], pa.array(task.labels, pa.string())).fill_null(0).cast(pa.int64())
-    table = rows.put(table, label_id=label_ids, shard=task.path, place=np.arange(len(table)))
-    return [_write_shard(job, task, table), _write_index(job, task.path, table)]
+        absent = rows.put(job.staging.load(InputRow, [task.where]), conflicts=0, shard="", place=0)
+        return [_write_index(job, f"~{task.partition:09}", absent)]
+    table = InputRow.concat(job.staging.load(InputRow, [part.where])[part.start : part.stop] for part in task.records)
+    stored = rows.put(table, shard=task.path, place=np.arange(len(table)))
+    return [_write_shard(job, task, table), _write_index(job, task.path, stored)]
 
 
 def _write_index(job: Job, name: str, table: Rows) -> WrittenIndex:
@@ -73,12 +71,12 @@ def _write_index(job: Job, name: str, table: Rows) -> WrittenIndex:
 
 
 def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
-    fingerprint = _fingerprint(job, table)
+    fingerprint = _fingerprint(job, table, task.labels)
     if earlier := _equal_earlier_shard(job, fingerprint):
         path, size, sha256 = job.path(earlier.path), earlier.bytes, earlier.sha256
     else:
         with job.staging.create(durable=True) as (name, file):
-            size, sha256 = tfrecord.write(file, _encoded(job, table), job.options.compression)
+            size, sha256 = tfrecord.write(file, _encoded(job, table, task.labels), job.options.compression)
         path = job.staging.path(name)
     shard = Shard(task.path, len(table), size, sha256, fingerprint, f"{table['order'][0].as_py():016x}", task.addition)
     places = pc.index_in(pa.array(sorted(task.thumbnails), pa.int64()), table["order"].combine_chunks())
@@ -88,10 +86,11 @@ def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
     )
 
 
-def _fingerprint(job: Job, table: Rows) -> str:
+def _fingerprint(job: Job, table: Rows, class_names: list[str]) -> str:
     """Hashes the records' content and order. The file's bytes will not do: tfx-bsl orders features at random."""
     sha256 = hashlib.sha256(repr(job.source.schema).encode())
-    sha256.update("\n".join(rows.joined(table, *RECORD_CONTENT, "label_id").to_pylist()).encode())
+    table = table.append_column("ids", job.source.target.encode(table["label"], class_names)["label"])
+    sha256.update("\n".join(rows.joined(table, *RECORD_CONTENT, "ids").to_pylist()).encode())
     return sha256.hexdigest()
 
 
@@ -106,13 +105,13 @@ def _batches(table: Rows) -> Iterator[Rows]:
     return rows.slices(table.combine_chunks(), sizes.cumsum() // BATCH_BYTES)
 
 
-def _encoded(job: Job, table: Rows) -> Iterator[list[bytes]]:
+def _encoded(job: Job, table: Rows, class_names: list[str]) -> Iterator[list[bytes]]:
     source = job.source
     with contextlib.closing(Payloads(job)) as payloads:
         for batch in _batches(table):
             single = {"source": batch["source"].chunk(0)}
             if source.has_labels:
-                single["label"] = batch["label_id"].chunk(0)
+                single |= source.target.encode(batch["label"].chunk(0), class_names)
             if source.has_images:
                 single |= {name: batch[name].chunk(0) for name in ("height", "width", "channels", "encoding")}
                 single["image"] = pa.array(payloads.fetch(batch), pa.large_binary())

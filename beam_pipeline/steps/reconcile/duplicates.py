@@ -1,0 +1,129 @@
+"""`--duplicates=drop`: of the pictures that are the same beyond doubt and have one label, one stays."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from beam_pipeline.corrections_file import Rule
+from beam_pipeline.job import Job
+from beam_pipeline.staging import batches, rows
+from beam_pipeline.staging.row_types import Status
+from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps.reconcile import corrections
+from shardmill.errors import Rejected
+from shardmill.format.index import KEY_LENGTH
+from shardmill.images import matching, perceptual_hash, pictures, pixel_comparison
+from shardmill.images.pictures import Picture
+
+_OPENED_AT_ONCE = 4096
+_CANDIDATES = 3  # A picture is compared with so many others, the closest by perceptual hash.
+
+
+def drop_duplicates(job: Job, table: Rows) -> Rows:
+    """Takes today's readable rows, with all the near-duplicates of each, and marks the copies that go."""
+    table = _with_same_as(job, table)
+    copies, alone = rows.partition(table, rows.occurrences(table["same_as"]) > 1)
+    copies = _share_corrections(copies, job.rules)
+    present, dropped = rows.partition(copies, rows.isin(copies, "status", Status.PRESENT))
+    return rows.concat(alone, dropped, _keep_best(present))
+
+
+def _share_corrections(copies: Rows, rules: list[Rule]) -> Rows:
+    """Applies each image's rule to its copies of the same label too, since a person is shown only one of them.
+
+    The rules apply in order, and a copy's own rule outranks the others unless it gave the copy that label.
+    """
+    numbers = copies["correction"].to_pylist()
+    if not any(numbers):
+        return copies
+    copies = rows.put(copies, label=rows.coalesce(copies["input_label"], copies["label"]))
+    copies = rows.put(copies, input_label="", status=Status.PRESENT, reason="")
+    labels = corrections.corrected(rows.put(copies, correction=0), rules)["label"].to_pylist()
+    members = collections.defaultdict(list)
+    for row, key in enumerate(copies["same_as"].to_pylist()):
+        members[key].append(row)
+    shared = list(numbers)
+    for together in members.values():
+        for number, owner in sorted((numbers[row], row) for row in together if numbers[row]):
+            label, new_label = labels[owner], rules[number - 1].correction.new_label
+            for row in together:
+                if row == owner or (labels[row] == label and numbers[row] < number):
+                    shared[row], labels[row] = number, new_label or None
+    return corrections.corrected(rows.put(copies, correction=shared), rules)
+
+
+def _keep_best(copies: Rows) -> Rows:
+    """Keeps the held-out copy of each picture and label, or else the largest, or else the first by name."""
+    held_out = 2 * rows.isin(copies, "split", "test") + rows.isin(copies, "split", "eval").astype(np.int64)
+    copies = _largest_first(copies, -held_out)
+    is_kept = rows.first_occurrences(rows.joined(copies, "same_as", "label"))
+    kept, dropped = rows.partition(copies, is_kept)
+    names = rows.look_up(dropped, kept, "same_as", "label")[1]["source"]
+    reason = pc.binary_join_element_wise("it is a duplicate of", names, " ")
+    return rows.concat(kept, rows.put(dropped, status=Status.DROPPED, kept_instead=names, reason=reason))
+
+
+def _largest_first(table: Rows, rank: np.ndarray) -> Rows:
+    """Sorts by `rank`, and then by pixels, bytes and name."""
+    pixels = table["original_width"].to_numpy() * table["original_height"].to_numpy()
+    keys = table["position"].to_numpy(), table["source"].to_numpy(), -table["size"].to_numpy(), -pixels, rank
+    return table.take(np.lexsort(keys))
+
+
+def _with_same_as(job: Job, table: Rows) -> Rows:
+    """Gives pictures that are the same one key. Only the sets that have gained or lost such a key are opened."""
+    own_keys = pc.utf8_slice_codeunits(table["digest"], 0, KEY_LENGTH)
+    is_known, _ = rows.look_up(table, rows.put(table, same_as=own_keys), "set", "same_as")
+    is_stale = rows.isin(table, "set", *table["set"].filter(~is_known).unique().to_pylist())
+    keys = pc.if_else(is_stale | rows.isin(table, "set", ""), own_keys, table["same_as"])
+    table = rows.put(table, same_as=keys)
+    stale, settled = rows.partition(table, is_stale & ~rows.isin(table, "set", ""))
+    distinct = _largest_first(stale, stale["set"].to_numpy())
+    distinct = distinct.filter(rows.first_occurrences(distinct["digest"]))
+    same_as = distinct["same_as"].to_pylist()
+    for copy, original in _same_pairs(job, distinct):
+        same_as[copy] = same_as[original]
+    _, found = rows.look_up(stale, rows.put(distinct, same_as=same_as), "digest")
+    return rows.concat(settled, rows.put(stale, same_as=found["same_as"]))
+
+
+def _same_pairs(job: Job, table: Rows) -> Iterator[tuple[int, int]]:
+    """Yields each row that is the same picture as an earlier row of its set, with that row."""
+    names = table["set"].to_pylist()
+    sets = (list(members) for _, members in itertools.groupby(range(len(table)), names.__getitem__))
+    for pack in batches.packed((one for one in sets if len(one) > 1), lambda one: len(one) / _OPENED_AT_ONCE):
+        opened = _open(job, table, [row for members in pack for row in members])
+        for members in pack:
+            readable = [row for row in members if row in opened]
+            words = perceptual_hash.words(b"".join(table["likeness"][row].as_py() for row in readable))
+            originals: list[int] = []
+            for number, row in enumerate(readable):
+                distances = perceptual_hash.distances(words[:, [number]], words[:, originals])
+                # Only direct matches count, since a picture that is gone may be what links the others.
+                nearest = [one for one in np.argsort(distances, kind="stable") if distances[one] <= matching.MATCH_BITS]
+                candidates = (readable[originals[one]] for one in nearest[:_CANDIDATES])
+                original = next(
+                    (one for one in candidates if pixel_comparison.are_same(opened[one], opened[row])), None
+                )
+                if original is None:
+                    originals.append(number)
+                else:
+                    yield row, original
+
+
+def _open(job: Job, table: Rows, chosen: list[int]) -> dict[int, Picture]:
+    """Reads the originals again, since what is stored may be cropped. One that cannot be read now is left out."""
+    chosen = sorted(chosen, key=lambda row: table["position"][row].as_py())
+    options = dataclasses.replace(pixel_comparison.AS_COMPARED, bit_depth=job.options.bit_depth)
+    opened = {}
+    for row, image in zip(chosen, job.source.read(table.take(chosen)), strict=True):
+        try:
+            if not isinstance(image, Rejected):
+                opened[row] = pictures.prepare(image, options)
+        except Rejected:
+            continue
+    return opened

@@ -1,0 +1,56 @@
+"""What earlier versions say about the pictures of one partition: their splits, and what has changed."""
+
+import collections
+
+import numpy as np
+import pyarrow.compute as pc
+
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.row_types import Age, Status
+from beam_pipeline.staging.rows import Rows
+from shardmill.format.index import Conflict
+
+
+def restore_splits(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
+    """Gives today's rows the splits that their pictures had, and marks the earlier rows that they supersede."""
+    known = rows.ordered(history.filter(~rows.isin(history, "split", "")), "age", "source", "split")
+    # One picture can lie in two splits, as when two groups hold it, so the closest match decides.
+    records = rows.select(known, "age", Age.LAST_VERSION, Age.JUST_GONE)
+    earlier = rows.coalesce(
+        rows.look_up(inputs, records, "digest", "source")[1]["split"],
+        rows.look_up(inputs, known, "digest", "group")[1]["split"],
+        rows.look_up(inputs, known, "digest")[1]["split"],
+        rows.look_up(inputs, records.filter(~rows.isin(records, "set", "")), "set", "source")[1]["split"],
+    )
+    split = rows.coalesce(inputs["split"], earlier)
+    moved = pc.and_(pc.not_equal(earlier, ""), pc.not_equal(earlier, split)).to_numpy()
+    inputs = rows.put(inputs, split=split, conflicts=inputs["conflicts"].to_numpy() | moved * int(Conflict.moved))
+    # A name that a correction has lost is remembered, in case another picture takes it.
+    is_superseded = rows.look_up(history, inputs, "digest", "group")[0] & rows.isin(history, "correction", 0)
+    return inputs, rows.put(history, status=np.where(is_superseded, Status.SUPERSEDED, Status.REMOVED))
+
+
+def name_changes(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
+    """Fills in `change`: added, changed, renamed or unchanged for a record, and removed for one that is no more.
+
+    An earlier record is `replaced` if its name now holds another picture.
+    """
+    if not len(history):
+        return rows.put(inputs, change=np.where(rows.isin(inputs, "status", Status.PRESENT), "added", "")), history
+    is_listed = rows.isin(history, "age", Age.LAST_VERSION)
+    is_same, _ = rows.look_up(inputs, history.filter(is_listed), "digest", "source", "label", "values_hash")
+    is_dropped = rows.isin(inputs, "status", Status.DROPPED)
+    # A row of a plain table has no stamp. Its number passes to another row when one above it is deleted.
+    had_name = ~rows.isin(inputs, "shard", "") & (is_same | ~is_dropped | ~rows.isin(inputs, "stamp", 0))
+    changes = np.select([is_same, had_name], ["unchanged", "changed"], "added").astype(object)
+    fates = np.where(is_listed & ~rows.look_up(history, inputs, "digest")[0], "replaced", "").astype(object)
+
+    gone = collections.defaultdict(list)
+    for row in np.flatnonzero(rows.isin(history, "age", Age.JUST_GONE)).tolist():
+        gone[history["digest"][row].as_py()].append(row)
+        fates[row] = "removed"
+    for row in sorted(np.flatnonzero(changes == "added").tolist(), key=is_dropped.item) if gone else []:
+        if same_picture := gone.get(inputs["digest"][row].as_py()):
+            changes[row], fates[same_picture.pop()] = "renamed", ""
+    changes[is_dropped] = np.where(changes[is_dropped] == "added", "", "dropped")
+    return rows.put(inputs, change=changes), rows.put(history, change=fates)

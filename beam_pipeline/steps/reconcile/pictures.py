@@ -1,0 +1,32 @@
+"""Reconciles one partition of pictures, in which each has met its near-duplicates and its earlier rows."""
+
+from beam_pipeline.job import Job
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.row_types import Status
+from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps import ingest
+from beam_pipeline.steps.reconcile import duplicates, history
+
+
+def reconcile(job: Job, table: Rows) -> Rows:
+    """Returns the rows with their final status, label and change, and with the split that each had before."""
+    is_input = rows.isin(table, "status", Status.PRESENT, Status.DROPPED) & ~rows.isin(table, "digest", "")
+    inputs, others = rows.partition(table, is_input)
+    past, others = rows.partition(others, rows.isin(others, "status", Status.REMOVED))
+    if job.options.duplicates == "drop":
+        inputs = duplicates.drop_duplicates(job, inputs)
+    inputs, past = history.name_changes(inputs, past)
+    if job.options.resplit:
+        past = rows.put(past, status=Status.SUPERSEDED, split="")
+    elif len(past):
+        inputs, past = history.restore_splits(inputs, past)
+    return rows.concat(_with_payloads(job, inputs), past, rows.put(others, split=""))
+
+
+def _with_payloads(job: Job, table: Rows) -> Rows:
+    """Reads the records that the last version dropped, since no shard holds them."""
+    is_record = rows.isin(table, "status", Status.PRESENT) & job.source.has_images
+    returning, others = rows.partition(
+        table, is_record & rows.isin(table, "payload_file", "") & rows.isin(table, "shard", "")
+    )
+    return rows.concat(others, ingest.read(job, rows.ordered(returning, "position"))) if len(returning) else table

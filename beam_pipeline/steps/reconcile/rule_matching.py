@@ -1,0 +1,139 @@
+"""Decides which image each correction is about.
+
+A rule with a digest is about the file that it names while that file holds this picture, and otherwise follows the
+picture. A rule without one is about whatever has its name. Earlier versions never change a match. They only stop the
+build when a name has come to mean another picture.
+"""
+
+import collections
+import difflib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from beam_pipeline.corrections_file import Rule, normalise_source
+from beam_pipeline.staging.row_types import Age
+from shardmill.errors import ShardmillError
+from shardmill.format.stored_corrections import Correction
+from shardmill.images import matching, perceptual_hash
+from shardmill.text import abbreviate, printable
+
+Aliases = list[tuple[str, str]]
+_ROWS_NAMED = 10
+
+
+class Candidate(NamedTuple):
+    """A row whose name or digest some rule has. Unless its age is NOW, it comes from the last index."""
+
+    source: str
+    digest: str
+    age: int
+    label: str
+    likeness: bytes
+
+
+class Outcome(msgspec.Struct):
+    """What publishing needs to know about the rules."""
+
+    in_use: list[Correction] = []  # Every rule, with today's name and the digest of the image that it matched.
+    unmatched: list[int] = []  # The numbers of the rules about images that match none.
+    notes: list[str] = []
+    warnings: list[str] = []
+
+
+def possible_names(source: str, aliases: Aliases) -> list[str]:
+    """Returns the names in today's index that a rule's source may stand for, the likeliest first."""
+    others = (new + source.removeprefix(old) for old, new in aliases if source.startswith(old))
+    return list(dict.fromkeys([source, *others])) if source else []
+
+
+def match(
+    rules: list[Rule], candidates: Iterable[Candidate], aliases: Aliases, path: str
+) -> tuple[dict[Candidate, int], Outcome]:
+    """Returns the number of the rule that applies to each matched row, and what to report. `path` is for messages.
+
+    An earlier row is matched too if a rule without a digest has lost its image, so that the index remembers it.
+    """
+    by_name, by_digest = collections.defaultdict(list), collections.defaultdict(list)
+    for row in sorted(candidates):
+        by_name[normalise_source(row.source)].append(row)
+        if row.age == Age.NOW:
+            by_digest[row.digest].append(row)
+    numbered = {number: rule.correction for number, rule in enumerate(rules, 1) if rule.correction.is_about_an_image}
+    images: dict[int, list[Candidate]] = {}
+    remembered, replaced = {}, []
+    for number, one in numbered.items():
+        named = [row for name in possible_names(one.source, aliases) for row in by_name[name]]
+        image = next((row for row in named if row.age == Age.NOW and one.digest in ("", row.digest)), None)
+        # A table may list one file several times.
+        images[number] = [row for row in named if image and row[:3] == image[:3]]
+        before = min((row for row in named if row.age != Age.NOW), key=lambda row: row.age, default=None)
+        if before and not one.digest:
+            if image is None:
+                remembered[before] = number
+            elif not any(
+                _is_edited_copy(image, row) for row in named if (row.source, row.age) == (before.source, before.age)
+            ):
+                replaced.append((rules[number - 1], before, image))
+    if replaced:
+        raise _names_mean_other_pictures(path, replaced)
+
+    taken, followed = {row for found in images.values() for row in found}, []
+    for number, one in numbered.items():
+        if one.digest and not images[number] and (copies := by_digest[one.digest]):
+            images[number] = [max(copies, key=lambda row: _fit(row, one, taken))] if one.source else copies
+            taken.update(images[number])
+            followed += [f"{one.source} to {images[number][0].source}"] if one.source else []
+    outcome = _outcome(rules, images, path)
+    if followed:
+        outcome.notes.append(f"These corrections followed their picture to a new name: {abbreviate(followed)}.")
+    return remembered | {row: number for number, found in images.items() for row in found}, outcome
+
+
+def _fit(row: Candidate, correction: Correction, taken: set[Candidate]) -> tuple[bool, bool, float]:
+    """Ranks the identical files that a renamed picture may have become."""
+    similarity = difflib.SequenceMatcher(None, row.source, correction.source).ratio()
+    return row not in taken, row.label.strip() == correction.label, similarity
+
+
+def _is_edited_copy(image: Candidate, before: Candidate) -> bool:
+    if image.digest in ("", before.digest):  # A file that cannot be read is no other picture.
+        return True
+    words = [perceptual_hash.words(row.likeness) for row in (image, before) if row.likeness]
+    return len(words) == 2 and perceptual_hash.distances(*words)[0] <= matching.MATCH_BITS
+
+
+def _names_mean_other_pictures(path: str, replaced: list[tuple[Rule, Candidate, Candidate]]) -> ShardmillError:
+    lines = [
+        printable(f"  {rule}: it was {before.digest}, and is now {image.digest}")
+        for rule, before, image in replaced[:_ROWS_NAMED]
+    ]
+    return ShardmillError(
+        f"{len(replaced):,} rows of {path} name a file that now holds another picture. Nothing was published.\n"
+        + "\n".join(lines)
+        + "\nAdd a column `digest`, and give each row the digest of the picture that it is about. Or delete the row."
+    )
+
+
+def _outcome(rules: list[Rule], images: dict[int, list[Candidate]], path: str) -> Outcome:
+    outcome, mislabelled = Outcome(), []
+    renamed = {
+        rule.correction.label: rule.correction.new_label for rule in rules if not rule.correction.is_about_an_image
+    }
+    for number, rule in enumerate(rules, 1):
+        one, found = rule.correction, images.get(number)
+        outcome.in_use.append(
+            one._replace(source=found[0].source, digest=found[0].digest) if found and one.source else one
+        )
+        if found == []:
+            outcome.unmatched.append(number)
+        labels = {label for row in found or () for label in (row.label.strip(), renamed.get(row.label.strip()))}
+        if labels and one.label and not one.digest and labels.isdisjoint({one.label, one.new_label} - {""}):
+            mislabelled.append(str(rule))
+    if mislabelled:
+        outcome.warnings.append(
+            f"These rows of {path} were applied, but give another label than their image has, so the name may have "
+            f"come to mean another picture: {abbreviate(mislabelled, _ROWS_NAMED)}."
+        )
+    return outcome

@@ -1,0 +1,86 @@
+"""Ends a build early if its input is all containers, and no file or setting has changed.
+
+The pipeline would come to the same result, but choosing how to read an archive takes a pass through all of it.
+"""
+
+import dataclasses
+import hashlib
+import os
+import uuid
+from typing import Any
+
+from beam_pipeline import corrections_file, job
+from beam_pipeline.dataset import versions
+from beam_pipeline.job import Request
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources import inheritance
+from beam_pipeline.sources.evidence import MOST_CONTAINERS, STRAY_IMAGES
+from beam_pipeline.sources.files import tree
+from shardmill import storage
+from shardmill.errors import ShardmillError
+from shardmill.format.manifest import Manifest
+from shardmill.images import image_names
+
+
+@dataclasses.dataclass(frozen=True)
+class UpToDate:
+    """Takes the place of a Request that would change nothing."""
+
+    output: str
+    version: int
+    keep: int | None
+    opening: list[str]  # The first lines of the summary.
+    holds_lock: bool = False
+
+    def confirm(self) -> str:
+        """Clears what dead builds left, prunes, and returns the folder of the current version."""
+        claim = versions.claim(self.output, uuid.uuid4().hex, self.holds_lock)
+        versions.release(claim)
+        if claim.after != self.version:
+            raise ShardmillError(f"Another build published to {self.output} after this one was set up. Run it again.")
+        if self.keep:
+            versions.prune(self.output, self.version, self.keep)
+        return storage.join(self.output, f"v{self.version}")
+
+
+def make_request(data: Any, output: str | os.PathLike[str], options: BuildOptions) -> Request | UpToDate:
+    """Returns the build for one input or a list of them, or UpToDate if there is nothing to build."""
+    inputs, output = list(data) if isinstance(data, list | tuple) else [data], storage.normalise(output)
+    # Taken before the input is listed, so that a container that arrives meanwhile counts as a change next time.
+    signature = _signature(inputs, output)
+    previous = versions.current(output)
+    if previous and signature and signature == previous.source_info.signature:
+        inherited = inheritance.inherited_options(options, previous)
+        settings, info = inheritance.completed(options, inherited), previous.source_info
+        if _is_repeated(output, settings, previous):
+            opening = [f"Read {info.path} as {info.description}.", *inheritance.notes(settings, inherited, previous)]
+            return UpToDate(output, previous.version, options.keep, opening)
+    request = Request.from_inputs(inputs, output, options)
+    is_all_containers = request.source.containers and not options.image_root
+    return dataclasses.replace(request, signature=signature if is_all_containers else "").with_new_id()
+
+
+def _is_repeated(output: str, options: BuildOptions, previous: Manifest) -> bool:
+    rules = corrections_file.read(options.corrections, options.table_encoding, previous.source_info.path)
+    is_same = job.has_same_settings(options, corrections_file.fingerprint(rules), previous)
+    return is_same and job.can_reuse(output, options, previous)
+
+
+def _signature(inputs: list[Any], output: str) -> str:
+    """Returns a hash of the names, sizes and stamps of all the files. It is empty for loose images or a DataFrame."""
+    found = []
+    for data in inputs:
+        if not isinstance(data, str | os.PathLike):
+            return ""
+        path = storage.normalise(data)
+        file, listed, images = storage.at(path).stat(path), [], 0
+        for entry in [file] if file else storage.at(path).walk(path, output):
+            if file or not image_names.is_hidden(entry.name):
+                listed.append((entry.name, tree.file_version(entry)))
+                images += image_names.extension(entry.name) in image_names.IMAGE_EXTENSIONS
+                if images > STRAY_IMAGES or len(listed) == 2 * MOST_CONTAINERS:
+                    return ""
+        if not listed:
+            return ""
+        found.append((path, sorted(listed)))
+    return hashlib.sha256(ascii(found).encode()).hexdigest()

@@ -1,0 +1,49 @@
+"""The turn, scale, crop and padding that preparing a picture applies, so that its annotations can follow."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Size = tuple[int, int]  # Width and height.
+
+
+class Geometry(NamedTuple):
+    """The file's pixels are turned upright by `orientation`, and then fitted from `original_size` to `size`."""
+
+    orientation: int  # As EXIF numbers it, from 1 to 8.
+    original_size: Size  # Once upright.
+    size: Size
+    fit: str  # crop, pad or stretch
+
+    @property
+    def placement(self) -> tuple[float, float, float, float]:
+        """The left, top, width and height of the whole original within the stored picture, in its pixels.
+
+        Padding leaves it smaller than the stored picture, and a crop makes it reach past two of the edges.
+        """
+        (own_width, own_height), (width, height) = self.original_size, self.size
+        if self.fit == "pad":
+            scale = min(width / own_width, height / own_height)
+            inner_width, inner_height = max(1, round(own_width * scale)), max(1, round(own_height * scale))
+            return (width - inner_width) // 2, (height - inner_height) // 2, inner_width, inner_height
+        if self.fit == "crop":
+            scale = max(width / own_width, height / own_height)
+            return (
+                (width - own_width * scale) / 2,
+                (height - own_height * scale) / 2,
+                own_width * scale,
+                own_height * scale,
+            )
+        return 0, 0, width, height
+
+
+def turn_upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Applies an EXIF orientation to an array whose first two axes are rows and columns."""
+    if orientation == 1:
+        return pixels
+    if orientation > 4:
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return np.ascontiguousarray(pixels[::rows, ::columns])

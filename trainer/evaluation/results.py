@@ -1,0 +1,44 @@
+"""The result of an evaluation."""
+
+import dataclasses
+from typing import Any
+
+import msgspec
+
+from trainer.objectives.base import Metrics, Objective, Score
+from trainer.run.history import Training
+
+
+@dataclasses.dataclass
+class Evaluation:
+    """A run on one split. `predictions` and `report` are the paths of the files that were written."""
+
+    objective: Objective
+    score: Score
+    unseen: Score  # On the records that have no copy in the training data.
+    metrics: Metrics
+    split: str
+    data: str
+    fingerprint: str
+    predictions: str
+    report: str
+    training: Training
+    by: str | None = None
+    breakdown: dict[str, Score] = dataclasses.field(default_factory=dict)  # By the value of `by`, the weakest first.
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns what `metrics.json` holds."""
+        names = ("predictions", "report", "split", "data", "fingerprint", "warnings")
+        fields = (
+            self._named(self.score) | msgspec.to_builtins(self.metrics) | {name: getattr(self, name) for name in names}
+        )
+        fields |= {"unseen": self._named(self.unseen), "training": msgspec.to_builtins(self.training)}
+        if self.by:
+            rows = [{"value": value} | self._named(score) for value, score in self.breakdown.items()]
+            fields["breakdown"] = {"by": self.by, "rows": rows}
+        return fields
+
+    def _named(self, score: Score) -> dict[str, Any]:
+        interval = {"confidence_interval": score.confidence_interval} if score.confidence_interval else {}
+        return {self.objective.metric: score.value, "examples": score.examples} | interval

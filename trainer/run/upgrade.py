@@ -1,0 +1,49 @@
+"""All that only the runs of older releases need. shardmill/format/upgrade.py says how a format may change."""
+
+from typing import Any
+
+from shardmill.format import upgrade
+from shardmill.images.options import ImageOptions
+from trainer.options import TrainOptions
+
+FORMAT = upgrade.Format()
+
+
+def record_fields(stored: upgrade.Fields, path: str) -> upgrade.Fields:
+    """Returns the fields of a `run.json` as today's release has them."""
+    fields: upgrade.Fields = {"as_first_released": True} | FORMAT.upgraded(stored, path)
+    return fields | {
+        "options": upgrade.options(TrainOptions, fields["options"]),
+        "image_options": upgrade.options(ImageOptions, fields["image_options"]),
+    }
+
+
+def is_calibrated(record: Any) -> bool:
+    """A run that the first release began ends with the model that it would have had, which was not calibrated."""
+    return not record.as_first_released
+
+
+def architecture(record: Any, today: Any) -> Any:
+    """Returns the architecture that an unfinished run's checkpoint fits."""
+    from trainer.models import pretrained
+
+    return _FirstReleaseBackbone() if record.as_first_released and today is pretrained else today
+
+
+class _FirstReleaseBackbone:
+    """It took a transformer at its own size, on unscaled pixels, and at the full learning rate."""
+
+    def __init__(self) -> None:
+        from trainer.models import pretrained
+
+        self.recipe, self.compile = pretrained.recipe, pretrained.compile_as_given
+
+    def network(self, recipe: Any, sample: Any) -> Any:
+        import keras
+
+        from trainer.models import backbones, pretrained
+
+        pixels = keras.Input(tuple(recipe.task.shape))
+        backbone, scaling = backbones.load(recipe.options.backbone)
+        features = backbones.pooled(backbones.last_layer(backbone, pixels, *(scaling or (1.0, 0.0))))
+        return pretrained.with_head(recipe, pixels, features)

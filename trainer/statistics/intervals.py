@@ -1,0 +1,22 @@
+"""Confidence intervals, and the test of one model against another."""
+
+import math
+
+_Z_95 = 1.959964
+
+
+def wilson_interval(right: int, count: int) -> list[float]:
+    """A 95% interval that stays sensible for few examples and for shares near 0 or 1."""
+    middle = right + _Z_95**2 / 2
+    reach = _Z_95 * math.sqrt(right * (count - right) / count + _Z_95**2 / 4)
+    return [min(1.0, max(0.0, (middle + side * reach) / (count + _Z_95**2))) for side in (-1, 1)]
+
+
+def paired_test(only_first: int, only_second: int) -> float:
+    """McNemar's exact test: how likely so uneven a count of disagreements is between two equally good models."""
+    count = only_first + only_second
+    path_patterns = (
+        math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
+        for k in range(min(only_first, only_second) + 1)
+    )
+    return min(1.0, 2 * sum(math.exp(logarithm - count * math.log(2)) for logarithm in path_patterns))
