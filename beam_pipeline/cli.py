@@ -60,7 +60,7 @@ def _parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command and gives its exit status. Without `argv` it is the whole program, and may tune the process."""
+    """Runs a command and returns its exit status. Without `argv` it is the whole program, and may tune the process."""
     owns_process = argv is None
     return exit_status(lambda: _run(list(sys.argv[1:] if argv is None else argv), owns_process), owns_process)
 

@@ -35,7 +35,7 @@ class Request:
     output: str
     options: BuildOptions
     has_history: bool  # Whether the output had a version, which decides the shape of the graph.
-    notes: tuple[str, ...] = ()  # What was taken over from the last version, and what differs from it.
+    notes: tuple[str, ...] = ()  # What was inherited from the last version, and what differs from it.
     signature: str = ""  # Of an input that is all containers.
     build_id: str = ""
     holds_lock: bool = False
@@ -52,7 +52,7 @@ class Request:
         return request
 
     def with_new_id(self) -> "Request":
-        """The same request as another build."""
+        """Returns the same request as another build."""
         return dataclasses.replace(self, build_id=uuid.uuid4().hex)
 
     @property
@@ -171,7 +171,7 @@ class Job(Request):
     unchanged_origins: frozenset[str]
 
     def start(self) -> "Job":
-        """It has started already."""
+        """Returns the job itself, which has started already."""
         return self
 
     @property
@@ -203,7 +203,7 @@ class Job(Request):
         return batches.save(self.staging, tables, with_sample=self.options.split_by == "order")
 
     def path(self, relative: str) -> str:
-        """The full form of a path within the output."""
+        """Returns the full form of a path within the output."""
         return storage.join(self.output, relative)
 
 

@@ -48,7 +48,7 @@ def _share_or_count(text: str) -> str:
 
 
 def _file_or_none(text: str) -> str:
-    """Later builds take the path over, and may run in another folder."""
+    """Makes a path absolute, since later builds inherit it and may run in another folder."""
     return text if text in ("none", "auto") else storage.normalise(text)
 
 
@@ -134,17 +134,17 @@ class BuildOptions(ImageOptions):
         return any(getattr(self, name) not in (None, "none") for name in names)
 
     def rejects_allowed(self, inputs: int) -> int:
-        """The most rejects that a build of this many inputs may have."""
+        """Returns the most rejects that a build of this many inputs may have."""
         if self.max_rejected.endswith("%"):
             return int(Fraction(self.max_rejected[:-1]) * inputs / 100)
         return int(self.max_rejected)
 
     def recorded(self) -> dict[str, object]:
-        """The options that describe the dataset, rather than one run."""
+        """Returns the options that describe the dataset, rather than one run."""
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in _OF_ONE_RUN}
 
     @classmethod
     def recorded_in(cls, manifest: Manifest) -> dict[str, object]:
-        """What `recorded` gave when the version was built, with the options that have been added since."""
+        """Returns what `recorded` gave when the version was built, with the options that have been added since."""
         stored = upgrade.options(cls, manifest.options)
         return {name: stored[name] for name in cls.names() if name not in _OF_ONE_RUN}

@@ -28,13 +28,13 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
     def add_switch(self, flag: str, help: str) -> None:
-        """A switch that also takes `=true`, which is all that a Flex Template can pass."""
+        """Adds a switch that also takes `=true`, which is all that a Flex Template can pass."""
         checked = functools.partial(parsed, flag.removeprefix("--"), parse=switch)
         self.add_argument(flag, nargs="?", const=True, type=checked, metavar="true", help=help)
         self._switches.add(flag)
 
     def add_options(self, options: type[Options]) -> None:
-        """A flag for each option. The values stay text here, and the options' class checks them."""
+        """Adds a flag for each option. The values stay text here, and the options' class checks them."""
         for field in dataclasses.fields(options):
             text = field.metadata["help"].replace("%", "%%")
             if field.metadata["parse"] is switch:
@@ -44,7 +44,7 @@ class Parser(argparse.ArgumentParser):
                 self.add_argument(f"--{field.name}", help=text + default)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """argparse would take the DIR of `verify --json DIR` for the switch's value."""
+        """Parses as argparse does, but never takes the DIR of `verify --json DIR` for the switch's value."""
         words = list(sys.argv[1:] if args is None else args)
         for place, (word, following) in enumerate(itertools.pairwise(words)):
             if word in self._switches and following.lower() not in ("true", "false"):

@@ -25,6 +25,6 @@ class Unavailable(Rejected):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message about a mistyped word, or nothing."""
+    """Returns a sentence to append to a message about a mistyped word, or nothing."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""

@@ -27,7 +27,7 @@ def as_keyboard_interrupt(ends_process: bool) -> Iterator[None]:
         raise KeyboardInterrupt
 
     def try_again(unraisable: Any) -> None:
-        """Python prints and drops an exception that is raised inside a finaliser."""
+        """Raises the interrupt again if it landed in a finaliser, where Python prints and drops it."""
         if not arrived:
             report_unraisable(unraisable)
         elif unraisable.exc_type is KeyboardInterrupt:

@@ -13,12 +13,12 @@ T = TypeVar("T", bound="Options")
 
 
 def option(default: Any, parse: Parser, help: str) -> Any:
-    """A field whose value goes through `parse`, which raises ValueError with what it expected."""
+    """Returns a field whose value goes through `parse`, which raises ValueError with what it expected."""
     return dataclasses.field(default=default, metadata={"parse": parse, "help": help})
 
 
 def parsed(name: str, value: object, parse: Parser) -> Any:
-    """The value of the option `name`, or a UsageError that says what was expected."""
+    """Returns the value of the option `name`, or a UsageError that says what was expected."""
     try:
         return parse(str(value))
     except ValueError as error:
@@ -37,19 +37,19 @@ class Options:
 
     @classmethod
     def names(cls) -> list[str]:
-        """The options' names, which are also their flags."""
+        """Returns the options' names, which are also their flags."""
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
     def from_keywords(cls: type[T], keywords: dict[str, Any]) -> T:
-        """These options, from a Python call in which an unknown name is a mistake."""
+        """Returns these options, from a Python call in which an unknown name is a mistake."""
         for name in keywords.keys() - cls.names():
             raise UsageError(f"There is no option {name}.{suggestion(name, cls.names())}")
         return cls(**keywords)
 
     @classmethod
     def pick(cls: type[T], values: dict[str, Any]) -> T:
-        """These options, out of a mapping that holds others too."""
+        """Returns these options, out of a mapping that holds others too."""
         return cls(**{name: values.get(name) for name in cls.names()})
 
 
@@ -61,7 +61,7 @@ def switch(text: str) -> bool:
 
 
 def one_of(*choices: str) -> Parser:
-    """A parser that takes these words, in any case."""
+    """Returns a parser that takes these words, in any case."""
 
     def parse(text: str) -> str:
         if text.lower() not in choices:
@@ -72,7 +72,7 @@ def one_of(*choices: str) -> Parser:
 
 
 def whole_number(least: int, most: int = 2**31 - 1) -> Parser:
-    """A parser that takes a whole number within these bounds."""
+    """Returns a parser that takes a whole number within these bounds."""
 
     def parse(text: str) -> int:
         if not re.fullmatch(r"[0-9]{1,18}", text) or not least <= int(text) <= most:
@@ -101,7 +101,7 @@ def probability(text: str) -> float:
 
 
 def image_size(text: str) -> str:
-    """Parses a side or WIDTHxHEIGHT, and gives the second form."""
+    """Parses a side or WIDTHxHEIGHT, and returns the second form."""
     match = re.fullmatch(r"([1-9][0-9]{0,3})(?:x([1-9][0-9]{0,3}))?", text.lower())
     if not match:
         raise ValueError("a side such as 224, or WIDTHxHEIGHT such as 320x240, below 10,000")
@@ -109,6 +109,6 @@ def image_size(text: str) -> str:
 
 
 def width_and_height(size: str) -> tuple[int, int]:
-    """The two numbers of what `image_size` gave."""
+    """Returns the two numbers of what `image_size` gave."""
     width, height = size.split("x")
     return int(width), int(height)

@@ -14,7 +14,7 @@ LARGE_SIDE = 200  # For pictures that a person is to judge.
 
 
 def thumbnail(pixels: Pixels, side: int = THUMBNAIL_SIDE) -> str:
-    """A data URI. Small images keep their exact pixels, so that the page shows what the model sees."""
+    """Returns a data URI. Small images keep their exact pixels, so that the page shows what the model sees."""
     height, width = pixels.shape[:2]
     scale = min(1, side / max(height, width))
     small = pictures.fit(pixels, max(1, round(width * scale)), max(1, round(height * scale)), "stretch")

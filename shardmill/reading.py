@@ -69,7 +69,7 @@ class Reader:
     def batches(
         self, epoch: int = 0, *, rank: int = 0, ranks: int = 1, worker: int = 0, workers: int = 1
     ) -> Iterator[Any]:
-        """One worker's share of an epoch. Together the workers of all ranks give each record once.
+        """Returns one worker's share of an epoch. Together the workers of all ranks give each record once.
 
         With `drop_remainder` every worker gives the same number of full batches, as training on several devices needs.
         """
@@ -87,7 +87,7 @@ class Reader:
         return map(self._batcher.batch, iter(lambda: list(itertools.islice(wanted, self._batch_size)), []))
 
     def _pieces(self, start: int, stop: int, draw: random.Random) -> list[_Piece]:
-        """The shards lie end to end, in an order that all workers share."""
+        """Returns the parts of shards that hold the records from `start` to `stop`. All workers share one order."""
         shards = draw.sample(self._split.shards, len(self._split.shards)) if self._shuffle else self._split.shards
         firsts = itertools.accumulate((shard.records for shard in shards), initial=0)
         pieces = (
@@ -148,7 +148,7 @@ class _Batcher:
         return pictures.with_channels(fitted, shape.channels)
 
     def _column(self, feature: str, decoded: list[examples.Features]) -> object:
-        """A column of lists stays a list, with an array for each record."""
+        """Returns one feature of a batch as an array. A column of lists stays a list, with an array for each record."""
         kind, cells = self._manifest.schema[feature], [features.get(feature, []) for features in decoded]
         if any(column.is_list for column in self._manifest.columns if column.feature == feature):
             return [np.array(cell, _TYPES[kind]) for cell in cells]

@@ -11,7 +11,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # marking.html has the same rule.
 
 
 def natural_key(text: str) -> str:
-    """A string that sorts `c2` before `c10`. The tail breaks ties such as `7` and `007`."""
+    """Returns a string that sorts `c2` before `c10`. The tail breaks ties such as `7` and `007`."""
     return _DIGITS.sub(lambda digits: digits[0].zfill(24), text) + "\x01" + text
 
 
@@ -21,7 +21,7 @@ def printable(text: str) -> str:
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    """CSV in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Returns CSV in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
     out = io.StringIO()
     csv.writer(out).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row] for row in rows
@@ -30,12 +30,12 @@ def csv_text(rows: Iterable[Sequence[object]]) -> str:
 
 
 def without_apostrophe(cell: str) -> str:
-    """A cell as it was before `csv_text` wrote it."""
+    """Returns a cell as it was before `csv_text` wrote it."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def size_text(size: float) -> str:
-    """A number of bytes, such as 1.5 MB."""
+    """Returns a number of bytes, such as 1.5 MB."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
@@ -44,18 +44,18 @@ def size_text(size: float) -> str:
 
 
 def percent(share: float | None) -> str:
-    """A share such as 12.5%. A share of nothing is a dash."""
+    """Formats a share, such as 12.5%. None becomes a dash."""
     return "-" if share is None else f"{share:.1%}"
 
 
 def abbreviate(names: Sequence[str], limit: int = 5) -> str:
-    """The first few names, and how many were left out."""
+    """Returns the first few names, and how many were left out."""
     shown = ", ".join(map(printable, names[:limit]))
     return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:
-    """An indented table with the first column flush left and the others flush right."""
+    """Returns an indented table with the first column flush left and the others flush right."""
     cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)

@@ -17,7 +17,7 @@ NOT_EVALUATED = {"accuracy": None, "examples": 0}
 
 
 def class_names(data: Path) -> list[str]:
-    """The name of each of a dataset's labels, at the position that is its id."""
+    """Returns the name of each of a dataset's labels, at the position that is its id."""
     return list(Dataset.open(data).manifest.labels)
 
 
@@ -74,7 +74,7 @@ def predict(
 
 @contextlib.contextmanager
 def on_device(device: str) -> Iterator[Any]:
-    """Chooses the devices, and gives them."""
+    """Chooses the devices, and returns them."""
     wanted = parsed("device", device, one_of(*DEVICES))
     from trainer import devices
 

@@ -67,7 +67,7 @@ def _parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command and gives its exit status."""
+    """Runs a command and returns its exit status."""
     return exit_status(lambda: _run(argv), ends_process=argv is None)
 
 

@@ -32,7 +32,7 @@ class Devices:
 
     @property
     def description(self) -> str:
-        """For people."""
+        """The same in words."""
         replicas = self.strategy.num_replicas_in_sync
         return f"{self.name}, {self.precision}" + (f", {replicas} replicas" if replicas > 1 else "")
 
@@ -51,7 +51,10 @@ class Devices:
 
 
 def choose(wanted: str) -> Devices:
-    """`wanted` is auto, cpu or gpu. A program that has used TensorFlow already keeps its own settings of the GPUs."""
+    """Returns the devices for auto, cpu or gpu.
+
+    A program that has used TensorFlow already keeps its own settings of the GPUs.
+    """
     gpus = tf.config.get_visible_devices("GPU")
     with contextlib.suppress(RuntimeError):
         for gpu in gpus:

@@ -16,7 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def load_tensorflow(verbose: bool) -> None:
-    """Must be called before anything else imports TensorFlow."""
+    """Imports TensorFlow. It must be called before anything else does."""
     os.environ["KERAS_BACKEND"] = "tensorflow"  # These commands feed and export through TensorFlow.
     if platform.machine() == "x86_64":
         # TensorFlow leaves oneDNN off on processors without AVX-512, where it still trains half again as fast.
@@ -37,7 +37,7 @@ def load_tensorflow(verbose: bool) -> None:
 
 @contextlib.contextmanager
 def native_log_hidden() -> Iterator[None]:
-    """TensorFlow writes its first lines before it reads its log level."""
+    """Hides what native code writes to stderr. TensorFlow writes its first lines before it reads its log level."""
     sys.stderr.flush()
     original = os.dup(2)
     try:
@@ -50,14 +50,14 @@ def native_log_hidden() -> Iterator[None]:
 
 
 def _keep_freed_memory() -> None:
-    """Otherwise glibc hands each step's tensors back to the system, and faults them in again in the next."""
+    """Makes glibc keep freed memory. It would hand each step's tensors back, and fault them in again in the next."""
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def _preload_cusolver() -> None:
-    """TensorFlow 2.21 does not search the folder in which pip puts it, and then lists no GPU."""
+    """Loads cuSOLVER. TensorFlow 2.21 does not search the folder in which pip puts it, and then lists no GPU."""
     for folder in site.getsitepackages():
         for library in Path(folder).glob("nvidia/cusolver/lib/libcusolver.so.*"):
             with contextlib.suppress(OSError):  # `devices` explains a GPU that stays unseen.

@@ -14,7 +14,7 @@ _NOTE = re.compile(r"[0-9a-f]{32}-[0-9]+\.parquet")
 
 
 def files(root: str) -> list[str]:
-    """Their paths within the output."""
+    """Returns the paths of the notes, relative to the output."""
     names = (entry.name for entry in storage.at(root).children(storage.join(root, FOLDER)))
     return [f"{FOLDER}/{name}" for name in sorted(names) if _NOTE.fullmatch(name)]
 

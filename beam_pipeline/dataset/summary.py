@@ -10,7 +10,7 @@ _LARGE_SIDE = 512
 
 
 def counts(manifest: Manifest) -> str:
-    """A table of the records by label and split."""
+    """Returns a table of the records by label and split."""
     splits = manifest.splits.values()
     labels = [label for label in manifest.labels if any(split.classes[label] for split in splits)]
     lines: list[list[object]] = [
@@ -24,13 +24,13 @@ def counts(manifest: Manifest) -> str:
 
 
 def headline(manifest: Manifest) -> str:
-    """The size of a version."""
+    """Returns the size of a version."""
     size = size_text(sum(shard.bytes for shard in manifest.shards))
     return f"{manifest.records:,} records in {len(manifest.shards):,} shards, {size}"
 
 
 def findings(manifest: Manifest) -> list[str]:
-    """What the build found out about the records, and what it did to them."""
+    """Returns what the build found out about the records, and what it did to them."""
     twins = {"duplicate": "an identical twin", "near_duplicate": "a near-duplicate"}
     copies = [f"{count:,} records have {twins[kind]}" for kind, count in manifest.conflicts.items() if kind in twins]
     causes = {"corrections": "by corrections", "duplicates": "as duplicates"}
@@ -48,7 +48,7 @@ def findings(manifest: Manifest) -> list[str]:
 
 
 def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: float) -> str:
-    """What `build` prints when it has finished."""
+    """Returns what `build` prints when it has finished."""
     manifest = dataset.manifest
     lines = [printable(line) for line in opening]
     if not is_new:

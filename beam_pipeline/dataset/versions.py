@@ -56,13 +56,13 @@ class Claim:
 
 
 def one_build_at_a_time(root: str) -> contextlib.AbstractContextManager[None]:
-    """A lock on a local output. It fails at once if another build holds it."""
+    """Returns a lock on a local output. It fails at once if another build holds it."""
     refusal = f"Another build is writing to {root}. Run this one when it has finished."
     return locked(storage.join(root, ".build.lock"), if_held=refusal)
 
 
 def current(root: str) -> Manifest | None:
-    """The published version, if any. Refuses a folder that holds other things."""
+    """Returns the published version, if any. Refuses a folder that holds other things."""
     store, path = storage.at(root), storage.join(root, MANIFEST)
     if store.stat(root):
         raise ShardmillError(f"--output={root} is a file. Give a new or empty folder.")
@@ -118,7 +118,7 @@ def claim(root: str, build_id: str, holds_lock: bool) -> Claim:
 
 
 def _markers(root: str) -> dict[int, dict[str, Any] | None]:
-    """The claim marker of each version's folder, or None where it has none."""
+    """Returns the claim marker of each version's folder, or None where it has none."""
     store, numbers = storage.at(root), _numbers(root)
     found = store.each(store.read_if_present, [storage.join(root, f"v{version}", CLAIM) for version in numbers])
     return {version: json.loads(data) if data else None for version, data in zip(numbers, found, strict=True)}
@@ -149,7 +149,10 @@ def is_held(claim: Claim) -> bool:
 
 
 def finishing(claim: Claim) -> contextlib.AbstractContextManager[object]:
-    """A lock that publishing and releasing both take. Ctrl-C releases a claim while a worker may be publishing it."""
+    """Returns a lock that publishing and releasing both take.
+
+    Ctrl-C releases a claim while a worker may be publishing it.
+    """
     if storage.is_remote(claim.root):
         return _FINISHING.setdefault(claim.build_id, threading.Lock())
     return locked(storage.join(claim.root, ".publish.lock"))

@@ -27,7 +27,10 @@ class _Hidden(importlib.abc.MetaPathFinder):
 
 @contextlib.contextmanager
 def without_beam_extras() -> Iterator[None]:
-    """Beam, if it is first imported in this block, lacks its cloud connectors for the rest of the process."""
+    """Hides Beam's cloud connectors.
+
+    If Beam is first imported in this block, it lacks them for the rest of the process.
+    """
     hidden = _Hidden(*_BEAM_EXTRAS)
     sys.meta_path.insert(0, hidden)
     try:
@@ -38,19 +41,25 @@ def without_beam_extras() -> Iterator[None]:
 
 @contextlib.contextmanager
 def little_garbage_collection() -> Iterator[None]:
-    """Loading Beam makes many objects and no garbage, so searching them is a waste, both now and at exit."""
+    """Makes the garbage collector run rarely.
+
+    Loading Beam makes many objects and no garbage, so searching them is a waste, both now and at exit.
+    """
     gc.set_threshold(1_000_000)
     yield
     gc.freeze()
 
 
 def never_load_pandas() -> None:
-    """pyarrow would load pandas just to check the types of its arguments."""
+    """Hides pandas from this process. pyarrow would load pandas just to check the types of its arguments."""
     sys.meta_path.insert(0, _Hidden("pandas"))
 
 
 def end_stages_promptly() -> None:
-    """Beam waits out a sampling thread's sleep of up to 0.2 s after each stage, which costs a short build 0.4 s."""
+    """Shortens the period of Beam's state sampler.
+
+    Beam waits out a sampling thread's sleep of up to 0.2 s after each stage, which costs a short build 0.4 s.
+    """
     from apache_beam.runners.worker.statesampler import StateSampler
 
     if "sampling_period_ms" in inspect.signature(StateSampler.__init__).parameters:

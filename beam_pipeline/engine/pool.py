@@ -71,7 +71,7 @@ class TaskQueue:
         self._pending: dict[futures.Future[Any], Any] = {}
 
     def submit(self, job: Any, task: Any) -> Iterator[Any]:
-        """Gives the results that are ready, of this task or of earlier ones."""
+        """Yields the results that are ready, of this task or of earlier ones."""
         if self._pool.is_stopped:
             raise ShardmillError("The build was stopped.")
         if not self._pool.executor:
@@ -83,7 +83,7 @@ class TaskQueue:
         yield from self.drain(down_to=2 * self._pool.processes - 1)
 
     def drain(self, down_to: int = 0) -> Iterator[Any]:
-        """Gives results until only `down_to` tasks are still under way."""
+        """Yields results until only `down_to` tasks are still under way."""
         while len(self._pending) > down_to:
             for finished in futures.wait(self._pending, return_when=futures.FIRST_COMPLETED).done:
                 with _explaining_death():
@@ -110,7 +110,7 @@ def _prepare(parent: int, preload: str) -> None:
 
 
 def _exit_with(parent: int) -> None:
-    """A killed parent cannot stop its workers, so they watch for its end."""
+    """Ends this worker when its parent has died, since a killed parent cannot stop its workers."""
     while os.getppid() == parent:
         time.sleep(0.1)
     os._exit(1)

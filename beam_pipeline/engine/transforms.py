@@ -99,7 +99,10 @@ def _as_partition(key: tuple[int, int], values: Iterable[Any]) -> Iterable[Any]:
 
 class _DoFn(beam.DoFn):
     def __dir__(self) -> list[str]:
-        """Beam searches every listed method for state and timers, eight times over. We use neither."""
+        """Lists only `process`.
+
+        Beam searches every listed method for state and timers, eight times over. We use neither.
+        """
         return ["process"]
 
 
@@ -137,7 +140,7 @@ class _RunStep(_DoFn):
 
 
 def _counted(result: Any) -> Any:
-    """A pool's process cannot reach Beam's metrics, so a result brings its `counters` along."""
+    """Adds a result's `counters` to Beam's metrics, which a pool's process cannot reach, and returns the result."""
     for name, count in getattr(result, "counters", {}).items():
         Metrics.counter("shardmill", name).inc(count)
     return result
@@ -145,7 +148,7 @@ def _counted(result: Any) -> Any:
 
 @contextlib.contextmanager
 def explaining_storage_errors() -> Iterator[None]:
-    """Beam would turn an error that has an errno into a RuntimeError."""
+    """Turns an OSError into a ShardmillError. Beam would make a RuntimeError of it."""
     try:
         yield
     except OSError as error:

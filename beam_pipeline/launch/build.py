@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
     dataset: Dataset
     is_new: bool
-    opening: list[str]  # How the input was read, and what was taken over from the last version.
+    opening: list[str]  # How the input was read, and what was inherited from the last version.
 
 
 def build(

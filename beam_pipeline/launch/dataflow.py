@@ -66,7 +66,7 @@ def _check(cloud: GoogleCloudOptions, paths: list[tuple[str, Any]]) -> None:
 
 
 def _project(folder: Path) -> Path:
-    """The checkout's `setup.py`, or else one made in `folder` around a copy of the installed code."""
+    """Returns the checkout's `setup.py`, or else one made in `folder` around a copy of the installed code."""
     home = Path(shardmill.__file__).parent.parent
     if (home / "setup.py").exists() and (home / "run_local.sh").exists():
         return home / "setup.py"

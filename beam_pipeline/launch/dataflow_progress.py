@@ -18,7 +18,7 @@ _COUNTERS = {"images_read": "read", "images_rejected": "rejected", "images_writt
 
 @contextlib.contextmanager
 def following(engine: Any, options: PipelineOptions, result: Any) -> Iterator[None]:
-    """For the time in which a submitted job is waited for. A template launch has no job yet."""
+    """Prints a submitted job's link and progress while the block waits for it. A template launch has no job yet."""
     if not result.has_job:
         yield
         return
@@ -55,7 +55,7 @@ def _report(client: Any, job: str, ended: threading.Event) -> None:
 
 
 def _counts(metrics: Any) -> list[str]:
-    """Dataflow gives each counter twice: as far as it is committed, and with the work under way."""
+    """Returns the committed counters in words. Dataflow also reports each with the work under way."""
     counts = dict.fromkeys(_COUNTERS, 0)
     for metric in metrics:
         if metric.name.name in counts and metric.name.context.get("tentative") != "true":

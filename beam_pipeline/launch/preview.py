@@ -23,7 +23,7 @@ class Preview:
     examples: list[dict[str, str]]
 
     def as_text(self) -> str:
-        """For people."""
+        """Returns the result as text for the terminal."""
         chosen = "all" if self.split == "none" else "split by the build"
         lines = [
             f"  {one['source']} -> {one['label'] or 'no label'}, {one['split'] or chosen}" for one in self.examples
@@ -43,7 +43,7 @@ class Preview:
 
 
 def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> Preview:
-    """With an output, the preview keeps to its last version as the build would."""
+    """Returns how the inputs would be read. With an output, it keeps to the last version as the build would."""
     request = Request.from_inputs(inputs, output, options)
     examples = [
         (example if request.split == "input" else example._replace(split=""))._asdict()

@@ -19,7 +19,10 @@ _BY_NAME = {
 
 
 def runner_kind(beam_args: list[str]) -> RunnerKind:
-    """Beam takes a runner's name in any case, with or without `Runner`, or its class with the module's path."""
+    """Returns the kind of runner that Beam's arguments name.
+
+    Beam takes a runner's name in any case, with or without `Runner`, or its class with the module's path.
+    """
     words = [piece for word in beam_args for piece in word.split("=", 1)]
     named = [value for flag, value in itertools.pairwise(words) if flag == "--runner"] or ["direct"]
     return _BY_NAME.get(named[-1].rpartition(".")[2].lower().removesuffix("runner"), RunnerKind.OTHER)

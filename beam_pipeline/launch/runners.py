@@ -97,7 +97,10 @@ class Runner:
 
 @contextlib.contextmanager
 def chosen(kind: RunnerKind, beam_args: list[str], paths: list[tuple[str, Any]]) -> Iterator[Runner]:
-    """The runner that Beam's arguments ask for. `paths` are what the workers must be able to reach, by option."""
+    """Returns the runner that Beam's arguments ask for.
+
+    `paths` are what the workers must be able to reach, by option.
+    """
     check_flags(beam_args)
     options = _Options(beam_args, pipeline_type_check=False)
     engine = _local_engine(options) if kind is RunnerKind.LOCAL else _named_engine(options)
@@ -114,13 +117,13 @@ def chosen(kind: RunnerKind, beam_args: list[str], paths: list[tuple[str, Any]])
 
 
 def dry_run_request(data: str, output: str | os.PathLike[str], options: BuildOptions) -> Request:
-    """For a dry run, which builds the graph and must not look at any storage."""
+    """Returns a request for a dry run, which builds the graph and must not look at any storage."""
     data, output = storage.normalise(data), storage.normalise(output)
     return Request(FolderSource(data, Tree(data, output), Layout("folder", {})), output, options, has_history=False)
 
 
 def _local_engine(options: PipelineOptions) -> PipelineRunner:
-    """FnApiRunner, even when DirectRunner is asked for. That would download Prism and run it instead."""
+    """Returns FnApiRunner, even when DirectRunner is asked for. That would download Prism and run it instead."""
     if options.view_as(DirectOptions).direct_running_mode != "in_memory":
         raise UsageError(
             "--direct_running_mode opens ports on every interface and hangs if a worker dies. Use --workers."
@@ -137,7 +140,7 @@ def _named_engine(options: PipelineOptions) -> PipelineRunner:
 
 
 def check_flags(beam_args: list[str]) -> None:
-    """Beam passes over a flag that it does not know, which hides a typing mistake."""
+    """Refuses a flag that Beam does not know. Beam would ignore it, which hides a typing mistake."""
     if not beam_args:
         return
     if any(word.startswith("--dask_") for word in beam_args):

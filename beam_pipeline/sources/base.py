@@ -22,7 +22,7 @@ Image = bytes | Pixels | Rejected
 
 
 class NotAnImage(Rejected):
-    """Neither its name nor its first bytes are an image's, so it is passed over rather than rejected."""
+    """Neither its name nor its first bytes are an image's, so it is skipped rather than rejected."""
 
 
 class Example(NamedTuple):
@@ -51,7 +51,7 @@ class Source(abc.ABC, Generic[Task]):
     is_sorted_by_label = False  # If so, `--split_by=order` cuts each class by itself.
     columns: list[Column] = []
     warnings: Sequence[str] = ()
-    containers: Mapping[str, str] = {}  # If all the images lie in containers: the name and edition of each.
+    containers: Mapping[str, str] = {}  # If all the images lie in containers: the name and size and stamp of each.
 
     @property
     def has_own_split(self) -> bool:
@@ -72,7 +72,7 @@ class Source(abc.ABC, Generic[Task]):
 
     @abc.abstractmethod
     def examples(self) -> Iterable[Example]:
-        """Some of the inputs, found without listing them all."""
+        """Returns some of the inputs, found without listing them all."""
 
     @abc.abstractmethod
     def tasks(self, staging: Staging) -> Iterable[Task]:
@@ -80,26 +80,29 @@ class Source(abc.ABC, Generic[Task]):
 
     @abc.abstractmethod
     def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
-        """A InputRow for each input of the task, in tables of bounded size."""
+        """Yields a InputRow for each input of the task, in tables of bounded size."""
 
     @abc.abstractmethod
     def read(self, table: Rows) -> Iterator[Image]:
-        """For each row, a file's bytes, bare pixels, or the reason why there are none."""
+        """Yields, for each row, a file's bytes, bare pixels, or the reason why there are none."""
 
     def origin(self, task: Task) -> str:
-        """The one of `containers` that alone decides a task's rows. While it is unchanged, the task is not run."""
+        """Returns the one of `containers` that alone decides a task's rows.
+
+        While it is unchanged, the task is not run.
+        """
         return ""
 
     def staged(self, staging: Staging) -> "Source[Task]":
-        """This source, with anything that lives only in this process's memory moved to staging."""
+        """Returns this source, with anything that lives only in this process's memory moved to staging."""
         return self
 
     def reading(self) -> dict[str, Any]:
-        """The choices that were made, as JSON. The next build gets them back, and keeps to them."""
+        """Returns the choices that were made, as JSON. The next build gets them back, and keeps to them."""
         return {}
 
     def details(self) -> dict[str, Any]:
-        """What else the manifest should say about it."""
+        """Returns what else the manifest should say about it."""
         return {}
 
     def recorded(self) -> InputInfo:
@@ -121,18 +124,18 @@ class Source(abc.ABC, Generic[Task]):
 
 
 def label_name(text: str) -> str:
-    """One spelling for a name, since macOS and Linux store accents differently."""
+    """Returns one spelling for a name, since macOS and Linux store accents differently."""
     return unicodedata.normalize("NFC", text)
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """The items in lists of `size`."""
+    """Yields the items in lists of `size`."""
     remaining = iter(items)
     while chunk := list(itertools.islice(remaining, size)):
         yield chunk
 
 
 def sample_evenly(items: Sequence[T], most: int) -> list[T]:
-    """At most so many items, taken evenly from first to last."""
+    """Returns at most so many items, taken evenly from first to last."""
     count = min(most, len(items))
     return [items[number * (len(items) - 1) // max(1, count - 1)] for number in range(count)]

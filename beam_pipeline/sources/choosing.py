@@ -1,4 +1,4 @@
-"""Decides how to read an input, from a bounded look at it. A new kind of input adds its finder to the list below."""
+"""Decides how to read an input, from a bounded sample of it. A new kind of input adds its finder to the list below."""
 
 import os
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def _in_archives(evidence: Evidence) -> Source[Any] | None:
     return _found(inside) if inside else None
 
 
-# Each weighs the evidence and gives a Source, or None if the input is not of its kind.
+# Each examines the evidence and gives a Source, or None if the input is not of its kind.
 _FINDERS: list[Callable[[Evidence], Source[Any] | None]] = [
     finding.given_table,
     idx.find,
@@ -37,7 +37,7 @@ _FINDERS: list[Callable[[Evidence], Source[Any] | None]] = [
 
 
 def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Manifest | None = None) -> Source[Any]:
-    """The source for these paths or DataFrames, or an error that says what was looked for."""
+    """Returns the source for these paths or DataFrames, or an error that says what was looked for."""
     paths = [storage.normalise(data) if isinstance(data, str | os.PathLike) else None for data in inputs]
     if len(inputs) == 1:
         return _one(paths[0] or inputs[0], options, output, _earlier(previous, paths[0], is_alone=True))
@@ -50,7 +50,7 @@ def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Mani
 
 
 def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> PreviousReading:
-    """An input that stands alone may have moved. Among several, an input is known by its path."""
+    """Returns an input that stands alone may have moved. Among several, an input is known by its path."""
     if previous is None:
         return PreviousReading()
     info = previous.source_info
@@ -78,7 +78,7 @@ def _found(evidence: Evidence) -> Source[Any]:
 
 
 def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
-    """The flags that were given and do not apply to this input, each with a message."""
+    """Returns the flags that were given and do not apply to this input, each with a message."""
     kinds = {one.kind for one in source.inputs.values()} if isinstance(source, multiple.MultiSource) else {source.kind}
     unused = {}
     for name in TABLE_FLAGS:
@@ -117,7 +117,7 @@ def _why_nothing(evidence: Evidence) -> str:
 
 
 def _dicom(evidence: Evidence) -> str | None:
-    """DICOM files often have no extension."""
+    """Returns "DICOM" if a file begins as one. Such files often have no extension."""
     unknown = [name for name in evidence.other_paths if image_names.extension(name) not in image_names.OTHER_EXTENSIONS]
     for name in unknown[:3]:
         with evidence.tree.open(name) as file:

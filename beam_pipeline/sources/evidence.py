@@ -1,4 +1,4 @@
-"""All that the choice of how to read an input may rest on, and how to say that it does not suffice."""
+"""All that the choice of how to read an input may rest on, and the error for an ambiguous input."""
 
 import dataclasses
 import functools
@@ -50,7 +50,7 @@ class Evidence:
 
     @classmethod
     def gather(cls, path: str, output: str, options: BuildOptions, earlier: PreviousReading) -> "Evidence":
-        """The path may be a folder, a file, or a place inside an archive, such as `pets.zip/train`."""
+        """Returns the evidence for a folder, a file, or a place inside an archive, such as `pets.zip/train`."""
         store, (folder, name) = storage.at(path), posixpath.split(path)
         if store.stat(path):
             return cls(path, Tree(folder, output), options, earlier, file=name)
@@ -80,7 +80,7 @@ class Evidence:
         return [self.file] if self.file else self.top.other_paths()
 
     def containers(self, pattern: re.Pattern[str]) -> dict[str, Entry]:
-        """Every file of the input whose name fits, in natural order, unless the input has loose images."""
+        """Returns every file of the input whose name fits, in natural order, unless the input has loose images."""
         if self.tree.containers or not (self.lacks_loose_images and any(map(pattern.search, self.other_paths))):
             return {}
         store = storage.at(self.path)
@@ -93,7 +93,7 @@ class Evidence:
         return {entry.name: entry for entry in sorted(found, key=lambda entry: natural_key(entry.name))}
 
     def inside_archives(self) -> "Evidence | None":
-        """The same input as unpacking would leave it, if it is an archive or a folder of them."""
+        """Returns the same input as unpacking would leave it, if it is an archive or a folder of them."""
         file_versions = {name: tree.file_version(entry) for name, entry in self.containers(archives.SUFFIX).items()}
         if not file_versions:
             return None
@@ -103,7 +103,10 @@ class Evidence:
         return Evidence(self.path, opened, self.options, self.previous)
 
     def input_flag(self, name: str) -> str:
-        """The flag that makes a file or folder of the tree the input. Part of a folder of archives is its archive."""
+        """Returns the flag that makes a file or folder of the tree the input.
+
+        Part of a folder of archives is its archive.
+        """
         holders = (one for one in self.tree.containers if one != "." and name.startswith(archives.SUFFIX.sub("/", one)))
         if archive := next(holders, None):
             name = f"{archive}/{name.removeprefix(archives.SUFFIX.sub('/', archive))}"
@@ -111,11 +114,11 @@ class Evidence:
 
 
 def flag(name: str, value: str) -> str:
-    """A flag as it is typed in a shell."""
+    """Returns a flag as it is typed in a shell."""
     return f"--{name}={shlex.quote(value)}"
 
 
 def ambiguous_input(problem: str, choices: Iterable[tuple[str, str]]) -> ShardmillError:
-    """The error for an input that could be read in several ways. Each choice is its flags and what they do."""
+    """Returns the error for an input that could be read in several ways. Each choice is its flags and what they do."""
     lines = [f"{problem} Give one of these:", *(f"  {flags}   {meaning}" for flags, meaning in choices)]
     return ShardmillError("\n".join(map(printable, lines)))

@@ -1,4 +1,4 @@
-"""The flags that a later build takes over from the last version, so that forgetting one cannot cause a leak."""
+"""The flags that a later build inherits from the last version, so that forgetting one cannot cause a leak."""
 
 import dataclasses
 from typing import Any
@@ -13,7 +13,7 @@ from shardmill.images.options import ImageOptions
 
 
 def inherited_options(options: BuildOptions, previous: Manifest | None) -> dict[str, Any]:
-    """The last version's value for each such flag that was left out."""
+    """Returns the last version's value for each such flag that was left out."""
     before = BuildOptions.recorded_in(previous) if previous else {}
     # These two say the same thing in different ways, so giving one replaces both.
     replaced = {"labels", "label_column"} if options.labels or options.label_column else set()
@@ -25,7 +25,10 @@ def inherited_options(options: BuildOptions, previous: Manifest | None) -> dict[
 
 
 def completed(options: BuildOptions, inherited: dict[str, Any]) -> BuildOptions:
-    """The options with those that were taken over. Saying that there are no corrections is the same as giving none."""
+    """Returns the options with those that were inherited.
+
+    Saying that there are no corrections is the same as giving none.
+    """
     options = dataclasses.replace(options, **inherited)
     return dataclasses.replace(options, corrections=None) if options.corrections in ("none", "auto") else options
 
@@ -33,7 +36,7 @@ def completed(options: BuildOptions, inherited: dict[str, Any]) -> BuildOptions:
 def choose(
     inputs: list[Any], output: str, options: BuildOptions, previous: Manifest | None
 ) -> tuple[Source[Any], BuildOptions, tuple[str, ...]]:
-    """The source, the options with those that were taken over, and notes that say so."""
+    """Returns the source, the options with those that were inherited, and notes that say so."""
     inherited = inherited_options(options, previous)
     options = completed(options, inherited)
     afresh: dict[str, Any] = {name: None for name in INHERITED if getattr(options, name) == "auto"}
@@ -58,7 +61,7 @@ def choose(
 
 
 def notes(options: BuildOptions, inherited: dict[str, Any], previous: Manifest | None) -> tuple[str, ...]:
-    """What was taken over, and which other options differ from the last version's."""
+    """Returns what was inherited, and which other options differ from the last version's."""
     found = []
     if previous and inherited:
         dropping = " To drop the groups, give --group=none." if inherited.get("group", "none") != "none" else ""

@@ -16,7 +16,7 @@ from shardmill.text import abbreviate
 
 
 def find(evidence: Evidence) -> Source[Any] | None:
-    """The source for a folder that holds images, on a disk, in a bucket or in an archive."""
+    """Returns the source for a folder that holds images, on a disk, in a bucket or in an archive."""
     if evidence.file or not evidence.top.total:
         return None
     kept = None if evidence.options.asks_for_a_table else previous_layout.layout(evidence)

@@ -20,7 +20,7 @@ _POSITIONS_PER_INPUT = 1 << 56
 
 
 def input_names(paths: list[str]) -> list[str]:
-    """The shortest ends of the paths that tell them apart, such as `2023+photos` and `2024+photos`."""
+    """Returns the shortest ends of the paths that tell them apart, such as `2023+photos` and `2024+photos`."""
     for one, other in itertools.permutations(paths, 2):
         if f"{other}/".startswith(f"{one}/"):
             raise UsageError(f"--input={other} is part of --input={one}, and would be read twice. Give only one.")

@@ -1,5 +1,6 @@
-"""What the names of folders and files say about their purpose. A name is only evidence, which the caller weighs."""
+"""What the names of folders and files say about their purpose. A name is only evidence, for the caller to judge."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -24,20 +25,21 @@ _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _GLUED = re.compile(rf"\b({'|'.join(PARTS)}|jpeg|png)({'|'.join(sorted(FILLER - {'v'}))})\b")
 
 
-def tokens(name: str) -> set[str]:
-    """The words of a name, in lower case and without its digits."""
+@functools.lru_cache(maxsize=1 << 16)
+def tokens(name: str) -> frozenset[str]:
+    """Returns the words of a name, in lower case and without its digits."""
     spaced = re.sub(r"[\W\d_]+", " ", _CAMEL_CASE.sub(" ", name)).lower()
-    return set(_GLUED.sub(r"\1 \2", spaced).split())
+    return frozenset(_GLUED.sub(r"\1 \2", spaced).split())
 
 
 def part(name: str) -> str:
-    """The part of a split that a name mentions, if it mentions exactly one."""
+    """Returns the part of a split that a name mentions, if it mentions exactly one."""
     parts = {PARTS[word] for word in tokens(name) if word in PARTS}
     return parts.pop() if len(parts) == 1 else ""
 
 
 def other_tokens(name: str) -> frozenset[str]:
-    """The words that make a name more than that of a part: none in `training_set`, and `tube` in `test tube`."""
+    """Returns the words beyond a part's name: none in `training_set`, and `tube` in `test tube`."""
     return frozenset(tokens(name) - PARTS.keys() - FILLER)
 
 
@@ -47,7 +49,7 @@ def is_part(name: str) -> bool:
 
 
 def part_in_path(path: str) -> str:
-    """The part that a table or a file of records belongs to, by its own name or else by a folder above it."""
+    """Returns the part that a table or a file of records belongs to, by its own name or else by a folder above it."""
     return next(filter(None, map(part, reversed(path.split("/")))), "")
 
 
@@ -68,6 +70,6 @@ def named_splits(parts: Iterable[str]) -> dict[str, str]:
 
 
 def own_splits(parts: Iterable[str]) -> dict[str, str]:
-    """As `named_splits`, but empty for a single part, which is not a split."""
+    """Returns `named_splits`, or nothing for a single part, which is not a split."""
     splits = named_splits(parts)
     return splits if len(splits) > 1 else {}

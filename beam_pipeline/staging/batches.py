@@ -33,12 +33,12 @@ class RowBatch:
     is_partly_read: bool = False  # An older release left facts out. They are worth reading for only if there is news.
 
     def count(self, status: str) -> int:
-        """How many of the rows have this status."""
+        """Returns how many of the rows have this status."""
         return self.statuses.get(status, 0)
 
 
 def save(staging: Staging, tables: Iterable[Rows], with_sample: bool) -> list[RowBatch]:
-    """Stages tables of InputRows, and gives a batch for each that is not empty."""
+    """Stages tables of InputRows, and returns a batch for each that is not empty."""
     descriptions = []
 
     def described() -> Iterator[Rows]:
@@ -68,7 +68,7 @@ def _describe(table: Rows, with_sample: bool) -> RowBatch:
 
 
 def packed(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[T]]:
-    """Consecutive items in lists whose shares add up to at most 1. A larger item gets a list of its own."""
+    """Yields consecutive items in lists whose shares add up to at most 1. A larger item gets a list of its own."""
     pack: list[T] = []
     filled = 0.0
     for item in items:

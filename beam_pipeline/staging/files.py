@@ -21,18 +21,18 @@ class Staging:
     folder: str
 
     def path(self, name: str) -> str:
-        """The full path of a scratch file."""
+        """Returns the full path of a scratch file."""
         return storage.join(self.folder, name)
 
     @contextlib.contextmanager
     def create(self, durable: bool = False) -> Iterator[tuple[str, IO[bytes]]]:
-        """A new file and its name. One that will be published must be durable."""
+        """Opens a new file, and yields its name and its stream. One that will be published must be durable."""
         name = uuid.uuid4().hex[:16]
         with storage.at(self.folder).create(self.path(name), durable) as file:
             yield name, file
 
     def read(self, ranges: Iterable[tuple[str, int, int]]) -> list[bytes]:
-        """The bytes of each name, offset and size."""
+        """Returns the bytes of each name, offset and size."""
         prefix = self.path("")
         return storage.at(prefix).read_ranges(Range(prefix + name, offset, size) for name, offset, size in ranges)
 
@@ -47,7 +47,7 @@ class Staging:
         return places
 
     def load(self, row_type: type[RowType], places: Iterable[Range]) -> Rows:
-        """The tables that were saved at these places, as one."""
+        """Returns the tables that were saved at these places, as one."""
         return row_type.concat(_deserialised(data, row_type.schema) for data in self.read(places))
 
 

@@ -49,17 +49,17 @@ class RowType:
 
     @classmethod
     def new(cls, count: int, **columns: Any) -> Rows:
-        """Rows from lists, arrays or single values."""
+        """Returns rows from lists, arrays or single values."""
         return rows.put(rows.blank(cls.schema, count), **columns)
 
     @classmethod
     def cast(cls, table: Rows) -> Rows:
-        """Rows of another type as this one."""
+        """Returns rows of another type as this one."""
         return upgrade.columns(table, cls.schema)
 
     @classmethod
     def concat(cls, tables: Iterable[Rows]) -> Rows:
-        """Any number of tables of this type, as one."""
+        """Returns any number of tables of this type, as one."""
         return pa.concat_tables(list(tables) or [cls.schema.empty_table()])
 
 

@@ -15,13 +15,13 @@ Mask = NDArray[np.bool_]
 
 
 def blank(schema: pa.Schema, count: int) -> Rows:
-    """Rows in which every value is empty or zero."""
+    """Returns rows in which every value is empty or zero."""
     columns = {kind: pa.repeat(pa.scalar(0 if kind == pa.int64() else "", kind), count) for kind in set(schema.types)}
     return pa.table([columns[kind] for kind in schema.types], schema=schema)
 
 
 def put(table: Rows, **columns: Any) -> Rows:
-    """The table with these columns replaced, each by a list, an array or a single value."""
+    """Returns the table with these columns replaced, each by a list, an array or a single value."""
     for name, values in columns.items():
         field = table.schema.field(name)
         if isinstance(values, str | int):
@@ -40,23 +40,23 @@ def update(table: Rows, changes: list[dict[str, Any]]) -> Rows:
 
 
 def concat(first: Rows, *others: Rows) -> Rows:
-    """Tables of one type, as one."""
+    """Returns tables of one type, as one."""
     return pa.concat_tables([first, *others])
 
 
 def isin(table: Rows, column: str, *values: str | bytes | int) -> Mask:
-    """Which rows have one of these values in the column."""
+    """Returns a mask of the rows that have one of these values in the column."""
     return pc.is_in(table[column], pa.array(values, table[column].type)).to_numpy()
 
 
 def select(table: Rows, column: str, *values: str | int) -> Rows:
-    """The rows that have one of these values in the column."""
+    """Returns the rows that have one of these values in the column."""
     mask = isin(table, column, *values)
     return table if mask.all() else table.filter(mask)
 
 
 def partition(table: Rows, mask: Mask) -> tuple[Rows, Rows]:
-    """The rows that the mask chooses, and the others."""
+    """Returns the rows that the mask chooses, and the others."""
     if mask.all() or not mask.any():  # The usual case, in which nothing needs to be copied.
         return table[: mask.sum()], table[mask.sum() :]
     return table.filter(mask), table.filter(~mask)
@@ -69,17 +69,17 @@ def slices(table: Rows, numbers: NDArray[Any]) -> Iterator[Rows]:
 
 
 def ordered(table: Rows, *columns: str) -> Rows:
-    """The rows in ascending order of these columns."""
+    """Returns the rows in ascending order of these columns."""
     return table.sort_by([(name, "ascending") for name in columns])
 
 
 def tuples(table: Rows, *columns: str) -> Iterable[tuple[Any, ...]]:
-    """These columns of each row, as Python values."""
+    """Returns these columns of each row, as Python values."""
     return zip(*(table[name].to_pylist() for name in columns), strict=True)
 
 
 def joined(table: Rows, *columns: str) -> pa.ChunkedArray:
-    """Several columns as one string for each row."""
+    """Returns several columns as one string for each row."""
     return pc.binary_join_element_wise(*(table[name].cast(pa.string()) for name in columns), "\0")
 
 
@@ -93,34 +93,34 @@ def look_up(table: Rows, other: Rows, *columns: str) -> tuple[Mask, Rows]:
 
 
 def coalesce(first: pa.ChunkedArray, *others: pa.ChunkedArray) -> pa.ChunkedArray:
-    """For each row, the first text that is not empty."""
+    """Returns, for each row, the first text that is not empty."""
     return pc.if_else(pc.equal(first, ""), coalesce(*others), first) if others else first
 
 
 def picture_keys(table: Rows) -> pa.ChunkedArray:
-    """For each row, what it shares with its copies and near-duplicates."""
+    """Returns, for each row, what it shares with its copies and near-duplicates."""
     return coalesce(table["set"], table["digest"])
 
 
 def occurrences(keys: pa.ChunkedArray) -> Ints:
-    """For each key, how often it occurs."""
+    """Returns, for each key, how often it occurs."""
     numbers = keys.combine_chunks().dictionary_encode().indices.to_numpy()
     return np.bincount(numbers)[numbers]
 
 
 def first_occurrences(keys: pa.ChunkedArray) -> Mask:
-    """Which keys occur for the first time."""
+    """Returns which keys occur for the first time."""
     return pc.index_in(keys, keys.combine_chunks()).to_numpy() == np.arange(len(keys))
 
 
 def counts(column: pa.ChunkedArray) -> dict[Any, int]:
-    """How often each value occurs."""
+    """Returns how often each value occurs."""
     found = pc.value_counts(column)
     return dict(zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True))
 
 
 def hash_bytes(data: bytes) -> int:
-    """A hash of 63 bits, to fit a signed column."""
+    """Returns a hash of 63 bits, to fit a signed column."""
     return xxhash.xxh3_64_intdigest(data) >> 1
 
 
@@ -131,11 +131,11 @@ def hashes(texts: Sequence[str], seed: int = 0) -> Ints:
 
 
 def hash_range(keys: Ints, ranges: int) -> Ints:
-    """Which of several equal ranges each hash lies in."""
+    """Returns which of several equal ranges each hash lies in."""
     return ((keys >> 31) * ranges) >> 32
 
 
 def hash_order(texts: pa.ChunkedArray, seed: int) -> pa.Array:
-    """The row numbers that sort these texts by their hash."""
+    """Returns the row numbers that sort these texts by their hash."""
     keys = pa.table({"hash": hashes(texts.to_pylist(), seed), "text": texts})
     return pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])

@@ -15,7 +15,7 @@ _DTYPES = {"int": ("int64", "Int64"), "bool": ("bool", "boolean"), "float": ("fl
 
 
 def read_dataframe(data: str | os.PathLike[str], split: str | None = None) -> pd.DataFrame:
-    """The values, types and row order of the table that `data` was built from, all of it or one split.
+    """Returns the values, types and row order of the table that `data` was built from, all of it or one split.
 
     For a dataset of images it gives `source`, the name of the `label` and any other columns, ordered by source.
     """

@@ -25,11 +25,11 @@ class Inspection:
     examples: list[dict[str, Any]]
 
     def as_json(self) -> dict[str, Any]:
-        """For programs."""
+        """Returns what `inspect --json` prints."""
         return self.facts | {"schema": self.schema, "examples": self.examples}
 
     def as_text(self) -> str:
-        """For people."""
+        """Returns the result as text for the terminal."""
         sections = [self.headline, self.balance, "Schema", aligned(list(self.schema.items()))]
         for number, example in enumerate(self.examples, 1):
             sections += [f"Record {number}", *(printable(f"  {name}: {value}") for name, value in example.items())]
@@ -37,7 +37,7 @@ class Inspection:
 
 
 def inspect(records: RecordFiles, head: int) -> Inspection:
-    """A dataset is described from its manifest. Other files are read to their end."""
+    """Describes a dataset from its manifest, and other files by reading them to their end."""
     examples = [_readable(records, features) for features in itertools.islice(records, head)]
     if not records.dataset:
         return _scanned(records, examples)

@@ -34,7 +34,7 @@ class RecordFiles:
                 yield features
 
     def label(self, features: Features) -> str | None:
-        """The name of a record's label, if it has one."""
+        """Returns the name of a record's label, if it has one."""
         if self.dataset:
             # A plain table may keep the labels of an earlier version, and have a column called label that is none.
             manifest = self.dataset.manifest
@@ -43,13 +43,13 @@ class RecordFiles:
 
 
 def dataset_files(dataset: Dataset, split: str | None = None) -> RecordFiles:
-    """The shards of a dataset, or of one of its splits."""
+    """Returns the shards of a dataset, or of one of its splits."""
     shards = dataset.split(split).shards if split else dataset.manifest.shards
     return RecordFiles({dataset.path(shard.path): shard.records for shard in shards}, dataset)
 
 
 def find(places: list[str], split: str | None) -> RecordFiles:
-    """The records at the paths or globs that a user gave."""
+    """Returns the records at the paths or globs that a user gave."""
     paths = [storage.normalise(place) for place in places]
     if len(paths) == 1 and storage.at(paths[0]).stat(storage.join(paths[0], MANIFEST)):
         return dataset_files(Dataset.open(paths[0]), split)
@@ -59,7 +59,7 @@ def find(places: list[str], split: str | None) -> RecordFiles:
 
 
 def _files(path: str) -> list[str]:
-    """A name that exists is taken literally, and only otherwise as a glob."""
+    """Returns the TFRecord files at a path. A name that exists is taken literally, and only otherwise as a glob."""
     store = storage.at(path)
     if store.stat(path):
         return [path]

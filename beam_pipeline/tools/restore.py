@@ -66,7 +66,7 @@ def _own_number(features: Features, first_numbers: dict[str, int]) -> int | None
 
 
 def _safe(label: str) -> str:
-    """A single, visible name, so that a label such as `../x` stays inside the folder."""
+    """Returns a single, visible name, so that a label such as `../x` stays inside the folder."""
     return _UNSAFE.sub("_", label).encode()[:_MOST_LABEL_BYTES].decode(errors="ignore")
 
 

@@ -31,7 +31,7 @@ class Verification:
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def as_text(self) -> str:
-        """For people."""
+        """Returns the result as text for the terminal."""
         lines = [*(f"Warning: {text}" for text in self.warnings), *(f"FAILED: {text}" for text in self.problems)]
         if self.problems:
             lines.append(f"{self.folder} is damaged. Copy it again, or build again with --reread.")
@@ -86,7 +86,7 @@ def _damage(dataset: Dataset, shard: Shard) -> str | None:
 
 
 def _slices(dataset: Dataset, shared: str) -> Iterator[pa.Table]:
-    """The present rows, a range of the column's hash at a time, so that memory stays bounded."""
+    """Yields the present rows, a range of the column's hash at a time, so that memory stays bounded."""
     passes = math.ceil(dataset.manifest.records / _ROWS_AT_ONCE)
     for current in range(passes):
         kept, present = [], 0

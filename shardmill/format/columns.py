@@ -11,7 +11,10 @@ Wanted = str | Sequence[str] | None
 
 
 def chosen(manifest: Manifest, wanted: Wanted) -> dict[str, str]:
-    """The feature behind each name that was asked for. By default that is the label, or all of a plain table."""
+    """Returns the feature behind each name that was asked for.
+
+    By default that is the label, or all of a plain table.
+    """
     if wanted is None:
         return {
             name: name
@@ -29,7 +32,7 @@ def chosen(manifest: Manifest, wanted: Wanted) -> dict[str, str]:
 
 
 def arranged(manifest: Manifest, wanted: Wanted, images: object, values: dict[str, object]) -> object:
-    """A batch in the form that both readers give: one column stands alone, and a list of them makes a dict."""
+    """Returns a batch in the form that both readers give: one column stands alone, and a list of them makes a dict."""
     is_single = isinstance(wanted, str) or (wanted is None and manifest.has_images)
     if not values:
         return images

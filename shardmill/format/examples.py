@@ -21,7 +21,7 @@ _ARROW_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_bi
 
 
 def encode(single: Mapping[str, pa.Array], columns: Sequence[Column], values: Sequence[list[Any]]) -> list[bytes]:
-    """Serialised Examples. `single` has features with one value for each record.
+    """Returns serialised Examples. `single` has features with one value for each record.
 
     `values` has each record's table row, with None where missing.
     """
@@ -52,13 +52,13 @@ def _one_each(values: pa.Array) -> pa.Array:
 
 
 def decode(example: bytes) -> Features:
-    """Each feature's values as an array. Raises RuntimeError for what is not an Example."""
+    """Returns each feature's values as an array. Raises RuntimeError for what is not an Example."""
     features = example_coder.ExampleToNumpyDict(example)
     return {name: [] if values is None else values for name, values in features.items()}
 
 
 def picture(features: Features) -> Picture:
-    """The image of one of our own records."""
+    """Returns the image of one of our own records."""
     height, width, channels = (int(features[side][0]) for side in ("height", "width", "channels"))
     return Picture(features["image"][0], height, width, channels, features["encoding"][0].decode())
 
@@ -68,13 +68,13 @@ def _first(features: Features, *keys: str) -> object:
 
 
 def label(features: Features, key: str | None = None) -> str | None:
-    """The label of any tool's Example, as text. It is under `key`, or else under a usual name."""
+    """Returns the label of any tool's Example, as text. It is under `key`, or else under a usual name."""
     value = _first(features, *([key] if key else _LABEL_KEYS))
     return None if value is None else value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def image(features: Features) -> bytes | Pixels:
-    """The image file or the bare pixels of any tool's Example. Raises Rejected."""
+    """Returns the image file or the bare pixels of any tool's Example. Raises Rejected."""
     payload = _first(features, *_IMAGE_KEYS)
     if not isinstance(payload, bytes):
         raise Rejected(f"it has no image bytes under {' or '.join(_IMAGE_KEYS)}, only {', '.join(sorted(features))}")

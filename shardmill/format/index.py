@@ -110,7 +110,7 @@ def write(file: IO[bytes], table: pa.Table) -> None:
 
 
 def read(path: str, columns: Sequence[str] | None = None) -> pa.Table:
-    """One file of an index, with today's columns whichever release wrote it."""
+    """Returns one file of an index, with today's columns whichever release wrote it."""
     wanted = pa.schema([SCHEMA.field(name) for name in columns or SCHEMA.names])
     try:
         file = pq.ParquetFile(pa.BufferReader(storage.read(path)), page_checksum_verification=True)
@@ -125,14 +125,14 @@ def read(path: str, columns: Sequence[str] | None = None) -> pa.Table:
 
 
 def records(dataset: Dataset, columns: Sequence[str]) -> Iterator[pa.Table]:
-    """These columns of the rows that stand for records, one file of the index at a time."""
+    """Yields these columns of the rows that stand for records, one file of the index at a time."""
     for part in dataset.manifest.index:
         table = read(dataset.path(part), ["status", *columns])
         yield table.filter(pc.equal(table["status"], PRESENT)).select(columns)
 
 
 def split_rows(dataset: Dataset, split: str | None, columns: Sequence[str]) -> pa.Table:
-    """These columns of all the records of one split, or of every split, in the order of their shards."""
+    """Returns these columns of all the records of one split, or of every split, in the order of their shards."""
     tables = records(dataset, list(dict.fromkeys([*columns, "split"])))
     return pa.concat_tables(
         (table.filter(pc.equal(table["split"], split)) if split else table).select(columns) for table in tables

@@ -155,7 +155,7 @@ class Manifest:
         return any(count for split in self.splits.values() for count in split.classes.values())
 
     def to_json(self) -> bytes:
-        """The content of `manifest.json`."""
+        """Returns the content of `manifest.json`."""
         return json.dumps({"format_version": self.format_version} | dataclasses.asdict(self), indent=1).encode()
 
     @classmethod
@@ -204,17 +204,17 @@ class Dataset:
         return self.path(f"v{self.manifest.version}")
 
     def path(self, relative: str) -> str:
-        """The full form of a path that the manifest gives."""
+        """Returns the full form of a path that the manifest gives."""
         return storage.join(self.root, relative)
 
     def split(self, name: str) -> Split:
-        """The split of this name, or an error that lists the others."""
+        """Returns the split of this name, or an error that lists the others."""
         if name not in self.manifest.splits:
             raise ShardmillError(f"{self.folder} has no split {name!r}. It has: {', '.join(self.manifest.splits)}.")
         return self.manifest.splits[name]
 
     def checked_split(self, name: str) -> Split:
-        """A split that has records, and whose shards are as they were written."""
+        """Returns a split that has records, and whose shards are as they were written."""
         split = self.split(name)
         if not split.records:
             raise ShardmillError(f"The {name} split of {self.folder} is empty. Build it from more images.")
@@ -232,7 +232,7 @@ class Dataset:
                 )
 
     def damage(self, shard: Shard, checksum: bool) -> str | None:
-        """How a shard's file differs from what was written, if it does."""
+        """Returns how a shard's file differs from what was written, if it does."""
         path = self.path(shard.path)
         found = storage.at(path).stat(path)
         if found is None:

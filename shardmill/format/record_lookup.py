@@ -13,7 +13,7 @@ COLUMNS = ["shard", "place"]
 
 
 def read(dataset: Dataset, rows: pa.Table) -> Iterator[bytes]:
-    """The serialised record of each row. The rows must be in the index's order, so that a shard is read once."""
+    """Yields the serialised record of each row. The rows must be in the index's order, so that a shard is read once."""
     places = zip(rows["shard"].to_pylist(), rows["place"].to_pylist(), strict=True)
     for shard, together in itertools.groupby(places, lambda place: place[0]):
         wanted = {place for _, place in together}

@@ -89,7 +89,7 @@ def read(path: str, expected: int | None = None) -> Generator[bytes, None, None]
 
 
 def read_or_skip(path: str) -> Generator[bytes | None, None, None]:
-    """Gives None for a record whose content is damaged. Damage that hides the next record is still an error."""
+    """Yields None for a record whose content is damaged. Damage that hides the next record is still an error."""
     with storage.at(path).open(path) as file:
         compression = compression_of(file.read(_HEADER_BYTES))
         if compression is None:

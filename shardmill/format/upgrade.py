@@ -37,7 +37,7 @@ class Format:
         return len(self.migrations) + 1
 
     def upgraded(self, fields: Fields, path: str) -> Fields:
-        """A file's fields as the current version has them. `path` is for the message about a newer file."""
+        """Returns a file's fields as the current version has them. `path` is for the message about a newer file."""
         stored = fields["format_version"]
         if stored > self.version:
             raise ShardmillError(
@@ -52,7 +52,7 @@ DATASET = Format()
 
 
 def options(kind: type[Options], stored: Mapping[str, Any]) -> Fields:
-    """Stored options, with a value for each option of this kind that did not exist when they were stored."""
+    """Returns stored options, with a value for each option of this kind that did not exist when they were stored."""
     return {field.name: field.default for field in dataclasses.fields(kind)} | dict(stored)
 
 

@@ -74,7 +74,7 @@ class JpegHeader(NamedTuple):
 
 
 def jpeg_header(data: bytes) -> JpegHeader | None:
-    """The header of a JPEG that the fast decoder can take; None for any other file."""
+    """Returns the header of a JPEG that the fast decoder can take; None for any other file."""
     if not data.startswith(JPEG_START):
         return None
     try:
@@ -133,7 +133,7 @@ def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = N
 
 
 def _lower_half(image: ImageFile.ImageFile, data: bytes) -> Pixels | None:
-    """The lower 8 bits of an opaque 16-bit image. In colour, Pillow gives them if told the other byte order."""
+    """Returns the lower 8 bits of an opaque 16-bit image. In colour, Pillow gives them if told the other byte order."""
     tags = getattr(image, "tag_v2", {})
     if "transparency" in image.info or tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
         return None
@@ -155,7 +155,7 @@ def _other_byte_order(args: Any) -> Any:
 
 @contextlib.contextmanager
 def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
-    """Whatever a decoder raises on bytes in memory is the file's fault."""
+    """Opens a file with Pillow, and turns whatever the decoder raises into Rejected."""
     try:
         with _OUR_LIMIT, warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -216,7 +216,7 @@ def _any_output_space(data: bytes) -> str:
 
 
 def _png_is_intact(data: bytes) -> bool:
-    """Pillow reads past a bad CRC or a missing end, and TensorFlow does not."""
+    """Whether TensorFlow could decode it. Pillow reads past a bad CRC or a missing end, and TensorFlow does not."""
     try:
         Image.open(io.BytesIO(data), formats=["PNG"]).verify()
     except (OSError, SyntaxError):
@@ -225,7 +225,7 @@ def _png_is_intact(data: bytes) -> bool:
 
 
 def _jpeg_orientation(image: Image.Image) -> int:
-    """From EXIF alone: viewers ignore the copy in XMP, which editors often leave stale."""
+    """Returns the EXIF orientation. Viewers ignore the copy in XMP, which editors often leave stale."""
     exif = Image.Exif()
     try:
         exif.load(image.info.get("exif", b""))
@@ -236,7 +236,7 @@ def _jpeg_orientation(image: Image.Image) -> int:
 
 
 def _eight_bit(image: Image.Image, data: bytes) -> Pixels:
-    """Grey or RGB, with anything transparent laid over white."""
+    """Returns 8-bit grey or RGB pixels, with anything transparent laid over white."""
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
         return _from_deep_grey(image)
     if image.mode in ("I", "F"):
@@ -269,7 +269,7 @@ def _is_grey(image: Image.Image) -> bool:
 
 
 def _from_deep_grey(image: Image.Image) -> Pixels:
-    """Pillow's own conversion would clip nearly everything to white."""
+    """Scales 16-bit grey to 8 bits. Pillow's own conversion would clip nearly everything to white."""
     values = np.asarray(image)
     tags = getattr(image, "tag_v2", {})
     bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
@@ -282,7 +282,10 @@ def _from_deep_grey(image: Image.Image) -> Pixels:
 
 
 def _from_keyed_png(image: Image.Image, data: bytes) -> Pixels:
-    """Pillow scales the pixels of a 2, 4 or 16-bit PNG to 8 bits, but not its transparent colour."""
+    """Turns a PNG's transparent colour white.
+
+    Pillow scales the pixels of a 2, 4 or 16-bit PNG to 8 bits, but not its transparent colour.
+    """
     depth, key = data[24], np.array(image.info["transparency"])
     pixels = np.atleast_3d(np.array(image))
     key = key >> 8 if depth == 16 else key * (255 // (2**depth - 1))

@@ -15,7 +15,7 @@ _OWN_TROUBLES: dict[int | None, str] = {
 
 
 def looks_like_image(path: str) -> bool:
-    """By its extension if that is a known one, or else by its first bytes."""
+    """Whether a file is an image, by its extension if that is a known one, or else by its first bytes."""
     extension = image_names.extension(path)
     if extension in image_names.IMAGE_EXTENSIONS or extension in image_names.OTHER_EXTENSIONS:
         return extension in image_names.IMAGE_EXTENSIONS

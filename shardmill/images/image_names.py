@@ -32,7 +32,7 @@ _SIGNATURE = re.compile(
 
 
 def extension(path: str) -> str:
-    """In lower case and with its dot, or empty."""
+    """Returns the extension in lower case and with its dot, or an empty string."""
     dot = len(path) - 7 if path.endswith(".nii.gz") else path.rfind(".")
     return path[dot:].lower() if dot > path.rfind("/") else ""
 

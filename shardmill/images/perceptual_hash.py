@@ -1,7 +1,7 @@
-"""A picture's likeness: 256 bits that stay nearly the same when it is resized, saved again or brightened.
+"""A perceptual hash: 256 bits that stay nearly the same when a picture is resized, saved again or brightened.
 
-Each bit is the sign of one of the picture's coarse cosine waves. Indexes store likenesses, so a change to how they
-are made would stop new copies from finding their old originals.
+Each bit is the sign of one low-frequency DCT coefficient. Indexes store these in the column `likeness`, so a change to
+how they are made would stop new copies from finding their old originals.
 """
 
 import collections
@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 
 from shardmill.images.decoding import Pixels
 
-THUMBNAIL_SIDE = 32  # A sketch is the picture shrunk to at most this many pixels each way.
+THUMBNAIL_SIDE = 32  # A thumbnail is the picture shrunk to at most this many pixels each way.
 BYTES = 32
-BLANK_CONTRAST = 6  # Grey levels between the darkest and the brightest pixel of a sketch.
+BLANK_CONTRAST = 6  # Grey levels between the darkest and the brightest pixel of a thumbnail.
 _FREQUENCIES = 16
-_MIN_COEFFICIENT = 0.05  # Below this a wave's sign is a rounding error.
-_AT_ONCE = 64  # Sketches, so that they stay in the processor's cache.
+_MIN_COEFFICIENT = 0.05  # Below this a coefficient's sign is a rounding error.
+_AT_ONCE = 64  # thumbnails, so that they stay in the processor's cache.
 GREY = np.array([0.299, 0.587, 0.114], np.float32)
 
-# Likenesses as 4 rows of 64-bit words, with a column for each picture.
+# Perceptual hashes as 4 rows of 64-bit words, with a column for each picture.
 Words = NDArray[np.uint64]
 
 
@@ -64,23 +64,23 @@ def _hash_batch(thumbnails: Pixels) -> Appearance:
 
 @functools.cache
 def _cosines(side: int) -> NDArray[np.float32]:
-    """Rows 1 to 16 of the discrete cosine transform. Row 0 would hold only the brightness."""
+    """Returns rows 1 to 16 of the discrete cosine transform. Row 0 would hold only the brightness."""
     angles = np.outer(np.arange(1, _FREQUENCIES + 1), np.arange(side) + 0.5) * np.pi / side
     return (np.cos(angles) * np.sqrt(2 / side)).astype(np.float32)
 
 
 def words(hashes: bytes | memoryview, count: int | None = None) -> Words:
-    """Likenesses that lie end to end, in the form that is compared."""
+    """Turns hashes that lie end to end into the array of 64-bit words that is compared."""
     return np.ascontiguousarray(np.frombuffer(hashes, np.uint64, -1 if count is None else 4 * count).reshape(-1, 4).T)
 
 
 def words_of_grid(bits: NDArray[np.bool_]) -> Words:
-    """One column of words, from a 16x16 grid of bits."""
+    """Returns one column of words, from a 16x16 grid of bits."""
     return words(np.packbits(bits).tobytes())
 
 
 def transposed(hashes: Words) -> Words:
-    """The likenesses of the same pictures with their rows and columns swapped."""
+    """Returns the perceptual hashes of the same pictures with their rows and columns swapped."""
     rows = np.ascontiguousarray(np.ascontiguousarray(hashes.T).view(">u2").T).astype(np.uint16)
     columns = np.zeros_like(rows)
     shifts = np.arange(_FREQUENCIES - 1, -1, -1, dtype=np.uint16)[:, None]
@@ -89,7 +89,7 @@ def transposed(hashes: Words) -> Words:
     return words(columns.T.astype(">u2").tobytes())
 
 
-# Mirroring a picture changes the sign of its odd waves. With `transposed`, these give all 8 mirrors and quarter turns.
+# Mirroring a picture changes the sign of its odd frequencies. With `transposed`, these give all 8 poses.
 _ODD = np.arange(1, _FREQUENCIES + 1) % 2 == 1
 MIRRORS = np.array(
     [words_of_grid((_ODD & down)[:, None] ^ (_ODD & across)) for down in (False, True) for across in (False, True)]
@@ -97,6 +97,6 @@ MIRRORS = np.array(
 
 
 def distances(one: Words, others: Words) -> NDArray[np.int64]:
-    """In how many bits one picture differs from each of the others, when it is turned and mirrored to fit best."""
+    """Returns the Hamming distance from one hash to each of the others, under the best turn or mirror."""
     poses = np.concatenate([one ^ MIRRORS, transposed(one) ^ MIRRORS])
     return np.bitwise_count(poses ^ others).sum(axis=1, dtype=np.int64).min(axis=0)

@@ -22,7 +22,7 @@ from shardmill.options import width_and_height
 MAX_RAW_PIXELS = 64 * 64  # Up to here `auto` stores pixels, which are faster to read than to decode.
 _MAX_STORED_VALUES = 2**29  # TensorFlow's decoders refuse more.
 _MAX_JPEG_SIDE = 65_500
-_MIN_SIDE_FOR_THUMBNAIL = 2 * THUMBNAIL_SIDE  # From a JPEG that is decoded any smaller, the sketch is too rough.
+_MIN_SIDE_FOR_THUMBNAIL = 2 * THUMBNAIL_SIDE  # From a JPEG that is decoded any smaller, the thumbnail is too rough.
 _ANTIALIASED = resizer.ResizeAlg.convolution(resizer.FilterType.bilinear)
 _RESIZER = functools.cache(resizer.Resizer)
 
@@ -41,7 +41,7 @@ class Picture(NamedTuple):
     thumbnail: Pixels | None = None  # The whole original, shrunk.
 
     def pixels(self, least_side: int | None = None) -> Pixels:
-        """With `least_side`, a JPEG may come out smaller than it is, which is faster."""
+        """Decodes the payload. With `least_side`, a JPEG may come out smaller than it is, which is faster."""
         if self.encoding == "raw":
             return np.frombuffer(self.payload, np.uint8).reshape(self.height, self.width, self.channels)
         if header := decoding.jpeg_header(self.payload):
@@ -97,12 +97,12 @@ def _geometry(options: ImageOptions, size: Size, orientation: int = 1) -> Geomet
 
 
 def _is_lossy(data: bytes) -> bool:
-    """HEIC, AVIF and lossy WebP: storing them as PNG would only make them larger."""
+    """Whether the file is HEIC, AVIF or lossy WebP. Storing those as PNG would only make them larger."""
     return data[4:8] == b"ftyp" or (data[8:12] == b"WEBP" and _first_webp_frame(data) != b"VP8L")
 
 
 def _first_webp_frame(data: bytes) -> bytes:
-    """The name of the chunk that holds the pixels. A colour profile of any length may come before it."""
+    """Returns the name of the chunk that holds the pixels. A colour profile of any length may come before it."""
     offset = 12
     while (name := data[offset : offset + 4]) not in (b"VP8 ", b"VP8L", b""):
         size = int.from_bytes(data[offset + 4 : offset + 8], "little")
@@ -133,7 +133,10 @@ def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOption
 
 
 def _thumbnail(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    """`pixels` may be a JPEG of this size at some eighths of its scale, whose last row and column are partly filler."""
+    """Shrinks a picture for its perceptual hash.
+
+    `pixels` may be a JPEG of this size at some eighths of its scale, whose last row and column are partly filler.
+    """
     height, width = pixels.shape[:2]
     if max(height, width) <= THUMBNAIL_SIDE:
         return pixels
@@ -144,7 +147,7 @@ def _thumbnail(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 
 
 def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
-    """How a picture of `area` pixels is stored. `lossy` is about the file that it came from."""
+    """Returns how a picture of `area` pixels is stored. `lossy` is about the file that it came from."""
     if options.encoding != "auto":
         return options.encoding
     return "raw" if area <= MAX_RAW_PIXELS else "jpeg" if lossy else "png"
@@ -180,7 +183,7 @@ def _check_storable(options: ImageOptions, width: int, height: int, channels: in
 
 
 def with_channels(pixels: Pixels, channels: int) -> Pixels:
-    """The picture in grey (1) or in colour (3)."""
+    """Returns the picture in grey (1) or in colour (3)."""
     if pixels.shape[2] == channels:
         return pixels
     return (
@@ -215,13 +218,13 @@ def _resized(pixels: Pixels, width: int, height: int, settings: resizer.ResizeOp
 
 
 def as_pnm(pixels: Pixels) -> bytes:
-    """The cheapest image file that holds these pixels."""
+    """Returns the cheapest image file that holds these pixels."""
     height, width, channels = pixels.shape
     return b"P%d %d %d 255\n" % (5 if channels == 1 else 6, width, height) + pixels.tobytes()
 
 
 def encode(pixels: Pixels, encoding: str, quality: int = 90) -> bytes:
-    """The pixels as `raw` bytes, or as a `jpeg` or `png` file."""
+    """Returns the pixels as `raw` bytes, or as a `jpeg` or `png` file."""
     if encoding == "raw":
         return pixels.tobytes()
     grey = pixels.shape[2] == 1

@@ -1,6 +1,6 @@
 """Whether two near-duplicates are one picture beyond doubt, so that dropping one loses nothing.
 
-Likenesses cannot tell: those of two different solar cells may differ in 2 bits, and those of a photo and its
+Perceptual hashes cannot tell: those of two different solar cells may differ in 2 bits, and those of a photo and its
 half-size copy in 12. So this compares pixels. The limits lie between what saving a photo again changes, and the
 smallest differences between distinct solar cells and digits.
 """
@@ -22,7 +22,10 @@ Values = NDArray[np.float32]
 
 
 def are_same(one: Picture, other: Picture) -> bool:
-    """Both were prepared AS_COMPARED. A copy may be smaller, saved again, grey, mirrored or turned."""
+    """Whether two pictures, both prepared AS_COMPARED, are one.
+
+    A copy may be smaller, saved again, grey, mirrored or turned.
+    """
     # A thumbnail has lost the fine detail, so it is compared more coarsely.
     shortest = min(*one.geometry.original_size, *other.geometry.original_size)
     side = _SIDE if shortest >= 2 * _SIDE else _SIDE // 2 if shortest >= _SIDE else _SIDE // 4

@@ -17,7 +17,7 @@ class Shape(NamedTuple):
 
 
 def for_batches(shape_range: Mapping[str, list[int]], image_size: str | None) -> Shape:
-    """The stored size if it is uniform and at most 224; else a square of 224, or of the longest side if less."""
+    """Returns the stored size if it is uniform and at most 224, or else a square of at most 224."""
     least, (height, width, channels) = shape_range["min"], shape_range["max"]
     if image_size:
         width, height = width_and_height(image_size)

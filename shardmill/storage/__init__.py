@@ -24,7 +24,7 @@ def is_remote(path: str) -> bool:
 
 
 def normalise(path: str | os.PathLike[str]) -> str:
-    """A user's path in the form that every worker understands."""
+    """Returns a user's path in the form that every worker understands."""
     text = os.fspath(path)
     if is_remote(text):
         return text.rstrip("/")
@@ -34,20 +34,20 @@ def normalise(path: str | os.PathLike[str]) -> str:
 
 
 def at(path: str) -> Store:
-    """The store that holds this path."""
+    """Returns the store that holds this path."""
     return _remote(os.getpid()) if is_remote(path) else _LOCAL
 
 
 @functools.cache
 def _remote(process: int) -> Store:
-    """One client for each process, as connections do not survive a fork."""
+    """Returns one client for each process, as connections do not survive a fork."""
     from shardmill.storage.gcs import GcsStore
 
     return GcsStore()
 
 
 def read(path: str) -> bytes:
-    """A whole file."""
+    """Returns a whole file."""
     return at(path).read(path)
 
 

@@ -45,31 +45,31 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
-        """A whole file, or up to `size` bytes from `offset` on."""
+        """Returns a whole file, or up to `size` bytes from `offset` on."""
 
     @abc.abstractmethod
     def open(self, path: str) -> IO[bytes]:
-        """A seekable stream."""
+        """Returns a seekable stream."""
 
     @abc.abstractmethod
     def stat(self, path: str) -> Entry | None:
-        """The file at `path`; None for a folder or for nothing."""
+        """Returns the file at `path`; None for a folder or for nothing."""
 
     @abc.abstractmethod
     def children(self, folder: str) -> Iterator[Entry]:
-        """What lies directly in a folder, in no order. A missing folder is empty."""
+        """Yields what lies directly in a folder, in no order. A missing folder is empty."""
 
     @abc.abstractmethod
     def walk(self, folder: str, leave_out: str = "") -> Iterator[Entry]:
-        """Every file at any depth, named relative to `folder`, except those in the folder `leave_out`."""
+        """Yields every file at any depth, named relative to `folder`, except those in the folder `leave_out`."""
 
     @abc.abstractmethod
     def create(self, path: str, durable: bool = True) -> AbstractContextManager[IO[bytes]]:
-        """A file that appears whole when the block ends, or not at all. A durable one survives a power cut."""
+        """Returns a file that appears whole when the block ends, or not at all. A durable one survives a power cut."""
 
     @abc.abstractmethod
     def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
-        """In one step, writes `data` only if the file holds `expected` (None: only if it is absent)."""
+        """Atomically writes `data` if the file holds `expected`, or is absent for None. Returns whether it did."""
 
     @abc.abstractmethod
     def link(self, source: str, target: str) -> None:
@@ -85,29 +85,29 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """`map`, with a bounded number of calls overlapping where requests have latency."""
+        """Works as `map` does, but overlaps a bounded number of calls where requests have latency."""
 
     def spans(self, folder: str) -> list[Span]:
-        """Spans of names that together hold all the files below a folder, if these can be listed apart cheaply."""
+        """Returns ranges of names that hold all the files below a folder, if they can be listed apart cheaply."""
         return []
 
     def walk_span(self, folder: str, leave_out: str, span: Span) -> Iterator[Entry]:
-        """What `walk` gives within one span."""
+        """Yields what `walk` gives within one span."""
         return (entry for entry in self.walk(folder, leave_out) if span.holds(entry.name))
 
     def names(self, folder: str) -> Iterator[tuple[str, bool]]:
-        """The name of each of the `children`, and whether it is a folder. This may be faster."""
+        """Yields the name of each of the `children`, and whether it is a folder. This may be faster."""
         return ((entry.name, entry.is_folder) for entry in self.children(folder))
 
     def expect(self, ranges: Iterable[Range]) -> None:  # noqa: B027
-        """A hint that these bytes are about to be read. It never fails."""
+        """Hints that these bytes are about to be read. It never fails."""
 
     def read_ranges(self, ranges: Iterable[Range]) -> list[bytes]:
-        """The bytes of each range, in the order given."""
+        """Returns the bytes of each range, in the order given."""
         return list(self.each(lambda where: self.read(*where), ranges))
 
     def read_if_present(self, path: str) -> bytes | None:
-        """A whole file, or None if there is none."""
+        """Returns a whole file, or None if there is none."""
         try:
             return self.read(path)
         except (FileNotFoundError, NotADirectoryError):

@@ -117,7 +117,10 @@ class GcsStore(Store):
         return (entry for entry in entries if not f"{folder}/{entry.name}".startswith(leave_out + "/"))
 
     def spans(self, folder: str) -> list[Span]:
-        """A beginning of names that fills a page is cut at each character that follows it, the shortest first."""
+        """Returns ranges of names to list in parallel.
+
+        A prefix that fills a page is cut at each character that follows it.
+        """
         starts, crowded, probes = {""}, collections.deque([""]), itertools.count()
 
         def page(start: str, beginning: str) -> list[str]:
@@ -211,7 +214,7 @@ class _BlockReader(io.RawIOBase):
 
 
 def _after(beginning: str) -> str:
-    """The first text that sorts after every name with this beginning. For no beginning there is none."""
+    """Returns the first text that sorts after every name with this beginning. For no beginning there is none."""
     return beginning[:-1] + chr(ord(beginning[-1]) + 1) if beginning else ""
 
 

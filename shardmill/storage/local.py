@@ -26,7 +26,7 @@ _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.EBUSY,
 
 
 def _retried(function: Callable[P, R]) -> Callable[P, R]:
-    """A plain loop, because a retry library costs more per call than reading a small file does."""
+    """Returns a plain loop, because a retry library costs more per call than reading a small file does."""
 
     @functools.wraps(function)
     def retrying(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -44,7 +44,10 @@ def _retried(function: Callable[P, R]) -> Callable[P, R]:
 
 @contextlib.contextmanager
 def locked(path: str, if_held: str | None = None) -> Iterator[None]:
-    """A lock that the system releases when its holder dies. It waits, or else fails with the message `if_held`."""
+    """Returns a lock that the system releases when its holder dies.
+
+    It waits, or else fails with the message `if_held`.
+    """
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "ab") as file:
         try:
@@ -210,7 +213,7 @@ def _read_in_one_file(path: str, ranges: list[Range]) -> dict[Range, bytes]:
 
 
 def _read_at(descriptor: int, offset: int, size: int) -> bytes:
-    """Up to `size` bytes: a network disk may return fewer at a time."""
+    """Returns up to `size` bytes: a network disk may return fewer at a time."""
     data = os.pread(descriptor, size, offset)
     while len(data) < size and (more := os.pread(descriptor, size - len(data), offset + len(data))):
         data += more

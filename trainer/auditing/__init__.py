@@ -1,1 +1,1 @@
-"""Finds the labels that are likeliest to be wrong."""
+"""Finds the labels that are most likely to be wrong."""

@@ -79,7 +79,7 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
 
 
 def _with_earlier(ranked: list[Row], earlier: list[Correction]) -> list[Row]:
-    """An image that is corrected already has its correction in its own row, where it can be changed."""
+    """Returns an image that is corrected already has its correction in its own row, where it can be changed."""
     in_use = {one.source: {"action": one.action, "new_label": one.new_label} for one in earlier}
     sources = {row.source for row in ranked}
     others = (Row(*one[:4], "", "", "", one.digest) for one in earlier if one.source not in sources)
@@ -101,7 +101,7 @@ def _row(cells: tuple[str, ...], likeliest: str, predictions: out_of_fold.OutOfF
 
 
 def as_text(results: dict[str, Any]) -> str:
-    """For people."""
+    """Returns the result as text for the terminal."""
     lines = [
         f"Judged {results['examples']:,} images of {results['data']} by {results['judge']}.",
         f"It disagrees with {results['disagreements']:,} labels, and in {results['likely_wrong']:,} cases it gives "

@@ -11,7 +11,7 @@ COLUMNS = ["label", "digest", "set", "cluster"]  # Of the index.
 
 
 def assign_folds(rows: pa.Table, count: int) -> NDArray[np.int64]:
-    """Each row's fold. The largest clusters go first, each to the fold that has least of its labels."""
+    """Returns each row's fold. The largest clusters go first, each to the fold that has least of its labels."""
     members, labels = collections.defaultdict(list), rows["label"].to_pylist()
     for row, cluster in enumerate(rows["cluster"].to_pylist()):
         members[cluster].append(row)

@@ -39,7 +39,10 @@ class OutOfFold(NamedTuple):
 
 
 def judge(dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices) -> OutOfFold:
-    """Without a `model`, large images get `photo` if it can be had, and the others the default CNN."""
+    """Predicts each row with a model that has not learnt from it.
+
+    Without a `model`, large images get `photo` if it can be had, and the others the default CNN.
+    """
     if model == "tutorial" or own.is_named(model or ""):
         raise UsageError(f"audit cannot use --model={model}. Give photo, default or a pretrained backbone.")
     if model is None and dataset.manifest.has_large_images:
@@ -117,7 +120,7 @@ def _trained(
     name: str,
     devices: Devices,
 ) -> keras.Model:
-    """A model that has learnt from the chosen rows alone."""
+    """Returns a model that has learnt from the chosen rows alone."""
     network = architecture.network(
         recipe, np.array(data.inputs[chosen[: max(1, train.SAMPLE_BYTES // data.inputs[0].nbytes)]])
     )

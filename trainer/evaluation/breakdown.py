@@ -16,7 +16,7 @@ _NO_VALUE = "(none)"
 
 
 def feature_for(dataset: Dataset, by: str) -> str | None:
-    """The feature that --by names, or None for the groups."""
+    """Returns the feature that --by names, or None for the groups."""
     manifest = dataset.manifest
     if by == "group" and by not in manifest.schema:
         if not manifest.source_info.grouped:
@@ -44,7 +44,7 @@ def score_by(dataset: Dataset, by: str, found: Predictions, objective: Objective
 
 
 def as_names(cells: list[list[Any]]) -> list[str]:
-    """Each cell as text. Numbers of many values are named by their range."""
+    """Returns each cell as text. Numbers of many values are named by their range."""
     numbers = [cell[0] for cell in cells if len(cell) == 1 and isinstance(cell[0], int | float)]
     edges = (
         np.unique(np.nanquantile(numbers, np.linspace(0, 1, _RANGES + 1), method="nearest"))
@@ -64,5 +64,5 @@ def as_names(cells: list[list[Any]]) -> list[str]:
 
 
 def _number(value: Any) -> str:
-    """With all the digits that a stored number has, so that two values never get one name."""
+    """Formats a stored number with all its digits, so that two values never get one name."""
     return str(int(value)) if float(value).is_integer() else str(np.float32(value))

@@ -16,7 +16,7 @@ _CHANCE = 0.05
 
 
 def compare(folders: list[str]) -> dict[str, Any]:
-    """A row for each run, and a paired test of each later run against the first."""
+    """Returns a row for each run, and a paired test of each later run against the first."""
     found = [runs.Run(folder) for folder in folders]
     settings = [
         run.record.options | {f"build {name}": value for name, value in run.record.image_options.items()}
@@ -68,7 +68,7 @@ def _paired(first: dict[Any, bool] | None, second: dict[Any, bool] | None) -> di
 
 
 def as_text(compared: dict[str, Any]) -> str:
-    """For people."""
+    """Returns the result as text for the terminal."""
     found = compared["runs"]
     table = [
         ["", *(run["run"] for run in found)],

@@ -58,7 +58,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
 
 
 def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records, list[str]]:
-    """The split, and its labels that the model does not know."""
+    """Returns the split, and its labels that the model does not know."""
     if not dataset.manifest.has_images:
         raise ShardmillError(f"evaluate needs images, and {dataset.folder} is a plain table.")
     if not dataset.manifest.has_labels:

@@ -22,7 +22,7 @@ class Mistake(NamedTuple):
 
 
 def ticks(low: float, high: float) -> list[float]:
-    """About five round numbers that span the range."""
+    """Returns about five round numbers that span the range."""
     rough = (high - low or abs(high) or 1) / 5
     power = 10 ** math.floor(math.log10(rough))
     gap = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)

@@ -32,12 +32,12 @@ def load(
     shuffle: bool | None = None,
     columns: str | Sequence[str] | None = None,
 ) -> tf.data.Dataset:
-    """One pass over a split, in batches of (uint8 NHWC images, int64 labels), or of dicts for a plain table.
+    """Returns one pass over a split, in batches of (uint8 NHWC images, int64 labels), or of dicts for a plain table.
 
     `data` is a dataset's folder, or one version such as `DIR/v3`. By default only `train` is shuffled, anew on each
     pass. Images without labels come alone. With one name as `columns`, that column takes the place of the labels, and
-    with a list of names a dict does. A list in a cell is a ragged tensor, and a missing value is 0, NaN or empty
-    bytes. The result's `class_names` has the name of each label id.
+    with a list of names a dict does. A list in a cell is a ragged tensor, and a missing value is 0, NaN or empty bytes.
+    The result's `class_names` has the name of each label id.
     """
     options = TrainOptions.from_keywords({"batch_size": batch_size, "image_size": image_size})
     records = Records(Dataset.open(data), split)
@@ -56,27 +56,29 @@ def load(
 
 
 def for_training(records: Records, recipe: Recipe, step: int, steps_at_once: int) -> Iterator[Any]:
-    """Images and labels without end, from `step` on. Each element holds the full batches of so many steps."""
+    """Yields images and labels without end, from `step` on. Each element holds the full batches of so many steps."""
     epochs = _epochs(recipe, step, lambda seed: records.shuffled(seed, False).batch(recipe.batch_size, True))
     batches = epochs.skip(step % recipe.steps_per_epoch).rebatch(steps_at_once * recipe.batch_size)
     return iter(_mapped(batches, _parser(records.dataset, recipe.task.shape, None, "label")))
 
 
 def orders(recipe: Recipe, step: int) -> Iterator[Any]:
-    """For each epoch from that of `step` on, the order in which `for_training` gives a split that fits in memory."""
+    """Yields, for each epoch from that of `step` on, the order in which `for_training` gives a split that fits in
+    memory.
+    """
     count = recipe.task.records
     epochs = _epochs(recipe, step, lambda seed: tf.data.Dataset.range(count).shuffle(count, seed, False).batch(count))
     return _untuned(epochs.prefetch(1)).as_numpy_iterator()
 
 
 def _epochs(recipe: Recipe, step: int, epoch: Callable[[tf.Tensor], tf.data.Dataset]) -> tf.data.Dataset:
-    """Each epoch's order follows from the seed and its number."""
+    """Chains the epochs from that of `step` on. Each one's order follows from the seed and its number."""
     first = recipe.options.seed * _EPOCHS_PER_SEED + step // recipe.steps_per_epoch + 1
     return tf.data.Dataset.counter(first).flat_map(epoch)
 
 
 def in_order(records: Records, shape: Shape, fit: str, batch_size: int, count: int = -1) -> Iterator[Any]:
-    """The first records, or all of them, in batches of images, labels and sources."""
+    """Yields the first records, or all of them, in batches of images, labels and sources."""
     parse = _parser(records.dataset, shape, fit, "label", "source")
     return _mapped(records.first(count).batch(batch_size), parse).as_numpy_iterator()
 
@@ -97,7 +99,10 @@ def _mapped(batches: tf.data.Dataset, parse: Any) -> tf.data.Dataset:
 
 
 def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Closing an autotuned iterator often waits out the tuner's sleep, which grows to a minute."""
+    """Turns autotuning off.
+
+    Closing an autotuned iterator often waits out the tuner's sleep, which grows to a minute.
+    """
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.with_options(options)
@@ -115,7 +120,7 @@ def _parser(dataset: Dataset, shape: Shape, fit: str | None, *features: str) -> 
 def _parse(
     batch: tf.Tensor, manifest: Manifest, shape: Shape | None, fit: str, *features: str
 ) -> tuple[Any, list[Any]]:
-    """The images, if there is a shape for them, and the features that are named."""
+    """Returns the images, if there is a shape for them, and the features that are named."""
     ready = list(manifest.encodings) == ["raw"] and all(
         shape == tuple(sides) for sides in manifest.shape_range.values()
     )

@@ -1,4 +1,4 @@
-"""A frozen backbone's features of each picture, which are worked out once and then kept on disk."""
+"""A frozen backbone's features of each picture, which are computed once and then kept on disk."""
 
 import contextlib
 import json
@@ -29,13 +29,13 @@ _WAIT_SECONDS = 600  # For another trainer's write to the cache.
 
 
 def cache_folder() -> Path:
-    """Everything in it can be worked out again."""
+    """Returns the cache's folder. Everything in it can be computed again."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "shardmill")
     return Path(os.environ.get("SHARDMILL_CACHE") or usual)
 
 
 def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """An array that may be larger than memory. Its file vanishes with it."""
+    """Returns an array that may be larger than memory. Its file vanishes with it."""
     with _explaining_errors(cache_folder()):
         cache_folder().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
@@ -43,7 +43,7 @@ def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
 
 
 def cached_features(backbone: keras.Model, dataset: Dataset, rows: pa.Table, fit: str) -> NDArray[np.float32]:
-    """The features of the records for which these rows of the index stand."""
+    """Returns the features of the records for which these rows of the index stand."""
     features = on_disk((len(rows), backbone.output_shape[-1]), np.float32)
     # Raw pixels of two shapes can have the same bytes.
     keys = (rows["payload_hash"].to_numpy() ^ rows["height"].to_numpy() << 20 ^ rows["width"].to_numpy()).tolist()

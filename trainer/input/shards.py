@@ -28,22 +28,25 @@ class Records:
         self._cached = self._read().cache() if self.buffer_records == self.split.records else None
 
     def in_order(self) -> tf.data.Dataset:
-        """Every record, in the same order each time."""
+        """Returns every record, in the same order each time."""
         return self._read() if self._cached is None else self._cached
 
     def first(self, count: int) -> tf.data.Dataset:
-        """The first records, without filling the cache."""
+        """Returns the first records, without filling the cache."""
         return self._read().take(count)
 
     def shuffled(self, seed: int | tf.Tensor | None, anew_each_pass: bool) -> tf.data.Dataset:
-        """Every record, shuffled as widely as the memory allows."""
+        """Returns every record, shuffled as widely as the memory allows."""
         records = self._cached
         if records is None:
             records = self._read(lambda shards: shards.shuffle(len(self.split.shards), seed, anew_each_pass))
         return records.shuffle(self.buffer_records, seed, anew_each_pass)
 
     def _read(self, arrange: Callable[[tf.data.Dataset], tf.data.Dataset] = lambda shards: shards) -> tf.data.Dataset:
-        """Each addition is spread evenly among the records of the main shards, since it may differ from them."""
+        """Reads the shards.
+
+        Incremental shards are spread evenly among the main ones, since their records may differ.
+        """
         runs = [list(shards) for _, shards in itertools.groupby(self.split.shards, lambda shard: shard.addition)]
         blocks, *added = (self._blocks(shards, arrange) for shards in runs)
         if added:
@@ -56,7 +59,7 @@ class Records:
         return blocks.unbatch().apply(tf.data.experimental.assert_cardinality(self.split.records))
 
     def _blocks(self, shards: list[Shard], arrange: Callable[[tf.data.Dataset], tf.data.Dataset]) -> tf.data.Dataset:
-        """Records in small blocks, since handing single ones between threads costs more than reading them."""
+        """Returns records in small blocks, since handing single ones between threads costs more than reading them."""
         files = [self.dataset.path(shard.path) for shard in shards], [shard.records for shard in shards]
         at_once = 1 if shards[0].addition else min(_PARALLEL_SHARDS, len(shards))
         arranged = arrange(tf.data.Dataset.from_tensor_slices(files))
@@ -75,7 +78,7 @@ class Records:
 
     @contextlib.contextmanager
     def naming_damage(self) -> Iterator[None]:
-        """TensorFlow's errors do not say which shard failed, so this looks for it."""
+        """Turns TensorFlow's read errors into one that names the damaged shard."""
         try:
             yield
         except tf.errors.OpError:

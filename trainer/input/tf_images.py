@@ -6,7 +6,7 @@ from shardmill.images.shapes import Shape
 
 
 def from_record(payload: tf.Tensor, encoding: tf.Tensor, stored_shape: tf.Tensor, shape: Shape, fit: str) -> tf.Tensor:
-    """The image of one record, in the model's shape."""
+    """Returns the image of one record, in the model's shape."""
     pixels = tf.cond(
         encoding == "raw",
         lambda: tf.reshape(tf.io.decode_raw(payload, tf.uint8), stored_shape),
@@ -16,7 +16,7 @@ def from_record(payload: tf.Tensor, encoding: tf.Tensor, stored_shape: tf.Tensor
 
 
 def decoded(file: tf.Tensor) -> tf.Tensor:
-    """The pixels of an image file. Of several frames it gives the first."""
+    """Returns the pixels of an image file. Of several frames it returns the first."""
     # The accurate method gives the pixels that `build` saw. TensorFlow's default is a few levels off.
     pixels = tf.cond(
         tf.io.is_jpeg(file),
@@ -27,13 +27,13 @@ def decoded(file: tf.Tensor) -> tf.Tensor:
 
 
 def conformed(pixels: tf.Tensor, shape: Shape, fit: str) -> tf.Tensor:
-    """Pixels of any shape in the model's shape."""
+    """Returns pixels of any shape in the model's shape."""
     pixels = with_channels(sized(pixels, shape.height, shape.width, fit), shape.channels)
     return tf.ensure_shape(pixels, shape)
 
 
 def with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
-    """The picture in grey (1) or in colour (3)."""
+    """Returns the picture in grey (1) or in colour (3)."""
 
     def converted() -> tf.Tensor:
         if channels == 3:
@@ -44,7 +44,7 @@ def with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
 
 
 def sized(pixels: tf.Tensor, height: int, width: int, fit: str) -> tf.Tensor:
-    """The same geometry and filter as `build --size`."""
+    """Returns the same geometry and filter as `build --size`."""
     own, target = tf.cast(tf.shape(pixels)[:2], tf.float32), tf.constant([height, width], tf.float32)
 
     def resized() -> tf.Tensor:

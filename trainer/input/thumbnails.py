@@ -10,7 +10,7 @@ from shardmill.format.manifest import Dataset
 
 
 def data_uris(dataset: Dataset, rows: pa.Table, chosen: Sequence[int]) -> dict[int, str]:
-    """A data URI for each of the chosen rows of the index."""
+    """Returns a data URI for each of the chosen rows of the index."""
     in_order = sorted(chosen)
     records = record_lookup.read(dataset, rows.take(pa.array(in_order, pa.int64())))
     pictures = (examples.picture(examples.decode(record)).pixels(pages.LARGE_SIDE) for record in records)

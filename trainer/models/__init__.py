@@ -15,10 +15,10 @@ class Architecture(Protocol):
     """What the module of a model offers."""
 
     def recipe(self, task: Task, options: TrainOptions) -> Recipe:
-        """The length, batch size and learning rate that suit the task. It may choose another shape of input."""
+        """Returns the length, batch size and learning rate that suit the task. It may choose another shape of input."""
 
     def network(self, recipe: Recipe, sample: Any) -> keras.Model:
-        """From pixels of 0 to 255, or a frozen backbone's features, to class probabilities.
+        """Returns the network, from pixels of 0 to 255 or a frozen backbone's features.
 
         `sample` is some of the train split's inputs.
         """
@@ -35,7 +35,7 @@ BUILT_IN: dict[str, Architecture] = {
 
 
 def chosen(options: TrainOptions) -> Architecture:
-    """The design that the options ask for. A mistyped name is refused before anything is downloaded."""
+    """Returns the design that the options ask for. A mistyped name is refused before anything is downloaded."""
     name = options.model
     architecture = BUILT_IN.get(name) or (own if own.is_named(name) else None)
     if architecture and options.freeze and architecture is not photo:

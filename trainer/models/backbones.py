@@ -23,7 +23,7 @@ class Unavailable(ShardmillError):
 
 
 def hub() -> ModuleType:
-    """Importing it also lets Keras load a saved model that holds its layers."""
+    """Imports and returns keras-hub. That also lets Keras load a saved model that holds its layers."""
     try:
         import keras_hub
     except ImportError as error:
@@ -97,7 +97,9 @@ def _explaining_failure(name: str) -> Iterator[None]:
 
 
 def _transformers_scaling(name: str) -> tuple[Any, Any]:
-    """keras-hub does not read this file for every kind of model."""
+    """Returns the scale and offset in `preprocessor_config.json`, which keras-hub does not read for every kind of
+    model.
+    """
     import huggingface_hub
 
     file = "preprocessor_config.json"
@@ -114,7 +116,10 @@ def _transformers_scaling(name: str) -> tuple[Any, Any]:
 
 
 def _at_size(backbone: keras.Model, side: int) -> keras.Model:
-    """A vision transformer for about this side. Only its table of the patches' positions depends on the size."""
+    """Returns a vision transformer for about this side.
+
+    Only its table of the patches' positions depends on the size.
+    """
     patch = int(np.ravel(backbone.patch_size)[0])
     (entry,) = keras.tree.flatten(backbone.input)
     before, grid = (entry.shape[1] or 0) // patch, round(side / patch)

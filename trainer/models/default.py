@@ -43,7 +43,7 @@ _WHITENED_COMPONENTS = 12
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
-    """The preset's numbers, with more epochs for a small dataset."""
+    """Returns the preset's numbers, with more epochs for a small dataset."""
     preset = PRESETS[options.preset]
     is_small_and_grey = task.shape.channels == 1 and max(task.shape[:2]) <= _GRID
     epochs = preset.epochs * (_SMALL_GREY_SHARE if is_small_and_grey else 1)
@@ -58,7 +58,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
-    """Whitening, and then three blocks that each halve the picture."""
+    """Returns the CNN: whitening, and then three blocks that each halve the picture."""
     preset, classes = PRESETS[recipe.options.preset], recipe.task.classes
     pixels = keras.Input(tuple(recipe.task.shape))
     x = _whitened(pixels, sample)
@@ -74,7 +74,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
-    """Muon, with a short rise of the learning rate."""
+    """Compiles with Muon and a short warm-up."""
     recipe.task.objective.compile(model, ConvMuon(schedule.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
 
 

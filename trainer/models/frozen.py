@@ -17,7 +17,7 @@ _BATCH_SIZE, _LEARNING_RATE, _DROPOUT, _SMOOTHING = 128, 1e-3, 0.5, 0.1
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
-    """A step costs almost nothing, so there are many."""
+    """Returns a recipe with many steps, since a step costs almost nothing."""
     epochs = _EPOCHS[options.preset]
     enough = min(epochs, max(2, epochs * _MOST_STEPS * _BATCH_SIZE / task.records))
     settled = Recipe.settle(
@@ -32,13 +32,13 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
 
 def backbone(recipe: Recipe) -> keras.Model:
-    """From pixels to features."""
+    """Returns the model from pixels to features."""
     pixels = keras.Input(tuple(recipe.task.shape))
     return keras.Model(pixels, backbones.features(recipe.options.backbone, pixels), name=inference.BACKBONE)
 
 
 def network(recipe: Recipe, sample: NDArray[np.float32]) -> keras.Model:
-    """From features to probabilities. Each feature is first brought to a mean of 0 and a spread of 1."""
+    """Returns a linear head on standardised features."""
     std = sample.std(axis=0) + 0.1 * sample.std(axis=0).mean() + 1e-6  # One that never varies is not blown up.
     features = keras.Input(sample.shape[1:])
     x = layers.Rescaling((1 / std).tolist(), (-sample.mean(axis=0) / std).tolist())(features)
@@ -47,7 +47,7 @@ def network(recipe: Recipe, sample: NDArray[np.float32]) -> keras.Model:
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
-    """Adam, with a short rise of the learning rate."""
+    """Compiles with Adam and a short warm-up."""
     recipe.task.objective.compile(
         model, keras.optimizers.Adam(schedule.Triangle(recipe, rising_share=0.05)), _SMOOTHING, jit
     )

@@ -30,13 +30,13 @@ def for_prediction(network: keras.Model, recipe: Recipe, temperature: float = 1.
 
 
 def whole(backbone: keras.Model, head: keras.Model) -> keras.Model:
-    """From pixels to probabilities."""
+    """Joins a frozen backbone and its head into one model."""
     pixels = keras.Input(backbone.input_shape[1:])
     return keras.Model(pixels, head(backbone(pixels)))
 
 
 def trained_part(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras.Model:
-    """The network that `for_prediction` was given."""
+    """Returns the network that `for_prediction` was given."""
     model = model.get_layer(HEAD) if is_frozen else model
     if is_flipped:
         return next(layer for layer in model.layers if isinstance(layer, keras.Model))
@@ -45,7 +45,7 @@ def trained_part(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras
 
 
 def in_float32(model: keras.Model) -> keras.Model:
-    """A copy without mixed precision, so that plain Keras loads it and runs it fast on any machine."""
+    """Returns a copy without mixed precision, so that plain Keras loads it and runs it fast on any machine."""
 
     def converted(config: object) -> object:
         if isinstance(config, dict):

@@ -34,7 +34,7 @@ def is_named(name: str) -> bool:
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
-    """A file that was made for one shape is fed that shape."""
+    """Returns a file that was made for one shape is fed that shape."""
     if options.model.endswith(".keras") and not (options.image_size or options.init):
         fixed = getattr(_from_file(options.model), "input_shape", None)
         if isinstance(fixed, tuple) and len(fixed) == 4 and fixed[3] in (1, 3):
@@ -46,7 +46,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
-    """The user's model, once it is known to fit the task and to survive saving. Logits get a softmax."""
+    """Returns the user's model, once it is known to fit the task and to survive saving. Logits get a softmax."""
     name, (shape, classes, *_) = recipe.options.model, recipe.task
     if name.endswith(".keras"):
         model = _from_file(name)
@@ -84,7 +84,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
-    """AdamW, which suits most networks."""
+    """Compiles with AdamW, which suits most networks."""
     recipe.task.objective.compile(model, keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15)), 0.1, jit)
 
 
@@ -116,7 +116,7 @@ def _from_file(name: str) -> keras.Model:
 
 @contextlib.contextmanager
 def _as_usage_error(what: str, advice: str = "") -> Iterator[None]:
-    """The user's code may raise anything."""
+    """Turns whatever the user's code raises into a UsageError."""
     try:
         yield
     except ShardmillError:

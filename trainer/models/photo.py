@@ -13,7 +13,10 @@ _PATCH = 14
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
-    """Small images are enlarged less, as that adds nothing but time."""
+    """Returns a frozen backbone's recipe at this model's size.
+
+    Small images are enlarged less, as that adds only time.
+    """
     side = max(task.shape[:2])
     if not options.image_size:
         side = min(SIDE, max(LEAST_SIDE, side))

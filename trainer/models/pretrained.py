@@ -18,7 +18,7 @@ _TRANSFORMER_SHARE = 0.1  # Of the learning rate. At the full rate a transformer
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
-    """A few epochs at a low learning rate."""
+    """Returns a recipe of a few epochs at a low learning rate."""
     epochs = _EPOCHS[options.preset]
     return Recipe.settle(
         task,
@@ -31,7 +31,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
-    """The backbone, with a new last layer."""
+    """Returns the backbone, with a new last layer."""
     pixels = keras.Input(tuple(recipe.task.shape))
     return with_head(recipe, pixels, backbones.features(recipe.options.backbone, pixels))
 
@@ -42,7 +42,7 @@ def with_head(recipe: Recipe, pixels: Any, features: Any) -> keras.Model:
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
-    """AdamW, with a long rise of the learning rate."""
+    """Compiles with AdamW and a long warm-up."""
     for weight in model.weights:
         # DINOv2 works the first out again when it is loaded, and uses the second only in its own training.
         if weight.name in ("interpolated_position_embeddings", "mask_token"):

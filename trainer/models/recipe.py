@@ -62,7 +62,7 @@ class Recipe:
         fewest_steps: int = 1,
         steps_per_report: int | None = None,
     ) -> "Recipe":
-        """A model gives its own defaults, and the user's options outrank them."""
+        """Returns the recipe from a model's defaults and the user's options, which outrank them."""
         batch_size = min(options.batch_size or batch_size, task.records)
         per_epoch = task.records // batch_size
         steps = options.steps or (options.epochs or 0) * per_epoch or max(fewest_steps, math.ceil(epochs * per_epoch))

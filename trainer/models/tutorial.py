@@ -9,14 +9,14 @@ from trainer.options import TrainOptions
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
-    """A thousand steps of a hundred images."""
+    """Returns a recipe of a thousand steps of a hundred images."""
     return Recipe.settle(
         task, options, batch_size=100, learning_rate=0.05, augment="none", fewest_steps=1000, steps_per_report=100
     )
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
-    """One convolution and two dense layers."""
+    """Returns a network of one convolution and two dense layers."""
     return keras.Sequential(
         [
             keras.Input(tuple(recipe.task.shape)),
@@ -31,5 +31,5 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
-    """Plain gradient descent."""
+    """Compiles with plain gradient descent."""
     recipe.task.objective.compile(model, keras.optimizers.SGD(recipe.learning_rate), 0, jit)

@@ -34,7 +34,7 @@ def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | No
 
 
 def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
-    """For which of these rows of the dataset's index the run was trained on the picture or a near-duplicate."""
+    """Returns a mask of the rows whose picture, or a near-duplicate of it, the run was trained on."""
     found = np.isin(_digests(rows), _load(run, runs.PICTURES))
     has_hash = np.array([bool(one) for one in rows["likeness"].to_pylist()])
     found[has_hash] |= matching.has_match(_hashes(rows), _training_hashes(run, dataset))
@@ -42,7 +42,7 @@ def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
 
 
 def _training_hashes(run: runs.Run, dataset: Dataset) -> Words:
-    """A run may know only digests. Then the dataset at hand supplies the likenesses of those that it has."""
+    """Returns the perceptual hashes of the training pictures. If the run stored none, they come from this dataset."""
     if run.has(runs.PERCEPTUAL_HASHES) and (stored := _load(run, runs.PERCEPTUAL_HASHES)).size:
         return stored
     rows = index.split_rows(dataset, None, COLUMNS)
@@ -50,7 +50,7 @@ def _training_hashes(run: runs.Run, dataset: Dataset) -> Words:
 
 
 def _digests(rows: pa.Table) -> NDArray[np.uint64]:
-    """The first 64 bits of each."""
+    """Returns the first 64 bits of each."""
     return np.array([int(digest[:16], 16) for digest in rows["digest"].to_pylist()], np.uint64)
 
 

@@ -47,7 +47,7 @@ class Record:
         return TrainOptions.pick(self.options).is_frozen
 
     def for_serving(self) -> dict[str, Any]:
-        """What a program needs to know beside an exported model."""
+        """Returns what a program needs to know beside an exported model."""
         height, width, channels = self.input_shape
         how = {
             "crop": "scale it to cover {} with antialiasing, and keep the middle",
@@ -73,7 +73,7 @@ class Record:
         }
 
     def version_in(self, root: str) -> Dataset | None:
-        """The version that the run was started on, if the dataset in this folder has it."""
+        """Returns the version that the run was started on, if the dataset in this folder has it."""
         with contextlib.suppress(ShardmillError):
             dataset = Dataset.open(storage.join(root, f"v{self.version}"))
             return dataset if self.is_of(dataset.manifest) else None
@@ -84,7 +84,7 @@ class Record:
         return (manifest.fingerprint, manifest.labels) == (self.fingerprint, self.labels)
 
     def dataset(self) -> Dataset:
-        """The version that the run was started on."""
+        """Returns the version that the run was started on."""
         if not storage.at(self.data).stat(storage.join(self.data, MANIFEST)) and not self.version_in(self.data):
             raise ShardmillError(
                 f"The run's dataset is no longer at {self.data}. If it has moved, name it with --data."
@@ -106,7 +106,7 @@ class Run:
         self._store = storage.at(self.folder)
 
     def path(self, name: str) -> str:
-        """The full path of a file in the run."""
+        """Returns the full path of a file in the run."""
         return storage.join(self.folder, name)
 
     def has(self, name: str) -> bool:
@@ -118,7 +118,7 @@ class Run:
         storage.write(self.path(name), json.dumps(value, indent=1).encode())
 
     def read_json(self, name: str) -> Any:
-        """The content of one of the run's JSON files."""
+        """Returns the content of one of the run's JSON files."""
         try:
             return json.loads(storage.read(self.path(name)))
         except ValueError as error:
@@ -144,7 +144,7 @@ class Run:
             del self.record
 
     def refusal(self, why: str) -> UsageError:
-        """An error that says why this folder cannot be used, and names one that can."""
+        """Returns an error that says why this folder cannot be used, and names one that can."""
         stem, number = re.sub(r"-[0-9]+$", "", self.folder), 2
         while any(self._store.children(f"{stem}-{number}")):
             number += 1
@@ -168,7 +168,7 @@ class Run:
 
     @contextlib.contextmanager
     def local_copy(self, name: str) -> Iterator[str]:
-        """For libraries that take only a path on this machine."""
+        """Yields a temporary copy of a file, for libraries that take only a path on this machine."""
         with tempfile.TemporaryDirectory() as folder:
             with self._store.open(self.path(name)) as source, open(f"{folder}/{name}", "wb") as copy:
                 shutil.copyfileobj(source, copy)

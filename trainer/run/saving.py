@@ -16,7 +16,7 @@ from trainer.run.history import Report
 
 
 def _state(model: keras.Model) -> list[keras.Variable]:
-    """The optimizer's variables include its step, and so the place in the schedule."""
+    """Returns the optimizer's variables include its step, and so the place in the schedule."""
     if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
     return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
@@ -29,7 +29,7 @@ def write_checkpoint(run: runs.Run, model: keras.Model, history: list[Report]) -
 
 
 def resume(run: runs.Run, model: keras.Model) -> list[Report]:
-    """Loads the checkpoint into the model, if there is one, and gives the reports up to it."""
+    """Loads the checkpoint into the model, if there is one, and returns the reports up to it."""
     if not run.has(runs.CHECKPOINT):
         return []
     try:
@@ -54,7 +54,7 @@ def write_model(run: runs.Run, model: keras.Model) -> None:
 
 
 def read_model(run: runs.Run) -> keras.Model:
-    """The finished model, from pixels to probabilities."""
+    """Returns the finished model, from pixels to probabilities."""
     record = run.record
     if not run.has(runs.MODEL):
         raise ShardmillError(f"{run.folder} has not finished training. Repeat its `train` command to resume it.")

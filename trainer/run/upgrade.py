@@ -19,7 +19,7 @@ def record_fields(stored: upgrade.Fields, path: str) -> upgrade.Fields:
 
 
 def is_calibrated(record: Any) -> bool:
-    """A run that the first release began ends with the model that it would have had, which was not calibrated."""
+    """Whether the run is to be calibrated. One that the first release began ends as it would have then."""
     return not record.as_first_released
 
 

@@ -6,7 +6,7 @@ from shardmill.text import csv_text, printable
 
 
 def as_text(results: list[dict[str, Any]]) -> str:
-    """A line for each file."""
+    """Returns a line for each file."""
     lines = []
     for result in results:
         guesses = ", ".join(f"{guess['label']} {guess['probability']:.1%}" for guess in result.get("top", []))
@@ -16,7 +16,7 @@ def as_text(results: list[dict[str, Any]]) -> str:
 
 
 def as_csv(results: list[dict[str, Any]]) -> str:
-    """A row for each file. Further columns follow `error`, and `label_1` is the guess behind a "not sure"."""
+    """Returns a row for each file. Further columns follow `error`, and `label_1` is the guess behind a "not sure"."""
     rows = []
     for result in results:
         row = {name: result.get(name, "") for name in ("path", "label", "probability", "error")}

@@ -22,7 +22,7 @@ _MOST_DIFFERENCE = 0.02  # Rounding stays far below this, also on a GPU.
 
 
 def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | None, is_exact: bool) -> dict[str, Any]:
-    """How well the two agree. An export that should be exact and is not, is an error."""
+    """Returns how well the two agree. An export that should be exact and is not, is an error."""
     ours, theirs, true = [], [], list[str]()
     for images, labels in _batches(run, data, _IMAGES[is_exact]):
         ours.append(model.predict_on_batch(images))
@@ -50,7 +50,7 @@ def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | No
 
 
 def _batches(run: runs.Run, data: str | None, count: int) -> Iterator[tuple[Any, list[str]]]:
-    """Eval images with their labels' names. A run whose dataset is gone is checked on noise."""
+    """Yields eval images with their labels' names. A run whose dataset is gone is checked on noise."""
     record, shape = run.record, Shape(*run.record.input_shape)
     dataset = Dataset.open(data) if data else record.version_in(record.data)
     if dataset is None:

@@ -14,20 +14,20 @@ Offset: TypeAlias = tf.Tensor | int
 
 
 def piece(data: tf.Tensor, offset: Offset, size: Offset) -> tf.Tensor:
-    """Up to `size` bytes from `offset` on. Past the end there are none."""
+    """Returns up to `size` bytes from `offset` on. Past the end there are none."""
     start = tf.minimum(tf.cast(offset, tf.int64), tf.cast(tf.strings.length(data), tf.int64))
     return tf.strings.substr(data, start, tf.cast(size, tf.int64))
 
 
 def number(data: tf.Tensor, offset: Offset, size: int, is_big_endian: tf.Tensor | bool) -> tf.Tensor:
-    """The unsigned number in `size` bytes. Past the end it is 0."""
+    """Returns the unsigned number in `size` bytes. Past the end it is 0."""
     digits = tf.cast(tf.io.decode_raw(piece(data, offset, size), tf.uint8, fixed_length=size), tf.int64)
     weights = tf.constant([256**place for place in range(size)], tf.int64)
     return tf.reduce_sum(digits * tf.where(is_big_endian, weights[::-1], weights))
 
 
 def orientation(file: tf.Tensor) -> tf.Tensor:
-    """From 1 to 8. A file with no orientation, or with broken EXIF, has 1."""
+    """Returns the orientation, from 1 to 8. A file with none, or with broken EXIF, has 1."""
     exif = tf.case(
         [
             (tf.io.is_jpeg(file), lambda: _in_jpeg(file)),
@@ -51,7 +51,7 @@ def orientation(file: tf.Tensor) -> tf.Tensor:
 
 
 def _walk(start: Offset, until: Callable[[tf.Tensor], tf.Tensor], length: Callable[[tf.Tensor], Offset]) -> tf.Tensor:
-    """Steps from one block of a file to the next, and gives the offset at which it stopped."""
+    """Steps from one block of a file to the next, and returns the offset at which it stopped."""
     return tf.while_loop(lambda at: ~until(at), lambda at: [at + length(at)], [tf.cast(start, tf.int64)])[0]
 
 
@@ -80,7 +80,7 @@ def _in_webp(file: tf.Tensor) -> tf.Tensor:
 
 
 def webp_chunk(file: tf.Tensor, name: bytes) -> tf.Tensor:
-    """The offset of a WebP file's chunk of this name, or of the file's end."""
+    """Returns the offset of a WebP file's chunk of this name, or of the file's end."""
 
     def length(at: tf.Tensor) -> tf.Tensor:
         size = number(file, at + 4, 4, False)

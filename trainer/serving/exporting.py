@@ -15,7 +15,7 @@ FORMATS = {"saved_model": "", "litert": ".tflite", "onnx": ".onnx"}  # With the 
 
 
 def destination(run: runs.Run, format: str | None, output: str | None, quantize: bool) -> tuple[str, str]:
-    """The format and the path. An extension picks the format, and the path must hold nothing yet."""
+    """Returns the format and the path. An extension picks the format, and the path must hold nothing yet."""
     implied = next((name for name, end in FORMATS.items() if end and (output or "").lower().endswith(end)), None)
     if format and implied not in (None, format):
         raise UsageError(f"--format={format} does not fit --output={output}. Change one, or leave out --format.")
@@ -61,7 +61,7 @@ def export(run: runs.Run, format: str, path: str, quantize: bool, data: str | No
 
 
 def as_text(results: dict[str, Any]) -> str:
-    """For people."""
+    """Returns the result as text for the terminal."""
     images = "images of the dataset" if results["checked_on"] == "dataset" else "images of noise"
     lines = [
         f"Exported to {results['path']}. It has {size_text(results['bytes'])}.",

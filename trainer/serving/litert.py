@@ -17,7 +17,7 @@ from trainer.serving.checking import Runtime
 
 
 def write(model: keras.Model, record: Record, path: str, quantize: bool = False) -> None:
-    """Quantizing stores the weights in 8 bits. The input and the output stay float32."""
+    """Writes a .tflite file. Quantizing stores the weights in 8 bits. The input and the output stay float32."""
     with tempfile.TemporaryDirectory() as folder, graphs.converting("LiteRT's converter"):
         tf.saved_model.save(graphs.holding_weights(model), folder, graphs.from_pixels(model))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
@@ -27,7 +27,7 @@ def write(model: keras.Model, record: Record, path: str, quantize: bool = False)
 
 
 def runtime(path: str) -> Runtime:
-    """LiteRT's own interpreter."""
+    """Returns a function that runs the file in LiteRT's own interpreter."""
     with startup.native_log_hidden():
         run = Interpreter(path, num_threads=os.cpu_count()).get_signature_runner()
 

@@ -17,7 +17,7 @@ _OPSET = 17
 
 
 def write(model: keras.Model, record: Record, path: str) -> None:
-    """The file's metadata repeats what lies beside it."""
+    """Writes an .onnx file. The file's metadata repeats what lies beside it."""
     function = graphs.from_pixels(model)
     with graphs.converting("tf2onnx"):
         converted, _ = tf2onnx.convert.from_function(
@@ -29,7 +29,7 @@ def write(model: keras.Model, record: Record, path: str) -> None:
 
 
 def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
-    """A transformer's GELU uses it, and ONNX has only erf, which is 1 minus it."""
+    """Rewrites erfc, which a transformer's GELU uses and ONNX lacks, as 1 - erf."""
     one = graph.make_const(f"{name}/one", np.array(1, np.float32))
     erf = graph.make_node("Erf", [node.input[0]])
     node.type, node.domain = "Sub", ""
@@ -37,7 +37,7 @@ def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
 
 
 def runtime(path: str) -> Runtime:
-    """ONNX Runtime, on the CPU."""
+    """Returns a function that runs the file in ONNX Runtime, on the CPU."""
     onnxruntime.disable_telemetry_events()
     with graphs.converting("tf2onnx"):  # It lets through an operation that it does not know, and only this fails.
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

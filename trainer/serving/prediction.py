@@ -20,7 +20,7 @@ NOT_SURE = "not sure"
 
 
 def files_in(places: list[str]) -> list[str]:
-    """The files that were named, and the images in the folders that were named."""
+    """Returns the files that were named, and the images in the folders that were named."""
     files = []
     for place in places:
         path = storage.normalise(place)
@@ -39,7 +39,7 @@ def files_in(places: list[str]) -> list[str]:
 
 
 def predict(run: runs.Run, files: list[str], top: int, min_confidence: float | None) -> Iterator[dict[str, Any]]:
-    """For each file its likeliest labels, or the `error` that made it unreadable."""
+    """Yields, for each file its most likely labels, or the `error` that made it unreadable."""
     record, model = run.record, saving.read_model(run)
     options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
 

@@ -14,7 +14,7 @@ from trainer.serving import exif
 
 
 def prepared(file: tf.Tensor, options: ImageOptions, shape: Shape) -> tf.Tensor:
-    """The pixels that training would have seen for this file."""
+    """Returns the pixels that training would have seen for this file."""
     is_jpeg, orientation = tf.io.is_jpeg(file), exif.orientation(file)
     original = _upright(_over_white(_decoded(file, options.bit_depth)), orientation)
     pixels = original

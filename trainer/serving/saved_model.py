@@ -37,6 +37,6 @@ def write(model: keras.Model, record: Record, folder: str) -> None:
 
 
 def runtime(folder: str) -> Runtime:
-    """TensorFlow's loader, which TF Serving also uses."""
+    """Returns a function that runs the model through TensorFlow's loader, which TF Serving also uses."""
     loaded = tf.saved_model.load(folder)
     return lambda images: loaded.signatures["pixels"](pixels=images)["probabilities"].numpy()

@@ -13,17 +13,16 @@ Probabilities = NDArray[np.floating[Any]]
 
 
 def apply_temperature(probabilities: Probabilities, temperature: float) -> Probabilities:
-    """As the saved model does it."""
+    """Returns the probabilities with their logits divided by the temperature, as the saved model does it."""
     logits = np.log(np.maximum(probabilities, 1e-30)) / temperature
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)
 
 
 def temperature(probabilities: Probabilities, labels: NDArray[np.int64]) -> float:
-    """The one under which the confidences best foretell which answers are right.
+    """Fits the softmax temperature by minimising the top-1 log loss.
 
-    As in Platt's method, one right and one wrong answer are imagined, so that a few right answers do not prove
-    certainty.
+    As in Platt's method, one right and one wrong answer are added, so that a few right answers do not prove certainty.
     """
     count = len(labels)
     right = ((probabilities.argmax(axis=1) == labels) * count + 1) / (count + 2)
@@ -36,13 +35,13 @@ def temperature(probabilities: Probabilities, labels: NDArray[np.int64]) -> floa
 
 
 def error(confidence: Probabilities, right: NDArray[np.bool_]) -> float:
-    """The gap between confidence and accuracy, averaged over ten equal ranges of confidence."""
+    """Returns the expected calibration error, over ten equal ranges of confidence."""
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
 
 
 def error_across_halves(probabilities: Probabilities, labels: NDArray[np.int64]) -> float | None:
-    """For the images that set the temperature. Each half is judged under the one that the other half would set."""
+    """Returns the calibration error by two-fold cross-fitting, for the images that the temperature was fitted on."""
     if len(labels) < 2:
         return None
     confidence = np.empty(len(labels))
@@ -53,7 +52,7 @@ def error_across_halves(probabilities: Probabilities, labels: NDArray[np.int64])
 
 
 def thresholds(confidence: Probabilities, right: NDArray[np.bool_]) -> list[dict[str, float | None]]:
-    """For each least confidence, the share of the images that reach it and the accuracy on those."""
+    """Returns, for each least confidence, the share of the images that reach it and the accuracy on those."""
     kept = {threshold: right[confidence >= threshold] for threshold in THRESHOLDS}
     return [
         {

@@ -6,14 +6,14 @@ _Z_95 = 1.959964
 
 
 def wilson_interval(right: int, count: int) -> list[float]:
-    """A 95% interval that stays sensible for few examples and for shares near 0 or 1."""
+    """Returns a 95% interval that stays sensible for few examples and for shares near 0 or 1."""
     middle = right + _Z_95**2 / 2
     reach = _Z_95 * math.sqrt(right * (count - right) / count + _Z_95**2 / 4)
     return [min(1.0, max(0.0, (middle + side * reach) / (count + _Z_95**2))) for side in (-1, 1)]
 
 
 def paired_test(only_first: int, only_second: int) -> float:
-    """McNemar's exact test: how likely so uneven a count of disagreements is between two equally good models."""
+    """Returns the p-value of McNemar's exact test, from the counts of images that only one model got right."""
     count = only_first + only_second
     path_patterns = (
         math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)

@@ -15,7 +15,7 @@ _LIMITS = {
 
 
 def after_training(speed: Training, record: Record, manifest: Manifest) -> Iterator[str]:
-    """The lines that follow the score."""
+    """Yields the lines that follow the score."""
     rate, options = speed.images_per_second, record.options
     if record.is_frozen:
         yield (

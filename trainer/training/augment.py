@@ -13,7 +13,7 @@ _DOWN, _ACROSS, _MIRRORED, _CUT_TOP, _CUT_LEFT = range(5)
 
 
 def augmentations(recipe: Recipe, steps: range) -> NDArray[np.int32]:
-    """Five numbers for each image of each step. They depend only on the seed and the step."""
+    """Returns the shifts, flip and cutout of each image of each step. They depend only on the seed and the step."""
     count, shift = recipe.batch_size, recipe.shift
     drawn = np.zeros((len(steps), count, 5), np.int32)
     for step, numbers in zip(steps if recipe.augment != "none" else (), drawn, strict=False):
@@ -28,7 +28,7 @@ def augmentations(recipe: Recipe, steps: range) -> NDArray[np.int32]:
 
 
 def augmented(images: Any, augmentations: Any, recipe: Recipe) -> Any:
-    """A batch with its moves applied, in Keras's own operations."""
+    """Returns a batch with its augmentations applied, in Keras's own operations."""
     if recipe.augment == "none":
         return images
     count, height, width, channels = images.shape
@@ -48,5 +48,5 @@ def augmented(images: Any, augmentations: Any, recipe: Recipe) -> Any:
 
 
 def _reflected(places: Any, size: int) -> Any:
-    """A place beyond an edge is taken from as far inside it."""
+    """Reflects the positions that lie beyond an edge back inside it."""
     return size - 1 - ops.abs(size - 1 - ops.abs(places))

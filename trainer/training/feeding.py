@@ -30,17 +30,17 @@ class LabelledArrays(NamedTuple):
 
 
 def steps_per_chunk(recipe: Recipe, input_bytes: int) -> int:
-    """For inputs that stream to the device."""
+    """Returns how many steps' inputs go to the device at once, when they are streamed."""
     return max(1, min(_MOST_STEPS, _CHUNK_BYTES // (input_bytes * recipe.batch_size)))
 
 
 def in_order(inputs: Any, labels: Any, recipe: Recipe) -> Chunk:
-    """A chunk whose batches lie one after the other."""
+    """Returns a chunk whose batches lie one after the other."""
     return Chunk(inputs, labels, np.arange(len(labels), dtype=np.int32).reshape(-1, recipe.batch_size))
 
 
 def shuffled(recipe: Recipe, step: int) -> Iterator[NDArray[np.int64]]:
-    """An order of the records for each epoch, from that of `step` on."""
+    """Yields an order of the records for each epoch, from that of `step` on."""
     for epoch in itertools.count(step // recipe.steps_per_epoch):
         yield np.random.default_rng([recipe.options.seed, epoch, 0]).permutation(recipe.task.records)
 
@@ -48,7 +48,7 @@ def shuffled(recipe: Recipe, step: int) -> Iterator[NDArray[np.int64]]:
 def from_arrays(
     data: LabelledArrays, recipe: Recipe, step: int, orders: Iterator[NDArray[np.int64]]
 ) -> Iterator[Chunk]:
-    """Chunks without end, from `step` on. The arrays may be files that are larger than memory."""
+    """Yields chunks without end, from `step` on. The arrays may be files that are larger than memory."""
     resident = [keras.ops.convert_to_tensor(array) for array in data] if data.inputs.nbytes <= RESIDENT_BYTES else None
     done = step % recipe.steps_per_epoch
     for order in orders:

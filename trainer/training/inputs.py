@@ -18,14 +18,14 @@ _BATCH_VALUES = 2_000_000
 
 
 class Pixels:
-    """Decoded once if they fit on the device, and otherwise again in each epoch."""
+    """Images as inputs. They are decoded once if they fit on the device, and otherwise again in each epoch."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self.input_bytes = math.prod(recipe.task.shape)
 
     def first(self, records: Records, count: int) -> LabelledArrays:
-        """The first inputs of a split, which are a fair sample since a dataset is stored shuffled."""
+        """Returns the first inputs of a split, which are a fair sample since a dataset is stored shuffled."""
         count, shape = min(count, records.split.records), self._recipe.task.shape
         found = LabelledArrays(np.empty((count, *shape), np.uint8), np.empty(count, np.int64))
         size, fit = max(1, _BATCH_VALUES // self.input_bytes), records.dataset.manifest.options["fit"]
@@ -36,7 +36,7 @@ class Pixels:
         return found
 
     def feed(self, records: Records, step: int) -> Iterator[Chunk]:
-        """For the loop, from `step` on."""
+        """Returns the loop's chunks, from `step` on."""
         recipe = self._recipe
         if recipe.task.records * self.input_bytes <= feeding.RESIDENT_BYTES:
             return feeding.from_arrays(
@@ -47,7 +47,7 @@ class Pixels:
 
 
 class Features:
-    """Worked out once for each picture, and read from a file if they do not fit on the device."""
+    """A frozen backbone's features as inputs. They are read from a file if they do not fit on the device."""
 
     def __init__(self, recipe: Recipe, backbone: keras.Model) -> None:
         self._recipe, self.backbone = recipe, backbone
@@ -55,7 +55,10 @@ class Features:
         self._splits: dict[str, LabelledArrays] = {}
 
     def first(self, records: Records, count: int) -> LabelledArrays:
-        """The first inputs of a split. All of it is worked out, since training or evaluating will need the rest."""
+        """Returns the first inputs of a split.
+
+        All of it is computed, since training or evaluating will need the rest.
+        """
         if records.name not in self._splits:
             dataset = records.dataset
             rows = index.split_rows(dataset, records.name, [*features.COLUMNS, "label"])
@@ -65,7 +68,7 @@ class Features:
         return LabelledArrays(*(array[:count] for array in self._splits[records.name]))
 
     def feed(self, records: Records, step: int) -> Iterator[Chunk]:
-        """For the loop, from `step` on."""
+        """Returns the loop's chunks, from `step` on."""
         recipe = self._recipe
         return feeding.from_arrays(
             self.first(records, recipe.task.records), recipe, step, feeding.shuffled(recipe, step)

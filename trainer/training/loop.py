@@ -30,11 +30,11 @@ class Steps(Protocol):
         """Takes a step for each of the chunk's rows, in one call to the device."""
 
     def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
-        """The probabilities for one batch."""
+        """Returns the probabilities for one batch."""
 
 
 def curve_sample_size(recipe: Recipe) -> int:
-    """How many held-out images the eval curve may use."""
+    """Returns how many held-out images the eval curve may use."""
     size = round(recipe.steps * recipe.batch_size * _CURVE_SHARE / _CURVE_POINTS)
     return min(_MOST_IN_SAMPLE, max(_FEWEST_IN_SAMPLE, size))
 
@@ -94,7 +94,10 @@ def train(
 def predicted(
     predict: Callable[[Any], NDArray[np.float32]], inputs: NDArray[Any], batch_size: int
 ) -> NDArray[np.float32]:
-    """The probabilities for many inputs. A short last batch is filled up, as another shape would be compiled anew."""
+    """Returns the probabilities for many inputs.
+
+    A short last batch is filled up, as another shape would be compiled anew.
+    """
     shape = (min(batch_size, len(inputs)), *inputs.shape[1:])
     starts = range(0, len(inputs), batch_size)
     return np.concatenate([predict(np.resize(inputs[at : at + batch_size], shape)) for at in starts])[: len(inputs)]

@@ -48,7 +48,7 @@ def needed_per_input(model: keras.Model) -> int:
 
 
 def check(model: keras.Model, recipe: Recipe) -> None:
-    """For training on a CPU."""
+    """Raises if training this model on the CPU would not fit in memory."""
     if recipe.batch_size * math.prod(model.inputs[0].shape[1:]) <= _HARMLESS_VALUES:
         return
     fixed = 4 * _COPIES_OF_WEIGHTS * sum(math.prod(weight.shape) for weight in model.trainable_weights)

@@ -28,7 +28,7 @@ def run_loop(
     recipe: Recipe,
     progress: Progress,
 ) -> list[Report]:
-    """Takes the loop to its end, and gives the whole history."""
+    """Takes the loop to its end, and returns the whole history."""
     next_checkpoint, metric = 0.0, recipe.task.objective.training_metric
     with contextlib.closing(_logged(run, reports, metric)) as logged:
         for report in logged:
@@ -68,7 +68,7 @@ def _logged(run: runs.Run, reports: Iterator[Report], metric: str) -> Generator[
 
 
 def speed(history: list[Report]) -> dict[str, Any]:
-    """How fast training went, and what held it back."""
+    """Returns how fast training went, and what held it back."""
     steady = history[1:] or history  # The first report includes tracing and filling the shuffle buffer.
     seconds = sum(report.seconds for report in steady)
     input_bound = sum(report.input_seconds for report in steady) / seconds > _INPUT_BOUND_SHARE

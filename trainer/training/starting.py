@@ -15,7 +15,7 @@ from trainer.run import runs
 
 
 def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:
-    """An unfinished run goes on with the version that it began on, whatever has been built since."""
+    """Returns an unfinished run goes on with the version that it began on, whatever has been built since."""
     run.check_is_ours()
     named = Dataset.open(folder)
     if not run.has(runs.RECORD):
@@ -57,7 +57,7 @@ def check_is_labelled(dataset: Dataset, command: str) -> None:
 
 
 def task_of(records: Records, options: TrainOptions) -> Task:
-    """What there is to learn from in a split."""
+    """Returns what there is to learn from in a split."""
     manifest = records.dataset.manifest
     sizes = tuple(records.split.classes[label] for label in manifest.labels)
     shape, objective = shapes.for_batches(manifest.shape_range, options.image_size), OBJECTIVES[manifest.target]
@@ -65,7 +65,7 @@ def task_of(records: Records, options: TrainOptions) -> Task:
 
 
 def record_of(dataset: Dataset, recipe: Recipe) -> runs.Record:
-    """What `run.json` is to hold."""
+    """Returns what `run.json` is to hold."""
     manifest = dataset.manifest
     return runs.Record(
         data=dataset.root,

@@ -15,7 +15,7 @@ from trainer.training.feeding import Chunk
 
 
 def predictor(model: keras.Model) -> Callable[[NDArray[Any]], NDArray[np.float32]]:
-    """A function from one batch to its probabilities."""
+    """Returns a function from one batch to its probabilities."""
     traced = tf.function(lambda inputs: model(tf.cast(inputs, tf.float32), training=False), autograph=False)
     return lambda inputs: traced(inputs).numpy()
 
@@ -39,7 +39,7 @@ class TfSteps:
         self._many_steps(chunk.inputs, chunk.labels, tf.constant(chunk.rows), tf.constant(augmentations))
 
     def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
-        """The probabilities for one batch."""
+        """Returns the probabilities for one batch."""
         return self._predict(inputs)
 
     def _steps(self, inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, augmentations: tf.Tensor) -> None:

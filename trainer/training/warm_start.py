@@ -17,7 +17,7 @@ _OF_THE_MODEL = ("model", "freeze", "image_size")
 
 
 def inherit_model_options(options: TrainOptions, run: runs.Run) -> TrainOptions:
-    """The options, with those that describe the model taken from the earlier run."""
+    """Returns the options, with those that describe the model taken from the earlier run."""
     if not options.init:
         return options
     is_repeated = run.has(runs.RECORD) and run.record.options["init"] == options.init  # That run may be gone by now.
@@ -40,11 +40,11 @@ class Earlier:
         self._model = saving.read_model(self.run)
 
     def backbone(self) -> keras.Model:
-        """Of a run with a frozen backbone."""
+        """Returns the frozen backbone of a run that has one."""
         return self._model.get_layer(inference.BACKBONE)
 
     def network(self, labels: list[str]) -> keras.Model:
-        """Its network for these labels. A known class keeps its weights, and a new one gets their mean."""
+        """Returns its network for these labels. A known class keeps its weights, and a new one gets their mean."""
         record = self.run.record
         trained = inference.trained_part(self._model, record.is_frozen, record.recipe["augment"] == "flip")
         if labels == record.labels:

@@ -45,7 +45,7 @@ class CifarSource(BinarySource):
 
 
 def find(evidence: Evidence) -> CifarSource | None:
-    """The set in this input, if there is one."""
+    """Returns the set in this input, if there is one."""
     folder, entries = home(evidence, _ANY_FILE)
     for pattern, label_bytes, names_file in _VARIANTS:
         size, files = label_bytes + _PIXEL_BYTES, []

@@ -49,7 +49,7 @@ class IdxSource(BinarySource):
 
 
 def _by_set(entries: dict[str, Entry], role: str) -> dict[str, Entry]:
-    """Where a file is there both packed and unpacked, the unpacked one is taken."""
+    """Returns the images or labels file of each set. An unpacked file is preferred to its gzipped copy."""
     matches = ((_NAME.fullmatch(name), entry) for name, entry in sorted(entries.items(), reverse=True))
     return {match["set"]: entry for match, entry in matches if match and match["role"].lower() == role}
 
@@ -74,7 +74,7 @@ def _part(set_name: str) -> str:
 
 
 def find(evidence: Evidence) -> IdxSource | None:
-    """The set in this input, if there is one."""
+    """Returns the set in this input, if there is one."""
     folder, entries = home(evidence, _NAME)
     images = _by_set(entries, "images")
     if not images:

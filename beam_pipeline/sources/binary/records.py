@@ -60,11 +60,11 @@ class BinarySource(base.Source[RecordRange]):
 
     @abc.abstractmethod
     def labels(self, file: RecordFile, start: int, stop: int) -> list[str]:
-        """The labels of a range of records."""
+        """Returns the labels of a range of records."""
 
     @abc.abstractmethod
     def pixels(self, file: RecordFile, record: bytes) -> Pixels:
-        """The picture in one record."""
+        """Returns the picture in one record."""
 
     @property
     def description(self) -> str:
@@ -79,7 +79,7 @@ class BinarySource(base.Source[RecordRange]):
         return {"first_numbers": self._first_numbers()}
 
     def _first_numbers(self) -> dict[str, int]:
-        """Records are numbered on from one file to the next."""
+        """Returns the number of each file's first record. The numbering runs on from one file to the next."""
         starts = itertools.accumulate((file.count for file in self.files), initial=0)
         return {file.name: start for file, start in zip(self.files, starts, strict=False)}
 
@@ -89,7 +89,10 @@ class BinarySource(base.Source[RecordRange]):
             yield from (RecordRange(file, container, start) for start in range(0, file.count, base.CHUNK_ROWS))
 
     def _unpacked(self, file: RecordFile, staging: Staging) -> str:
-        """A gzipped file is unpacked once, since every seek in it would unpack it from the start."""
+        """Returns the path of the file's plain bytes.
+
+        A gzipped file is unpacked to staging, since it cannot be sought in.
+        """
         with opened(self.root, file.name) as stream:
             if not isinstance(stream, igzip.IGzipFile):
                 return storage.join(self.root, file.name)
@@ -127,7 +130,7 @@ class BinarySource(base.Source[RecordRange]):
 
 
 def home(evidence: Evidence, pattern: re.Pattern[str]) -> tuple[str, dict[str, storage.Entry]]:
-    """The highest folder of the input that has a file whose name fits, and the input's files in that folder."""
+    """Returns the highest folder of the input that has a file whose name fits, and the input's files in that folder."""
     found = [path for path in evidence.other_paths if pattern.fullmatch(posixpath.basename(path))]
     if not found or ("/" in found[0] and not evidence.lacks_loose_images):
         return "", {}
@@ -144,7 +147,7 @@ def home(evidence: Evidence, pattern: re.Pattern[str]) -> tuple[str, dict[str, s
 
 
 def files_in(folder: str) -> dict[str, storage.Entry]:
-    """The visible files that lie directly in a folder."""
+    """Returns the visible files that lie directly in a folder."""
     entries = itertools.islice(storage.at(folder).children(folder), sampling.MOST_NAMES)
     return {entry.name: entry for entry in entries if not (entry.is_folder or entry.name.startswith("."))}
 

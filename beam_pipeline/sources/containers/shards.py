@@ -48,11 +48,11 @@ class ShardSource(base.Source[str]):
 
     @abc.abstractmethod
     def records(self, shard: str) -> Iterator[Record]:
-        """The images of a shard, in order."""
+        """Yields the images of a shard, in order."""
 
     @classmethod
     def from_shards(cls, evidence: Evidence, shards: dict[str, Entry]) -> Self:
-        """These shards, each in the part that its name gives."""
+        """Returns these shards, each in the part that its name gives."""
         options = evidence.options
         file_versions = {name: tree.file_version(entry) for name, entry in shards.items()}
         parts = {name: words.part_in_path(name) for name in shards}

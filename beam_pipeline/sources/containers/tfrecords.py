@@ -51,7 +51,7 @@ class TfRecords(ShardSource):
 
 
 def find(evidence: Evidence) -> TfRecords | None:
-    """The shards of this input."""
+    """Returns the shards of this input."""
     shards = evidence.containers(_SHARD)
     if not shards:
         return None
@@ -85,7 +85,7 @@ def _from_dataset(evidence: Evidence, shards: dict[str, storage.Entry]) -> TfRec
 
 
 def _class_names(folder: str, key: str | None) -> dict[str, str]:
-    """By number, from the files that TensorFlow Datasets and TF-slim put beside their shards."""
+    """Returns the class names by number, from the files that TFDS and TF-slim put beside their shards."""
 
     def text(name: str) -> str:
         return (storage.at(folder).read_if_present(storage.join(folder, name)) or b"").decode("utf-8-sig", "replace")

@@ -57,7 +57,7 @@ def _is_part_of_a_record(member: archives.Member) -> bool:
 
 
 def _key_and_field(name: str) -> tuple[str, str]:
-    """The key ends at the first dot of the file's own name."""
+    """Splits a member's name into its sample's key and its field, at the first dot of the file's own name."""
     folder, _, own = name.rpartition("/")
     key, _, field = own.partition(".")
     return f"{folder}/{key}", field.lower()
@@ -72,7 +72,7 @@ def _json_fields(text: str) -> dict[str, Any]:
 
 
 def find(evidence: Evidence) -> WebDataset | None:
-    """The shards of this input. A tar of folders is not one: it is read as the folders would be."""
+    """Returns the shards of this input. A tar of folders is not one: it is read as the folders would be."""
     shards = evidence.containers(_SHARD)
     if not shards:
         return None

@@ -49,7 +49,7 @@ class Member(NamedTuple):
 
 
 def members(path: str) -> Iterator[Member]:
-    """Each file and folder of an archive, in its own order. The format is told by content."""
+    """Yields each file and folder of an archive, in its own order. The format is told by content."""
     entry = storage.at(path).stat(path)
     with storage.at(path).open(path) as file, _explaining_damage(path):
         assert entry is not None
@@ -128,7 +128,7 @@ def _unzipped(stream: IO[bytes], file: File) -> bytes:
 class _StrictHeader(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
-        """tarfile would take a damaged or missing header for the end of the archive."""
+        """Raises for a damaged or missing header, which tarfile would take for the end of the archive."""
         try:
             return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
@@ -154,7 +154,7 @@ def _tar_members(path: str, stream: IO[bytes], entry: storage.Entry, is_packed: 
 
 
 def read_within(table: Rows) -> Iterator[base.Image]:
-    """The bytes of each row, out of its `container`. A container that was cut short gives fewer."""
+    """Yields the bytes of each row, out of its `container`. A container that was cut short gives fewer."""
     files = map(File._make, rows.tuples(table, *File._fields))
     for path, together in itertools.groupby(files, lambda file: file.container):
         with storage.at(path).open(path) as stream:
@@ -167,7 +167,7 @@ def read_within(table: Rows) -> Iterator[base.Image]:
 
 
 def read_member(stream: IO[bytes], file: File) -> bytes:
-    """One file's bytes, out of its open container. Raises Rejected."""
+    """Returns one file's bytes, out of its open container. Raises Rejected."""
     if not file.packed_size:
         stream.seek(file.offset)
         return stream.read(file.size)

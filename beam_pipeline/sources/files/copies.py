@@ -18,7 +18,7 @@ class Copies(contextlib.ExitStack):
         self._pack: tuple[str, IO[bytes]] | None = None
 
     def add(self, file: File, data: bytes) -> File:
-        """The file, with the place of its copy."""
+        """Returns the file, with the place of its copy."""
         if self._pack is None or self._pack[1].tell() > _PACK_BYTES:
             self.close()
             self._pack = self.enter_context(self._staging.create())

@@ -1,4 +1,7 @@
-"""A bounded look at an input's folders. The choice of how to read it rests on this, and the pipeline lists the rest."""
+"""A bounded sample of an input's folders.
+
+The choice of how to read it rests on this, and the pipeline lists the rest.
+"""
 
 import dataclasses
 import functools
@@ -32,7 +35,7 @@ class Folder:
         return self.path[:-1].rpartition("/")[2]
 
     def below(self, path: str) -> "Folder":
-        """The folder at a relative path, which is added if it is new."""
+        """Returns the folder at a relative path, which is added if it is new."""
         folder = self
         for name in filter(None, path.split("/")):
             if name not in folder.folders:
@@ -69,14 +72,14 @@ class Folder:
         return bool(self.with_images) and len(self.images) <= min(self.total // 5, max(2, self.total // 50))
 
     def walk(self) -> Iterator["Folder"]:
-        """This folder and all below it, from the top down."""
+        """Yields this folder and all below it, from the top down."""
         level = [self]
         while level:
             yield from level
             level = [inner for folder in level for _, inner in sorted(folder.folders.items())]
 
     def image_paths(self, most_each: int = MOST_NAMES) -> list[str]:
-        """The paths of some images of each folder, here and below."""
+        """Returns the paths of some images of each folder, here and below."""
         return [
             folder.path + name
             for folder in self.walk()
@@ -84,7 +87,7 @@ class Folder:
         ]
 
     def other_paths(self) -> list[str]:
-        """The paths of the files that are not images, here and below."""
+        """Returns the paths of the files that are not images, here and below."""
         return [folder.path + name for folder in self.walk() for name in sorted(folder.others)]
 
 
@@ -126,14 +129,14 @@ def at_folder(root: str, output: str) -> Folder:
 
 
 def informative(names: list[str], in_full: bool = True) -> list[str]:
-    """The folders that are worth a look: an even sample, and those whose names suggest a purpose."""
+    """Returns the folders that are worth sampling: an even sample, and those whose names suggest a purpose."""
     special = [name for name in names if words.is_filler(name) or words.part(name) or words.tokens(name) & words.MASKS]
     most = SIBLINGS_LISTED if in_full else 3
     return sorted({*base.sample_evenly(names, most), *base.sample_evenly(special, most)})
 
 
 def _find_images_by_content(folder: Folder, path: str) -> None:
-    """Images with no known extension. A few are opened, and speak for the others."""
+    """Finds the images that have no known extension. A few are opened, and decide for the others."""
     unknown = [name for name in folder.others if image_names.extension(name) not in image_names.OTHER_EXTENSIONS]
     sample = base.sample_evenly(sorted(unknown), _FILES_SNIFFED)
     found = [name for name in sample if image_files.looks_like_image(path + name)]

@@ -51,12 +51,12 @@ class Tree:
     output: str
 
     def __getstate__(self) -> dict[str, Any]:
-        """What was seen stays with the launcher."""
+        """Leaves the sample out of the pickle, and so out of the job graph."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def containers(self) -> dict[str, str]:
-        """The archives that hold the files, each with its edition."""
+        """The archives that hold the files, each with its size and stamp."""
         return {}
 
     @functools.cached_property
@@ -65,14 +65,17 @@ class Tree:
         return sampling.at_folder(self.root, self.output)
 
     def path(self, name: str) -> str:
-        """The full path of a name, which may be absolute or may lead out of the root."""
+        """Returns the full path of a name, which may be absolute or may lead out of the root."""
         root = self.root
         while name.startswith("../") and storage.is_remote(root):  # An object's name is literal.
             root, name = posixpath.dirname(root), name[3:]
         return name if name.startswith(("/", "gs://")) else f"{root}/{name}".removesuffix("/")
 
     def walks(self, tops: list[str]) -> Iterator[Walk]:
-        """Tasks that together list every file. Each folder directly inside one of `tops` may go to another task."""
+        """Yields tasks that together list every file.
+
+        Each folder directly inside one of `tops` may go to another task.
+        """
         if spans := storage.at(self.root).spans(self.root):
             yield from (Walk([], span=span) for span in spans)
             return
@@ -87,7 +90,7 @@ class Tree:
         yield from (Walk(chunk, deep=True) for chunk in base.chunks(folders, size))
 
     def files(self, walk: Walk, staging: Staging) -> Iterator[File]:
-        """The folders of a task, and their files. A hidden folder is not entered."""
+        """Yields the folders of a task, and their files. A hidden folder is not entered."""
         store = storage.at(self.root)
         if walk.span:
             yield from self._in_span(walk.span)
@@ -103,7 +106,7 @@ class Tree:
                 )
 
     def _in_span(self, span: Span) -> Iterator[File]:
-        """A bucket has only names, so a folder is given when the first name in it comes."""
+        """Yields the files in a range of a bucket's names, and each folder before its first file."""
         last_folder = None
         for name, size, stamp, _ in storage.at(self.root).walk_span(self.root, self.output, span):
             if "//" in f"/{name}":
@@ -116,11 +119,11 @@ class Tree:
             yield File(name, size, stamp)
 
     def indexed(self, staging: Staging) -> "Tree":
-        """This tree, made ready for any worker to `find` its files."""
+        """Returns this tree, made ready for any worker to `find` its files."""
         return self
 
     def find(self, names: list[str]) -> list[File | None]:
-        """The file of each name, if there is one."""
+        """Returns the file of each name, if there is one."""
 
         def one(name: str) -> File | None:
             path = self.path(name)
@@ -130,11 +133,11 @@ class Tree:
         return list(storage.at(self.path(names[0])).each(one, names)) if names else []
 
     def open(self, name: str) -> IO[bytes]:
-        """A seekable stream of one file, such as a table."""
+        """Returns a seekable stream of one file, such as a table."""
         return storage.at(self.path(name)).open(self.path(name))
 
     def is_image(self, name: str) -> bool:
-        """By its extension, or else by its first bytes."""
+        """Whether a file is an image, by its extension or else by its first bytes."""
         return image_files.looks_like_image(self.path(name))
 
     def read(self, table: Rows, others_may_be_there: bool) -> Iterator[base.Image]:
@@ -160,12 +163,12 @@ class Tree:
 
 
 def columns(files: Iterable[File]) -> dict[str, tuple[Any, ...]]:
-    """Files as columns for `InputRow.new`."""
+    """Returns files as columns for `InputRow.new`."""
     return dict(zip(File._fields, zip(*files, strict=True), strict=True))
 
 
 def file_version(entry: storage.Entry) -> str:
-    """Changes when the file does."""
+    """Returns a file's size and stamp as text, which changes when the file does."""
     return f"{entry.size}-{entry.stamp}"
 
 
@@ -175,5 +178,5 @@ def is_utf8(name: str) -> bool:
 
 
 def as_utf8(name: str) -> str:
-    """A name with the bytes that are not UTF-8 spelled out."""
+    """Returns a name with the bytes that are not UTF-8 spelled out."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

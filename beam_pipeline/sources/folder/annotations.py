@@ -14,7 +14,7 @@ _PHOTOS = words.IMAGES | {"photos", "pictures", "frames", "originals", "rgb", "s
 
 
 def mask_folders(siblings: list[Folder]) -> list[Folder]:
-    """The folders that hold the masks of a neighbour. A name alone proves nothing: `mask` may be a class."""
+    """Returns the folders that hold the masks of a neighbour. A name alone proves nothing: `mask` may be a class."""
     named = [folder for folder in siblings if words.tokens(folder.name) & words.MASKS]
     others = [folder for folder in siblings if folder not in named]
     are_photos = [bool(words.tokens(other.name) & _PHOTOS) for other in others]
@@ -26,7 +26,7 @@ def mask_folders(siblings: list[Folder]) -> list[Folder]:
 
 
 def _are_masks_of(masks: Folder, images: Folder) -> bool:
-    """Such as train_masks beside train, or a_masks beside a_images."""
+    """Whether the names belong together, as train_masks and train do, or a_masks and a_images."""
     rest = words.tokens(masks.name) - words.MASKS - {"ground"}
     if words.part(images.name) and rest == words.tokens(images.name):
         return True
@@ -34,14 +34,14 @@ def _are_masks_of(masks: Folder, images: Folder) -> bool:
 
 
 def mask_suffix(folder: Folder) -> str | None:
-    """What sets the masks apart, where they lie among their images as `a_mask.png` does beside `a.png`."""
+    """Returns what sets the masks apart, where they lie among their images as `a_mask.png` does beside `a.png`."""
     stems = set(map(_stem, folder.images))
     paired = (suffix for suffix in MASK_SUFFIXES if sum(stem + suffix in stems for stem in stems) * 4 > len(stems))
     return next(paired, None)
 
 
 def recognised(top: Folder) -> str | None:
-    """Words for the masks or boxes that lie anywhere in a folder."""
+    """Returns words for the masks or boxes that lie anywhere in a folder."""
     folders = list(top.walk())
     for folder in folders:
         if masks := mask_folders(folder.with_images):

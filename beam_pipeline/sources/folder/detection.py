@@ -1,4 +1,4 @@
-"""Weighs what was seen in a tree of images, and gives its layout or the flags that would settle a doubt."""
+"""Detects the layout of a tree of images from a sample of it, or names the flags that would settle an ambiguity."""
 
 import collections
 import dataclasses
@@ -15,7 +15,7 @@ _MASKS, _NO_LABELS, _OUTSIDE = "they are masks", "they have no labels", "they li
 
 
 def detect_layout(evidence: Evidence) -> Layout:
-    """The layout of an input that holds images."""
+    """Returns the layout of an input that holds images."""
     asked = "none" if evidence.options.is_unlabelled else evidence.options.labels
     top = evidence.top
     # With --labels=folder, the folders at the top are classes unless they plainly wrap or split the data.
@@ -37,7 +37,7 @@ def _only_leaves(folder: Folder) -> bool:
 
 
 def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
-    """Where the labels are, when no flag says so."""
+    """Returns where the labels are, when no flag says so."""
     by_name, classes, here = name_labels.method(root.images), structure.inner(root), evidence.input_flag(root.path)
     if classes and (by_name == "filename" or (by_name and not root.is_nested)):
         raise ambiguous_input(
@@ -136,7 +136,7 @@ def _not_inner(folder: Folder) -> list[Folder]:
 
 
 def _masks_within(root: Folder) -> set[str]:
-    """The places, relative to a label's folder, that hold masks."""
+    """Returns the places, relative to a label's folder, that hold masks."""
     classes = structure.inner(root)
     folders = {f"{masks.name}/" for one in classes for masks in annotations.mask_folders(one.with_images)}
     return folders | {f"{ANY}{suffix}{ANY}" for one in classes if (suffix := annotations.mask_suffix(one))}
@@ -171,7 +171,7 @@ def _reason(parent: Folder, folder: Folder) -> str:
 
 
 def _left_out(top: Folder, layout: Layout) -> dict[str, str]:
-    """What the layout names already, and the images that lie off the way to its places."""
+    """Returns what the layout names already, and the images that lie off the way to its places."""
     left_out = dict(layout.left_out)
     ends = {place.partition(LABEL)[0] for place in layout.places}
     for folder in top.walk():
@@ -185,7 +185,7 @@ def _left_out(top: Folder, layout: Layout) -> dict[str, str]:
 
 
 def warnings(evidence: Evidence, layout: Layout) -> list[str]:
-    """What a user should know about a layout."""
+    """Returns what a user should know about a layout."""
     found = []
     if layout.spellings:
         pairs = [f"{name} as {label}" for name, label in sorted(layout.spellings.items())]
@@ -204,7 +204,7 @@ def warnings(evidence: Evidence, layout: Layout) -> list[str]:
 
 
 def try_detect_layout(evidence: Evidence) -> Layout | ShardmillError:
-    """The layout, or else the doubt, which a table or an earlier version may yet settle."""
+    """Returns the layout, or else the error about its ambiguity, which a table or an earlier version may yet settle."""
     try:
         return detect_layout(evidence)
     except ShardmillError as error:

@@ -31,7 +31,7 @@ class Placement(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """It is a rule rather than a list, so it also holds for the files that the look did not see."""
+    """It is a rule rather than a list, so it also holds for the files that the sample left out."""
 
     labels: str  # A value of --labels.
     places: dict[str, str]  # Where the images are, such as train/{label}/, each with its split if it has one.
@@ -71,7 +71,7 @@ class Layout:
         return {}
 
     def place(self, path: str) -> Placement:
-        """The label, group and split of the file at this path."""
+        """Returns the label, group and split of the file at this path."""
         if self._left_out and self._left_out.match(path):
             return Placement(is_left_out=True)
         folder = path[: path.rfind("/") + 1]
@@ -99,11 +99,11 @@ class Layout:
 
 @functools.lru_cache(maxsize=1024)
 def pattern(place: str) -> str:
-    """The regex for the paths in a folder, or for a file if the place does not end in a slash."""
+    """Returns the regex for the paths in a folder, or for a file if the place does not end in a slash."""
     regex = re.escape(place).replace(re.escape(LABEL), "(?P<label>[^/]+)").replace(re.escape(ANY), "[^/]*")
     return regex if not place or place.endswith("/") else f"{regex}$"
 
 
 def shown(place: str) -> str:
-    """A place, for people."""
+    """Returns a place, for people."""
     return place.replace(LABEL, "LABEL").replace(ANY, "*")

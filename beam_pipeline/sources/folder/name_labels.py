@@ -28,19 +28,19 @@ _FEWEST_PER_PREFIX = 3
 
 @functools.cache
 def pattern(labels: str) -> re.Pattern[str]:
-    """The regex that a value of --labels stands for."""
+    """Returns the regex that a value of --labels stands for."""
     return {"filename": INDEX_LABEL, "prefix": _PREFIX}.get(labels) or re.compile(labels)
 
 
 def labels_in(names: list[str], labels: str) -> collections.Counter[str]:
-    """How often each label occurs, if most of the names give one."""
+    """Returns how often each label occurs, if most of the names give one."""
     matches = (pattern(labels).search(base.label_name(name)) for name in names)
     found = collections.Counter(match["label"] for match in matches if match and match["label"])
     return found if found.total() * 2 > len(names) else collections.Counter()
 
 
 def method(names: list[str]) -> str | None:
-    """`filename` or `prefix`, if the names of one folder's images plainly hold labels."""
+    """Returns `filename` or `prefix`, if the names of one folder's images plainly hold labels."""
     names = base.sample_evenly(sorted(names), 2000)
     if labels_in(names, "filename") and sum(bool(_DATE.match(name)) for name in names) * 2 < len(names):
         return "filename"
@@ -50,7 +50,7 @@ def method(names: list[str]) -> str | None:
 
 
 def possible_prefixes(names: list[str]) -> collections.Counter[str]:
-    """The prefixes of the names, unless they are a camera's or tell nothing apart."""
+    """Returns the prefixes of the names, unless they are a camera's or tell nothing apart."""
     prefixes = labels_in(names, "prefix")
     numbering = [prefix for prefix in prefixes if words.tokens(prefix) <= _NUMBERING | {"at", "from"}]
     are_parts = all(map(words.is_filler, prefixes))
@@ -58,6 +58,9 @@ def possible_prefixes(names: list[str]) -> collections.Counter[str]:
 
 
 def exported_from(path: str, label: str) -> str:
-    """The group of a copy that an export named after its source, or else nothing. Two classes may share a name."""
+    """Returns the group of a copy that an export named after its source, or else nothing.
+
+    Two classes may share a name.
+    """
     match = _EXPORTED_COPY.search(path) if ".rf." in path else None
     return f"{label}/{match[1]}" if match else ""

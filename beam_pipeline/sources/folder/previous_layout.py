@@ -11,7 +11,7 @@ from shardmill.format import upgrade
 
 
 def layout(evidence: Evidence) -> Layout | None:
-    """The last version's layout, unless a flag replaces it or the input has been rearranged."""
+    """Returns the last version's layout, unless a flag replaces it or the input has been rearranged."""
     earlier, options = evidence.previous, evidence.options
     if earlier.kind != "folder":
         return None

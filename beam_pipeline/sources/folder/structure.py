@@ -9,7 +9,7 @@ from beam_pipeline.sources.folder import annotations, name_labels
 
 
 def inner(folder: Folder) -> list[Folder]:
-    """The folders inside that hold the data, and not its masks or the pictures of its README."""
+    """Returns the folders inside that hold the data, and not its masks or the pictures of its README."""
     masks = set(annotations.mask_folders(folder.with_images))
     folders = [one for one in folder.with_images if one not in masks]
     small = {one for one in folders if one.is_listed and one.total <= max(3, folder.total // 10)}
@@ -29,13 +29,13 @@ def is_container_name(name: str) -> bool:
 
 
 def folded(name: str) -> str:
-    """A label's name without its case and separators."""
+    """Returns a label's name without its case and separators."""
     return base.label_name(name).casefold().replace("_", " ").replace("-", " ")
 
 
 def unwrapped(folder: Folder, labels: Collection[str] = ()) -> Folder:
     """Steps through folders that only wrap another. It does not enter one whose folded name is among `labels`."""
-    first_named = None  # If the way ends at a single class, the first telling name on it is that class.
+    first_named = None  # If the way ends at a single class, the first informative name on it is that class.
     while len(inside := inner(folder)) == 1 and folder.is_nested and folded(inside[0].name) not in labels:
         (only,) = inside
         is_filler = words.is_filler(only.name) or folded(only.name) == folded(folder.name)
@@ -53,13 +53,13 @@ def holds_labels(folder: Folder) -> bool:
 
 
 def shared_folders(folders: list[Folder]) -> list[str]:
-    """The names of the folders that every one of these holds."""
+    """Returns the names of the folders that every one of these holds."""
     names = [{folded(one.name) for one in unwrapped(folder).with_images} for folder in folders if folder.is_listed]
     return sorted(set.intersection(*names)) if len(names) > 1 else []
 
 
 def parts(folder: Folder, labels: str | None) -> dict[Folder, str]:
-    """The folders inside that are parts of a split. `labels` is the flag, if it was given."""
+    """Returns the folders inside that are parts of a split. `labels` is the flag, if it was given."""
     folders = inner(folder)
     named = [one for one in folders if words.part(one.name)]
     # `seg_train` and `seg_test` are parts because they belong together. `test tube` beside `bullet train` is not.
@@ -87,7 +87,7 @@ def _hold_the_same_labels(first: Folder, second: Folder) -> bool:
 
 
 def parts_below(classes: list[Folder]) -> dict[str, str]:
-    """The names and parts of the folders within each class, as in `cat/train` and `cat/test`."""
+    """Returns the names and parts of the folders within each class, as in `cat/train` and `cat/test`."""
     listed = [one for one in classes if one.is_listed]
     found = [{part.name: words.part(part.name) for part in inner(one) if words.is_part(part.name)} for one in listed]
     merged = {name: part for parts in found for name, part in parts.items()}
@@ -96,7 +96,7 @@ def parts_below(classes: list[Folder]) -> dict[str, str]:
 
 
 def pieces(folder: Folder) -> list[Folder]:
-    """The folder, or else the numbered pieces that it was cut into, such as `images_01` and `images_02`."""
+    """Returns the folder, or else the numbered pieces that it was cut into, such as `images_01` and `images_02`."""
     folders = inner(folder)
     names = {frozenset(words.tokens(one.name)) for one in folders}
     if len(folders) < 2 or len(names) > 1:

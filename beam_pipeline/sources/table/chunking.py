@@ -25,7 +25,7 @@ def check_width(where: str, columns: int) -> None:
 
 
 def weight(cells: int, size: int) -> int:
-    """What this many cells, of `size` bytes in all, count towards a chunk."""
+    """Returns what this many cells, of `size` bytes in all, count towards a chunk."""
     return cells * _CELL_BYTES + size
 
 
@@ -51,5 +51,8 @@ def split_table(table: pa.Table) -> Iterator[pa.Table]:
 
 
 def rows_at_once(rows: int, total_weight: int) -> int:
-    """How many rows to take at a time. An eighth of a chunk leaves room for rows that are larger than the mean."""
+    """Returns how many rows to take at a time.
+
+    An eighth of a chunk leaves room for rows that are larger than the mean.
+    """
     return max(1, min(base.CHUNK_ROWS, CHUNK_BYTES * rows // max(1, total_weight)) // 8)

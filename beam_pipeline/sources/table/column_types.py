@@ -32,7 +32,7 @@ _STORED = {"bool": pa.int64(), "int": pa.int64(), "float": pa.float64(), "text":
 
 @dataclasses.dataclass
 class ColumnType:
-    """The type of one column, worked out from one chunk after another."""
+    """The type of one column, computed from one chunk after another."""
 
     name: str
     kind: str = ""
@@ -91,7 +91,7 @@ class ColumnType:
         raise ShardmillError(f"Column {self.name!r} mixes {' and '.join(sorted(kinds))} values. Give it one type.")
 
     def warning(self) -> str | None:
-        """What a user should know about how the column is stored, if anything."""
+        """Returns what a user should know about how the column is stored, if anything."""
         if self.kind == "float" and self.rounded is not None:
             with np.errstate(over="ignore"):
                 stored = float(np.float32(self.rounded))
@@ -139,12 +139,12 @@ def could_be_names(column: pa.ChunkedArray) -> bool:
 
 
 def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Categories as their values."""
+    """Returns categories as their values."""
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
 def stored_values(column: pa.ChunkedArray, kind: str, is_list: bool, is_untyped: bool) -> list[Any]:
-    """The cells as Python values of the column's type, with None where one is missing."""
+    """Returns the cells as Python values of the column's type, with None where one is missing."""
     if column.null_count == len(column):
         return [None] * len(column)
     values = _parsed(plain(column), kind if is_untyped else None)
@@ -152,17 +152,17 @@ def stored_values(column: pa.ChunkedArray, kind: str, is_list: bool, is_untyped:
 
 
 def column_in(chunk: pa.Table, name: str | None) -> pa.ChunkedArray:
-    """A column, or nulls if there is none. A chunk of JSON Lines may lack one that other chunks have."""
+    """Returns a column, or nulls if there is none. A chunk of JSON Lines may lack one that other chunks have."""
     return chunk[name] if name and chunk.schema.get_field_index(name) >= 0 else pa.chunked_array([pa.nulls(len(chunk))])
 
 
 def names_in(chunk: pa.Table, name: str | None) -> list[str]:
-    """A column's cells as text."""
+    """Returns a column's cells as text."""
     return list(map(as_name, column_in(chunk, name).to_pylist()))
 
 
 def as_name(value: Any) -> str:
-    """A label, a path or the like as text. pandas turns whole numbers into floats when one is missing."""
+    """Returns a label, a path or the like as text. pandas turns whole numbers into floats when one is missing."""
     if value is None or value != value:
         return ""
     if isinstance(value, bytes):

@@ -12,12 +12,12 @@ PATH_NAMES = ("path", "filename", "image", "imageuri", "imagepath", "filepath", 
 
 
 def simplified(name: str) -> str:
-    """A name without its case and separators."""
+    """Returns a name without its case and separators."""
     return re.sub(r"[\s_.-]", "", name).casefold()
 
 
 def named(first: pa.Table, flag: str, wanted: str) -> str:
-    """The column that a flag names."""
+    """Returns the column that a flag names."""
     names = first.column_names
     for name in sorted(names, key=lambda name: name != wanted):
         if simplified(name) == simplified(wanted):
@@ -28,6 +28,6 @@ def named(first: pa.Table, flag: str, wanted: str) -> str:
 
 
 def usual(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
-    """The names that are among the spellings, in the spellings' order."""
+    """Returns the names that are among the spellings, in the spellings' order."""
     found = (name for name in names if simplified(name) in spellings)
     return sorted(found, key=lambda name: spellings.index(simplified(name)))

@@ -25,7 +25,7 @@ Line = tuple[int, list[str]]
 
 
 def read(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
-    """The table in chunks. An empty cell is null."""
+    """Yields the table in chunks. An empty cell is null."""
     lines = _lines(path, iter(text))
     start = list(itertools.islice(lines, _LINES_LOOKED_AT))
     lines = itertools.chain(start[_title_lines([cells for _, cells in start]) :], lines)
@@ -51,7 +51,7 @@ def read(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
 
 
 def _lines(path: str, text: Iterator[str]) -> Iterator[Line]:
-    """The lines that are not blank, each with its number."""
+    """Yields the lines that are not blank, each with its number."""
     csv.field_size_limit(1 << 27)
     start = list(itertools.islice(text, _LINES_LOOKED_AT))
     if start and start[0].lower().startswith("sep=") and len(start[0].rstrip("\r\n")) == 5:  # Excel's own hint.
@@ -73,7 +73,10 @@ def _lines(path: str, text: Iterator[str]) -> Iterator[Line]:
 
 
 def _delimiter(start: list[str]) -> str:
-    """The character that divides the first line. If that line is a title, the one that divides the most lines."""
+    """Returns the character that divides the first line.
+
+    If that line is a title, the one that divides the most lines.
+    """
 
     def score(delimiter: str) -> tuple[int, int]:
         widths = [len(next(csv.reader([line], delimiter=delimiter))) for line in start if line.strip()] or [1]
@@ -83,7 +86,7 @@ def _delimiter(start: list[str]) -> str:
 
 
 def _gap_of_a_list(start: list[str]) -> re.Pattern[str] | None:
-    """If the lines are `PATH LABEL`, what divides the further columns from each other."""
+    """Returns what separates the further columns if the lines are `PATH LABEL`, or else None."""
     lines = [line.strip() for line in start if line.strip()]
     rests = [match[2] for match in map(_LISTED.fullmatch, lines) if match]
     if len(rests) * 2 <= len(lines):
@@ -110,7 +113,10 @@ def _is_path(cell: str) -> bool:
 
 
 def _title_lines(lines: list[list[str]]) -> int:
-    """How many lines stand above the header. A title is narrower than the table, or is followed by a usual header."""
+    """Returns how many lines stand above the header.
+
+    A title is narrower than the table, or is followed by a usual header.
+    """
     if not lines or any(map(_is_path, lines[0])):
         return 0
     widths = [max(place for place, cell in enumerate(cells, 1) if cell.strip()) for cells in lines]
@@ -126,7 +132,7 @@ def _title_lines(lines: list[list[str]]) -> int:
 
 
 def _implied_names(cells: list[str]) -> list[str]:
-    """The column names of a file with no header, such as AutoML and Caffe use. Empty if it has a header."""
+    """Returns the column names of a file with no header, such as AutoML and Caffe use. Empty if it has a header."""
     is_path = list(map(_is_path, cells))
     if len(cells) > 2 and is_path[1] and cells[0].strip().lower() in (*words.PARTS, UNASSIGNED, ""):
         return ["split", "image_uri", "label"]

@@ -51,7 +51,7 @@ class Candidate(NamedTuple):
 
 
 def given_table(evidence: Evidence) -> TableSource | None:
-    """The source for an input that is one table."""
+    """Returns the source for an input that is one table."""
     if not table_files.is_table(evidence.file):
         return None
     candidate = _candidate(evidence, [evidence.file])
@@ -61,7 +61,7 @@ def given_table(evidence: Evidence) -> TableSource | None:
 
 
 def parquet_shards(evidence: Evidence) -> TableSource | None:
-    """The source for a folder of Parquet files that hold images, as a download from Hugging Face is."""
+    """Returns the source for a folder of Parquet files that hold images, as a download from Hugging Face is."""
     shards = collections.defaultdict(list)
     for name in evidence.containers(_PARQUET):
         shards[posixpath.dirname(name), words.part_in_path(name)].append(name)
@@ -72,7 +72,7 @@ def parquet_shards(evidence: Evidence) -> TableSource | None:
 
 
 def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: PreviousReading) -> TableSource:
-    """The source for a pandas DataFrame. An index with a name becomes a column."""
+    """Returns the source for a pandas DataFrame. An index with a name becomes a column."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
@@ -89,7 +89,7 @@ def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: Prev
 
 
 def beside_images(evidence: Evidence) -> tuple[list[Candidate], list[ShardmillError]]:
-    """The tables in a folder that name its images, and why others could not be read."""
+    """Returns the tables in a folder that name its images, and why others could not be read."""
     names = []
     for folder in evidence.top.walk():
         tables = [name for name in sorted(folder.others) if table_files.is_table(name) and not _NOT_DATA.search(name)]
@@ -108,7 +108,7 @@ def beside_images(evidence: Evidence) -> tuple[list[Candidate], list[ShardmillEr
 
 
 def _images(evidence: Evidence) -> Tree:
-    """The tree that a table's paths start from."""
+    """Returns the tree that a table's paths start from."""
     if not evidence.options.image_root:
         return evidence.tree
     return Tree(storage.normalise(evidence.options.image_root), evidence.tree.output)
@@ -133,7 +133,7 @@ def _checked(where: str, first: pa.Table | None) -> pa.Table:
 def source(
     evidence: Evidence, candidates: list[Candidate], frame: pa.Table | None = None, dtypes: dict[str, str] | None = None
 ) -> TableSource:
-    """The source that reads these tables, or those of them that belong together."""
+    """Returns the source that reads these tables, or those of them that belong together."""
     tables, warnings = _labelled(evidence, candidates)
     tables = _belonging_together(evidence, tables, warnings)
     images, main = _images(evidence), tables[0]
@@ -162,7 +162,10 @@ def _groups_copies(evidence: Evidence, candidate: Candidate) -> bool:
 
 
 def _labelled(evidence: Evidence, candidates: list[Candidate]) -> tuple[list[Table], list[str]]:
-    """The tables that have labels, and a warning about the others. The train table, or the widest, sets the pattern."""
+    """Returns the tables that have labels, and a warning about the others.
+
+    The train table, or the widest, sets the pattern.
+    """
     main, *others = sorted(candidates, key=lambda one: (one.part != "train", -one.first.num_columns, one.files))
     tables, unlabelled = [_table(evidence, main)], []
     labels = tables[0].roles.labels
@@ -191,7 +194,7 @@ def _table(evidence: Evidence, candidate: Candidate) -> Table:
 
 
 def _refuse_lost_ids(evidence: Evidence, where: str, first: pa.Table, image: ImageColumn) -> None:
-    """Values that look like paths are left to become rejects, each with its reason."""
+    """Raises if a column of ids leads to no files. Values that look like paths become rejects instead."""
     values = list(filter(None, column_types.names_in(first, image.name)))
     if values and not evidence.options.path_column and not any(image_names.extension(value) for value in values[:20]):
         raise ambiguous_input(
@@ -202,7 +205,10 @@ def _refuse_lost_ids(evidence: Evidence, where: str, first: pa.Table, image: Ima
 
 
 def _belonging_together(evidence: Evidence, tables: list[Table], warnings: list[str]) -> list[Table]:
-    """One table for each part, or tables of one name in several folders. Anything else is a choice to be made."""
+    """Returns one table for each part, or tables of one name in several folders.
+
+    Anything else is a choice to be made.
+    """
     kept = {one["name"] for one in evidence.previous.reading.get("tables", [])}
     earlier = [table for table in tables if kept.intersection(table.files)]
     with_part = [table for table in tables if table.part]
@@ -227,7 +233,7 @@ def _belonging_together(evidence: Evidence, tables: list[Table], warnings: list[
 
 
 def _unnamed_folders(evidence: Evidence, tables: list[Table]) -> list[str]:
-    """A warning about the folders of images to which no row leads."""
+    """Returns a warning about the folders of images to which no row leads."""
     used = set()
     for table in tables:
         for chunk in table_files.read(evidence.tree, table.files[0], evidence.options.table_encoding):

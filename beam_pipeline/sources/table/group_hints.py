@@ -19,7 +19,7 @@ _FEWEST_VALUES = 3
 
 
 def looks_like_group_column(column: str) -> bool:
-    """Judges by the name alone."""
+    """Whether a column's name is one such as patient_id."""
     name = simplified(column)
     return bool(_GROUP_COLUMN.fullmatch(name) or _ID.fullmatch(column)) and not _OF_A_CLASS.search(name)
 
@@ -42,7 +42,7 @@ class GroupCandidate:
                     self._with_labels.add((value, tuple(own_labels)))
 
     def hint(self, column: str, keeps_own_split: bool) -> Iterator[str]:
-        """A warning, if the values would lie on both sides of the split."""
+        """Yields a warning, if the values would lie on both sides of the split."""
         values = len(self._records)
         is_the_label = values == len(self._with_labels) == len({labels for _, labels in self._with_labels})
         places = collections.Counter(value for value, _ in self._with_parts) if keeps_own_split else self._records

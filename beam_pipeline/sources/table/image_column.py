@@ -20,7 +20,7 @@ _MOST_TRIED = 20
 
 
 class ImageColumn(NamedTuple):
-    """A column with no ways holds the images themselves."""
+    """`path_patterns` is empty when the column holds image bytes."""
 
     name: str
     path_patterns: tuple[PathPattern, ...] = ()
@@ -28,21 +28,24 @@ class ImageColumn(NamedTuple):
 
 
 def embedded(first: pa.Table) -> list[str]:
-    """The columns of image files: bytes, or Hugging Face's pairs of bytes and a path."""
+    """Returns the columns of image files: bytes, or Hugging Face's pairs of bytes and a path."""
     starts = {name: image_bytes(first[name].slice(0, 20)) for name in first.column_names}
     found = [name for name, cells in starts.items() if any(map(image_names.has_image_signature, filter(None, cells)))]
     return sorted(found, key=lambda name: bool(words.tokens(name) & words.MASKS))
 
 
 def image_bytes(column: pa.ChunkedArray | pa.Array) -> list[bytes | None]:
-    """The files in a column. A column of any other type has none."""
+    """Returns the files in a column. A column of any other type has none."""
     if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:
         return [cell and cell["bytes"] for cell in column.to_pylist()]
     return column.to_pylist() if column_types.is_bytes(column.type) else []
 
 
 def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> ImageColumn | None:
-    """Judges by the table's first chunk. `table` is its name in the evidence's tree, or empty for a DataFrame."""
+    """Returns the column of images, judged by the first chunk.
+
+    `table` is its name in the tree, or empty for a DataFrame.
+    """
     wanted, earlier = evidence.options.path_column, evidence.previous
     if wanted == "none" or (not wanted and earlier.kind == "table" and not earlier.has_images):
         return None
@@ -89,7 +92,7 @@ def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> Image
 def _with_new_patterns(
     kept: list[PathPattern] | None, search: Callable[[], image_paths.Search], values: list[str]
 ) -> list[PathPattern]:
-    """The ways that the last version used stay first. A new folder of images may add one."""
+    """Returns the last version's patterns, and then any that a new folder of images adds."""
     try:
         return list(dict.fromkeys([*(kept or []), *search().path_patterns(values)]))
     except ShardmillError:

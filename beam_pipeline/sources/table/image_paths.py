@@ -1,4 +1,4 @@
-"""How the values in a table's column lead to image files: they may lack an extension, or have other folders."""
+"""How the values in a table's column map to image files: they may lack an extension, or have other folders."""
 
 import collections
 import itertools
@@ -14,14 +14,14 @@ _VALUES_TRIED, _MAX_PATTERNS_TRIED, _MOST_MATCHES = 20, 40, 2000
 
 
 class PathPattern(NamedTuple):
-    """Drop so many folders from the start of a value, and put a folder before it and an extension after it."""
+    """Drops so many folders from the start of a value, and puts a folder before it and an extension after it."""
 
     drop: int = 0
     folder: str = ""
     extension: str = ""
 
     def name(self, value: str) -> str:
-        """The file's name in the tree."""
+        """Returns the file's name in the tree."""
         tail = value.split("/", self.drop)[-1]
         if not value or tail.startswith("/") or "://" in tail:
             return value and tail + self.extension
@@ -29,7 +29,7 @@ class PathPattern(NamedTuple):
 
 
 def tidy(path: str) -> str:
-    """A path with forward slashes and no detours."""
+    """Returns a path with forward slashes and no detours."""
     path = path.replace("\\", "/")
     return path if not path or "://" in path else posixpath.normpath(path)
 
@@ -44,7 +44,10 @@ def lead_to_files(tree: Tree, values: list[str], path_patterns: Sequence[PathPat
 def files(
     tree: Tree, values: list[str], path_patterns: Sequence[PathPattern], labels: Sequence[str] = ()
 ) -> list[File | None]:
-    """The file of each value, by the first way that leads to one. A folder named as its label is tried first."""
+    """Returns the file of each value, by the first pattern that leads to one.
+
+    A folder named as its label is tried first.
+    """
     found: list[File | None] = [None] * len(values)
     by_label = {posixpath.basename(pattern.folder[:-1]): pattern for pattern in path_patterns}
     named = [by_label.get(label) for label in labels if len(path_patterns) > 1]
@@ -73,7 +76,10 @@ class Search:
                 self._seen[posixpath.basename(stem)].append((stem, extension))
 
     def path_patterns(self, values: list[str]) -> list[PathPattern]:
-        """The ways from these values to images, best first. There are none if the values are not of images."""
+        """Returns the patterns from these values to images, best first.
+
+        There are none if the values are not of images.
+        """
         matched = [value for value in values if posixpath.basename(value) in self._seen]
         found: set[PathPattern] = set()
         for value in base.sample_evenly(matched, _MOST_MATCHES):
@@ -95,7 +101,7 @@ class Search:
         return path_patterns if lead_to_files(self._tree, values, path_patterns) else []
 
     def _rank(self, pattern: PathPattern) -> tuple[int, ...]:
-        """Where one value fits several files, the lowest rank is the one that is meant."""
+        """Returns a sort key. Where one value fits several files, the lowest is the one that is meant."""
         part = words.part_in_path(pattern.folder)
         return (
             bool(words.tokens(pattern.folder) & words.MASKS),
@@ -106,7 +112,7 @@ class Search:
         )
 
     def _without_rivals(self, path_patterns: list[PathPattern], sample: list[str]) -> list[PathPattern]:
-        """Drops a way that leads only to namesakes of what a better one finds, such as their masks."""
+        """Drops a pattern that leads only to namesakes of what a better one finds, such as their masks."""
         tried = path_patterns[:_MAX_PATTERNS_TRIED]
         found = [self._tree.find([pattern.name(value) for value in sample]) for pattern in tried]
         winners, losers = set(), set()
@@ -125,7 +131,7 @@ class Search:
         return [pattern for pattern in path_patterns if pattern in winners or pattern not in losers]
 
     def _with_unlisted(self, path_patterns: list[PathPattern]) -> list[PathPattern]:
-        """If the images are spread over sibling folders, the siblings that were not looked at hold some too."""
+        """Adds a pattern for each sibling folder that was not sampled, if the images are spread over siblings."""
         parents = collections.Counter(
             pattern._replace(folder=posixpath.dirname(pattern.folder[:-1])) for pattern in path_patterns
         )
@@ -138,7 +144,7 @@ class Search:
 
 
 def _pattern_between(value: str, path: str, extension: str) -> PathPattern:
-    """The way from a value to a path that ends as it does."""
+    """Returns the pattern from a value to a path that ends as it does."""
     ours, theirs = value.split("/"), path.split("/")
     shared = len(posixpath.commonprefix([ours[::-1], theirs[::-1]]))
     return PathPattern(len(ours) - shared, "".join(f"{name}/" for name in theirs[:-shared]), extension)

@@ -32,7 +32,7 @@ class Roles:
     labels_are_folders: bool = False  # The label column holds paths, such as cat/17.jpg.
 
     def labels_in(self, chunk: pa.Table) -> list[list[str]]:
-        """All the labels of each row."""
+        """Returns all the labels of each row."""
         if self.labels_are_folders:
             return [path.replace("\\", "/").split("/")[-2:-1] for path in names_in(chunk, self.labels[0])]
         if len(self.labels) > 1:
@@ -44,7 +44,10 @@ class Roles:
 
 
 def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> Roles:
-    """Judges by the table's first chunk. `image` is its column of images, and `where` is for messages."""
+    """Returns the roles, judged by the table's first chunk.
+
+    `image` is its column of images, and `where` is for messages.
+    """
     options, earlier = evidence.options, evidence.previous
     # A column that the last version stored as a feature does not gain a role unasked.
     free = [name for name in first.column_names if name != image and not (image and name in earlier.columns)]
@@ -91,7 +94,10 @@ def _are_categories(first: pa.Table, name: str) -> bool:
 
 
 def usual_label(first: pa.Table, names: list[str]) -> str | None:
-    """The column whose name says that it holds the labels of images. One of categories comes before any other."""
+    """Returns the column whose name says that it holds the labels of images.
+
+    One of categories comes before any other.
+    """
     usual = columns.usual(names, (*LABEL_NAMES, *_MORE_LABEL_NAMES))
     fitting = [name for name in usual if not pa.types.is_struct(first[name].type)]
     return min(fitting, key=lambda name: not _are_categories(first, name), default=None)
@@ -145,7 +151,7 @@ def _refuse_several(where: str, first: pa.Table, roles: Roles) -> None:
 
 
 def label_text(text: str, class_names: tuple[str, ...]) -> str:
-    """A label as it is stored. Hugging Face numbers its classes, and gives -1 where there is none."""
+    """Returns a label as it is stored. Hugging Face numbers its classes, and gives -1 where there is none."""
     if class_names and re.fullmatch(r"-?[0-9]+", text):
         return base.label_name(class_names[int(text)]) if 0 <= int(text) < len(class_names) else ""
     return base.label_name(text)

@@ -52,11 +52,11 @@ class Table:
         return image_names.extension(self.files[0]) in table_files.DELIMITED
 
     def parts_in(self, chunk: pa.Table) -> list[str]:
-        """Each row's part of the input's own split, if it has one."""
+        """Returns each row's part of the input's own split, if it has one."""
         return [words.PARTS.get(split.lower(), self.part) for split in names_in(chunk, self.roles.split)]
 
     def labels_in(self, chunk: pa.Table) -> list[list[str]]:
-        """All the labels of each row, as they are stored."""
+        """Returns all the labels of each row, as they are stored."""
         found = self.roles.labels_in(chunk)
         return [list(filter(None, (roles.label_text(text, self.class_names) for text in row))) for row in found]
 
@@ -147,7 +147,7 @@ class TableSource(base.Source[Piece]):
         return {"image_root": self.images.root} if self.has_images else {}
 
     def chunks(self, table: Table, file: str) -> Iterator[pa.Table]:
-        """The rows of one file, without any images that it holds."""
+        """Yields the rows of one file, without any images that it holds."""
         if self.frame is not None:
             return chunking.split_table(self.frame)
         return table_files.read(self.tree, file, self.encoding, leave_out=None if table.path_patterns else table.image)
@@ -183,7 +183,7 @@ class TableSource(base.Source[Piece]):
         return self.images.read(table, others_may_be_there=False)
 
     def _listed(self, task: Piece, chunk: pa.Table) -> Rows:
-        """A InputRow for each row of a chunk."""
+        """Returns a InputRow for each row of a chunk."""
         table = self.tables[task.table]
         found = table.labels_in(chunk)
         labels = self._normalise_numbers([row[0] if len(row) == 1 else "" for row in found], *table.roles.labels)
@@ -221,7 +221,7 @@ class TableSource(base.Source[Piece]):
         return [match[1] if (match := WHOLE_FLOAT.fullmatch(name)) else name for name in names]
 
     def _files(self, task: Piece, chunk: pa.Table, own: list[File], labels: list[str]) -> list[File]:
-        """The image file of each row, or the reason why there is none. `own` names the rows themselves."""
+        """Returns the image file of each row, or the reason why there is none. `own` names the rows themselves."""
         table, images = self.tables[task.table], task.where[1] if task.where else self.images
         if not table.image:
             return own
@@ -239,7 +239,7 @@ class TableSource(base.Source[Piece]):
         return files
 
     def _with_values(self, listed: Rows, task: Piece, chunk: pa.Table, staging: Staging) -> Rows:
-        """Cells can be large, so like images they wait in staging."""
+        """Stages each row's other cells, which can be large, and returns the rows with their place and hash."""
         is_untyped = self.tables[task.table].is_untyped
         columns = [
             column_types.stored_values(column_in(chunk, column.name), column.kind, column.is_list, is_untyped)

@@ -23,12 +23,15 @@ _ROWS_SAMPLED = 16
 
 
 def is_table(name: str) -> bool:
-    """Judges by the extension."""
+    """Whether a file has a table's extension."""
     return image_names.extension(name) in EXTENSIONS
 
 
 def read(tree: Tree, name: str, encoding: str, leave_out: str | None = None) -> Iterator[pa.Table]:
-    """The table in chunks of bounded size. `encoding` is of text, and `leave_out` is a column of a Parquet file."""
+    """Yields the table in chunks of bounded size.
+
+    `encoding` is of text, and `leave_out` is a column of a Parquet file.
+    """
     path, extension = tree.path(name), image_names.extension(name)
     if extension not in _TEXT:
         with parquet(tree, name) as table:
@@ -47,7 +50,7 @@ def read(tree: Tree, name: str, encoding: str, leave_out: str | None = None) -> 
 
 @contextlib.contextmanager
 def parquet(tree: Tree, name: str) -> Iterator[pq.ParquetFile]:
-    """An open Parquet file, whose damage becomes an error that names it."""
+    """Returns an open Parquet file, whose damage becomes an error that names it."""
     with tree.open(name) as file:
         try:
             # Without these settings a whole row group is held in memory.
@@ -61,7 +64,7 @@ def parquet(tree: Tree, name: str) -> Iterator[pq.ParquetFile]:
 
 
 def class_names(tree: Tree, name: str, columns: Sequence[str]) -> tuple[str, ...]:
-    """The names that Hugging Face stores in a Parquet file for the numbers in a label column."""
+    """Returns the names that Hugging Face stores in a Parquet file for the numbers in a label column."""
     if image_names.extension(name) != ".parquet" or len(columns) != 1:
         return ()
     with parquet(tree, name) as table:
@@ -72,7 +75,7 @@ def class_names(tree: Tree, name: str, columns: Sequence[str]) -> tuple[str, ...
 
 
 def to_array(name: str, values: Any, from_pandas: bool = False) -> pa.Array:
-    """Python or pandas values as an Arrow array, or an error that names the column."""
+    """Returns Python or pandas values as an Arrow array, or an error that names the column."""
     try:
         return pa.array(values, from_pandas=from_pandas)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:

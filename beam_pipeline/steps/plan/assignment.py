@@ -1,6 +1,6 @@
-"""Gives every record a split in three moves: partitions count, one worker sets quotas, and partitions deal.
+"""Assigns the splits in three steps: partitions count, one worker sets quotas, and partitions apply them.
 
-What is dealt is a cluster: rows that must share a split. Partitions are consecutive ranges of one order, so the
+A cluster, whose rows must share a split, is assigned as a whole. Partitions are consecutive ranges of one order, so the
 result does not depend on how many there are.
 """
 
@@ -19,13 +19,13 @@ from beam_pipeline.steps.plan import flags, quotas
 from beam_pipeline.steps.plan.quotas import Composition
 from shardmill.storage import Range
 
-# The clusters that have no split yet, in order and by their makeup. Each is a list of row numbers.
+# The clusters that have no split yet, in order and by their composition. Each is a list of row numbers.
 FreeClusters = dict[Composition, list[list[int]]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Counts:
-    """What one partition has to deal, and where its InputRows wait meanwhile."""
+    """The counts of one partition, and where its rows wait in staging."""
 
     partition: PartitionId
     where: Range
@@ -49,7 +49,7 @@ class Quota:
 def count(
     job: Job, partition: PartitionId, table: Rows, free: FreeClusters, pinned: Iterable[tuple[str, str]]
 ) -> Counts:
-    """Stages a partition's rows, which must be in the order of dealing."""
+    """Counts a partition, and stages its rows. They must be in the order in which splits are to be assigned."""
     (where,) = job.staging.save([table])
     sizes = {composition: len(clusters) for composition, clusters in free.items()}
     named = rows.counts(table["input_split"].filter(rows.isin(table, "status", Status.PRESENT)))
@@ -57,7 +57,7 @@ def count(
 
 
 def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
-    """Works out the quotas of the whole dataset, and hands them to the partitions in order."""
+    """Computes the quotas of the whole dataset, and hands them to the partitions in order."""
     free: collections.Counter[Composition] = collections.Counter()
     pinned: collections.Counter[tuple[str, str]] = collections.Counter()
     for counts in counted:
@@ -94,7 +94,7 @@ def _take(left: list[int], clusters: int) -> list[int]:
 
 
 def assign_splits(table: Rows, free: FreeClusters, quota: Quota) -> Rows:
-    """Gives the first clusters of each makeup to train, the next to eval, and so on."""
+    """Returns the first clusters of each composition to train, the next to eval, and so on."""
     splits = table["split"].to_pylist()
     for composition, clusters in free.items():
         shares = zip(quota.splits, quota.clusters[composition], strict=True)

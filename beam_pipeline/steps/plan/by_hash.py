@@ -31,7 +31,7 @@ def by_picture(job: Job, task: ScatterTask) -> list[Scattered]:
 
 
 def count_pictures(job: Job, partition: Partition) -> list[Counts]:
-    """Without groups, a partition of pictures already holds whole clusters."""
+    """Reconciles and counts a partition of pictures, which holds whole clusters if there are no groups."""
     return [_count(job, partition.id, _clustered(job, partition))]
 
 
@@ -99,7 +99,8 @@ def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
 
 
 def inherit_cluster_splits(table: Rows) -> Rows:
-    """A row with no split joins its cluster: where most of that lay in the last version, or else before, or else now.
+    """Returns a row with no split joins its cluster: where most of that lay in the last version, or else before, or
+    else now.
 
     If none of the cluster has a split, its rows' fallbacks decide.
     """
@@ -121,7 +122,7 @@ def inherit_cluster_splits(table: Rows) -> Rows:
 
 
 def free_clusters(table: Rows) -> FreeClusters:
-    """The clusters whose records have no split yet, in the table's order."""
+    """Returns the clusters whose records have no split yet, in the table's order."""
     names, labels = table["cluster"].to_pylist(), table["label"].to_pylist()
     members: dict[str, list[int]] = {}
     for row in np.flatnonzero(rows.isin(table, "status", Status.PRESENT) & rows.isin(table, "split", "")).tolist():

@@ -15,7 +15,7 @@ _PIECES = 20  # A chain is cut into at least so many, which lets the quotas be m
 
 
 def closest(pairs: Rows) -> Rows:
-    """Each pair once, the closest first. There is one more than MOST_PAIRS if some had to go."""
+    """Returns each pair once, the closest first. There is one more than MOST_PAIRS if some had to go."""
     pairs = rows.ordered(pairs, "first", "second", "distance")
     first, second = pairs["first"].to_numpy(), pairs["second"].to_numpy()
     is_new = (np.diff(first, prepend=-1) != 0) | (np.diff(second, prepend=-1) != 0)
@@ -23,7 +23,10 @@ def closest(pairs: Rows) -> Rows:
 
 
 def connected_components(found: Iterable[Rows], classes: Mapping[int, int], largest_share: float) -> Rows:
-    """MemberRows from tables of PairRows. A set is cut if it holds more of a class than the largest split may."""
+    """Returns MemberRows for tables of PairRows.
+
+    A set is cut if it holds more of a class than the largest split may.
+    """
     pairs = waiting = PairRow.concat([])
     for table in found:
         waiting = rows.concat(waiting, table)
@@ -52,7 +55,10 @@ def connected_components(found: Iterable[Rows], classes: Mapping[int, int], larg
 
 
 def _joined(ends: Ints, largest: Ints) -> Ints:
-    """The lowest member of each picture's set. Pairs are taken in order, unless a set would outgrow `largest`."""
+    """Returns the lowest member of each picture's set.
+
+    Pairs are taken in order, unless a set would outgrow `largest`.
+    """
     # Memory views are as fast to index as lists, and a fifth of their size.
     parents, sizes, limits = np.arange(len(largest)).data, np.ones(len(largest), np.int64).data, largest.data
 

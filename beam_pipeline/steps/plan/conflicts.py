@@ -11,7 +11,10 @@ from shardmill.format.index import Conflict
 
 
 def mark_pictures(table: Rows) -> Rows:
-    """The table must hold all the copies and near-duplicates of each of its pictures."""
+    """Sets the conflict bits of copies.
+
+    The table must hold all the copies and near-duplicates of each of its pictures.
+    """
     has_company = rows.occurrences(_of_records(table, rows.picture_keys(table))) > 1
     copies, others = rows.partition(table, has_company & rows.isin(table, "status", Status.PRESENT))
     keys = rows.picture_keys(copies)
@@ -29,7 +32,10 @@ def mark_pictures(table: Rows) -> Rows:
 
 
 def mark_groups(table: Rows) -> Rows:
-    """The table must hold all the rows of each of its groups."""
+    """Sets `group_size`, and the conflict bit of groups in two splits.
+
+    The table must hold all the rows of each of its groups.
+    """
     grouped, others = rows.partition(table, rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "group", ""))
     pieces = rows.joined(grouped, "group", "split")
     grouped = rows.put(grouped, group_size=rows.occurrences(pieces) * rows.first_occurrences(pieces))
@@ -43,7 +49,7 @@ def _of_records(table: Rows, keys: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _differ(keys: pa.ChunkedArray, values: pa.ChunkedArray) -> Mask:
-    """Which rows share their key with a row that has another value."""
+    """Returns a mask of the rows that share their key with a row that has another value."""
     return rows.occurrences(keys) != rows.occurrences(pc.binary_join_element_wise(keys, values, "\0"))
 
 

@@ -1,4 +1,4 @@
-"""The few records that warnings name and the report pictures. The choice does not depend on the partitions."""
+"""The few records that warnings name and the report shows. The choice does not depend on the partitions."""
 
 import collections
 import dataclasses
@@ -40,7 +40,7 @@ ExampleSets = dict[str, ExampleSet]  # By what the records share.
 
 
 def from_rows(table: Rows, keys: pa.ChunkedArray) -> ExampleSets:
-    """An exhibit for each of the lowest keys."""
+    """Returns an example set for each of the lowest keys."""
     is_shown = pc.is_in(keys, pa.array(heapq.nsmallest(MOST_SETS, keys.unique().to_pylist()), pa.string()))
     members = rows.tuples(
         table.filter(is_shown), "source", "label", "split", "original_width", "original_height", "order", "digest"
@@ -52,7 +52,7 @@ def from_rows(table: Rows, keys: pa.ChunkedArray) -> ExampleSets:
 
 
 def merged(first: ExampleSets, second: ExampleSets) -> ExampleSets:
-    """The exhibits of two partitions, as those of one."""
+    """Merges the example sets of two partitions."""
     found = {}
     for key in sorted(first.keys() | second.keys())[:MOST_SETS]:
         parts = [one[key] for one in (first, second) if key in one]

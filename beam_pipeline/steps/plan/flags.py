@@ -50,19 +50,19 @@ _CHECKS: dict[Flag, Callable[[Rows, MedianSize], Mask]] = {
 
 
 def mark(table: Rows, usual: MedianSize) -> Rows:
-    """InputRows with their `flags`."""
+    """Returns the rows with their `flags`."""
     flags = sum(check(table, usual) * int(flag) for flag, check in _CHECKS.items())
     return rows.put(table, flags=flags * _is_measured(table))
 
 
 def count_sides(table: Rows) -> SideCounts:
-    """One partition's part in `median_size`."""
+    """Returns one partition's part in `median_size`."""
     longer, shorter = (collections.Counter(sides[_is_measured(table)].tolist()) for sides in _sides(table))
     return longer, shorter
 
 
 def median_size(counted: Iterable[SideCounts]) -> MedianSize:
-    """Of the whole dataset."""
+    """Returns the median sides of the whole dataset, from the counts of its partitions."""
     totals: list[collections.Counter[int]] = [collections.Counter(), collections.Counter()]
     for counts in counted:
         for total, more in zip(totals, counts, strict=True):

@@ -14,7 +14,7 @@ _LOG = logging.getLogger(__name__)
 
 
 def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
-    """Gives all the batches, unless they hold too few records or too many rejects."""
+    """Returns all the batches, unless they hold too few records or too many rejects."""
     batches = [batch for result in ingested for batch in result.batches]
     accepted, rejected = (sum(batch.count(status) for batch in batches) for status in (Status.PRESENT, Status.REJECTED))
     _LOG.info("Ingest: %d inputs were accepted and %d rejected.", accepted, rejected)

@@ -28,7 +28,7 @@ class StagedSplit:
 
     everything: RowSlice
     in_main_ranges: dict[int, int]  # How many fall in the range of each of the last version's main shards.
-    by_previous_shard: dict[str, RowSlice] = dataclasses.field(default_factory=dict)  # New records have the home "".
+    by_previous_shard: dict[str, RowSlice] = dataclasses.field(default_factory=dict)  # New records have the key "".
     outside_main: RowSlice | None = None
     labels_in_main: frozenset[str] = frozenset()
 
@@ -41,7 +41,7 @@ class NewShard(NamedTuple):
 
 
 def mixed(parts: list[StagedSplit], size: int, asked: int | None, earlier: list[Shard]) -> list[NewShard]:
-    """All the records of a split of `size` bytes, in main shards."""
+    """Returns all the records of a split of `size` bytes, in main shards."""
     in_ranges = [0] * max(1, sum(not shard.addition for shard in earlier))
     for part in parts:
         for shard, count in part.in_main_ranges.items():
@@ -53,7 +53,7 @@ def mixed(parts: list[StagedSplit], size: int, asked: int | None, earlier: list[
 def extended(
     parts: list[StagedSplit], size: int, labels: Iterable[str], earlier: list[Shard], version: int
 ) -> list[NewShard] | None:
-    """The earlier shards and an addition, or None if it is time to mix."""
+    """Returns the earlier shards and an addition, or None if it is time to mix."""
     records = sum(len(part.everything) for part in parts)
     by_shard = collections.defaultdict(list)
     for part in parts:
@@ -77,10 +77,10 @@ def extended(
 
 
 def shard_sizes(records: int, size: int, asked: int | None, earlier: list[int]) -> list[int]:
-    """The records in each main shard of a split of `size` bytes.
+    """Returns the records in each main shard of a split of `size` bytes.
 
-    `earlier` is what the last version's boundaries would give. It stands while it is fairly even, so that shards
-    with no change can be linked instead of written.
+    `earlier` is what the last version's boundaries would give. It stands while it is fairly even, so that shards with
+    no change can be linked instead of written.
     """
     wanted, slack, mean = _wanted(records, size, asked), 1 if asked else 1.3, records / len(earlier)
     if wanted / slack <= len(earlier) <= wanted * slack and mean / 2 <= min(earlier) and max(earlier) <= mean * 1.5:

@@ -1,6 +1,6 @@
 """The steps that find near-duplicates, and bring each set of them into one partition.
 
-The rows wait in their partitions of pictures while their likenesses are searched.
+The rows wait in their partitions of pictures while their perceptual hashes are searched.
 """
 
 import collections
@@ -60,7 +60,7 @@ class SetTask:
 
 
 def collect(job: Job, partition: Partition) -> list[Collected]:
-    """Stages one likeness for each picture. Those of earlier versions count, since new copies must join them."""
+    """Stages one hash for each picture. Those of earlier versions count, since new copies must join them."""
     table = job.staging.load(InputRow, partition.places).select(["digest", "status", "label", "likeness"])
     table = rows.select(table, "status", Status.PRESENT, Status.DROPPED) if job.options.resplit else table
     table = table.filter(~rows.isin(table, "likeness", b""))
@@ -142,7 +142,7 @@ def by_set(job: Job, task: SetTask) -> list[Scattered]:
 
 
 def _pictures(job: Job, table: Rows) -> rows.Ints:
-    """The hash by which the rows were partitioned, so that a set's members can find their way back."""
+    """Returns the hash by which the rows were partitioned, so that a set's members can find their way back."""
     return rows.hashes(table["digest"].to_pylist(), job.options.seed)
 
 

@@ -1,7 +1,7 @@
-"""How many clusters of each makeup go to each split. Only counts are involved, never rows.
+"""How many clusters of each composition go to each split.
 
-A cluster is what must stay together: one picture, its copies, or a group. Its makeup is its number of records for
-each label.
+Only counts are involved, never rows. A cluster is what must stay together: one picture, its copies, or a group. Its
+composition is its number of records for each label.
 """
 
 import itertools
@@ -16,17 +16,17 @@ from beam_pipeline.staging.rows import Ints
 Composition = tuple[tuple[str, int], ...]
 Floats = NDArray[np.float64]
 
-_PLACED_ONE_BY_ONE = 64  # Of a more common makeup, the others are shared out in proportion first.
+_PLACED_ONE_BY_ONE = 64  # Of a more common composition, the others are shared out in proportion first.
 _MOST_CHOICES = 1 << 16  # Ways to place all clusters, times labels, up to which each way is tried.
-_MAX_COMPOSITIONS_TO_SWAP = 400  # Swapping is quadratic, and with more makeups the greedy result is already close.
+_MAX_COMPOSITIONS_TO_SWAP = 400  # Swapping is quadratic, and with more compositions the greedy result is already close.
 
 
 def allocate(
     free: Mapping[Composition, int], pinned: Mapping[tuple[str, str], int], shares: Mapping[str, Fraction]
 ) -> dict[Composition, list[int]]:
-    """For each makeup, the number of its clusters in each split.
+    """Returns, for each composition, the number of its clusters in each split.
 
-    `free` counts clusters by makeup. `pinned` counts, by label and split, the rows that cannot move.
+    `free` counts clusters by composition. `pinned` counts, by label and split, the rows that cannot move.
     """
     splits = list(shares)
     labels = sorted({label for composition in free for label, _ in composition} | {label for label, _ in pinned})
@@ -72,7 +72,7 @@ def allocate(
 
 
 def apportion(total: int, weights: Ints) -> Ints:
-    """Whole shares of `total`, by largest remainder. Ties go to the earlier share."""
+    """Returns whole shares of `total`, by largest remainder. Ties go to the earlier share."""
     whole = int(weights.sum()) or 1
     shares, remainders = np.array([divmod(total * int(weight), whole) for weight in weights]).T
     shares[np.argsort(-remainders, kind="stable")[: total - shares.sum()]] += 1
@@ -142,7 +142,7 @@ class _LargeClusters:
         return int(np.lexsort((-(sizes @ (room - sizes[:, None] / 2)) / weights, overflow))[0])
 
     def _vectors(self) -> Ints:
-        """Each makeup's count per label, and last a row of zeros for "no cluster"."""
+        """Returns each composition's count per label, and last a row of zeros for "no cluster"."""
         vectors = np.zeros((len(self.placed) + 1, len(self.room)), np.int64)
         for number, (labels, sizes) in enumerate(self._contents.values()):
             vectors[number, labels] = sizes
@@ -186,7 +186,10 @@ class _LargeClusters:
 
 
 def _costs_of_swaps(leaving: Ints, arriving: Ints, room: Ints) -> Ints:
-    """The overflow of two splits after each swap. A leaving cluster costs time only for the labels that it has."""
+    """Returns the overflow of two splits after each swap.
+
+    A leaving cluster costs time only for the labels that it has.
+    """
 
     def overflow(labels: Ints | slice, shift: Ints) -> Ints:
         return (_overflow(room[labels, 0] + shift) + _overflow(room[labels, 1] - shift)).sum(axis=1)

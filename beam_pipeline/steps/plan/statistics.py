@@ -96,7 +96,7 @@ class Statistics:
         dropped = rows.select(table, "status", Status.DROPPED)
         described = rows.joined(rows.concat(present, rejected), *RECORD_CONTENT, "digest", "group", "split", "status")
         texts = described.to_pylist() + rows.joined(dropped, "source", "label").to_pylist()
-        # The widths are 0 in an index that has no likenesses yet, so gaining these counts as a change.
+        # The widths are 0 in an index that has no perceptual hashes yet, so gaining these counts as a change.
         stats.rows_hash = sum(rows.hashes(texts).tolist()) + int(present["original_width"].to_numpy().sum())
         for split in rows.counts(present["split"]):
             members = present.select(["label", "payload_size", "values_size"]).filter(pc.equal(present["split"], split))
@@ -161,7 +161,7 @@ class Statistics:
 
     @classmethod
     def total(cls, all_stats: Iterable["Statistics"]) -> "Statistics":
-        """The tally of all the partitions."""
+        """Returns the statistics of all the partitions."""
         total = cls()
         for stats in all_stats:
             for name in _ADDED_UP:
@@ -184,11 +184,11 @@ class Statistics:
         return total
 
     def counts(self, kinds: Iterable[str]) -> dict[str, int]:
-        """The number of records of each of these kinds that has any."""
+        """Returns the number of records of each of these kinds that has any."""
         return {kind: self.kinds[kind].total() for kind in kinds if kind in self.kinds}
 
     def example(self, kind: str) -> str:
-        """Names a few records of one exhibit."""
+        """Names a few records of one example set."""
         members = next(iter(self.examples[kind].values())).members
         return abbreviate([f"{member.source} ({member.split})" for member in members], 3)
 

@@ -78,7 +78,10 @@ def _measurements(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
 
 
 def _several_labels_in_one(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    """Lists of tags use a few words again and again. Names such as `golden retriever` mostly have one of their own."""
+    """Warns of labels that look like lists of tags.
+
+    Lists of tags use a few words again and again. Names such as `golden retriever` mostly have one of their own.
+    """
     for separator in (r"\s*[,;|]\s*", r"\s+"):
         tags = {label: re.split(separator, label) for label in plan.stats.per_label}
         uses = collections.Counter(tag for found in tags.values() for tag in set(found))
@@ -129,5 +132,5 @@ CHECKS: list[Callable[[VersionPlan, BuildOptions], Iterator[str]]] = [
 
 
 def warnings(plan: VersionPlan, options: BuildOptions) -> list[str]:
-    """The warnings of every check."""
+    """Returns the warnings of every check."""
     return [warning for check in CHECKS for warning in check(plan, options)]

@@ -15,7 +15,7 @@ _FIX_BY_DROPPING = " --duplicates=drop leaves out those that are the same beyond
 
 
 def find_leaks(job: Job, stats: Statistics) -> list[Leak]:
-    """One entry for each cause that applies."""
+    """Returns one entry for each cause that applies."""
     pinned_by = "input" if job.split == "input" else "order" if job.options.split_by == "order" else "history"
     kinds = [("pictures", "picture_in_two_splits", pinned_by)]
     if pinned_by == "history":

@@ -12,7 +12,7 @@ _TFDS = "tensorflow_datasets.core.features"
 
 
 def files(manifest: Manifest) -> dict[str, bytes]:
-    """The content of each file, by its name in the version's folder."""
+    """Returns the content of each file, by its name in the version's folder."""
     found = {"schema.pbtxt": _tfx_schema(manifest)}
     # TensorFlow Datasets reads neither compressed shards nor raw pixels.
     if manifest.compression == "none" and manifest.has_images and "raw" not in manifest.encodings:

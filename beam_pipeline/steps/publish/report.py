@@ -28,7 +28,7 @@ class Section(NamedTuple):
 
 
 def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rules: Sequence[Sequence[str]]) -> bytes:
-    """The whole page. `thumbnails` are by the records' `order`, and `rules` are the corrections in use."""
+    """Returns the whole page. `thumbnails` are by the records' `order`, and `rules` are the corrections in use."""
     per_label = stats.per_label
     return pages.render(
         __package__,
@@ -49,7 +49,7 @@ def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rule
 
 
 def _sections(stats: Statistics) -> list[Section]:
-    """A set of copies is shown once, under its gravest kind."""
+    """Returns the page's sections. A set of copies is shown once, under its most serious kind."""
     sections, shown = [], set[str]()
     for kind, records in stats.counts(PICTURED).items():
         found, are_sets = stats.examples[kind], kind in _HEADINGS

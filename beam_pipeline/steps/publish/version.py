@@ -28,7 +28,7 @@ _LOG = logging.getLogger(__name__)
 
 
 def publish(job: Job, results: list[Written]) -> list[str]:
-    """Gives the folder of the version that is now current."""
+    """Returns the folder of the version that is now current."""
     (plan,) = (item for item in results if isinstance(item, VersionPlan))
     written = [item for item in results if not isinstance(item, VersionPlan)]
     _LOG.info("Write: %d files are ready.", len(written))
@@ -50,7 +50,7 @@ def publish(job: Job, results: list[Written]) -> list[str]:
 
 
 def _is_published(job: Job) -> bool:
-    """A released claim leaves a manifest behind only if it was published, whatever has become current since."""
+    """Returns a released claim leaves a manifest behind only if it was published, whatever has become current since."""
     folder = job.claim.root if versions.is_held(job.claim) else job.claim.folder
     present = storage.at(folder).stat(storage.join(folder, MANIFEST))
     return present is not None and Dataset.open(folder).manifest.build_id == job.claim.build_id

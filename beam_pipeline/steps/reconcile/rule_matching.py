@@ -43,7 +43,7 @@ class Outcome(msgspec.Struct):
 
 
 def possible_names(source: str, aliases: Aliases) -> list[str]:
-    """Returns the names in today's index that a rule's source may stand for, the likeliest first."""
+    """Returns the names in today's index that a rule's source may stand for, the most likely first."""
     others = (new + source.removeprefix(old) for old, new in aliases if source.startswith(old))
     return list(dict.fromkeys([source, *others])) if source else []
 

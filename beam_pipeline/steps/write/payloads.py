@@ -22,7 +22,7 @@ class Payloads:
         self._additions = {shard.path: shard.addition for shard in job.previous.shards} if job.previous else {}
 
     def fetch(self, table: Rows) -> list[bytes]:
-        """The payload of each row."""
+        """Returns the payload of each row."""
         is_earlier = rows.isin(table, "payload_file", "")
         staged = self._job.staging.read(
             rows.tuples(table.filter(~is_earlier), "payload_file", "payload_offset", "payload_size")

@@ -50,7 +50,7 @@ Written = WrittenShard | WrittenIndex | VersionPlan
 
 
 def write_tasks(plan: VersionPlan) -> list[ShardTask | IndexTask | VersionPlan]:
-    """The plan's tasks, and the rest of the plan, which passes through to publishing."""
+    """Returns the plan's tasks, and the rest of the plan, which passes through to publishing."""
     return [*plan.tasks, dataclasses.replace(plan, tasks=[])]
 
 
@@ -119,7 +119,7 @@ def _encoded(job: Job, table: Rows, class_names: list[str]) -> Iterator[list[byt
 
 
 def _values(job: Job, batch: Rows) -> list[list[Any]]:
-    """The cells of each row. Among several inputs, some may have none."""
+    """Returns the cells of each row. Among several inputs, some may have none."""
     has_values = ~rows.isin(batch, "values_file", "")
     packed = iter(
         job.staging.read(rows.tuples(batch.filter(has_values), "values_file", "values_offset", "values_size"))
