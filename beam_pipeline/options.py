@@ -86,8 +86,8 @@ class BuildOptions(ImageOptions):
     labels: str | None = option(
         None,
         _labels,
-        "folder, filename (12-cat.jpg), prefix (cat.12.jpg), none, or a regex with a label group. By default worked "
-        "out, and then kept; auto works it out afresh.",
+        "folder, filename (12-cat.jpg), prefix (cat.12.jpg), none, or a regex with a label group, and "
+        "perhaps a group and a split. By default worked out, and then kept; auto works it out afresh.",
     )
     group: str | None = option(None, str, "A table's column, such as a patient id, whose rows share a split; or none.")
     path_column: str | None = option(None, str, "A table's column of image paths, or none for a plain table.")

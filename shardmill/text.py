@@ -35,7 +35,7 @@ def without_apostrophe(cell: str) -> str:
 
 
 def size_text(size: float) -> str:
-    """Returns a number of bytes, such as 1.5 MB."""
+    """Formats a number of bytes, such as 1.5 MB."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"

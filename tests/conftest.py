@@ -1,9 +1,14 @@
+import dataclasses
 import os
 import runpy
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SHORT, build, command, label_folders, put, striped_folder, stripes
+from helpers import ROOT, SHORT, as_options, build, command, label_folders, offers, put, striped_folder, stripes
+
+from beam_pipeline.sources import choosing
+from beam_pipeline.staging.files import Staging
+from shardmill import ShardmillError
 
 GUARD = Path(__file__).parent / "loopback_only"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -16,6 +21,30 @@ os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
     os.environ["SHARDMILL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def advice_is_followed(monkeypatch, tmp_path_factory):
+    """Whenever a test meets a refusal, the input is listed with each line of its advice, which must not fail."""
+    choose = choosing.choose
+
+    def following(inputs, options, *rest):
+        try:
+            return choose(inputs, options, *rest)
+        except ShardmillError as error:
+            for flags, _ in offers(error) if len(inputs) == 1 else ():
+                other_inputs, keywords = as_options(flags)
+                try:
+                    source = choose(other_inputs or inputs, dataclasses.replace(options, **keywords), *rest)
+                    staging = Staging(str(tmp_path_factory.mktemp("advice")))
+                    source = source.staged(staging)
+                    found = (table["status"] for task in source.tasks(staging) for table in source.scan(task, staging))
+                    assert {"unread", "present"} & {status for column in found for status in column.to_pylist()}, flags
+                except ShardmillError as again:
+                    pytest.fail(f"{flags} was advised, and gives: {again}")
+            raise
+
+    monkeypatch.setattr(choosing, "choose", following)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import collections
 import gzip
 import io
 import re
+import shlex
 import struct
 import subprocess
 import sys
@@ -234,3 +235,17 @@ def two_inputs(folder, nights):
     rows = ["source,label,action,new_label", "pets/cat/1.png,cat,relabel,dog", "more.zip/dog/0.png,dog,drop,"]
     corrections = put(f"{folder}/fixes.csv", "\n".join([*rows, ",junk,drop,"]))
     return [f"{folder}/pets", f"{folder}/more.zip"], {"corrections": corrections, "duplicates": "drop", "size": 8}
+
+
+def offers(message):
+    """The flags of each line that a refusal offers, with the rest of that line."""
+    lines = str(message).partition("Give one of these:\n")[2].splitlines()
+    return [line.strip().split("   ", 1) for line in lines]
+
+
+def as_options(flags):
+    """The inputs and the keywords that flags stand for."""
+    pairs = [word.removeprefix("--").split("=", 1) for word in shlex.split(flags)]
+    return [value for name, value in pairs if name == "input"], {
+        name: value for name, value in pairs if name != "input"
+    }

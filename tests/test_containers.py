@@ -1,8 +1,10 @@
 import io
 import json
 import os
+import struct
 import tarfile
 import zipfile
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -195,3 +197,135 @@ def test_a_dataset_is_an_input_too(pets, out, tmp_path):
     assert build(pets, out).records == build(out, tmp_path / "again").records
     assert splits(tmp_path / "again", "digest") == splits(out, "digest")
     assert read_dataframe(tmp_path / "again").equals(read_dataframe(out))
+
+
+def test_archives_that_hold_the_same_folders_are_one_folder_from_night_to_night(src, out):
+    def day(number):
+        put(src / f"2026-03-0{number}.zip", packed(".zip", {name: encoded(noise((name, number))) for name in PETS}))
+        manifest = build(src, out)
+        return manifest.labels, manifest.changes["added"], manifest.warnings
+
+    assert [day(number) for number in (1, 2, 3)] == [(["cat", "dog"], 10, [])] * 3
+
+
+@pytest.mark.parametrize("inside", ["", "{}/", "images/"])
+def test_an_archive_for_each_class(src, tmp_path, inside):
+    for label in ("cat", "dog"):
+        put(src / f"{label}.zip", packed(".zip", {f"{inside.format(label)}{n}.png": b"" for n in range(4)}))
+    request, found = listed(src, tmp_path)
+    assert (outline(found), request.warnings) == ("cat dog: free 8", [])
+
+
+def legacy_zip(path, labels, encoding, has_unicode_field=False):
+    class Entry(zipfile.ZipInfo):
+        def _encodeFilenameFlags(self):
+            return self.filename.encode(encoding), self.flag_bits
+
+    with zipfile.ZipFile(path, "w") as archive:
+        for entry in (Entry(f"{label}/{number}.png") for label in labels for number in range(2)):
+            field = struct.pack("<BL", 1, zlib.crc32(entry.filename.encode(encoding))) + entry.filename.encode()
+            entry.extra = struct.pack("<HH", 0x7075, len(field)) + field if has_unicode_field else b""
+            archive.writestr(entry, b"")
+    return path
+
+
+def test_zip_names_follow_the_format(tmp_path):
+    assert outline(listed(legacy_zip(tmp_path / "a.zip", ["café", "thé"], "cp437"), tmp_path)[1]) == "café thé: free 4"
+    assert outline(listed(legacy_zip(tmp_path / "b.zip", "山水", "gbk", True), tmp_path)[1]) == "山 水: free 4"
+    _, found = listed(legacy_zip(tmp_path / "c.zip", "火猫", "gbk"), tmp_path)
+    assert outline(found) == ": rejected 4" and "an encoding that the zip does not state" in found[0]["reason"]
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_hard_links_in_a_tar_whose_first_name_begins_as_a_zip_does(tmp_path, out, mode):
+    for name, data in PETS.items():
+        os.link(
+            put(tmp_path / "PK" / "all" / name.replace("/", ""), data), put(tmp_path / "PK/by" / name).with_suffix("")
+        )
+        os.replace((tmp_path / "PK/by" / name).with_suffix(""), tmp_path / "PK/by" / name)
+    with tarfile.open(tmp_path / "a.tar", mode) as archive:
+        archive.add(tmp_path / "PK", "PK")
+        assert archive.getmember("PK/by/cat/0.png").islnk()
+    assert build(tmp_path / "a.tar/PK/by", out).records == 10
+    for record in read_with_tensorflow(out):
+        assert np.array_equal(pixels_of(record), noise(record["source"].decode().removeprefix("PK/by/")))
+
+
+def test_a_webdataset_with_masks_and_class_names(src, out, tmp_path):
+    fields = lambda key: {"cls": b"%d" % (key % 3), "image.png": encoded(noise(key)), "a_mask.png": encoded(noise(-1))}  # noqa: E731
+    files = {f"{key}.{field}": data for key in range(9) for field, data in fields(key).items()}
+    put(src / "train/0000.tar", packed(".tar", files))
+    put(src / "classnames.txt", "crane\ncat\ncrane\n")
+    manifest = build(src, out)
+    assert manifest.labels == ["cat", "crane (0)", "crane (2)"] and "a_mask.png" in " ".join(manifest.warnings)
+    assert all(source.endswith("image.png") for source in splits(out))
+    assert all(row["source"].endswith("mask.png") for row in listed(src, tmp_path, path_column="a_mask")[1])
+
+
+def tfrecords(path, records):
+    import tensorflow as tf
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for key, features in enumerate(records):
+            example = tf.train.Example()
+            for name, values in ({"image": [encoded(noise((path, key)))]} | features).items():
+                feature = example.features.feature[name]
+                (feature.bytes_list if isinstance(values[0], bytes) else feature.int64_list).value.extend(values)
+            writer.write(example.SerializeToString())
+
+
+def test_each_folder_of_tfrecords_has_its_own_class_names(src, tmp_path):
+    for folder, names in (("pets", "cat\ndog"), ("traffic", "bus\ncar")):
+        tfrecords(src / folder / "a.tfrecord", [{"label": [key % 2]} for key in range(4)])
+        put(src / folder / "label.labels.txt", names)
+    with pytest.raises(ShardmillError, match="(?s)different class names.*the classes bus, car, cat, dog"):
+        listed(src, tmp_path)
+
+
+def test_records_with_several_labels_do_not_keep_the_first(src, tmp_path):
+    tfrecords(src / "few/a.tfrecord", [{"label": [0, 1] if key == 3 else [key % 2]} for key in range(16)])
+    assert outline(listed(src / "few", tmp_path)[1]) == "0 1: free 15, rejected 1"
+    tfrecords(src / "many/a.tfrecord", [{"label": [0, 1]}] * 4)
+    with pytest.raises(ShardmillError, match="several labels"):
+        listed(src / "many", tmp_path)
+
+
+def test_two_ids_with_one_name_stop_the_build_even_in_different_shards(src, out):
+    for number in (134, 517):
+        tfrecords(src / f"{number}.tfrecord", [{"image/class/text": [b"crane"], "image/class/label": [number]}] * 3)
+    with pytest.raises(ShardmillError, match="134, 517 are all called 'crane'"):
+        build(src, out)
+    assert build(src, out, label_column="image/class/label").splits["train"].classes["517"] == 2
+    assert build(src, out, label_column="image/class/text").splits["train"].classes["crane"] == 4
+
+
+def test_a_second_test_set_is_left_out_and_named(src, tmp_path):
+    for number, part in enumerate(("train", "test", "test_corrupted")):
+        put(src / f"data/{part}-00000-of-00001.parquet", hub_parquet(range(number * 4, number * 4 + 4)))
+    request, found = listed(src, tmp_path)
+    assert outline(found) == "cat dog: train 4, eval 4" and "test_corrupted" in request.warnings[0]
+
+
+def test_an_image_column_that_holds_only_paths(src, tmp_path):
+    images = [{"bytes": None, "path": put(src / f"img/{key}.png").name} for key in range(4)]
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    pq.write_table(pa.table({"image": pa.array(images, kind), "label": list("abab")}), src / "train.parquet")
+    assert outline(listed(src, tmp_path)[1]) == "a b: free 4"
+
+
+@pytest.mark.parametrize(
+    "name, content, message",
+    [
+        ("digits.npz", b"PK", "holds arrays"),
+        ("pets-train.array_record-00000-of-00001", b"x", "ArrayRecord"),
+        *(
+            (name, b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull")
+            for name in ("a.zip", "a.parquet", "a.tfrecord", "0000.tar")
+        ),
+    ],
+)
+def test_the_real_cause_is_named(src, tmp_path, name, content, message):
+    for data in (put(src / name, content), src):
+        with pytest.raises(ShardmillError, match=message):
+            listed(data, tmp_path)

@@ -126,7 +126,7 @@ def test_a_file_over_the_limit_and_a_name_that_is_not_utf8(pets, out):
         (None, "does not exist.*Looked for"),
         ("a.txt", "no input"),
         ("a.7z", "Unpack it"),
-        ("a.csv", "--input=.*a.csv"),
+        ("a.csv", "holds a table .a.csv"),
         ("x/a.dcm", "DICOM"),
         ("a.nii.gz", "NIfTI"),
         ("x/a.NEF", "camera raw"),

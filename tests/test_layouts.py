@@ -1,11 +1,10 @@
 """How trees of files are read. Each is tried on a disk and inside an archive, and its images are never opened."""
 
 import re
-import shlex
 import zipfile
 
 import pytest
-from helpers import expanded, listed, outline, put
+from helpers import as_options, expanded, listed, offers, outline, put
 
 from shardmill import ShardmillError
 
@@ -71,12 +70,24 @@ READ = {
     ),
     "named images": (["{cat,dog}_images/{0..4}.jpg"], "cat_images dog_images: free 10", ""),
     "years in classes": (["{cat,dog}/{2023,2024}/{0..1}.jpg"], "cat dog: free 8", ""),
-    "views in classes": (["{cat,dog}/{front,side}/{0..1}.jpg"], "cat dog: free 8", "If those are the labels"),
+    "views in classes": (["{cat,dog}/{front,side}/{0..1}.jpg"], "cat dog: free 8", "further folders (front, side)"),
     "one class": (["cat/2024/{0..4}.jpg"], "cat: free 5", ""),
     "a table that numbers the folders": (
         [PETS, ("t.csv", rows("path,label", "{cat/0.jpg;0,dog/0.jpg;1}").replace(";", ","))],
         "cat dog: free 10",
         "",
+    ),
+    "short names": (["{c0,c1,A,subject01}/{0..1}.jpg", "README.md"], "A c0 c1 subject01: free 8", ""),
+    "letters": (["{a,b,c}/{0..4}.jpg", ("classes.txt", "a\nb\nc")], "a b c: free 15", ""),
+    "numbered classes": (["class_{1,2}/{0..4}.jpg"], "class_1 class_2: free 10", ""),
+    # What a reading leaves unused is named.
+    "an unlabelled folder": ([PETS, "Unlabeled/{0..4}.jpg"], "cat dog: free 10", "Unlabeled/"),
+    "a second test set": ([f"{{train,test,test_corrupted}}/{PETS}"], "cat dog: train 10, eval 10", "test_corrupted"),
+    "a file beside each": ([PETS, "{cat,dog}/{0..4}.json"], "cat dog: free 10", ".json files"),
+    "a split by number": (
+        [f"images/{PETS}", ("train_test_split.txt", rows("", "{1..10} 1"))],
+        "cat dog: free 10",
+        "train_test_split.txt",
     ),
     # Tables beside the images.
     "a competition": (
@@ -161,6 +172,12 @@ ASKED = {
         "boxes around objects",
         ": free 2",
     ),
+    "an index": (
+        ["a/{attic,abbey}/{0..2}.jpg", "b/{barn,beach}/{0..2}.jpg"],
+        "alphabetical",
+        "abbey attic barn beach: free 12",
+    ),
+    "numbered parts": (["part{1,2}/{20,30}_{0..4}_x.jpg"], "numbered pieces", "20 30: free 20"),
     "several ones": (["{a,b}.jpg", ("l.csv", "file,hat,dog\na.jpg,1,1\nb.jpg,0,1")], "several labels", "0 1: free 2"),
 }
 
@@ -197,9 +214,8 @@ def test_it_asks_and_its_first_answer_works(made, tmp_path, case):
     data = made(files)
     with pytest.raises(ShardmillError, match=re.escape(message)) as error:
         listed(data, tmp_path)
-    answer = re.search(r"(?:\n  |give )--(\w+)=(\S+)", str(error.value))
-    flags = {answer[1]: shlex.split(answer[2].rstrip("."))[0]}
-    assert outline(listed(flags.pop("input", data), tmp_path, **flags)[1]) == expected
+    inputs, flags = as_options(offers(error.value)[0][0])
+    assert outline(listed(inputs or data, tmp_path, **flags)[1]) == expected
 
 
 def test_a_bucket_is_read_as_a_disk_is(bucket, tmp_path):
@@ -236,7 +252,7 @@ def test_lists_of_names_give_their_split_with_the_flags_that_the_warning_names(s
     put(src / "meta/test.txt", "\n".join(expanded("{pie,soup}/3")))
     request, rows = listed(src, tmp_path)
     assert outline(rows) == "pie soup: free 8"
-    assert f"--input={src}/meta/test.txt --input={src}/meta/train.txt --image_root={src}" in request.warnings[0]
+    assert f"--input={src}/meta/train.txt --input={src}/meta/test.txt --image_root={src}" in request.warnings[0]
     _, rows = listed([src / "meta/train.txt", src / "meta/test.txt"], tmp_path, image_root=src)
     assert outline(rows) == "pie soup: train 6, eval 2"
 
@@ -248,3 +264,38 @@ def test_lists_of_names_do_not_hide_that_the_data_has_boxes(src, tmp_path):
     put(src / "ImageSets/Main/train.txt", "cell_0\ncell_1\ncell_2")
     with pytest.raises(ShardmillError, match="Pascal VOC boxes"):
         listed(src, tmp_path)
+
+
+def advised(request):
+    """The inputs and keywords of the first flags in a request's warnings."""
+    return as_options(re.search(r"(--\w+=\S+ )+", " ".join(request.warnings))[0])
+
+
+def test_tables_that_label_a_further_part_are_offered_with_what_they_give(src, tmp_path):
+    paths = {"Train": expanded("Train/{0,1}/a{0..4}.png"), "Test": expanded("Test/t{0..3}.png")}
+    for part, names in paths.items():
+        lines = [f"5,{int('/1/' in name or name.endswith('1.png') and part == 'Test')},{name}" for name in names]
+        put(src / f"{part}.csv", "\n".join(["Roi.X1,ClassId,Path", *lines]))
+    for name in [*paths["Train"], *paths["Test"], "Meta/0.png", "Meta/1.png"]:
+        put(src / name, "")
+    put(src / "Meta.csv", "Path,ClassId\nMeta/0.png,0\nMeta/1.png,1")
+    request, _ = listed(src, tmp_path)
+    assert "gives the classes 0, 1; the parts train, eval" in " ".join(request.warnings)
+    inputs, flags = advised(request)
+    assert outline(listed(inputs, tmp_path, **flags)[1]) == "0 1: train 10, eval 4"
+
+
+def test_advice_that_would_make_a_class_of_each_image_is_not_offered(src, tmp_path):
+    for name in expanded("Data/train/n0{1,2}/i{10..19}.JPEG") + expanded("Data/val/v{10..29}.JPEG"):
+        put(src / name, "")
+    lines = [f"v{number},n0{number % 2 + 1} {number} 3 30 30" for number in range(10, 30)]
+    put(src / "val_solution.csv", "\n".join(["ImageId,PredictionString", *lines]))
+    request, found = listed(src, tmp_path)
+    said = " ".join(request.warnings)
+    assert (outline(found), "val_solution.csv" in said, "30 30" in said) == ("n01 n02: free 20", True, False)
+
+
+def test_a_regex_may_name_the_split(made, tmp_path):
+    data = made(["{cat,dog}_{train,val}_{0..2}.jpg", "cat_other_0.jpg"])
+    _, found = listed(data, tmp_path, labels="(?P<label>[a-z]+)_(?P<split>[a-z]+)_")
+    assert outline(found) == "cat dog: train 6, eval 6, rejected 1"

@@ -11,7 +11,7 @@ import trainer
 from shardmill import ShardmillError
 from shardmill.format import manifest
 from shardmill.format.manifest import Dataset
-from shardmill.images import pictures
+from shardmill.images import pictures, shapes
 from shardmill.images.shapes import Shape
 from trainer.input import batching, shards
 from trainer.models.recipe import Recipe, Task
@@ -149,3 +149,11 @@ def test_both_readers_give_the_columns_that_are_asked_for(src, out, read):
     assert reader.class_names == trainer.class_names(out) == ["columns", "rows"]
     with pytest.raises(ShardmillError, match="Did you mean age"):
         read(out, "all", columns="aeg")
+
+
+@pytest.mark.parametrize(
+    "least, most, expected",
+    [([60, 240], [60, 240], (60, 240)), ([400, 1600], [400, 1600], (112, 448)), ([60, 200], [60, 240], (224, 224))],
+)
+def test_training_keeps_the_proportions_of_images_of_one_size(least, most, expected):
+    assert shapes.for_training({"min": [*least, 3], "max": [*most, 3]}, None) == (*expected, 3)

@@ -7,6 +7,14 @@ from typing import Any
 from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import base
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.row_types import InputRow
+from beam_pipeline.steps import ingest
+from beam_pipeline.steps.plan.statistics import Statistics
+from beam_pipeline.steps.plan.version_plan import VersionPlan
+from beam_pipeline.steps.publish import checks
+from shardmill.errors import Rejected
+from shardmill.images import image_names, pictures
 from shardmill.text import printable
 
 _EXAMPLES = 10
@@ -49,4 +57,25 @@ def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, optio
         (example if request.split == "input" else example._replace(split=""))._asdict()
         for example in base.sample_evenly(list(request.source.examples()), _EXAMPLES)
     ]
-    return Preview(request.reading, request.split, list(request.notes), request.warnings, examples)
+    warnings = [*request.warnings, *(f"In a sample: {warning}" for warning in _sample_warnings(request))]
+    return Preview(request.reading, request.split, list(request.notes), warnings, examples)
+
+
+def _sample_warnings(request: Request) -> list[str]:
+    """Decodes a few images, and runs those of the build's checks that do not need all the rows."""
+    source, read, reasons = request.source, [], []
+    for image in source.sampled_images():
+        try:
+            read.append(ingest.image_columns(pictures.prepare(image, request.options)))
+        except Rejected as reason:
+            reasons.append(str(reason))
+    stats = Statistics.from_rows(rows.update(InputRow.new(len(read)), read))
+    stats.classes = {"": source.sampled_classes()}
+    stats.passed_over.update(map(image_names.extension, source.sampled_other_files()))
+    plan = VersionPlan(stats, sorted(stats.per_label) if source.has_labels else [], [])
+    rejects = (
+        [f"{len(reasons)} of {len(read) + len(reasons)} images would be rejected, one as {reasons[0]}."]
+        if reasons
+        else []
+    )
+    return rejects + checks.warnings(plan, request.options, checks.SAMPLE_CHECKS)

@@ -1,18 +1,22 @@
 """What every kind of input offers to the pipeline."""
 
 import abc
+import collections
 import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from beam_pipeline.sources.advice import Finding
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected
 from shardmill.format.manifest import Column, InputInfo
 from shardmill.images.decoding import Pixels
 from shardmill.targets import TARGETS, Target
+from shardmill.text import abbreviate
 
+SAMPLED_IMAGES = 16
 CHUNK_ROWS = 16_384
 IMAGE_FEATURES = {"image": "bytes", "height": "int64", "width": "int64", "channels": "int64", "encoding": "bytes"}
 
@@ -51,6 +55,7 @@ class Source(abc.ABC, Generic[Task]):
     is_sorted_by_label = False  # If so, `--split_by=order` cuts each class by itself.
     columns: list[Column] = []
     warnings: Sequence[str] = ()
+    findings: Sequence[Finding] = ()  # Warnings whose advice has yet to be tried.
     containers: Mapping[str, str] = {}  # If all the images lie in containers: the name and size and stamp of each.
 
     @property
@@ -74,13 +79,25 @@ class Source(abc.ABC, Generic[Task]):
     def examples(self) -> Iterable[Example]:
         """Returns some of the inputs, found without listing them all."""
 
+    def sampled_classes(self) -> collections.Counter[str]:
+        """Returns how often each label occurs in a bounded sample."""
+        return collections.Counter(example.label for example in self.examples() if example.label)
+
+    def sampled_images(self) -> Iterable[bytes]:
+        """Returns the files of a few images, if they can be had cheaply."""
+        return ()
+
+    def sampled_other_files(self) -> Iterable[str]:
+        """Returns the names of some files that would be skipped."""
+        return ()
+
     @abc.abstractmethod
     def tasks(self, staging: Staging) -> Iterable[Task]:
         """Cuts the listing into small picklable tasks, which run in parallel."""
 
     @abc.abstractmethod
     def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
-        """Yields a InputRow for each input of the task, in tables of bounded size."""
+        """Yields an InputRow for each input of the task, in tables of bounded size."""
 
     @abc.abstractmethod
     def read(self, table: Rows) -> Iterator[Image]:
@@ -126,6 +143,15 @@ class Source(abc.ABC, Generic[Task]):
 def label_name(text: str) -> str:
     """Returns one spelling for a name, since macOS and Linux store accents differently."""
     return unicodedata.normalize("NFC", text)
+
+
+def distinct_class_names(names: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Takes class names by id, and adds the id to each name that several share. Returns them, and a warning if any."""
+    names = {number: label_name(name.strip()) for number, name in names.items()}
+    shared = sorted(name for name, count in collections.Counter(names.values()).items() if count > 1)
+    warning = f"Several classes are called {abbreviate(shared)}. They stay apart, each with its number after its name."
+    distinct = {number: f"{name} ({number})" if name in shared else name for number, name in names.items()}
+    return distinct, [warning] if shared else []
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

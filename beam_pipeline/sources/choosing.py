@@ -1,21 +1,38 @@
 """Decides how to read an input, from a bounded sample of it. A new kind of input adds its finder to the list below."""
 
+import collections
+import contextlib
+import dataclasses
+import functools
 import os
+import shlex
 from collections.abc import Callable
 from typing import Any
 
-from beam_pipeline.options import TABLE_FLAGS, BuildOptions
-from beam_pipeline.sources import loose_images, multiple
+from beam_pipeline.options import SPLITS, TABLE_FLAGS, BuildOptions
+from beam_pipeline.sources import advice, loose_images, multiple
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
 from beam_pipeline.sources.containers import tfrecords, webdataset
-from beam_pipeline.sources.evidence import Evidence, PreviousReading
+from beam_pipeline.sources.evidence import Evidence, PreviousReading, Samples
 from beam_pipeline.sources.files import archives
 from beam_pipeline.sources.table import finding, table_files
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.images import image_names
+
+_FILES_SNIFFED = 10
+_KINDS_WITH_FIELDS = {"label_column": {"webdataset", "tfrecord"}, "path_column": {"webdataset"}}
+_ARRAYS = "holds arrays, and not image files. Load them in Python, and save each as a PNG in a folder for its label."
+_UNREADABLE = {
+    **dict.fromkeys((".npz", ".npy", ".h5", ".hdf5", ".mat"), _ARRAYS),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "is a workbook. Save its sheet as CSV UTF-8, and give that as --input."),
+    **dict.fromkeys(
+        (".7z", ".rar"), "is an archive of a kind that cannot be read. Unpack it, and give its folder as --input."
+    ),
+    ".array_record": "is in the ArrayRecord format, which cannot be read. Prepare it with file_format='tfrecord'.",
+}
 
 
 def _in_archives(evidence: Evidence) -> Source[Any] | None:
@@ -50,7 +67,7 @@ def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Mani
 
 
 def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> PreviousReading:
-    """Returns an input that stands alone may have moved. Among several, an input is known by its path."""
+    """Returns how the last version read an input. One that stands alone may have moved, and others go by their path."""
     if previous is None:
         return PreviousReading()
     info = previous.source_info
@@ -62,19 +79,66 @@ def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> Pre
     return PreviousReading(entry.kind, entry.reading, entry.labels, info.split, labels, columns, previous.has_images)
 
 
-def _one(data: Any, options: BuildOptions, output: str, earlier: PreviousReading) -> Source[Any]:
+def _one(data: Any, options: BuildOptions, output: str, previous: PreviousReading) -> Source[Any]:
+    """Returns the source for one input. The advice in its warnings, or in its refusal, has been tried."""
+    samples = Samples()
+    trial = functools.partial(_trial, data, options, output, previous, Samples(samples.trees, is_trial=True))
+    try:
+        source = _read(data, options, output, previous, samples)
+    except advice.AmbiguousInput as error:
+        raise advice.refusal(error, trial) from None
+    current = functools.cache(lambda: _result(source, options))
+    source.warnings = [*source.warnings, *(advice.warning(finding, trial, current) for finding in source.findings)]
+    source.findings = ()
+    return source
+
+
+def _read(data: Any, options: BuildOptions, output: str, previous: PreviousReading, samples: Samples) -> Source[Any]:
     if not isinstance(data, str):
-        return finding.from_dataframe(data, output, options, earlier)
+        return finding.from_dataframe(data, output, options, previous)
     if data == output:
         raise UsageError(f"--input and --output are both {output}. Give the dataset a folder of its own.")
-    return _found(Evidence.gather(data, output, options, earlier))
+    evidence = Evidence.gather(data, output, options, previous, samples)
+    try:
+        return _found(evidence)
+    except ShardmillError:
+        for name in () if samples.is_trial or evidence.tree.containers else evidence.other_paths[:_FILES_SNIFFED]:
+            with contextlib.suppress(OSError):
+                evidence.refuse_lfs_pointer(name)
+        raise
 
 
 def _found(evidence: Evidence) -> Source[Any]:
     for finder in _FINDERS:
         if source := finder(evidence):
             return source
-    raise ShardmillError(_why_nothing(evidence))
+    raise _why_nothing(evidence)
+
+
+def _trial(
+    data: Any, options: BuildOptions, output: str, previous: PreviousReading, samples: Samples, flags: str
+) -> advice.Result:
+    """Reads the sample as a build would with these flags added. An --input among them replaces the one given."""
+    given = [word.removeprefix("--").split("=", 1) for word in shlex.split(flags)]
+    options = dataclasses.replace(options, **{name: value for name, value in given if name != "input"})  # type: ignore[arg-type]
+    inputs = [value for name, value in given if name == "input"] or [data]
+    sources = [_read(one, options, output, previous, samples) for one in inputs]
+    source = (
+        multiple.MultiSource(dict(zip(multiple.input_names(inputs), sources, strict=True)))
+        if inputs[1:]
+        else sources[0]
+    )
+    for message in unused_flags(source, options).values():
+        raise UsageError(message)
+    return _result(source, options)
+
+
+def _result(source: Source[Any], options: BuildOptions) -> advice.Result:
+    splits = [
+        split for split in SPLITS if split in source.splits.values() and source.has_own_split and not options.split
+    ]
+    classes = source.sampled_classes() if source.has_labels else collections.Counter()
+    return advice.Result(source.kind, source.target.name, classes, splits, source.has_groups)
 
 
 def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
@@ -82,7 +146,7 @@ def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
     kinds = {one.kind for one in source.inputs.values()} if isinstance(source, multiple.MultiSource) else {source.kind}
     unused = {}
     for name in TABLE_FLAGS:
-        is_of_records = name == "label_column" and kinds & {"webdataset", "tfrecord"}
+        is_of_records = kinds & _KINDS_WITH_FIELDS.get(name, set())
         is_harmless = getattr(options, name) == "none" and (name == "group" or not source.has_labels)
         is_of_regex = name == "group" and options.group == "group" and options.grouped_by_regex
         if getattr(options, name) and not ("table" in kinds or is_of_records or is_harmless or is_of_regex):
@@ -93,24 +157,28 @@ def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
     return unused
 
 
-def _why_nothing(evidence: Evidence) -> str:
+def _why_nothing(evidence: Evidence) -> ShardmillError:
     names = evidence.other_paths
     formats = filter(None, (image_names.UNSUPPORTED.get(image_names.extension(name)) for name in names))
     if unsupported := next(formats, None) or _dicom(evidence):
-        return f"{evidence.path} holds {unsupported} files, which Shardmill cannot read. Convert them to PNG or TIFF."
+        return ShardmillError(
+            f"{evidence.path} holds {unsupported} files, which Shardmill cannot read. Convert them to PNG or TIFF."
+        )
     for name in names:
-        path = evidence.tree.path(name)
-        if archives.SUFFIX.search(name) or name.lower().endswith((".7z", ".rar", ".tfrecord", ".tfrec", ".parquet")):
-            if evidence.tree.containers:
-                return f"{evidence.path} holds further containers, such as {name}. Unpack it, and give its folder."
-            if not name.lower().endswith(".parquet"):
-                return f"{path} is an archive of a kind that cannot be read. Unpack it, and give its folder as --input."
-        if name.lower().endswith((".xlsx", ".xls", ".ods")):
-            return f"{path} is a workbook. Save its sheet as CSV UTF-8, and give that as --input."
-        if table_files.is_table(name) and not name.lower().endswith(".txt"):
-            return f"{evidence.path} holds no images, but it holds a table. To build from that, give --input={path}."
+        extension = image_names.extension(name).partition("-")[0]  # As in .array_record-00000-of-00004.
+        if evidence.tree.containers and (
+            archives.SUFFIX.search(name) or extension in (".tfrecord", ".tfrec", ".parquet")
+        ):
+            return ShardmillError(
+                f"{evidence.path} holds further containers, such as {name}. Unpack it, and give its folder."
+            )
+        if extension in _UNREADABLE:
+            return ShardmillError(f"{evidence.tree.path(name)} {_UNREADABLE[extension]}")
+    if tables := [name for name in names if table_files.is_table(name) and not name.lower().endswith(".txt")]:
+        choices = [advice.Choice(evidence.input_flag(name), "builds from that table") for name in tables]
+        return advice.AmbiguousInput(f"{evidence.path} holds no images, but it holds a table ({tables[0]}).", choices)
     state = "holds no input" if names or evidence.top.folders else "does not exist or is empty"
-    return (
+    return ShardmillError(
         f"{evidence.path} {state}. Looked for images, archives, a table (CSV, TSV, Parquet or JSON Lines), WebDataset "
         "shards, TFRecords, and IDX or CIFAR files. Check --input, and that its disk is mounted."
     )

@@ -1,15 +1,15 @@
-"""All that the choice of how to read an input may rest on, and the error for an ambiguous input."""
+"""All that the choice of how to read an input may rest on."""
 
 import dataclasses
 import functools
 import itertools
 import posixpath
 import re
-import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources.advice import flag
 from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.archive_tree import ArchiveTree
 from beam_pipeline.sources.files.sampling import Folder
@@ -18,10 +18,11 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 from shardmill.storage import Entry
-from shardmill.text import natural_key, printable
+from shardmill.text import natural_key
 
 MOST_CONTAINERS = 50_000  # Their names travel in the job graph.
 STRAY_IMAGES = 10
+_LFS_POINTER_BYTES = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,20 @@ class PreviousReading:
 
 
 @dataclasses.dataclass
+class Samples:
+    """The trees that have been sampled, which the trials of advice share. A trial reads only the start of a table."""
+
+    trees: list[Tree] = dataclasses.field(default_factory=list)
+    is_trial: bool = False
+
+    def shared(self, tree: Tree) -> Tree:
+        """Returns the equal tree that has been sampled already, or else this one."""
+        if tree not in self.trees:
+            self.trees.append(tree)
+        return self.trees[self.trees.index(tree)]
+
+
+@dataclasses.dataclass
 class Evidence:
     """The input at `path` is the file `file` of the tree, or else its folder `within`."""
 
@@ -47,20 +62,23 @@ class Evidence:
     previous: PreviousReading
     file: str = ""
     within: str = ""
+    samples: Samples = dataclasses.field(default_factory=Samples)
 
     @classmethod
-    def gather(cls, path: str, output: str, options: BuildOptions, earlier: PreviousReading) -> "Evidence":
+    def gather(
+        cls, path: str, output: str, options: BuildOptions, previous: PreviousReading, samples: Samples
+    ) -> "Evidence":
         """Returns the evidence for a folder, a file, or a place inside an archive, such as `pets.zip/train`."""
         store, (folder, name) = storage.at(path), posixpath.split(path)
         if store.stat(path):
-            return cls(path, Tree(folder, output), options, earlier, file=name)
+            return cls(path, samples.shared(Tree(folder, output)), options, previous, name, "", samples)
         for slash in re.finditer("/", path):
             archive, inside = path[: slash.start()], path[slash.end() :]
             if archives.SUFFIX.search(archive) and (entry := store.stat(archive)):
-                opened = ArchiveTree(archive, output, {".": tree.file_version(entry)})
-                is_file = opened.find([inside])[0]
-                return cls(path, opened, options, earlier, *((inside, "") if is_file else ("", inside)))
-        return cls(path, Tree(path, output), options, earlier)
+                opened = samples.shared(ArchiveTree(archive, output, {".": tree.file_version(entry)}))
+                file, within = (inside, "") if opened.find([inside])[0] else ("", inside)
+                return cls(path, opened, options, previous, file, within, samples)
+        return cls(path, samples.shared(Tree(path, output)), options, previous, samples=samples)
 
     @property
     def top(self) -> Folder:
@@ -90,7 +108,19 @@ class Evidence:
         found = list(itertools.islice(fitting, MOST_CONTAINERS + 1))
         if len(found) > MOST_CONTAINERS:
             raise ShardmillError(f"{self.path} holds over {MOST_CONTAINERS:,} containers. Build from fewer at a time.")
+        for entry in found:
+            if entry.size < _LFS_POINTER_BYTES:
+                self.refuse_lfs_pointer(entry.name)
         return {entry.name: entry for entry in sorted(found, key=lambda entry: natural_key(entry.name))}
+
+    def refuse_lfs_pointer(self, name: str) -> None:
+        """Raises if a file of the tree is what Git leaves in the place of a large file."""
+        with self.tree.open(name) as file:
+            if file.read(len(image_names.LFS_POINTER)) == image_names.LFS_POINTER:
+                raise ShardmillError(
+                    f"{self.tree.path(name)} is a Git LFS pointer, and not the file itself. Install Git LFS, and run "
+                    "`git lfs pull` in its repository."
+                )
 
     def inside_archives(self) -> "Evidence | None":
         """Returns the same input as unpacking would leave it, if it is an archive or a folder of them."""
@@ -100,7 +130,7 @@ class Evidence:
         opened = ArchiveTree(
             self.path, self.tree.output, {".": file_versions[self.file]} if self.file else file_versions
         )
-        return Evidence(self.path, opened, self.options, self.previous)
+        return Evidence(self.path, self.samples.shared(opened), self.options, self.previous, samples=self.samples)
 
     def input_flag(self, name: str) -> str:
         """Returns the flag that makes a file or folder of the tree the input.
@@ -111,14 +141,3 @@ class Evidence:
         if archive := next(holders, None):
             name = f"{archive}/{name.removeprefix(archives.SUFFIX.sub('/', archive))}"
         return flag("input", self.tree.path(name))
-
-
-def flag(name: str, value: str) -> str:
-    """Returns a flag as it is typed in a shell."""
-    return f"--{name}={shlex.quote(value)}"
-
-
-def ambiguous_input(problem: str, choices: Iterable[tuple[str, str]]) -> ShardmillError:
-    """Returns the error for an input that could be read in several ways. Each choice is its flags and what they do."""
-    lines = [f"{problem} Give one of these:", *(f"  {flags}   {meaning}" for flags, meaning in choices)]
-    return ShardmillError("\n".join(map(printable, lines)))

@@ -5,8 +5,8 @@ from typing import Any
 
 from beam_pipeline.options import INHERITED, BuildOptions
 from beam_pipeline.sources import choosing
+from beam_pipeline.sources.advice import flag
 from beam_pipeline.sources.base import Source
-from beam_pipeline.sources.evidence import flag
 from shardmill.errors import UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.images.options import ImageOptions

@@ -1,5 +1,6 @@
 """Several inputs as one. Each record's name begins with the name of its input."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator
@@ -88,6 +89,15 @@ class MultiSource(base.Source[Task]):
         for name, source in self.inputs.items():
             for own_name, label, split in source.examples():
                 yield base.Example(f"{name}/{own_name}", label, self._split(name, split))
+
+    def sampled_classes(self) -> collections.Counter[str]:
+        return sum((source.sampled_classes() for source in self.inputs.values()), collections.Counter())
+
+    def sampled_images(self) -> Iterator[bytes]:
+        return (image for source in self.inputs.values() for image in source.sampled_images())
+
+    def sampled_other_files(self) -> Iterator[str]:
+        return (name for source in self.inputs.values() for name in source.sampled_other_files())
 
     def reading(self) -> dict[str, Any]:
         return {name: source.reading() for name, source in self.inputs.items()}

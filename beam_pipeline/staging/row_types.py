@@ -24,7 +24,7 @@ class Status:
     REMOVED = index.REMOVED  # An earlier version's row, which is remembered in case its picture returns.
     UNREAD = "unread"
     SKIPPED = "skipped"  # It is not an image. Its `reason` is its extension, or a word such as "hidden".
-    LABEL_FOLDER = "label folder"  # Lets the summary name a folder that turns out to be empty.
+    CLASS = "class"  # A label folder, which may turn out to be empty, or a class whose id is in `reason`.
     SUPERSEDED = "superseded"  # An earlier version's row whose picture is still present.
 
 
@@ -96,7 +96,7 @@ class HashRow(RowType):
 
 
 class PairRow(RowType):
-    """Two LikenessRows that match."""
+    """Two HashRows that match."""
 
     first: int
     second: int

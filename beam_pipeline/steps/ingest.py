@@ -91,13 +91,14 @@ def read(job: Job, table: Rows) -> Rows:
                 retry = {"stamp": 0} if isinstance(reason, Unavailable) else {}
                 found.append({"status": Status.REJECTED, "reason": str(reason), "digest": "", **retry})
             else:
-                found.append(_image_columns(picture, offset))
+                found.append(image_columns(picture, offset))
                 thumbnails[place] = picture.thumbnail
                 offset += file.write(picture.payload)
     return rows.put(rows.update(table, found), payload_file=name, **perceptual_hash.appearance(thumbnails)._asdict())
 
 
-def _image_columns(picture: Picture, payload_offset: int) -> dict[str, Any]:
+def image_columns(picture: Picture, payload_offset: int = 0) -> dict[str, Any]:
+    """Returns what a row gains once its image has been read."""
     width, height = picture.geometry.original_size
     return {
         "status": Status.PRESENT,

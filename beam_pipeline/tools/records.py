@@ -39,7 +39,7 @@ class RecordFiles:
             # A plain table may keep the labels of an earlier version, and have a column called label that is none.
             manifest = self.dataset.manifest
             return manifest.labels[features["label"][0]] if manifest.has_labels else None
-        return examples.label(features)
+        return ", ".join(examples.labels(features)) or None
 
 
 def dataset_files(dataset: Dataset, split: str | None = None) -> RecordFiles:

@@ -16,7 +16,8 @@ from shardmill.images.pictures import Picture
 
 Features = dict[str, Any]
 _IMAGE_KEYS = ("image", "image/encoded", "image_raw")
-_LABEL_KEYS = ("image/class/text", "label", "image/class/label", "class", "target")
+CLASS_NAME_KEY, CLASS_ID_KEY = "image/class/text", "image/class/label"
+_LABEL_KEYS = (CLASS_NAME_KEY, "label", CLASS_ID_KEY, "class", "target")
 _ARROW_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_binary()}
 
 
@@ -67,10 +68,17 @@ def _first(features: Features, *keys: str) -> object:
     return next((features[key][0] for key in keys if len(features.get(key, []))), None)
 
 
-def label(features: Features, key: str | None = None) -> str | None:
-    """Returns the label of any tool's Example, as text. It is under `key`, or else under a usual name."""
-    value = _first(features, *([key] if key else _LABEL_KEYS))
-    return None if value is None else value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+def labels(features: Features, key: str | None = None) -> list[str]:
+    """Returns the labels of any tool's Example, as text. They are under `key`, or else under a usual name."""
+    values: Any = next((features[name] for name in ([key] if key else _LABEL_KEYS) if len(features.get(name, []))), [])
+    return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
+
+
+def other_images(features: Features) -> list[str]:
+    """Returns the features that hold an image file, besides the one that `image` reads."""
+    main = next((key for key in _IMAGE_KEYS if key in features), None)
+    files = {name: _first(features, name) for name in features if name != main}
+    return [name for name, file in files.items() if isinstance(file, bytes) and image_names.has_image_signature(file)]
 
 
 def image(features: Features) -> bytes | Pixels:

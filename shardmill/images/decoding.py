@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImag
 
 from shardmill.errors import Rejected, Unavailable
 from shardmill.images.geometry import turn_upright
-from shardmill.images.image_names import MAX_PIXELS, has_image_signature
+from shardmill.images.image_names import LFS_POINTER, MAX_PIXELS, has_image_signature
 
 Pixels = NDArray[np.uint8]  # height x width x 1 or 3
 JPEG_START = b"\xff\xd8\xff"
@@ -185,7 +185,7 @@ def _formats_for(data: bytes) -> list[str]:
 def _what_it_is(data: bytes) -> str:
     if not data:
         return "the file is empty"
-    if data.startswith(b"version https://git-lfs"):
+    if data.startswith(LFS_POINTER):
         return "it is a Git LFS pointer, not the image; run `git lfs pull`"
     if data[:200].lstrip().startswith(b"<"):
         return "it is HTML or XML, probably the error page of a failed download"

@@ -5,7 +5,7 @@ import re
 MAX_PIXELS = 250_000_000  # Above the 200 megapixels of the largest phone cameras.
 MAX_FILE_BYTES = 500_000_000
 SIGNATURE_BYTES = 32
-
+LFS_POINTER = b"version https://git-lfs"
 IMAGE_EXTENSIONS = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .apng .gif .bmp .webp .tif .tiff .avif .heic .heif .hif .ppm .pgm .pbm .pnm "
     ".jp2".split()

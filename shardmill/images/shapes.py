@@ -1,5 +1,6 @@
 """The one shape in which a dataset's images are batched."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -24,3 +25,21 @@ def for_batches(shape_range: Mapping[str, list[int]], image_size: str | None) ->
     elif least[:2] != [height, width] or max(height, width) > LARGEST_DEFAULT_SIDE:
         height = width = min(LARGEST_DEFAULT_SIDE, max(height, width))
     return Shape(height, width, channels)
+
+
+def for_training(shape_range: Mapping[str, list[int]], image_size: str | None) -> Shape:
+    """Returns `for_batches`, except that images which all have one size keep their proportions."""
+    square, stored = for_batches(shape_range, image_size), Shape(*shape_range["max"])
+    is_uniform = shape_range["min"][:2] == shape_range["max"][:2]
+    return scaled(stored, min(LARGEST_DEFAULT_SIDE, mean_side(stored))) if is_uniform and not image_size else square
+
+
+def mean_side(shape: Shape) -> float:
+    """Returns the side of a square of the same area."""
+    return math.sqrt(shape.height * shape.width)
+
+
+def scaled(shape: Shape, side: float) -> Shape:
+    """Returns a shape of these proportions, with about the area of a square of this side."""
+    height, width = (max(1, round(own * side / mean_side(shape))) for own in shape[:2])
+    return Shape(height, width, shape.channels)

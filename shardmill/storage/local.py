@@ -26,7 +26,7 @@ _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.EBUSY,
 
 
 def _retried(function: Callable[P, R]) -> Callable[P, R]:
-    """Returns a plain loop, because a retry library costs more per call than reading a small file does."""
+    """Retries a function. It is a plain loop, as a retry library costs more per call than reading a small file."""
 
     @functools.wraps(function)
     def retrying(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -44,10 +44,7 @@ def _retried(function: Callable[P, R]) -> Callable[P, R]:
 
 @contextlib.contextmanager
 def locked(path: str, if_held: str | None = None) -> Iterator[None]:
-    """Returns a lock that the system releases when its holder dies.
-
-    It waits, or else fails with the message `if_held`.
-    """
+    """Holds a lock that ends when its holder dies. It waits for it, or else fails with the message `if_held`."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "ab") as file:
         try:

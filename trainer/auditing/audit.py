@@ -79,7 +79,7 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
 
 
 def _with_earlier(ranked: list[Row], earlier: list[Correction]) -> list[Row]:
-    """Returns an image that is corrected already has its correction in its own row, where it can be changed."""
+    """Adds the corrections in use. An image that has one gets it in its own row, where it can be changed."""
     in_use = {one.source: {"action": one.action, "new_label": one.new_label} for one in earlier}
     sources = {row.source for row in ranked}
     others = (Row(*one[:4], "", "", "", one.digest) for one in earlier if one.source not in sources)

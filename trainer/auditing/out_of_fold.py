@@ -59,14 +59,11 @@ def _predict_folds(dataset: Dataset, rows: pa.Table, model: str, devices: Device
         raise ShardmillError(f"All of {dataset.folder} is one group or one picture, so nothing is left to judge it by.")
     objective = OBJECTIVES[manifest.target](manifest.labels)
     labels, is_small = objective.targets(rows["label"]), model == "default"
-    size = str(SMALL_SIDE) if is_small and manifest.has_large_images else None
-    options = TrainOptions(
-        model=model, freeze=not is_small, image_size=size, preset="quick" if is_small else "standard"
-    )
+    shape = shapes.for_training(manifest.shape_range, None)
+    shape = shapes.scaled(shape, min(SMALL_SIDE, shapes.mean_side(shape))) if is_small else shape
+    options = TrainOptions(model=model, freeze=not is_small, preset="quick" if is_small else "standard")
     architecture = models.chosen(options)
-    recipe = architecture.recipe(
-        Task(shapes.for_batches(manifest.shape_range, size), len(manifest.labels), len(rows), (), objective), options
-    )
+    recipe = architecture.recipe(Task(shape, len(manifest.labels), len(rows), (), objective), options)
     everything = _pixels(dataset, rows, recipe) if is_small else _features(dataset, rows, recipe)
 
     found = np.full(len(rows), np.nan, np.float32), labels.copy(), np.full(len(rows), np.nan, np.float32)

@@ -34,7 +34,7 @@ def is_named(name: str) -> bool:
 
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
-    """Returns a file that was made for one shape is fed that shape."""
+    """Returns the recipe. A file that was made for one shape is fed that shape."""
     if options.model.endswith(".keras") and not (options.image_size or options.init):
         fixed = getattr(_from_file(options.model), "input_shape", None)
         if isinstance(fixed, tuple) and len(fixed) == 4 and fixed[3] in (1, 3):

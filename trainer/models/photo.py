@@ -17,8 +17,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
     Small images are enlarged less, as that adds only time.
     """
-    side = max(task.shape[:2])
-    if not options.image_size:
-        side = min(SIDE, max(LEAST_SIDE, side))
-    side = max(1, round(side / _PATCH)) * _PATCH
-    return frozen.recipe(task._replace(shape=Shape(side, side, 3)), options)
+    longer = max(task.shape[:2])
+    scale = 1 if options.image_size else min(SIDE, max(LEAST_SIDE, longer)) / longer
+    height, width = (max(1, round(side * scale / _PATCH)) * _PATCH for side in task.shape[:2])
+    return frozen.recipe(task._replace(shape=Shape(height, width, 3)), options)

@@ -16,7 +16,7 @@ from trainer.run.history import Report
 
 
 def _state(model: keras.Model) -> list[keras.Variable]:
-    """Returns the optimizer's variables include its step, and so the place in the schedule."""
+    """Returns the variables that a checkpoint holds. The optimizer's include its step, and so its schedule."""
     if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
     return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]

@@ -15,8 +15,8 @@ def wilson_interval(right: int, count: int) -> list[float]:
 def paired_test(only_first: int, only_second: int) -> float:
     """Returns the p-value of McNemar's exact test, from the counts of images that only one model got right."""
     count = only_first + only_second
-    path_patterns = (
+    log_counts = (
         math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
         for k in range(min(only_first, only_second) + 1)
     )
-    return min(1.0, 2 * sum(math.exp(logarithm - count * math.log(2)) for logarithm in path_patterns))
+    return min(1.0, 2 * sum(math.exp(logarithm - count * math.log(2)) for logarithm in log_counts))

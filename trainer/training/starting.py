@@ -15,7 +15,7 @@ from trainer.run import runs
 
 
 def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:
-    """Returns an unfinished run goes on with the version that it began on, whatever has been built since."""
+    """Returns the version to train on. An unfinished run keeps the one that it began on."""
     run.check_is_ours()
     named = Dataset.open(folder)
     if not run.has(runs.RECORD):
@@ -60,7 +60,7 @@ def task_of(records: Records, options: TrainOptions) -> Task:
     """Returns what there is to learn from in a split."""
     manifest = records.dataset.manifest
     sizes = tuple(records.split.classes[label] for label in manifest.labels)
-    shape, objective = shapes.for_batches(manifest.shape_range, options.image_size), OBJECTIVES[manifest.target]
+    shape, objective = shapes.for_training(manifest.shape_range, options.image_size), OBJECTIVES[manifest.target]
     return Task(shape, len(sizes), records.split.records, sizes, objective(manifest.labels))
 
 

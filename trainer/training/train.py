@@ -14,6 +14,7 @@ import tensorflow as tf
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
+from shardmill.images.shapes import Shape
 from trainer import models
 from trainer.devices import Devices
 from trainer.input.shards import Records
@@ -89,7 +90,8 @@ class _Training:
         if self._earlier:
             recipe = dataclasses.replace(recipe, task=recipe.task._replace(shape=self._earlier.shape))
         if self._run.has(runs.RECORD):  # The release that began it may have had other defaults.
-            recipe = dataclasses.replace(recipe, **self._run.record.recipe)
+            task = recipe.task._replace(shape=Shape(*self._run.record.input_shape))
+            recipe = dataclasses.replace(recipe, task=task, **self._run.record.recipe)
         return recipe
 
     def finish(self) -> None:

@@ -61,7 +61,12 @@ def find(evidence: Evidence) -> CifarSource | None:
         if files:
             text = storage.at(folder).read_if_present(storage.join(folder, names_file)) or b""
             lines = text.decode("utf-8-sig", "replace").splitlines()
-            return CifarSource(folder, files, [base.label_name(line.strip()) for line in lines if line.strip()])
+            names, warnings = base.distinct_class_names(
+                {str(n): name for n, name in enumerate(filter(str.strip, lines))}
+            )
+            source = CifarSource(folder, files, list(names.values()))
+            source.warnings = warnings
+            return source
     if any(re.fullmatch(r"data_batch_[0-9]+|test_batch", name) for name in entries) or (
         entries.keys() >= {"train", "meta"}
     ):

@@ -15,7 +15,8 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import Evidence, ambiguous_input
+from beam_pipeline.sources.advice import AmbiguousInput, Choice
+from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files import archives, sampling
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import InputRow, Status
@@ -24,6 +25,8 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images.decoding import Pixels
 from shardmill.text import abbreviate
+
+_EXAMPLES = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +75,7 @@ class BinarySource(base.Source[RecordRange]):
 
     def examples(self) -> Iterator[base.Example]:
         for file in self.files:
-            for number, label in enumerate(self.labels(file, 0, min(3, file.count))):
+            for number, label in enumerate(self.labels(file, 0, min(_EXAMPLES, file.count))):
                 yield base.Example(f"{file.name}#{number}", label, self.splits.get(file.part, ""))
 
     def details(self) -> dict[str, Any]:
@@ -140,8 +143,8 @@ def home(evidence: Evidence, pattern: re.Pattern[str]) -> tuple[str, dict[str, s
         )
     folders = sorted({posixpath.dirname(path) for path in found})
     if len(folders) > 1 and folders[0] and not all(f"{other}/".startswith(f"{folders[0]}/") for other in folders):
-        choices = [(evidence.input_flag(folder), "") for folder in folders]
-        raise ambiguous_input(f"{evidence.path} holds binary records in several folders.", choices[:8])
+        choices = [Choice(evidence.input_flag(folder)) for folder in folders]
+        raise AmbiguousInput(f"{evidence.path} holds binary records in several folders.", choices[:8])
     folder = evidence.tree.path(folders[0])
     return folder, {name: entry for name, entry in files_in(folder).items() if evidence.file in ("", name)}
 

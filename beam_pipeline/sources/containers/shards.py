@@ -4,11 +4,13 @@ import abc
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import Evidence, ambiguous_input
+from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
+from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File, Tree
@@ -16,10 +18,11 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
+from shardmill import storage
 from shardmill.storage import Entry
 from shardmill.text import abbreviate, counted
 
-_RECORDS_LOOKED_AT = 4
+_RECORDS_SAMPLED, _SHARDS_SAMPLED = 16, 4  # In each part.
 _RECORDS_PER_SHARD = 1 << 40  # Spaces out the positions of the records of several shards.
 
 
@@ -28,8 +31,20 @@ class Record(NamedTuple):
 
     file: File
     data: bytes | None
-    label: str
+    labels: Sequence[str] = ()
     fields: Sequence[str] = ()  # What else the record holds, for a message about a missing label.
+    other_images: Sequence[str] = ()  # The fields that hold further images.
+    class_id: str = ""  # The number that it gives beside the name of its class.
+
+
+def held_out_sets(shards: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Returns the shards that are another held-out set than their namesakes, and warnings about such sets."""
+    extra, side_by_side = words.extra_parts(shards)
+    warnings = [
+        f"These shards are another held-out set than the one beside them, and are left out: {abbreviate(extra)}."
+    ]
+    merged = [f"These shards seem to be different held-out sets, and were read as one: {abbreviate(side_by_side)}."]
+    return extra, (warnings if extra else []) + (merged if side_by_side else [])
 
 
 @dataclasses.dataclass
@@ -44,6 +59,7 @@ class ShardSource(base.Source[str]):
     has_labels: bool = True
     warnings: Sequence[str] = ()
 
+    is_new: bool = True  # Whether this is the first build, which samples more widely.
     format_name = ""
 
     @abc.abstractmethod
@@ -56,23 +72,17 @@ class ShardSource(base.Source[str]):
         options = evidence.options
         file_versions = {name: tree.file_version(entry) for name, entry in shards.items()}
         parts = {name: words.part_in_path(name) for name in shards}
-        return cls(evidence.path, evidence.tree, options.label_column, parts, file_versions, not options.is_unlabelled)
+        has_labels, is_new = not options.is_unlabelled, not evidence.previous.kind
+        return cls(evidence.path, evidence.tree, options.label_column, parts, file_versions, has_labels, is_new=is_new)
 
     def checked(self) -> Self:
-        """Looks at the first records of each part, and leaves out the parts that have no labels."""
-        shards = collections.defaultdict(list)
-        for name, part in self.parts.items():
-            shards[part].append(name)
-        firsts = {part: self._first_records(names[0]) for part, names in shards.items()}
-        kept = [part for part, records in firsts.items() if any(one.label for one in records) or not self.has_labels]
-        if not kept:
-            fields = sorted({field for records in firsts.values() for record in records for field in record.fields})
-            boxes = " They hold boxes around objects." if any("bbox" in field for field in fields) else ""
-            raise ambiguous_input(
-                f"The records of {self.root} have no label under a usual name.{boxes} They hold: "
-                f"{abbreviate(fields, 12)}.",
-                [("--label_column=NAME", "takes the label from one of these"), ("--labels=none", "stores the images")],
-            )
+        """Samples the records of each part, and leaves out the parts that have no labels."""
+        extra, warnings = held_out_sets(self.parts)
+        self.warnings = [*self.warnings, *warnings]
+        self.parts = {name: part for name, part in self.parts.items() if name not in extra}
+        shards, firsts = self._shards_by_part(), self._sample()
+        kept = [part for part, records in firsts.items() if any(one.labels for one in records) or not self.has_labels]
+        self._check_records([record for records in firsts.values() for record in records], has_labels=bool(kept))
         if len(set(kept) - {""}) > 1 and "" in kept:
             kept.remove("")
         if left_out := [names[0] for part, names in shards.items() if part not in kept]:
@@ -85,8 +95,43 @@ class ShardSource(base.Source[str]):
         self.splits = words.named_splits(self.parts.values())
         return self
 
-    def _first_records(self, shard: str) -> list[Record]:
-        return list(itertools.islice(self.records(shard), _RECORDS_LOOKED_AT))
+    def _check_records(self, records: list[Record], has_labels: bool) -> None:
+        without = Choice("--labels=none", "stores the images alone")
+        if not has_labels:
+            fields = sorted({field for record in records for field in record.fields})
+            boxes = " They hold boxes around objects." if any("bbox" in field for field in fields) else ""
+            raise AmbiguousInput(
+                f"The records of {self.root} have no label under a usual name.{boxes} They hold: "
+                f"{abbreviate(fields, 12)}.",
+                [*(Choice(flag("label_column", field)) for field in fields[:12]), without],
+            )
+        several = [record.labels for record in records if len(record.labels) > 1 and self.has_labels]
+        if len(several) * 10 > len(records):
+            raise AmbiguousInput(
+                f"The records of {self.root} have several labels, such as {abbreviate(several[0])}.", [without]
+            )
+        if others := sorted({field for record in records for field in record.other_images}):
+            self.warnings = [
+                *self.warnings,
+                f"Each record holds further images, which are not used: {abbreviate(others)}.",
+            ]
+
+    def _shards_by_part(self) -> dict[str, list[str]]:
+        shards = collections.defaultdict(list)
+        for name, part in self.parts.items():
+            shards[part].append(name)
+        return shards
+
+    def _sample(self) -> dict[str, list[Record]]:
+        """Returns the first records of a few shards of each part."""
+        return {
+            part: [
+                record
+                for name in base.sample_evenly(names, _SHARDS_SAMPLED if self.is_new else 1)
+                for record in itertools.islice(self.records(name), _RECORDS_SAMPLED)
+            ]
+            for part, names in self._shards_by_part().items()
+        }
 
     @property
     def description(self) -> str:
@@ -99,9 +144,18 @@ class ShardSource(base.Source[str]):
         )
 
     def examples(self) -> Iterator[base.Example]:
-        for part, shard in {part: shard for shard, part in reversed(self.parts.items())}.items():
-            for record in self._first_records(shard):
-                yield base.Example(record.file.source, record.label * self.has_labels, self.splits.get(part, ""))
+        for part, records in self._sample().items():
+            for record in records:
+                yield base.Example(record.file.source, self._label(record), self.splits.get(part, ""))
+
+    def sampled_images(self) -> Iterator[bytes]:
+        for record in itertools.islice(self.records(next(iter(self.parts))), base.SAMPLED_IMAGES):
+            file = record.file
+            if not file.reason:
+                yield record.data or storage.at(file.container).read(file.container, file.offset, file.size)
+
+    def _label(self, record: Record) -> str:
+        return base.label_name(record.labels[0]) if self.has_labels and len(record.labels) == 1 else ""
 
     def reading(self) -> dict[str, Any]:
         return {"splits": self.splits}
@@ -114,24 +168,37 @@ class ShardSource(base.Source[str]):
 
     def scan(self, task: str, staging: Staging) -> Iterator[Rows]:
         start = list(self.containers).index(task) * _RECORDS_PER_SHARD
+        class_ids = set()
         with Copies(staging) as copies:
-            staged = ((self._staged(task, record, copies), record.label) for record in self.records(task))
+            staged = (
+                (self._staged(task, record, copies), self._label(record), record.class_id)
+                for record in self.records(task)
+            )
             for chunk in base.chunks(staged, base.CHUNK_ROWS):
-                files, labels = zip(*chunk, strict=True)
+                files, labels, numbers = zip(*chunk, strict=True)
+                class_ids |= {
+                    (label, number) for label, number in zip(labels, numbers, strict=True) if label and number
+                }
                 yield InputRow.new(
                     len(chunk),
                     **tree.columns(files),
                     position=range(start, start + len(chunk)),
                     status=[Status.REJECTED if file.reason else Status.UNREAD for file in files],
-                    label=[base.label_name(label) for label in labels] if self.has_labels else "",
+                    label=labels,
                     split=self.splits.get(self.parts[task], ""),
                 )
                 start += len(chunk)
+        # Two classes of one name may lie in different shards, so only the plan can tell.
+        names, numbers = zip(*sorted(class_ids), strict=True) if class_ids else ((), ())
+        yield InputRow.new(
+            len(names), source=posixpath.dirname(task) + "/", status=Status.CLASS, label=names, reason=numbers
+        )
 
     def _staged(self, shard: str, record: Record, copies: Copies) -> File:
         file = record.file._replace(stamp=rows.hash_bytes(self.containers[shard].encode()))
-        if not file.reason and self.has_labels and not record.label:
-            file = file._replace(reason="it has no label")
+        if not file.reason and self.has_labels and len(record.labels) != 1:
+            several = f"it has several labels ({abbreviate(record.labels)})"
+            file = file._replace(reason=several if record.labels else "it has no label")
         return file if file.reason or record.data is None else copies.add(file, record.data)
 
     def read(self, table: Rows) -> Iterator[base.Image]:

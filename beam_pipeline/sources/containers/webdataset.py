@@ -2,13 +2,17 @@
 
 import itertools
 import json
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from beam_pipeline.sources import base, words
 from beam_pipeline.sources.containers.shards import Record, ShardSource
 from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files import archives, tree
+from beam_pipeline.sources.files.tree import File
+from shardmill import storage
 from shardmill.images import image_names
 
 _SHARD = re.compile(r"\.(tar|tgz|tar\.gz)$", re.IGNORECASE)
@@ -16,12 +20,18 @@ _NUMBERED = re.compile(r"[0-9]{3,}\.t[a-z.]+$")
 _LABEL_KEYS = ("cls", "class", "label", "class_name", "category")
 _MOST_NOTE_BYTES = 1 << 20
 _MEMBERS_LOOKED_AT = 20
+_NOT_THE_PHOTO = words.MASKS | {"seg", "depth", "normal", "normals", "thumb", "thumbnail", "edge", "edges", "alpha"}
 
 
 class WebDataset(ShardSource):
     """A label is a member such as `17.cls`, or a key of `17.json`."""
 
     kind, format_name = "webdataset", "WebDataset"
+    class_names: dict[str, str] = {}
+    image_field: str | None = None  # The value of --path_column.
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | ({"class_names": self.class_names} if self.class_names else {})
 
     def records(self, shard: str) -> Iterator[Record]:
         members = (one for one in archives.members(self.tree.path(shard)) if _is_part_of_a_record(one))
@@ -30,25 +40,40 @@ class WebDataset(ShardSource):
                 yield record
 
     def _record(self, shard: str, members: Iterable[archives.Member]) -> Record | None:
-        image, data = None, None
+        images: dict[str, tuple[File, bytes | None]] = {}
         fields: dict[str, Any] = {}
         for file, content in members:
             field = _key_and_field(file.source)[1]
             if image_names.extension(file.source) not in image_names.IMAGE_EXTENSIONS:
                 text = content().decode(errors="replace").strip() if file.size <= _MOST_NOTE_BYTES else ""
                 fields |= _json_fields(text) if field == "json" else {field: text}
-            elif image is None or "." in _key_and_field(image.source)[1]:  # 17.jpg comes before 17.mask.png.
-                image = file
-                if file.size > image_names.MAX_FILE_BYTES:
-                    image = file._replace(reason=f"it is over {image_names.MAX_FILE_BYTES:,} bytes")
-                data = None if image.container or image.reason else content()
-        if image is None:
+                continue
+            if file.size > image_names.MAX_FILE_BYTES:
+                file = file._replace(reason=f"it is over {image_names.MAX_FILE_BYTES:,} bytes")
+            images[field] = file, None if file.container or file.reason else content()
+        if not images:
             return None
-        labels = (fields.get(key) for key in ([self.label_key] if self.label_key else _LABEL_KEYS))
-        label = next(
-            (str(label) for label in labels if isinstance(label, str | int) and label not in ("", -1, "-1")), ""
-        )
-        return Record(image._replace(source=tree.as_utf8(f"{shard}/{image.source}")), data, label, list(fields))
+        main, *others = sorted(images, key=self._rank)
+        image, data = images[main]
+        if self.image_field and self._rank(main)[0]:
+            image = image._replace(reason=f"its sample has no image called {self.image_field}")
+        image = image._replace(source=tree.as_utf8(f"{shard}/{image.source}"))
+        return Record(image, data, self._labels(fields), list(fields), others)
+
+    def _rank(self, field: str) -> tuple[bool, ...]:
+        """Returns a sort key that puts the photo first among a sample's images: 17.jpg comes before 17.mask.png."""
+        is_asked_for = self.image_field in (field, field.rpartition(".")[0])
+        return not is_asked_for, bool(words.tokens(field) & _NOT_THE_PHOTO), "." in field, field.endswith("png")
+
+    def _labels(self, fields: dict[str, Any]) -> list[str]:
+        for key in [self.label_key] if self.label_key else _LABEL_KEYS:
+            values = value if isinstance(value := fields.get(key), list) else [value]
+            labels = [str(one) for one in values if isinstance(one, str | int) and one not in ("", -1, "-1")]
+            if len(labels) == 1 and key == "cls" and re.fullmatch(r"[0-9]+([\s,]+[0-9]+)+", labels[0]):
+                labels = re.findall("[0-9]+", labels[0])
+            if labels:
+                return [self.class_names.get(label, label) for label in labels]
+        return []
 
 
 def _is_part_of_a_record(member: archives.Member) -> bool:
@@ -83,4 +108,21 @@ def find(evidence: Evidence) -> WebDataset | None:
     has_images = any(image_names.extension(name) in image_names.IMAGE_EXTENSIONS for name in names)
     has_pairs = sum(key == following for key, following in itertools.pairwise(keys)) * 3 > len(keys)
     is_marked = _NUMBERED.search(first) or evidence.options.label_column or any(name.endswith(".cls") for name in names)
-    return WebDataset.from_shards(evidence, shards).checked() if has_images and has_pairs and is_marked else None
+    if not (has_images and has_pairs and is_marked):
+        return None
+    source = WebDataset.from_shards(evidence, shards)
+    source.image_field = evidence.options.path_column
+    # A dataset that began with numbers as its labels keeps them.
+    if evidence.previous.kind != source.kind or "class_names" in evidence.previous.reading:
+        source.class_names, source.warnings = base.distinct_class_names(_class_names(evidence.tree.path(first)))
+    return source.checked()
+
+
+def _class_names(shard: str) -> dict[str, str]:
+    """Returns the names by number, from a `classnames.txt` beside a shard or in the folder above."""
+    folder = posixpath.dirname(shard)
+    for place in (folder, *([posixpath.dirname(folder)] if words.part(posixpath.basename(folder)) else [])):
+        if text := storage.at(place).read_if_present(storage.join(place, "classnames.txt")):
+            lines = text.decode("utf-8-sig", "replace").splitlines()
+            return {str(number): line for number, line in enumerate(lines) if line.strip()}
+    return {}

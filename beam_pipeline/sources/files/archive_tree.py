@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import io
 import itertools
+import posixpath
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import archives, sampling, tree
@@ -20,8 +21,17 @@ from shardmill.errors import Rejected, ShardmillError
 from shardmill.images import image_names
 from shardmill.storage import Range
 
-TABLE_EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet")
-_TABLE_BYTES_KEPT = 128 << 20
+_DATA_EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".json", ".xml", ".yaml", ".yml")
+_BYTES_KEPT, _FILES_KEPT = 128 << 20, 50_000
+_IMAGES_KEPT, _IMAGES_KEPT_PER_FOLDER = 256, 8
+
+
+class _Sample(NamedTuple):
+    """What one pass over some of the archives found."""
+
+    top: sampling.Folder
+    names: set[int]  # A hash of each.
+    kept: dict[str, File | bytes]  # Data files and a few images: their place, or their content if they have none.
 
 
 @dataclasses.dataclass
@@ -42,37 +52,46 @@ class ArchiveTree(Tree):
         return (member._replace(file=member.file._replace(source=folder + member.file.source)) for member in found)
 
     @functools.cached_property
-    def _seen(self) -> tuple[sampling.Folder, set[int], dict[str, bytes]]:
-        """One pass over some archives: their folders, a hash of each name, and what may be tables."""
+    def _seen(self) -> _Sample:
         top = sampling.Folder() if "." in self.file_versions else sampling.at_folder(self.root, self.output)
-        names, tables, room = set(), {}, _TABLE_BYTES_KEPT
+        sample, room, images = _Sample(top, set(), {}), _BYTES_KEPT, 0
         folder_at, chosen = functools.cache(top.below), sampling.informative(sorted(self.file_versions))
         for archive in self.file_versions.keys() - chosen:
             folder_at(archives.SUFFIX.sub("", archive)).is_listed = False
         for file, content in itertools.chain.from_iterable(map(self._members, chosen)):
             folder, _, name = file.source.rpartition("/")
-            if name and not image_names.is_hidden(file.source):
-                folder_at(folder).add(name)
-                names.add(hash(file.source))
-                if not file.container and name.lower().endswith(TABLE_EXTENSIONS) and file.size <= room:
-                    tables[file.source], room = content(), room - file.size
-        return top, names, tables
+            if not name or image_names.is_hidden(file.source):
+                continue
+            folder_at(folder).add(name)
+            sample.names.add(hash(file.source))
+            is_image = images < _IMAGES_KEPT and self.is_image(name)
+            is_image = is_image and len(folder_at(folder).images) <= _IMAGES_KEPT_PER_FOLDER
+            is_wanted = is_image or name.lower().endswith(_DATA_EXTENSIONS) and len(sample.kept) < _FILES_KEPT
+            if is_wanted and not file.reason and (file.container or file.size <= room):
+                sample.kept[file.source] = file if file.container else content()
+                room, images = room - (0 if file.container else file.size), images + is_image
+        return sample
 
     @functools.cached_property
     def top(self) -> sampling.Folder:
-        return self._seen[0]
+        return self._seen.top
 
     def walks(self, tops: list[str]) -> Iterator[Walk]:
         return (Walk([], archive=archive) for archive in self.file_versions)
 
     def files(self, walk: Walk, staging: Staging) -> Iterator[File]:
         seen: set[int] = set()
+        copied: dict[int, File] = {}  # By the offset in a compressed tar, which hard links share.
         with Copies(staging) as copies:
             for file, content in self._members(walk.archive):
                 if hash(file.source) in seen:
                     file = file._replace(reason="the archive holds an earlier file of this name")
                 seen.add(hash(file.source))
-                yield copies.add(file, content()) if not file.container and _may_be_needed(file) else file
+                if not file.container and _may_be_needed(file):
+                    if file.offset not in copied:
+                        copied[file.offset] = copies.add(file, content())
+                    file = copied[file.offset]._replace(source=file.source)
+                yield file
 
     def indexed(self, staging: Staging) -> "ArchiveTree":
         files = (file for walk in self.walks([]) for file in self.files(walk, staging) if _may_be_needed(file))
@@ -81,7 +100,7 @@ class ArchiveTree(Tree):
 
     def find(self, names: list[str]) -> list[File | None]:
         if not (self.catalogue and names):  # The launcher asks only whether a file is there.
-            return [File(name) if hash(name) in self._seen[1] else None for name in names]
+            return [File(name) if hash(name) in self._seen.names else None for name in names]
         staging, places = self.catalogue
         wanted = InputRow.new(len(names), source=names)
         found: dict[str, File] = {}
@@ -94,21 +113,29 @@ class ArchiveTree(Tree):
     def open(self, name: str) -> IO[bytes]:
         if "." not in self.file_versions and super().find([name])[0]:
             return super().open(name)
-        if self.catalogue:
-            if file := self.find([name])[0]:
-                with storage.at(file.container).open(file.container) as stream:
-                    try:
-                        return io.BytesIO(archives.read_member(stream, file))
-                    except Rejected as reason:
-                        raise ShardmillError(f"{self.path(name)} cannot be read: {reason}.") from None
-        elif name in self._seen[2]:
-            return io.BytesIO(self._seen[2][name])
-        else:
-            inside = (one for one in self.file_versions if one == "." or name.startswith(archives.SUFFIX.sub("/", one)))
-            for file, content in itertools.chain.from_iterable(map(self._members, inside)):
-                if file.source == name and _may_be_needed(file):
-                    return io.BytesIO(content())
-        raise ShardmillError(f"{self.path(name)} is missing or over 500 MB. Unpack the archive, and give its folder.")
+        found = self.find([name])[0] if self.catalogue else self._seen.kept.get(name) or self._searched(name)
+        if found is None:
+            raise ShardmillError(
+                f"{self.path(name)} is missing or over 500 MB. Unpack the archive, and give its folder."
+            )
+        if isinstance(found, bytes):
+            return io.BytesIO(found)
+        with storage.at(found.container).open(found.container) as stream:
+            try:
+                return io.BytesIO(archives.read_member(stream, found))
+            except Rejected as reason:
+                raise ShardmillError(f"{self.path(name)} cannot be read: {reason}.") from None
+
+    def _searched(self, name: str) -> bytes | None:
+        inside = (one for one in self.file_versions if one == "." or name.startswith(archives.SUFFIX.sub("/", one)))
+        members = itertools.chain.from_iterable(map(self._members, inside))
+        return next((content() for file, content in members if file.source == name and _may_be_needed(file)), None)
+
+    def sampled_images(self, names: list[str]) -> Iterator[bytes]:
+        """Takes other images of the same folders, since each of these could cost a pass through an archive."""
+        folders = set(map(posixpath.dirname, names))
+        kept = [name for name in self._seen.kept if self.is_image(name) and posixpath.dirname(name) in folders]
+        return super().sampled_images(kept)
 
     def is_image(self, name: str) -> bool:
         return image_names.extension(name) in image_names.IMAGE_EXTENSIONS
@@ -127,8 +154,8 @@ class ArchiveTree(Tree):
 
 
 def _may_be_needed(file: File) -> bool:
-    """Whether a member could be an image or a table."""
+    """Whether a member could be an image, a table or an annotation."""
     name, extension = file.source, image_names.extension(file.source)
     if file.reason or file.size > image_names.MAX_FILE_BYTES or name.endswith("/") or image_names.is_hidden(name):
         return False
-    return (extension in TABLE_EXTENSIONS or extension not in image_names.OTHER_EXTENSIONS) and tree.is_utf8(name)
+    return (extension in _DATA_EXTENSIONS or extension not in image_names.OTHER_EXTENSIONS) and tree.is_utf8(name)

@@ -17,6 +17,7 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from beam_pipeline.sources import base
+from beam_pipeline.sources.files import zip_names
 from beam_pipeline.sources.files.tree import File
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.rows import Rows
@@ -37,7 +38,8 @@ _DAMAGE: tuple[Any, ...] = (
 )  # fmt: skip
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _ZIP_HEADER = struct.Struct("<4s4xH16xHH")  # The signature, the method, and the lengths of the name and the extras.
-_ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
+_ENCRYPTED = 0x1
+_TAR_MAGIC = slice(257, 262)
 _LEADING_DOTS = re.compile(r"(\.?/)*")
 
 
@@ -53,10 +55,12 @@ def members(path: str) -> Iterator[Member]:
     entry = storage.at(path).stat(path)
     with storage.at(path).open(path) as file, _explaining_damage(path):
         assert entry is not None
-        start = file.read(6)
+        start = file.read(_TAR_MAGIC.stop)
         file.seek(0)
+        if start[_TAR_MAGIC] == b"ustar":  # A tar begins with its first name, which may look like any signature.
+            start = b""
         unpack = next((unpack for magic, unpack in _UNPACKERS.items() if start.startswith(magic)), None)
-        if start.startswith(b"PK"):
+        if start.startswith((b"PK\3\4", b"PK\5\6", b"PK\7\x08", b"PK00")):
             yield from _zip_members(path, file, entry)
         else:
             yield from _tar_members(path, unpack(file) if unpack else file, entry, is_packed=bool(unpack))
@@ -90,16 +94,13 @@ def _tidy(name: str, is_folder: bool) -> str:
 def _zip_members(path: str, stream: IO[bytes], entry: storage.Entry) -> Iterator[Member]:
     listed = zipfile.ZipFile(stream).infolist()
     _check_growth(path, entry, sum(info.file_size for info in listed))
-    for info in listed:
+    for info, (name, reason) in zip(listed, zip_names.decoded(listed), strict=True):
         if info.flag_bits & _ENCRYPTED or info.compress_type not in _ZIP_METHODS:
             why = "is encrypted" if info.flag_bits & _ENCRYPTED else "uses a compression that Python cannot read"
             raise ShardmillError(f"{path} {why}. Unpack it yourself, and give the folder as --input.")
-        name = info.filename
-        if not (info.flag_bits & _NAME_IS_UTF8 or name.isascii()):  # macOS and Linux write UTF-8 without saying so.
-            name = name.encode("cp437", "replace").decode(errors="surrogateescape")
         stamp = info.CRC + 1  # So a member is not decoded again when only other members have changed. 0 means unknown.
         where = path, info.header_offset, info.compress_size
-        file = File(_tidy(name, name.endswith("/")), info.file_size, stamp, "", *where)
+        file = File(_tidy(name, name.endswith("/")), info.file_size, stamp, reason, *where)
         yield Member(file, functools.partial(_checked_content, path, _unzipped, stream, file))
 
 
@@ -140,13 +141,18 @@ def _tar_members(path: str, stream: IO[bytes], entry: storage.Entry, is_packed: 
         stream.seek(info.offset_data)
         return stream.read(info.size)
 
+    earlier: dict[int, tuple[int, int]] = {}  # The offset and size of each file, by a hash of its name.
     with tarfile.TarFile(fileobj=stream, tarinfo=_StrictHeader, encoding="utf-8") as archive:
         while info := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
             _check_growth(path, entry, info.offset_data + info.size)
             is_plain = info.isdir() or (info.isreg() and not info.issparse())
+            if is_plain:
+                earlier[hash(info.name)] = info.offset_data, info.size
+            elif is_plain := info.islnk() and hash(info.linkname) in earlier:  # A further name of an earlier file.
+                info.offset_data, info.size = earlier[hash(info.linkname)]
             reason = "" if is_plain else "it is a link or a special file in the archive"
-            where = ("", 0) if is_packed else (path, info.offset_data)
+            where = "" if is_packed else path, info.offset_data
             file = File(_tidy(info.name, info.isdir()), info.size, entry.stamp, reason, *where)
             yield Member(file, functools.partial(_checked_content, path, content, info))
     while is_packed and stream.read(1 << 20):  # The checksum comes last.

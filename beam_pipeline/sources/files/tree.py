@@ -1,5 +1,6 @@
 """The files below one root. This class reads a disk or a bucket, and `ArchiveTree` does the same for archives."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -13,7 +14,7 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
-from shardmill.errors import Rejected
+from shardmill.errors import Rejected, ShardmillError
 from shardmill.images import image_files, image_names
 from shardmill.storage import Range, Span
 
@@ -135,6 +136,12 @@ class Tree:
     def open(self, name: str) -> IO[bytes]:
         """Returns a seekable stream of one file, such as a table."""
         return storage.at(self.path(name)).open(self.path(name))
+
+    def sampled_images(self, names: list[str]) -> Iterator[bytes]:
+        """Yields the files of a few of these images."""
+        for name in base.sample_evenly(names, base.SAMPLED_IMAGES):
+            with contextlib.suppress(OSError, ShardmillError), self.open(name) as file:
+                yield file.read(image_names.MAX_FILE_BYTES)
 
     def is_image(self, name: str) -> bool:
         """Whether a file is an image, by its extension or else by its first bytes."""

@@ -2,25 +2,32 @@
 
 import collections
 import dataclasses
+import posixpath
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import Evidence, ambiguous_input, flag
+from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
+from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files.sampling import Folder
-from beam_pipeline.sources.folder import annotations, name_labels, structure
-from beam_pipeline.sources.folder.layout import ANY, LABEL, Layout
-from shardmill.errors import ShardmillError
+from beam_pipeline.sources.folder import masks, name_labels, packaging, structure
+from beam_pipeline.sources.folder.layout import LABEL, Layout
+from beam_pipeline.sources.words import ANY
 from shardmill.text import abbreviate
 
 _MASKS, _NO_LABELS, _OUTSIDE = "they are masks", "they have no labels", "they lie outside the dataset's own folders"
+_OTHER_SET = "they are another held-out set than the one beside them"
+_BY_LAST_FOLDERS = Choice(flag("labels", "(?P<split>[^/]+)/(?P<label>[^/]+)/[^/]+$"), "reads them all as one")
 
 
 def detect_layout(evidence: Evidence) -> Layout:
     """Returns the layout of an input that holds images."""
     asked = "none" if evidence.options.is_unlabelled else evidence.options.labels
-    top = evidence.top
+    top = packaging.unpacked(evidence)
     # With --labels=folder, the folders at the top are classes unless they plainly wrap or split the data.
     start = top if asked == "folder" and _only_leaves(top) else structure.unwrapped(top)
     parts = structure.parts(start, asked)
+    extra, _ = words.extra_parts(part.name for part in parts)
+    left_out = {part.path: _OTHER_SET for part in parts if part.name in extra}
+    parts = {folder: part for folder, part in parts.items() if folder.name not in extra}
     ranked = sorted(parts, key=lambda part: (not structure.holds_labels(part), parts[part] != "train", -part.total))
     roots = structure.pieces(structure.unwrapped(ranked[0]) if parts else start)
     labels = asked or _method(evidence, roots[0], has_parts=bool(parts))
@@ -28,8 +35,15 @@ def detect_layout(evidence: Evidence) -> Layout:
         layout = _by_folder(evidence, start, roots, parts, ranked[1:], is_forced=bool(asked))
     else:
         layout = _by_name(labels, [top] if asked and not parts else roots, parts, ranked)
-    groups_copies = evidence.options.may_group and any(name_labels.exported_from(p, "") for p in top.image_paths(20))
-    return dataclasses.replace(layout, left_out=_left_out(top, layout), groups_copies=groups_copies)
+    paths = evidence.top.image_paths(20)
+    return dataclasses.replace(
+        layout,
+        left_out=_left_out(top, layout) | left_out,
+        groups_copies=evidence.options.may_group and any(name_labels.exported_from(path, "") for path in paths),
+        regex_splits=words.named_splits(name_labels.parts_in(evidence.top.image_paths(), labels))
+        if "(?P<split>" in labels
+        else {},
+    )
 
 
 def _only_leaves(folder: Folder) -> bool:
@@ -40,33 +54,41 @@ def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
     """Returns where the labels are, when no flag says so."""
     by_name, classes, here = name_labels.method(root.images), structure.inner(root), evidence.input_flag(root.path)
     if classes and (by_name == "filename" or (by_name and not root.is_nested)):
-        raise ambiguous_input(
+        raise AmbiguousInput(
             f"{evidence.tree.path(root.path)} holds both files named {name_labels.NAMES[by_name]} "
             f"({abbreviate(root.images[:2])}) and folders of images ({abbreviate([one.name for one in classes], 2)}).",
-            [(f"--labels={by_name}", "takes the labels from the names"), ("--labels=folder", "from the folders")],
+            [
+                Choice(f"--labels={by_name}", "takes the labels from the names"),
+                Choice("--labels=folder", "from the folders"),
+            ],
         )
     if classes and (len(classes) > 1 or root.is_nested or len(root.images) < classes[0].total):
         _check_classes(evidence, classes)
         return "folder"
-    described = annotations.recognised(evidence.top)
+    described = masks.recognised(evidence.top)
     if by_name and not described:
         return by_name
-    choices = [("--labels=none", "stores the images alone")]
-    if prefixes := name_labels.possible_prefixes(root.images):
-        choices.append(("--labels=prefix", f"takes the labels {abbreviate(sorted(prefixes), 3)} from the names"))
-    elif by_name:
-        choices.append((f"--labels={by_name}", "takes the labels from the names"))
-    choices.append(("--input=TABLE.csv", "takes them from a table with a path and a label for each image"))
+    choices = [Choice("--labels=none", "stores the images alone")]
+    if method := by_name or ("prefix" if name_labels.possible_prefixes(root.images) else None):
+        choices.append(Choice(f"--labels={method}", "takes the labels from the names"))
     if described:
-        raise ambiguous_input(f"{evidence.path} holds images with {described}. {annotations.ONE_LABEL}", choices)
-    choices.append((r"--labels='_(?P<label>[^/]+)\.\w+$'", "takes them by a regex, here from after the first _"))
-    if not has_parts and here == evidence.input_flag(""):
-        choices.append(("--input=THE_FOLDER_ABOVE", "if this folder is one class of several"))
-    raise ambiguous_input(
+        raise AmbiguousInput(f"{evidence.path} holds images with {described}. {masks.ONE_LABEL}", choices)
+    if not has_parts and here == evidence.input_flag("") and words.could_be_a_class(posixpath.basename(evidence.path)):
+        hint = " If this folder is one class of several, give the folder above it as --input."
+    else:
+        hint = ""
+    raise AmbiguousInput(
         f"The images in {evidence.tree.path(root.path)} have no labels: they are not in label folders, no table "
-        f"beside them gives any, and names such as {abbreviate(sorted(root.images)[:2])} do not plainly hold one.",
-        choices,
+        f"beside them gives any, and names such as {abbreviate(sorted(root.images)[:2])} do not plainly hold "
+        f"one.{hint}",
+        [*choices, *field_choices(root.images)],
     )
+
+
+def field_choices(names: list[str]) -> list[Choice]:
+    """Returns a choice for each field of the files' names that could be the label."""
+    regexes = name_labels.field_regexes(names).items()
+    return [Choice(flag("labels", regex), f"takes field {number} of the names") for number, regex in regexes]
 
 
 def _check_classes(evidence: Evidence, classes: list[Folder]) -> None:
@@ -85,10 +107,14 @@ def _check_classes(evidence: Evidence, classes: list[Folder]) -> None:
                      and one.is_nested and len(one.with_images) > 1]  # fmt: skip
     if suspects:
         names = abbreviate([one.name for one in classes], 4)
-        alone = [(evidence.input_flag(one.path), "reads that folder alone") for one in dict.fromkeys(suspects)]
-        raise ambiguous_input(
+        alone = [Choice(evidence.input_flag(one.path), "reads that folder alone") for one in dict.fromkeys(suspects)]
+        raise AmbiguousInput(
             f"The folders {names} of {evidence.path} do not look like classes.",
-            [*alone[:6], ("--labels=folder", "takes them as classes all the same")],
+            [
+                *alone[:6],
+                *([_BY_LAST_FOLDERS] if structure.parts_below(classes) else []),
+                Choice("--labels=folder", "takes them as classes all the same"),
+            ],
         )
 
 
@@ -124,7 +150,7 @@ def _by_folder(
                     spellings[name] = min(usual)
     if not is_forced:
         left_out |= {one.path: _reason(root, one) for root in found for one in _not_inner(root)}
-        left_out |= {f"{root.path}{LABEL}/{masks}": _MASKS for root in found for masks in _masks_within(root)}
+        left_out |= {f"{root.path}{LABEL}/{place}": _MASKS for root in found for place in _masks_within(root)}
     splits = words.own_splits(found.values())
     places = {f"{root.path}{LABEL}/": splits.get(part, "") for root, part in found.items()}
     return Layout("folder", places, left_out, spellings)
@@ -138,8 +164,8 @@ def _not_inner(folder: Folder) -> list[Folder]:
 def _masks_within(root: Folder) -> set[str]:
     """Returns the places, relative to a label's folder, that hold masks."""
     classes = structure.inner(root)
-    folders = {f"{masks.name}/" for one in classes for masks in annotations.mask_folders(one.with_images)}
-    return folders | {f"{ANY}{suffix}{ANY}" for one in classes if (suffix := annotations.mask_suffix(one))}
+    folders = {f"{found.name}/" for one in classes for found in masks.mask_folders(one.with_images)}
+    return folders | {f"{ANY}{suffix}{ANY}" for one in classes if (suffix := masks.mask_suffix(one))}
 
 
 def _by_name(labels: str, roots: list[Folder], parts: dict[Folder, str], ranked: list[Folder]) -> Layout:
@@ -153,8 +179,8 @@ def _by_name(labels: str, roots: list[Folder], parts: dict[Folder, str], ranked:
         left_out = {part.path: _NO_LABELS for part in unlabelled}
     for folder in (folder for root in found for folder in root.walk()):
         if labels in ("none", "prefix"):  # A regex may be meant to match them.
-            left_out |= {masks.path: _MASKS for masks in annotations.mask_folders(folder.with_images)}
-            if suffix := annotations.mask_suffix(folder):
+            left_out |= {one.path: _MASKS for one in masks.mask_folders(folder.with_images)}
+            if suffix := masks.mask_suffix(folder):
                 left_out[f"{folder.path}{ANY}{suffix}{ANY}"] = _MASKS
     splits = words.own_splits(found.values())
     return Layout(labels, {root.path: splits.get(part, "") for root, part in found.items()}, left_out)
@@ -165,9 +191,9 @@ def _labels_of(part: Folder, labels: str) -> set[str]:
 
 
 def _reason(parent: Folder, folder: Folder) -> str:
-    if folder in annotations.mask_folders(parent.with_images):
+    if folder in masks.mask_folders(parent.with_images):
         return _MASKS
-    return _OUTSIDE if structure.holds_labels(folder) else _NO_LABELS
+    return _OUTSIDE if structure.holds_labels(folder) and not words.says_unlabelled(folder.name) else _NO_LABELS
 
 
 def _left_out(top: Folder, layout: Layout) -> dict[str, str]:
@@ -184,28 +210,9 @@ def _left_out(top: Folder, layout: Layout) -> dict[str, str]:
     return dict(sorted(left_out.items()))
 
 
-def warnings(evidence: Evidence, layout: Layout) -> list[str]:
-    """Returns what a user should know about a layout."""
-    found = []
-    if layout.spellings:
-        pairs = [f"{name} as {label}" for name, label in sorted(layout.spellings.items())]
-        found.append(f"The parts spell some labels differently. These were read as one: {abbreviate(pairs)}.")
-    first = next(iter(layout.places))
-    if first.endswith(f"{LABEL}/") and not evidence.options.labels:
-        root = first.partition(LABEL)[0]
-        shared = structure.shared_folders(structure.inner(evidence.tree.top.below(root)))
-        if len(informative := [name for name in shared if words.other_tokens(name) - words.MASKS]) > 1:
-            regex = "^" + "[^/]+/" * (root.count("/") + 1) + "(?P<label>[^/]+)/"
-            found.append(
-                f"Every label folder holds the same folders ({abbreviate(informative, 3)}). If those are the labels, "
-                f"give {flag('labels', regex)}."
-            )
-    return found
-
-
-def try_detect_layout(evidence: Evidence) -> Layout | ShardmillError:
+def try_detect_layout(evidence: Evidence) -> Layout | AmbiguousInput:
     """Returns the layout, or else the error about its ambiguity, which a table or an earlier version may yet settle."""
     try:
         return detect_layout(evidence)
-    except ShardmillError as error:
+    except AmbiguousInput as error:
         return error

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.folder import name_labels
+from beam_pipeline.sources.words import ANY
 from shardmill.text import abbreviate
 
-# In a place, these stand for the label's folder, and for any text within one name.
-LABEL, ANY = "{label}", "{any}"
+LABEL = "{label}"  # In a place, it stands for the label's folder.
 _METHODS = {
     "folder": "in label folders",
     "filename": "named INDEX-LABEL",
@@ -38,6 +38,7 @@ class Layout:
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # Places, each with the reason.
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)  # Label folders that mean another label.
     groups_copies: bool = False  # Whether the copies that an export named after one source are a group.
+    regex_splits: dict[str, str] = dataclasses.field(default_factory=dict)  # Of each part that a `split` group gives.
 
     @property
     def description(self) -> str:
@@ -50,6 +51,8 @@ class Layout:
     @property
     def splits(self) -> dict[str, str]:
         """The split of each part. A single part, such as a lone `train/`, is listed although it makes no split."""
+        if self.regex_splits:
+            return self.regex_splits
         if any(self.places.values()):
             return {words.part_in_path(place) or split: split for place, split in self.places.items() if split}
         parts = {next(filter(words.is_part, place.split("/")), "") for place in self.places}
@@ -82,7 +85,11 @@ class Layout:
             match = name_labels.pattern(self.labels).search(base.label_name(path))
             if not (match and match["label"]):
                 return Placement(problem=f"its name does not match {name_labels.NAMES.get(self.labels, '--labels')}")
-            found = Placement(match["label"], match.groupdict().get("group") or "", found.split)
+            named = match.groupdict().get("split") or ""
+            if named and not words.part(named):
+                return Placement(problem=f"its split is {named!r}, which is not train, validation or test")
+            split = self.regex_splits.get(words.part(named), words.part(named)) or found.split
+            found = Placement(match["label"], match.groupdict().get("group") or "", split)
         if self.groups_copies and not found.group:
             return found._replace(group=name_labels.exported_from(path, found.label))
         return found
@@ -105,5 +112,5 @@ def pattern(place: str) -> str:
 
 
 def shown(place: str) -> str:
-    """Returns a place, for people."""
+    """Returns a place as messages show it, such as train/LABEL/."""
     return place.replace(LABEL, "LABEL").replace(ANY, "*")

@@ -24,6 +24,7 @@ _NUMBERING = words.IMAGES | frozenset(
 )
 _CAMERA_FILE = re.compile(r"[A-Z_]{4}[0-9]{4}\.")  # The form that the DCF standard gives every camera's files.
 _FEWEST_PER_PREFIX = 3
+_MOST_FIELDS = 5
 
 
 @functools.cache
@@ -64,3 +65,23 @@ def exported_from(path: str, label: str) -> str:
     """
     match = _EXPORTED_COPY.search(path) if ".rf." in path else None
     return f"{label}/{match[1]}" if match else ""
+
+
+def parts_in(paths: list[str], labels: str) -> set[str]:
+    """Returns the parts that the `split` group of a regex finds in these paths."""
+    matches = filter(None, map(pattern(labels).search, paths))
+    return {words.part(match.groupdict().get("split") or "") for match in matches}
+
+
+def field_regexes(names: list[str]) -> dict[int, str]:
+    """Returns a regex for each field of names such as `26_1_3_2017.jpg` whose values repeat, by its number from 1."""
+    names = base.sample_evenly([name for name in names if "_" in name.rpartition("/")[2]], 2000)
+    regexes = {
+        place + 1: rf"(?:^|/)(?:[^_/]*_){{{place}}}(?P<label>[^_/]+?)(?:_[^/]*|\.\w+)$" for place in range(_MOST_FIELDS)
+    }
+    counts = {number: labels_in(names, regex) for number, regex in regexes.items()}
+    return {
+        number: regexes[number].replace("(?:[^_/]*_){0}", "")
+        for number, found in counts.items()
+        if 1 < len(found) <= found.total() / 2 and not any(words.tokens(name) & _NUMBERING for name in found)
+    }

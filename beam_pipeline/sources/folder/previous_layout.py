@@ -1,12 +1,13 @@
 """Keeps a dataset to the layout of its last version, so that one new folder cannot change what all the others mean."""
 
 import dataclasses
+import re
 
 import msgspec
 
 from beam_pipeline.sources import words
 from beam_pipeline.sources.evidence import Evidence
-from beam_pipeline.sources.folder.layout import LABEL, Layout
+from beam_pipeline.sources.folder.layout import LABEL, Layout, pattern
 from shardmill.format import upgrade
 
 
@@ -40,7 +41,7 @@ def agree(evidence: Evidence, kept: Layout, fresh: Layout) -> bool:
         not had_split
         and not evidence.options.split
         and any(fresh.places.values())
-        and set(kept.places).isdisjoint(fresh.places)
+        and not any(re.fullmatch(pattern(new), old) for new in fresh.places for old in kept.places)
     ):
         return False
     for path in evidence.top.image_paths(20):

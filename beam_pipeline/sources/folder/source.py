@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from beam_pipeline.sources import base
+from beam_pipeline.sources.advice import Finding
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, Tree, Walk
 from beam_pipeline.sources.folder import layout, name_labels
@@ -16,6 +17,7 @@ from beam_pipeline.staging.rows import Rows
 from shardmill.images import image_names
 from shardmill.text import abbreviate
 
+_EXAMPLES = 2000
 _COLUMNS = (*File._fields, "status", "label", "group", "split")
 
 
@@ -29,6 +31,7 @@ class FolderSource(base.Source[Walk]):
     layout: Layout
     within: str = ""
     warnings: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
 
     def __post_init__(self) -> None:
         labels = self.layout.labels
@@ -41,17 +44,26 @@ class FolderSource(base.Source[Walk]):
         for place, reason in self.layout.left_out.items():
             by_reason[reason].append(layout.shown(place))
         left_out = [f"The images at {abbreviate(places)} are left out, as {why}." for why, places in by_reason.items()]
-        self.warnings = [*left_out, *self.warnings]
+        pairs = [f"{name} as {label}" for name, label in sorted(self.layout.spellings.items())]
+        spellings = [f"The parts spell some labels differently. These were read as one: {abbreviate(pairs)}."]
+        self.warnings = [*left_out, *(spellings if pairs else []), *self.warnings]
 
     @property
     def description(self) -> str:
         return self.layout.description
 
     def examples(self) -> Iterator[base.Example]:
-        for path in self.tree.top.below(self.within).image_paths(4):
+        top = self.tree.top.below(self.within)
+        for path in top.image_paths(max(4, _EXAMPLES // sum(1 for _ in top.walk()))):
             found = self.layout.place(path)
             if not (found.problem or found.is_left_out):
                 yield base.Example(path, found.label, found.split or self._only_part)
+
+    def sampled_images(self) -> Iterator[bytes]:
+        return self.tree.sampled_images([example.source for example in self.examples()])
+
+    def sampled_other_files(self) -> list[str]:
+        return self.tree.top.below(self.within).other_paths()
 
     def reading(self) -> dict[str, Any]:
         return dataclasses.asdict(self.layout)
@@ -84,7 +96,7 @@ class FolderSource(base.Source[Walk]):
         problem = file.reason or (found.problem if tree.is_utf8(name) else "its name is not valid UTF-8; rename it")
         if not name or name.endswith("/"):
             is_label_folder = self.layout.labels == "folder" and found.label and not problem
-            return (*File(name), Status.LABEL_FOLDER, found.label, "", "") if is_label_folder else None
+            return (*File(name), Status.CLASS, found.label, "", "") if is_label_folder else None
         if found.is_left_out and not file.reason:
             return _skipped(name, "left out")
         if not problem:

@@ -5,13 +5,13 @@ from collections.abc import Collection
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files.sampling import Folder
-from beam_pipeline.sources.folder import annotations, name_labels
+from beam_pipeline.sources.folder import masks, name_labels
 
 
 def inner(folder: Folder) -> list[Folder]:
     """Returns the folders inside that hold the data, and not its masks or the pictures of its README."""
-    masks = set(annotations.mask_folders(folder.with_images))
-    folders = [one for one in folder.with_images if one not in masks]
+    mask_folders = set(masks.mask_folders(folder.with_images))
+    folders = [one for one in folder.with_images if one not in mask_folders and not words.says_unlabelled(one.name)]
     small = {one for one in folders if one.is_listed and one.total <= max(3, folder.total // 10)}
     strays = {one for one in small if words.tokens(one.name) & words.ILLUSTRATIONS or words.is_structural(one.name)}
     rest = [one for one in folders if one not in strays]

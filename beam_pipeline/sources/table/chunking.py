@@ -29,9 +29,9 @@ def weight(cells: int, size: int) -> int:
     return cells * _CELL_BYTES + size
 
 
-def pack_rows(rows: Iterable[T], detect_layout: Callable[[T], int]) -> Iterator[list[T]]:
+def pack_rows(rows: Iterable[T], row_weight: Callable[[T], int]) -> Iterator[list[T]]:
     """Packs single rows."""
-    return batches.packed(rows, lambda row: max(detect_layout(row) / CHUNK_BYTES, 1 / base.CHUNK_ROWS))
+    return batches.packed(rows, lambda row: max(row_weight(row) / CHUNK_BYTES, 1 / base.CHUNK_ROWS))
 
 
 def pack_batches(small_batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources import words
-from beam_pipeline.sources.evidence import Evidence, PreviousReading, ambiguous_input
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.advice import AmbiguousInput, Choice
+from beam_pipeline.sources.containers.shards import held_out_sets
+from beam_pipeline.sources.evidence import Evidence, PreviousReading
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder import name_labels
@@ -34,7 +36,8 @@ from shardmill.images import image_names
 from shardmill.text import abbreviate
 
 _PARQUET = re.compile(r"\.parquet$", re.IGNORECASE)
-_NOT_DATA = re.compile(r"(^|/)(readme|licen[sc]e|requirements|[^/]*submission)[^/]*$", re.IGNORECASE)
+_PARQUET_SHARD = re.compile(r"-[0-9]{5}-of-[0-9]{5}[^/]*\.parquet$")
+NOT_DATA = re.compile(r"(^|/)(readme|licen[sc]e|requirements|[^/]*submission|[^/]*corrections)[^/]*$", re.IGNORECASE)
 _MOST_TABLES, _MOST_IN_ONE_FOLDER = 200, 12
 
 
@@ -62,13 +65,22 @@ def given_table(evidence: Evidence) -> TableSource | None:
 
 def parquet_shards(evidence: Evidence) -> TableSource | None:
     """Returns the source for a folder of Parquet files that hold images, as a download from Hugging Face is."""
-    shards = collections.defaultdict(list)
-    for name in evidence.containers(_PARQUET):
-        shards[posixpath.dirname(name), words.part_in_path(name)].append(name)
-    found = [_candidate(evidence, files) for files in shards.values()]
-    return (
-        source(evidence, found) if found and all(one.image and not one.image.path_patterns for one in found) else None
-    )
+    names = list(evidence.containers(_PARQUET))
+    extra, warnings = held_out_sets(names)
+    found = [_candidate(evidence, files) for files in _as_tables([name for name in names if name not in extra])]
+    if not (found and all(one.image and not one.image.path_patterns for one in found)):
+        return None
+    parquet = source(evidence, found)
+    parquet.warnings = [*warnings, *parquet.warnings]
+    return parquet
+
+
+def _as_tables(shards: list[str]) -> list[list[str]]:
+    """Groups Parquet files into tables, by their folder and part."""
+    tables = collections.defaultdict(list)
+    for name in shards:
+        tables[posixpath.dirname(name), words.part_in_path(name)].append(name)
+    return list(tables.values())
 
 
 def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: PreviousReading) -> TableSource:
@@ -90,20 +102,20 @@ def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: Prev
 
 def beside_images(evidence: Evidence) -> tuple[list[Candidate], list[ShardmillError]]:
     """Returns the tables in a folder that name its images, and why others could not be read."""
-    names = []
+    names, shards = [], [name for name in evidence.other_paths if _PARQUET_SHARD.search(name)]
     for folder in evidence.top.walk():
-        tables = [name for name in sorted(folder.others) if table_files.is_table(name) and not _NOT_DATA.search(name)]
+        tables = [name for name in sorted(folder.others) if table_files.is_table(name) and not NOT_DATA.search(name)]
         if len(tables) > _MOST_IN_ONE_FOLDER:  # One text file for each image is a note about it.
             tables = [name for name in tables if not name.endswith(".txt") or words.is_part(name[:-4])]
         names += [folder.path + name for name in tables[:_MOST_IN_ONE_FOLDER]]
     found, errors = [], []
-    for name in names[:_MOST_TABLES]:
+    for files in [*([name] for name in names[:_MOST_TABLES] if name not in shards), *_as_tables(shards)]:
         try:
-            candidate = _candidate(evidence, [name])
+            candidate = _candidate(evidence, files)
             is_of_corrections = columns.usual(candidate.first.column_names, ["newlabel"])
             found += [candidate] if candidate.image and candidate.image.is_found and not is_of_corrections else []
         except ShardmillError as error:
-            errors += [] if name.endswith(".txt") else [error]
+            errors += [] if files[0].endswith(".txt") else [error]
     return found, errors
 
 
@@ -137,6 +149,8 @@ def source(
     tables, warnings = _labelled(evidence, candidates)
     tables = _belonging_together(evidence, tables, warnings)
     images, main = _images(evidence), tables[0]
+    names = table_files.class_names(evidence.tree, main.files[0], main.roles.labels) if main.image else ()
+    warnings += base.distinct_class_names({str(number): name for number, name in enumerate(names)})[1]
     kind = ParquetImages if main.image and not main.path_patterns else TableSource
     found = kind(
         evidence.path, evidence.tree, images, tables, evidence.options.table_encoding, frame, warnings=warnings
@@ -150,7 +164,11 @@ def source(
         found.containers = images.containers
         found.groups_copies = _groups_copies(evidence, candidates[0]) and not found.has_groups
         found.has_groups |= found.groups_copies
-        warnings += _unnamed_folders(evidence, tables) if not evidence.file and frame is None else []
+        warnings += (
+            _unnamed_folders(evidence, tables)
+            if not (evidence.file or evidence.samples.is_trial) and frame is None
+            else []
+        )
     return survey.completed(found, evidence, dtypes or {})
 
 
@@ -188,8 +206,14 @@ def _table(evidence: Evidence, candidate: Candidate) -> Table:
         _refuse_lost_ids(evidence, where, first, image)
     found = roles.find(evidence, where, first, image.name if image else None)
     names = table_files.class_names(evidence.tree, files[0], found.labels) if image else ()
+    distinct, _ = base.distinct_class_names({str(number): name for number, name in enumerate(names)})
     return Table(
-        files, image.name if image else None, image.path_patterns if image else (), found, candidate.part, names
+        files,
+        image.name if image else None,
+        image.path_patterns if image else (),
+        found,
+        candidate.part,
+        tuple(distinct.values()),
     )
 
 
@@ -197,10 +221,11 @@ def _refuse_lost_ids(evidence: Evidence, where: str, first: pa.Table, image: Ima
     """Raises if a column of ids leads to no files. Values that look like paths become rejects instead."""
     values = list(filter(None, column_types.names_in(first, image.name)))
     if values and not evidence.options.path_column and not any(image_names.extension(value) for value in values[:20]):
-        raise ambiguous_input(
+        raise AmbiguousInput(
             f"Column {image.name!r} of {where} seems to name images, such as {abbreviate(values[:2])}, but no such "
-            f"files were found in {_images(evidence).root}.",
-            [("--image_root=FOLDER", "says where they are"), ("--path_column=none", "stores the table as it is")],
+            f"files were found in {_images(evidence).root}. If they lie elsewhere, name their folder with "
+            "--image_root.",
+            [Choice("--path_column=none", "stores the table as it is")],
         )
 
 
@@ -225,8 +250,8 @@ def _belonging_together(evidence: Evidence, tables: list[Table], warnings: list[
             table.files[0] if table.path_patterns else posixpath.dirname(table.files[0]) or table.files[0]
             for table in tables
         )
-        choices = [(evidence.input_flag(place), "") for place in dict.fromkeys(places)]
-        raise ambiguous_input(f"{evidence.path} holds several tables of images, which may overlap.", choices[:8])
+        choices = [Choice(evidence.input_flag(place)) for place in dict.fromkeys(places)]
+        raise AmbiguousInput(f"{evidence.path} holds several tables of images, which may overlap.", choices[:8])
     if unused := [table.files[0] for table in tables if table not in chosen]:
         warnings.append(f"These tables also name images, and are left out: {abbreviate(unused)}.")
     return chosen if len(chosen) > 1 else [dataclasses.replace(chosen[0], part="")]
@@ -236,7 +261,11 @@ def _unnamed_folders(evidence: Evidence, tables: list[Table]) -> list[str]:
     """Returns a warning about the folders of images to which no row leads."""
     used = set()
     for table in tables:
-        for chunk in table_files.read(evidence.tree, table.files[0], evidence.options.table_encoding):
+        for chunk in (
+            chunk
+            for name in table.files
+            for chunk in table_files.read(evidence.tree, name, evidence.options.table_encoding)
+        ):
             values = map(image_paths.tidy, column_types.names_in(chunk, table.image))
             starts = {value[: value.rfind("/") + 1] + "x" for value in values}
             used |= {posixpath.dirname(pattern.name(start)) for pattern in table.path_patterns for start in starts}

@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from beam_pipeline.sources.evidence import flag
+from beam_pipeline.sources.advice import flag
 from beam_pipeline.sources.table.columns import simplified
 
 _GROUP_NOUNS = (

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from beam_pipeline.sources import words
-from beam_pipeline.sources.evidence import Evidence, ambiguous_input, flag
+from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
+from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.table import column_types, columns, image_paths
 from beam_pipeline.sources.table.image_paths import PathPattern
@@ -84,8 +85,8 @@ def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> Image
     informative = [one for one in found if one.name in likely or words.tokens(one.name) & {"id", "name", "file"}]
     found = [one for one in informative if not words.tokens(one.name) & words.MASKS] or found
     if len(found) > 1:
-        choices = [(flag("path_column", one.name), "") for one in found]
-        raise ambiguous_input(f"Several columns of {evidence.tree.path(table)} name images.", choices)
+        choices = [Choice(flag("path_column", one.name)) for one in found]
+        raise AmbiguousInput(f"Several columns of {evidence.tree.path(table)} name images.", choices)
     return found[0] if found else ImageColumn(likely[0], (PathPattern(0, folder),), is_found=False) if likely else None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import ambiguous_input, flag
+from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
 from beam_pipeline.sources.files.tree import File, Tree
 
 _VALUES_TRIED, _MAX_PATTERNS_TRIED, _MOST_MATCHES = 20, 40, 2000
@@ -119,10 +119,10 @@ class Search:
         for value, *fitting in zip(sample, *found, strict=True):
             rivals = [pattern for pattern, file in zip(tried, fitting, strict=True) if file]
             if len(rivals) > 1 and self._rank(rivals[0]) == self._rank(rivals[1]):
-                raise ambiguous_input(
+                raise AmbiguousInput(
                     f"The table's {value!r} fits both {rivals[0].name(value)} and {rivals[1].name(value)}.",
                     [
-                        (flag("image_root", self._tree.path(pattern.folder)), "takes the images there")
+                        Choice(flag("image_root", self._tree.path(pattern.folder)), "takes the images there")
                         for pattern in rivals[:6]
                     ],
                 )

@@ -21,6 +21,13 @@ _IMAGES_AT_ONCE = 8
 class ParquetImages(TableSource):
     """A row is named FILE#NUMBER, and that number is its `offset`. Listing does not touch the images."""
 
+    def sampled_images(self) -> Iterator[bytes]:
+        main = self.tables[0]
+        with table_files.parquet(self.tree, main.files[0]) as file:
+            yield from filter(
+                None, image_column.image_bytes(next(file.iter_batches(base.SAMPLED_IMAGES, columns=[main.image]))[0])
+            )
+
     def tasks(self, staging: Staging) -> Iterator[Piece]:
         for number, table in enumerate(self.tables):
             yield from (Piece(number, file, 0, None) for file in range(len(table.files)))

@@ -6,11 +6,11 @@ import re
 import pyarrow as pa
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.evidence import Evidence, ambiguous_input, flag
-from beam_pipeline.sources.folder import annotations
+from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
+from beam_pipeline.sources.evidence import Evidence
+from beam_pipeline.sources.folder import masks as annotations
 from beam_pipeline.sources.table import column_types, columns, image_column
 from beam_pipeline.sources.table.column_types import names_in
-from shardmill.errors import ShardmillError
 from shardmill.text import abbreviate
 
 LABEL_NAMES = ("label", "class", "classname")
@@ -115,15 +115,15 @@ def _image_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
     masks = columns.usual(names, _MASK_NAMES) or image_column.embedded(first.select(names))
     if len(names) == 1 and repeating and not masks:
         return repeating
-    choices = [(flag("label_column", name), f"with {_values(first, name)}") for name in (repeating or possible)[:8]]
+    choices = [
+        Choice(flag("label_column", name), "takes the labels from that column") for name in (repeating or possible)[:8]
+    ]
     problem = (
         f"has masks in {masks[0]!r}. {annotations.ONE_LABEL}" if masks else "has no column that is plainly the label."
     )
-    raise ambiguous_input(f"{where} {problem}", [*choices, ("--label_column=none", "stores the images without labels")])
-
-
-def _values(first: pa.Table, name: str) -> str:
-    return abbreviate([value[:30] for value in sorted(set(names_in(first, name)))], 3)
+    raise AmbiguousInput(
+        f"{where} {problem}", [*choices, Choice("--label_column=none", "stores the images without labels")]
+    )
 
 
 def _refuse_boxes(where: str, first: pa.Table, image: str) -> None:
@@ -132,10 +132,10 @@ def _refuse_boxes(where: str, first: pa.Table, image: str) -> None:
         has_label = usual_label(first, first.column_names)
         repeats = column_types.could_be_names(first[image]) and len(first[image].unique()) < len(first)
         if repeats or (pa.types.is_nested(first[boxes[0]].type) and not has_label):
-            raise ShardmillError(
+            raise AmbiguousInput(
                 f"{where} holds boxes around objects (column {boxes[0]!r}), several for an image. "
-                f"{annotations.ONE_LABEL} Crop the boxes into label folders, or reduce the table to one row for each "
-                "image. To store the images and the columns without labels, give --label_column=none."
+                f"{annotations.ONE_LABEL}",
+                [Choice("--label_column=none", "stores the images and the columns without labels")],
             )
 
 
@@ -143,10 +143,14 @@ def _refuse_several(where: str, first: pa.Table, roles: Roles) -> None:
     """A few such rows are rejects. Many mean that the data is for another task."""
     several = [labels for labels in roles.labels_in(first) if len(labels) > 1]
     if len(several) * 10 > len(first):
-        one = [(flag("label_column", roles.labels[0]), "learns that one as yes or no")] if len(roles.labels) > 1 else []
-        raise ambiguous_input(
+        one = (
+            [Choice(flag("label_column", roles.labels[0]), "learns that one as yes or no")]
+            if len(roles.labels) > 1
+            else []
+        )
+        raise AmbiguousInput(
             f"{where} gives an image several labels, such as {abbreviate(several[0])}. {annotations.ONE_LABEL}",
-            [*one, ("--label_column=none", "stores the images with these columns as features")],
+            [*one, Choice("--label_column=none", "stores the images with these columns as features")],
         )
 
 

@@ -1,5 +1,6 @@
 """Tables of image paths with labels, or a plain table whose rows are the records."""
 
+import collections
 import copy
 import dataclasses
 import hashlib
@@ -85,6 +86,7 @@ class TableSource(base.Source[Piece]):
     columns: list[Column] = dataclasses.field(default_factory=list)
     whole_numbers: list[str] = dataclasses.field(default_factory=list)  # Columns that have both 1 and 1.0.
     groups_copies: bool = False
+    classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # Of the first few.
     warnings: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -131,6 +133,17 @@ class TableSource(base.Source[Piece]):
             listed = self._listed(Piece(number, 0, 0, None), chunk)
             yield from map(base.Example._make, rows.tuples(listed, "source", "label", "split"))
 
+    def sampled_classes(self) -> collections.Counter[str]:
+        return self.classes
+
+    def sampled_images(self) -> Iterator[bytes]:
+        main = self.tables[0]
+        if main.path_patterns:
+            values = names_in(next(filter(len, self.chunks(main, main.files[0]))), main.image)
+            values = list(map(image_paths.tidy, base.sample_evenly(values, base.SAMPLED_IMAGES)))
+            files = filter(None, image_paths.files(self.images, values, main.path_patterns))
+            yield from self.images.sampled_images([file.source for file in files])
+
     def reading(self) -> dict[str, Any]:
         tables = [
             {
@@ -166,13 +179,14 @@ class TableSource(base.Source[Piece]):
         """Streams each table once, and leaves its chunks in staging for the workers."""
         images = self.images.indexed(staging)
         home = Tree(staging.folder, "") if self.frame else images if self.images == self.tree else self.tree
-        for number, table in enumerate(self.tables):
+        files = [(number, *file) for number, table in enumerate(self.tables) for file in enumerate(table.files)]
+        for number, file_number, file_name in files:
             start = 0
-            for chunk in table_files.read(home, self.frame or table.files[0], self.encoding):
+            for chunk in table_files.read(home, self.frame or file_name, self.encoding):
                 for batch in chunk.to_batches(_FILES_PER_TASK if self.has_images else None):
                     with staging.create() as (name, file), pa.ipc.new_stream(file, batch.schema) as stream:
                         stream.write_batch(batch)
-                    yield Piece(number, 0, start, (name, images))
+                    yield Piece(number, file_number, start, (name, images))
                     start += len(batch)
 
     def scan(self, task: Piece, staging: Staging) -> Iterator[Rows]:
@@ -183,7 +197,7 @@ class TableSource(base.Source[Piece]):
         return self.images.read(table, others_may_be_there=False)
 
     def _listed(self, task: Piece, chunk: pa.Table) -> Rows:
-        """Returns a InputRow for each row of a chunk."""
+        """Returns an InputRow for each row of a chunk."""
         table = self.tables[task.table]
         found = table.labels_in(chunk)
         labels = self._normalise_numbers([row[0] if len(row) == 1 else "" for row in found], *table.roles.labels)

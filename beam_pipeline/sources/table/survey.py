@@ -1,17 +1,21 @@
 """Streams an input's tables once before the job starts, since a column's type depends on all of its values."""
 
 import collections
+import itertools
 import re
 from typing import Any
 
 from beam_pipeline.sources import base, words
+from beam_pipeline.sources.advice import Choice, Finding, flag
 from beam_pipeline.sources.evidence import Evidence
-from beam_pipeline.sources.table import chunking, column_types, delimited, group_hints
+from beam_pipeline.sources.table import chunking, column_types, columns, delimited, group_hints
 from beam_pipeline.sources.table.source import WHOLE_FLOAT, TableSource
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Column
 
 PREFIX = "column_"  # For a column whose name a record's own feature has.
+_CLASS_IDS = ("classid", "labelid", "categoryid", "synset", "wnid")
+_MOST_CLASSES = 2000  # That are kept, since they travel in the job graph.
 _WHOLE = re.compile(r"-?[0-9]+")
 
 
@@ -22,12 +26,20 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
     parts: set[str] = set()
     spellings: dict[str, set[re.Pattern[str]]] = collections.defaultdict(set)
     owners: dict[str, group_hints.GroupCandidate] = collections.defaultdict(group_hints.GroupCandidate)
+    class_ids: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
     is_split = evidence.options.split != "none" and (source.has_images or source.has_labels or evidence.options.split)
     may_hint = is_split and evidence.options.may_group and not source.has_groups
     for table in source.tables:
         roles = table.roles
         consumed = {table.image, roles.split, *roles.labels} if table.image else set()
-        for chunk in (chunk for file in table.files for chunk in source.chunks(table, file)):
+        chunks = (chunk for file in table.files for chunk in source.chunks(table, file))
+        for chunk in itertools.islice(chunks, 1 if evidence.samples.is_trial else None):
+            if len(source.classes) < _MOST_CLASSES:
+                source.classes.update(label for labels in table.labels_in(chunk) for label in labels)
+            for name in columns.usual(chunk.column_names, _CLASS_IDS) if len(roles.labels) == 1 and table.image else ():
+                for labels, number in zip(table.labels_in(chunk), column_types.names_in(chunk, name), strict=True):
+                    if len(labels) == 1 and number and len(class_ids) < _MOST_CLASSES:
+                        class_ids[name, labels[0]].add(number)
             for name, values in zip(chunk.column_names, chunk.columns, strict=True):
                 if name not in consumed and name not in unusable:
                     try:
@@ -57,6 +69,11 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
         *filter(None, (found.warning() for found in types.values())),
         *(hint for name, found in owners.items() for hint in found.hint(name, source.has_own_split)),
     ]
+    source.classes = collections.Counter(dict(source.classes.most_common(_MOST_CLASSES)))
+    if shared := [(column, label) for (column, label), numbers in class_ids.items() if len(numbers) > 1]:
+        column, label = shared[0]
+        problem = f"The label {label!r} has several values of {column!r}, and became one class."
+        source.findings = [Finding(problem, [Choice(flag("label_column", column), "keeps them apart")])]
     source.whole_numbers = sorted(name for name, forms in spellings.items() if len(forms) > 1)
     if apart := sorted(filter(WHOLE_FLOAT.fullmatch, evidence.previous.labels)) if source.whole_numbers else []:
         source.whole_numbers = [name for name in source.whole_numbers if name not in source.tables[0].roles.labels]
@@ -73,13 +90,13 @@ def named_columns(source: base.Source[Any], found: list[tuple[str, str, bool, st
         "source",
         *(["label", *base.IMAGE_FEATURES] if source.has_images else (["label"] if source.has_labels else [])),
     }
-    names, columns = {name for name, *_ in found}, []
+    names, named = {name for name, *_ in found}, []
     for name, kind, is_list, dtype in found:
         feature = name
         while feature in own or (feature != name and feature in names):
             feature = PREFIX + feature
-        columns.append(Column(name, feature, kind, is_list, dtype))
-    return columns
+        named.append(Column(name, feature, kind, is_list, dtype))
+    return named
 
 
 def _parts(root: str, column: str | None, values: set[str], own_part: str) -> set[str]:

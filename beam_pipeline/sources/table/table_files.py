@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from beam_pipeline.sources.files.tree import Tree
@@ -35,7 +36,7 @@ def read(tree: Tree, name: str, encoding: str, leave_out: str | None = None) -> 
     path, extension = tree.path(name), image_names.extension(name)
     if extension not in _TEXT:
         with parquet(tree, name) as table:
-            yield from chunking.pack_batches(_parquet_batches(path, table, leave_out))
+            yield from map(_with_plain_paths, chunking.pack_batches(_parquet_batches(path, table, leave_out)))
         return
     with tree.open(name) as file:
         try:
@@ -83,6 +84,16 @@ def to_array(name: str, values: Any, from_pandas: bool = False) -> pa.Array:
             f"Column {name!r} holds values of mixed or unsupported types ({error}). Convert it to one of integer, "
             "boolean, float, text or bytes, or lists of one of them."
         ) from None
+
+
+def _with_plain_paths(chunk: pa.Table) -> pa.Table:
+    """Turns a Hugging Face Image column that holds no bytes into a column of its paths."""
+    for number, field in enumerate(chunk.schema):
+        if pa.types.is_struct(field.type) and {inner.name for inner in field.type} == {"bytes", "path"}:
+            cells = chunk[number].combine_chunks()
+            if pc.struct_field(cells, "bytes").null_count == len(cells):
+                chunk = chunk.set_column(number, field.name, pc.struct_field(cells, "path"))
+    return chunk
 
 
 def _parquet_batches(path: str, table: pq.ParquetFile, leave_out: str | None) -> Iterator[pa.RecordBatch]:

@@ -99,8 +99,7 @@ def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
 
 
 def inherit_cluster_splits(table: Rows) -> Rows:
-    """Returns a row with no split joins its cluster: where most of that lay in the last version, or else before, or
-    else now.
+    """Gives a row with no split that of its cluster: where most of it lay in the last version, or else before, or now.
 
     If none of the cluster has a split, its rows' fallbacks decide.
     """

@@ -1,8 +1,8 @@
 """Flags the images that a person should look at. A new check is a function here, and a bit in `index.Flag`."""
 
 import collections
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,12 +67,13 @@ def median_size(counted: Iterable[SideCounts]) -> MedianSize:
     for counts in counted:
         for total, more in zip(totals, counts, strict=True):
             total.update(more)
-    return MedianSize(*(_median(total) for total in totals if total))
+    return MedianSize(*(int(median(total)) for total in totals if total))
 
 
-def _median(counts: collections.Counter[int]) -> int:
-    sides = sorted(counts)
-    return sides[np.searchsorted(np.cumsum([counts[side] for side in sides]), (counts.total() + 1) / 2)]
+def median(counts: Mapping[Any, int]) -> float:
+    """Returns the median of values that are given with their counts."""
+    values = sorted(counts)
+    return values[np.searchsorted(np.cumsum([counts[value] for value in values]), (sum(counts.values()) + 1) / 2)]
 
 
 def _is_measured(table: Rows) -> Mask:

@@ -1,14 +1,16 @@
 """Stops a build whose result would be worse than no new version."""
 
+import collections
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from beam_pipeline.job import Job
 from beam_pipeline.staging.batches import REJECTS_SHOWN, RowBatch
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.steps.ingest import ReadResult
 from shardmill.errors import ShardmillError
-from shardmill.text import printable
+from shardmill.format import examples
+from shardmill.text import abbreviate, printable
 
 _LOG = logging.getLogger(__name__)
 
@@ -54,3 +56,17 @@ def enough_is_kept(job: Job, changes: Mapping[str, int]) -> None:
             f"Is that the right --input for {job.output}? If they are meant to be replaced, add --force. "
             "Nothing was published."
         )
+
+
+def classes_are_distinct(job: Job, class_ids: Iterable[tuple[str, str, str]]) -> None:
+    """Stops a build whose shards give one name to two class ids. Takes each name, folder of shards and id."""
+    ids = collections.defaultdict(set)
+    for name, folder, number in class_ids:
+        ids[name, folder].add(number)
+    for (name, _), numbers in sorted(ids.items()):
+        if len(numbers) > 1:
+            raise ShardmillError(
+                f"In {job.source.root} the classes {abbreviate(sorted(numbers))} are all called {name!r}. To keep them "
+                f"apart, give --label_column={examples.CLASS_ID_KEY}. To join them, give "
+                f"--label_column={examples.CLASS_NAME_KEY}. Nothing was published."
+            )

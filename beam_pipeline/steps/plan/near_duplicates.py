@@ -28,7 +28,7 @@ _PICTURES_PER_SEARCH = 16_000  # Below the limit, each worker takes all the pict
 
 @dataclasses.dataclass(frozen=True)
 class Collected:
-    """A partition of InputRows, and the LikenessRows of its pictures."""
+    """A partition of InputRows, and the HashRows of its pictures."""
 
     partition: Partition
     hashes: Range
@@ -38,7 +38,7 @@ class Collected:
 
 @dataclasses.dataclass(frozen=True)
 class BandTask:
-    """LikenessRows to send to so many searches."""
+    """HashRows to send to so many searches."""
 
     hashes: Range
     searches: int

@@ -155,12 +155,12 @@ class _LargeClusters:
         owners = np.repeat(np.arange(len(self.placed)), [free[composition] for composition in self.placed])
         vectors = self._vectors()
         quota = self.room + vectors[:-1].T @ np.array(list(self.placed.values()))
-        path_patterns = np.eye(splits, dtype=np.int64)[list(itertools.product(range(splits), repeat=len(owners))),]
-        costs = _overflow(quota - vectors[owners].T @ path_patterns).sum(axis=(1, 2))
+        placements = np.eye(splits, dtype=np.int64)[list(itertools.product(range(splits), repeat=len(owners))),]
+        costs = _overflow(quota - vectors[owners].T @ placements).sum(axis=(1, 2))
         if costs.min() < greedy:
             for number, composition in enumerate(self.placed):
                 self._add(
-                    composition, path_patterns[costs.argmin(), owners == number].sum(axis=0) - self.placed[composition]
+                    composition, placements[costs.argmin(), owners == number].sum(axis=0) - self.placed[composition]
                 )
 
     def _improve(self, vectors: Ints) -> bool:

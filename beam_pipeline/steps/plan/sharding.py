@@ -109,6 +109,7 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
     parts = sorted(sorted_partitions, key=lambda part: part.number)
     stats = Statistics.total(part.stats for part in parts)
     guards.enough_is_kept(job, stats.changes)
+    guards.classes_are_distinct(job, stats.class_ids)
     names = job.source.target.class_names(stats.per_label, job.previous.labels if job.previous else [])
     splits = [name for name in (*SPLITS, "all") if name in stats.classes or name in job.shares]
     plan = VersionPlan(stats, names, splits)

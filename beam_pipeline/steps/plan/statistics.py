@@ -22,13 +22,14 @@ MAX_DISTINCT = 200
 MAX_CLASSES_SHOWN = 100
 OTHER = "other"
 SAMPLES_PER_CLASS = 8
+_STEPS_PER_DOUBLING = 64  # Aspect ratios are rounded to these, which bounds how many differ.
 RECORD_CONTENT = ("source", "label", "height", "width", "channels", "encoding", "payload_hash", "values_hash")
 PARTED_OTHERWISE = "parted_otherwise"  # Pictures in two splits, for which groups are not to blame.
 # The kinds of records that the report pictures, in its order.
 PICTURED = ("picture_in_two_splits", "two_labels", "near_duplicate", "duplicate", *Flag.__members__)
 _ADDED_UP = (
     "split_bytes encodings shapes original_sizes changes passed_over deep_bits label_folders groups dropped "
-    "dropped_labels input_labels origins_with_drops by_input"
+    "dropped_labels input_labels origins_with_drops by_input class_ids aspects"
 ).split()
 
 
@@ -59,6 +60,8 @@ class Statistics:
     deep_bits: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     extremes: list[list[int]] = dataclasses.field(default_factory=list)  # Least and greatest height, width, channels.
     label_folders: set[str] = dataclasses.field(default_factory=set)
+    class_ids: set[tuple[str, str, str]] = dataclasses.field(default_factory=set)  # Name, folder of shards and id.
+    aspects: collections.Counter[float] = dataclasses.field(default_factory=collections.Counter)  # Width over height.
     rejected: int = 0
     rejects: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     # A kind is the name of a conflict or a flag. These are its records by split, and a few of them.
@@ -82,11 +85,12 @@ class Statistics:
         """Counts InputRows that are sorted by `order`. With `by_input`, each name begins with that of its input."""
         present, rejected, passed_over, folders = (
             table.filter(rows.isin(table, "status", status))
-            for status in (Status.PRESENT, Status.REJECTED, Status.SKIPPED, Status.LABEL_FOLDER)
+            for status in (Status.PRESENT, Status.REJECTED, Status.SKIPPED, Status.CLASS)
         )
         stats = cls(
             passed_over=collections.Counter(rows.counts(passed_over["reason"])),
-            label_folders=set(folders["label"].to_pylist()),
+            label_folders=set(rows.select(folders, "reason", "")["label"].to_pylist()),
+            class_ids={row for row in rows.tuples(folders, "label", "source", "reason") if row[2]},
             rejected=len(rejected),
             rejects=heapq.nsmallest(MAX_REJECTS_LISTED, rows.tuples(rejected, "source", "reason")),
         )
@@ -154,6 +158,9 @@ class Statistics:
         self.shapes.update(rows.counts(pc.replace_substring(rows.joined(present, *sides), "\0", "x")))
         originals = rows.joined(present, "original_width", "original_height")
         self.original_sizes.update(rows.counts(pc.replace_substring(originals, "\0", "x")))
+        widths, heights = (np.maximum(1, present[f"original_{side}"].to_numpy()) for side in ("width", "height"))
+        steps, counts = np.unique(np.round(_STEPS_PER_DOUBLING * np.log2(widths / heights)), return_counts=True)
+        self.aspects.update(dict(zip((2 ** (steps / _STEPS_PER_DOUBLING)).tolist(), counts.tolist(), strict=True)))
         self.extremes = [[extreme(present[side]).as_py() for side in sides] for extreme in (pc.min, pc.max)]
         for place, label in enumerate(present["label"].to_pylist()):
             if len(samples := self.samples.setdefault(label, [])) < SAMPLES_PER_CLASS:

@@ -9,11 +9,14 @@ import statistics
 from collections.abc import Callable, Iterator
 
 from beam_pipeline.options import BuildOptions
+from beam_pipeline.steps.plan import flags
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from shardmill.images import image_names
+from shardmill.options import width_and_height
 from shardmill.text import abbreviate, natural_key
 
 _MANY_CLASSES = 20
+_LEAST_KEPT = 0.64  # A square crop of a 3:2 photo keeps a little more, and draws no warning.
 _CONFLICTS = {
     "two_labels": "the same picture, or nearly the same, appears under two labels",
     "moved": "a picture changed split, as the input's own split or the order demands",
@@ -116,21 +119,40 @@ def _unsupported_formats(plan: VersionPlan, options: BuildOptions) -> Iterator[s
             yield f"{count:,} {name} files ({extension}) are passed over. To use them, convert them to PNG or TIFF."
 
 
-CHECKS: list[Callable[[VersionPlan, BuildOptions], Iterator[str]]] = [
+def _cropped_away(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    if options.size and options.fit == "crop" and plan.stats.aspects:
+        width, height = width_and_height(options.size)
+        kept: collections.Counter[float] = collections.Counter()
+        for aspect, count in plan.stats.aspects.items():
+            kept[min(aspect * height / width, width / height / aspect)] += count
+        if (typical := flags.median(kept)) < _LEAST_KEPT:
+            yield (
+                f"Cropping to {options.size} cuts off {1 - typical:.0%} of the typical picture. To keep all of it, "
+                "give --fit=pad or --fit=stretch, or a --size of the pictures' own shape."
+            )
+
+
+Check = Callable[[VersionPlan, BuildOptions], Iterator[str]]
+# A sample is enough for these, so `--preview` runs them too.
+SAMPLE_CHECKS: list[Check] = [
+    _one_label,
+    _measurements,
+    _several_labels_in_one,
+    _bit_depth,
+    _cropped_away,
+    _unsupported_formats,
+]
+CHECKS: list[Check] = [
     _conflicts,
     _cut_chains,
     _lone_labels,
     _empty_label_folders,
-    _one_label,
     _empty_splits,
     _classes_in_one_split,
-    _measurements,
-    _several_labels_in_one,
-    _bit_depth,
-    _unsupported_formats,
+    *SAMPLE_CHECKS,
 ]
 
 
-def warnings(plan: VersionPlan, options: BuildOptions) -> list[str]:
-    """Returns the warnings of every check."""
-    return [warning for check in CHECKS for warning in check(plan, options)]
+def warnings(plan: VersionPlan, options: BuildOptions, checks: list[Check] = CHECKS) -> list[str]:
+    """Returns the warnings of these checks."""
+    return [warning for check in checks for warning in check(plan, options)]

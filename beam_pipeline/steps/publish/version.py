@@ -50,7 +50,7 @@ def publish(job: Job, results: list[Written]) -> list[str]:
 
 
 def _is_published(job: Job) -> bool:
-    """Returns a released claim leaves a manifest behind only if it was published, whatever has become current since."""
+    """Whether this build has published. A released claim leaves a manifest behind only if it has."""
     folder = job.claim.root if versions.is_held(job.claim) else job.claim.folder
     present = storage.at(folder).stat(storage.join(folder, MANIFEST))
     return present is not None and Dataset.open(folder).manifest.build_id == job.claim.build_id

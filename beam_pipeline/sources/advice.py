@@ -1,0 +1,118 @@
+"""Advice about an input. Each suggested flag is tried on the bounded sample before it is offered."""
+
+import collections
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from shardmill.errors import ShardmillError
+from shardmill.text import abbreviate, natural_key, printable
+
+_MOST_TRIED, _MOST_OFFERED = 16, 8
+_FEWEST_TO_JUDGE = 8
+
+
+class Choice(NamedTuple):
+    """Flags as they are typed in a shell, and what they do."""
+
+    flags: str
+    meaning: str = ""
+
+
+class Finding(NamedTuple):
+    """Something that a reading leaves unused or in doubt, and the flags that might use it."""
+
+    problem: str
+    choices: Sequence[Choice] = ()
+
+
+class AmbiguousInput(ShardmillError):
+    """An input that could be read in several ways. Its choices have not been tried yet."""
+
+    def __init__(self, problem: str, choices: Iterable[Choice] = ()) -> None:
+        super().__init__(problem)
+        self.problem, self.choices = problem, list(choices)
+
+
+class Result(NamedTuple):
+    """What a reading makes of the sample."""
+
+    kind: str
+    target: str
+    classes: collections.Counter[str]
+    splits: list[str]
+    is_grouped: bool
+
+    def __str__(self) -> str:
+        classes = abbreviate([name[:40] for name in sorted(self.classes, key=natural_key)], 4)
+        facts = [
+            f"{'the classes' if self.target == 'class' else self.target + ':'} {classes}" if classes else "no labels"
+        ]
+        facts += [f"the parts {', '.join(self.splits)}"] if self.splits else []
+        return "; ".join([*facts, "groups"] if self.is_grouped else facts)
+
+    @property
+    def is_useless(self) -> bool:
+        """Whether nearly every image would be a class of its own."""
+        count = self.classes.total()
+        return self.target == "class" and count >= _FEWEST_TO_JUDGE and len(self.classes) > 0.9 * count
+
+
+Trial = Callable[[str], Result]  # Reads the input with further flags. Raises ShardmillError if they fail.
+
+
+def flag(name: str, value: str) -> str:
+    """Returns a flag as it is typed in a shell."""
+    return f"--{name}={shlex.quote(value)}"
+
+
+def refusal(error: AmbiguousInput, trial: Trial) -> ShardmillError:
+    """Returns the error to show: the problem, and a line for each choice that works."""
+    lines = [
+        f"  {flags}   {f'{meaning}. It' if meaning else 'This'} gives {result}."
+        for (flags, meaning), result in _working(error.choices, trial)
+    ]
+    return ShardmillError("\n".join(map(printable, [error.problem + (" Give one of these:" if lines else ""), *lines])))
+
+
+def warning(finding: Finding, trial: Trial, current: Callable[[], Result]) -> str:
+    """Returns the problem, and a sentence for each choice that works and changes the result."""
+    offers = (
+        f"{flags} {meaning or 'uses it'}, and gives {result}."
+        for (flags, meaning), result in _working(finding.choices, trial)
+        if result != current()
+    )
+    return " ".join([finding.problem, *offers])
+
+
+def _working(choices: Sequence[Choice], trial: Trial) -> list[tuple[Choice, Result]]:
+    found: dict[object, tuple[Choice, Result]] = {}
+    for choice, result in _tried(list(dict.fromkeys(choices))[:_MOST_TRIED], trial, may_extend=True):
+        is_regex = "(?P<" in choice.flags  # Two regexes may come to the same.
+        found.setdefault(repr(result) if is_regex else choice.flags, (choice, result))
+    return list(found.values())[:_MOST_OFFERED]
+
+
+def _tried(choices: Sequence[Choice], trial: Trial, may_extend: bool) -> Iterator[tuple[Choice, Result]]:
+    """Yields the choices that work. One that leads to another question is extended by the answers to that."""
+    for choice in choices:
+        try:
+            result = trial(choice.flags)
+        except AmbiguousInput as error:
+            further = [
+                _followed_by(choice, one) for one in error.choices[:4] if may_extend and "=none" not in one.flags
+            ]
+            yield from _tried(further, trial, may_extend=False)
+        except ShardmillError:
+            continue
+        else:
+            if not result.is_useless:
+                yield choice, result
+
+
+def _followed_by(first: Choice, second: Choice) -> Choice:
+    replaced = {word.partition("=")[0] for word in shlex.split(second.flags)}
+    kept = [
+        flag(*word[2:].split("=", 1)) for word in shlex.split(first.flags) if word.partition("=")[0] not in replaced
+    ]
+    return Choice(" ".join([*kept, second.flags]), second.meaning or first.meaning)
