@@ -36,6 +36,7 @@ setup(
         "protobuf",
         "psutil",
         "pyarrow>=19",
+        "pyyaml",
         "requests",
         "setuptools>=68",
         "simplejpeg>=1.9",
@@ -67,6 +68,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "tensorflow-datasets",
+            "types-pyyaml",
         ],
     },
 )

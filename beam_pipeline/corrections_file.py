@@ -29,6 +29,7 @@ class Rule(NamedTuple):
 
     correction: Correction
     row: int  # As a spreadsheet numbers it, if no line above is blank.
+    label: str = ""  # What one relabelled image gets, in its target's own form.
 
     def __str__(self) -> str:
         source, label, _, _, digest = self.correction
@@ -69,6 +70,13 @@ def stage(path: str, rules: list[Rule]) -> None:
 def load_staged(path: str) -> list[Rule]:
     """Returns the rules that `stage` saved."""
     return [Rule(Correction(*cells), *where) for cells, *where in msgpack.unpackb(storage.read(path))]
+
+
+@functools.lru_cache(maxsize=1)
+def renamed_classes(path: str) -> dict[str, str]:
+    """Returns the new name of each class that the staged rules are about. It is empty for one that is dropped."""
+    corrections = (rule.correction for rule in load_staged(path))
+    return {one.label: one.new_label for one in corrections if not one.is_about_an_image}
 
 
 def normalise_source(source: str) -> str:

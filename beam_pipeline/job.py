@@ -19,9 +19,10 @@ from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
-from shardmill.errors import ShardmillError, UsageError
+from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.format.manifest import Dataset, InputInfo, Manifest
 from shardmill.images.options import ImageOptions
+from shardmill.targets import TARGETS, AnnotatedTarget, Target
 from shardmill.text import abbreviate
 
 DEFAULT_SPLIT = "70/30"
@@ -76,13 +77,7 @@ class Request:
         """Returns the rules that the corrections hold now."""
         path, source = self.options.corrections, self.source
         rules = corrections_file.read(path, self.options.table_encoding, source.root)
-        for rule in () if source.has_labels and source.has_images else rules:
-            if rule.correction.action == "relabel":
-                raise ShardmillError(
-                    f"Row {rule.row} of {path} says relabel, which applies only to images with labels. "
-                    "Edit the input instead."
-                )
-        return rules
+        return [_with_checked_label(rule, source, str(path)) for rule in rules]
 
     @property
     def reading(self) -> str:
@@ -191,6 +186,14 @@ class Job(Request):
         return corrections_file.load_staged(self.staging.path(name)) if name else []
 
     @property
+    def target(self) -> Target:
+        """The input's target, with what the corrections do to whole classes."""
+        if not self.corrections_fingerprint:
+            return self.source.target
+        renamed = corrections_file.renamed_classes(self.staging.path(self.corrections_fingerprint))
+        return dataclasses.replace(self.source.target, renamed=renamed)
+
+    @property
     def shares(self) -> dict[str, Fraction]:
         """The share of each split. Where the input has its own split, the plan measures the shares instead."""
         if self.split == "none":
@@ -213,13 +216,30 @@ def can_reuse(output: str, options: BuildOptions, previous: Manifest) -> bool:
     same = all(previous.options[name] == getattr(options, name) for name in (*ImageOptions.names(), "seed"))
     dataset = Dataset(output, previous)
     damage = storage.at(output).each(lambda shard: dataset.damage(shard, checksum=False), previous.shards)
-    return same and not options.reread and not any(damage)
+    return same and previous.target == (options.target or "class") and not options.reread and not any(damage)
 
 
 def has_same_settings(options: BuildOptions, corrections_fingerprint: str, previous: Manifest) -> bool:
     """Whether the options and the corrections are those of the last version."""
     same_options = not options.resplit and BuildOptions.recorded_in(previous) == options.recorded()
     return same_options and previous.source_info.corrections == corrections_fingerprint
+
+
+def _with_checked_label(rule: Rule, source: Source[Any], path: str) -> Rule:
+    """Returns a rule with the `label` that its image is to get, or an error if this target cannot be relabelled."""
+    one, where = rule.correction, f"Row {rule.row} of {path} says relabel"
+    if one.action != "relabel":
+        return rule
+    if not (source.has_labels and source.has_images):
+        raise ShardmillError(f"{where}, which applies only to images with labels. Edit the input instead.")
+    if not one.is_about_an_image:
+        return rule
+    if isinstance(source.target, AnnotatedTarget):
+        raise ShardmillError(f"{where} of one image. Edit its annotation instead, or drop it, or rename a whole class.")
+    try:
+        return rule._replace(label=TARGETS[source.target.name].label([one.new_label]))
+    except Rejected as reason:
+        raise ShardmillError(f"{where}, but {reason}.") from None
 
 
 def _roots(info: InputInfo) -> dict[str, tuple[str | None, ...]]:

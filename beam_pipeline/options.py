@@ -16,7 +16,9 @@ SPLITS = ("train", "eval", "test")
 _OF_ONE_RUN = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
 TABLE_FLAGS = ("group", "path_column", "label_column", "split_column", "image_root")
 # These decide labels and groups, so a later build that leaves one out gets the last version's value.
-INHERITED = ("labels", "group", "path_column", "label_column", "split_column", "corrections")
+INHERITED = ("target", "annotations", "labels", "group", "path_column", "label_column", "split_column", "corrections")
+ANNOTATED = ("boxes", "mask")  # With the others, they repeat `shardmill.targets`, which `--help` must not load.
+_TARGETS = ("class", "tags", "number", *ANNOTATED)
 _LABEL_METHODS = ("folder", "filename", "prefix", "none")
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 
@@ -64,6 +66,19 @@ def _text_encoding(text: str) -> str:
 class BuildOptions(ImageOptions):
     """Each field is a flag of `build`, a keyword in Python, and a parameter of the Dataflow template."""
 
+    fit: str = option(
+        "auto",
+        one_of("auto", "crop", "pad", "stretch"),
+        "How to reach the size: crop, pad or stretch. auto pads boxes and masks, and crops the rest.",
+    )
+    target: str | None = option(
+        None,
+        one_of(*_TARGETS, "auto"),
+        "What a record says: class, tags, number, boxes or mask. Boxes and masks are worked out.",
+    )
+    annotations: str | None = option(
+        None, str, "The file or folder of boxes or masks to use, if the input has several."
+    )
     split: str | None = option(
         None,
         _split,
@@ -89,7 +104,12 @@ class BuildOptions(ImageOptions):
         "folder, filename (12-cat.jpg), prefix (cat.12.jpg), none, or a regex with a label group, and "
         "perhaps a group and a split. By default worked out, and then kept; auto works it out afresh.",
     )
-    group: str | None = option(None, str, "A table's column, such as a patient id, whose rows share a split; or none.")
+    group: str | None = option(
+        None,
+        str,
+        "A table's column, such as a patient id, whose rows share a split; or none. For files of boxes or masks, a "
+        "regex.",
+    )
     path_column: str | None = option(None, str, "A table's column of image paths, or none for a plain table.")
     label_column: str | None = option(None, str, "A table's column of labels, one-hot columns as a,b,c, or none.")
     split_column: str | None = option(None, str, "A table's column of split names, or none.")
@@ -111,6 +131,14 @@ class BuildOptions(ImageOptions):
         super().__post_init__()
         if self.split_by == "order" and self.group != "none" and (self.group or self.grouped_by_regex):
             raise UsageError("--split_by=order would cut through groups. Leave out either it or the group.")
+        if self.encoding == "raw" and not self.may_store_raw:
+            raise UsageError("Records with boxes or masks hold JPEG or PNG files. Leave out --encoding=raw.")
+        if self.is_unlabelled and self.target not in (None, "auto", "class"):
+            raise UsageError(f"--target={self.target} needs labels. Leave out either it or the flag that says none.")
+
+    @property
+    def may_store_raw(self) -> bool:
+        return self.target not in ANNOTATED
 
     @property
     def grouped_by_regex(self) -> bool:

@@ -52,6 +52,7 @@ def make_request(data: Any, output: str | os.PathLike[str], options: BuildOption
     if previous and signature and signature == previous.source_info.signature:
         inherited = inheritance.inherited_options(options, previous)
         settings, info = inheritance.completed(options, inherited), previous.source_info
+        settings = inheritance.with_target(settings, settings.target or "class")
         if _is_repeated(output, settings, previous):
             opening = [f"Read {info.path} as {info.description}.", *inheritance.notes(settings, inherited, previous)]
             return UpToDate(output, previous.version, options.keep, opening)

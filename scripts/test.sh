@@ -3,4 +3,6 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/install.sh test demo heic pretrained litert onnx
+# The tests start many processes, each of which would compile the source if it may not write bytecode.
+.venv/bin/python -m compileall -q beam_pipeline shardmill trainer
 exec .venv/bin/python -m pytest -q -n 2 "$@"

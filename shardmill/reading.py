@@ -33,7 +33,7 @@ class _Piece(NamedTuple):
 class Reader:
     """The batches of one split. Making one checks that its shards are whole, and fixes the version that it reads.
 
-    `data` is a dataset's folder, or one version such as `DIR/v3`. A batch is (uint8 NHWC images, int64 labels). With
+    `data` is a dataset's folder, or one version such as `DIR/v3`. A batch is (uint8 NHWC images, targets). With
     one name as `columns`, that column takes the place of the labels, and with a list of names a dict does. By default
     only `train` is shuffled. A Reader can be pickled, so it may be made once and handed to worker processes.
     """
@@ -133,7 +133,7 @@ class _Batcher:
 
     def __init__(self, manifest: Manifest, image_size: str | None, wanted: columns.Wanted) -> None:
         self._manifest, self._wanted, self._features = manifest, wanted, columns.chosen(manifest, wanted)
-        self._shape = shapes.for_batches(manifest.shape_range, image_size) if manifest.has_images else None
+        self._shape = columns.batch_shape(manifest, image_size)
 
     def batch(self, records: list[bytes]) -> Any:
         decoded = list(map(examples.decode, records))
@@ -149,6 +149,8 @@ class _Batcher:
 
     def _column(self, feature: str, decoded: list[examples.Features]) -> object:
         """Returns one feature of a batch as an array. A column of lists stays a list, with an array for each record."""
+        if columns.is_target(self._manifest, feature):
+            return columns.target_batch(self._manifest, decoded, self._shape, self._manifest.options["fit"])
         kind, cells = self._manifest.schema[feature], [features.get(feature, []) for features in decoded]
         if any(column.is_list for column in self._manifest.columns if column.feature == feature):
             return [np.array(cell, _TYPES[kind]) for cell in cells]

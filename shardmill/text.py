@@ -64,3 +64,8 @@ def aligned(rows: Sequence[Sequence[object]]) -> str:
 def counted(count: int, noun: str) -> str:
     """Formats a count with its noun, such as "1 shard" or "1,200 shards"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith(('x', 's')) else 's'}"
+
+
+def number_text(value: float) -> str:
+    """Formats a measurement with about five digits, such as 0.21834 or 254,300."""
+    return f"{value:,.0f}" if 10_000 <= abs(value) < 1e15 else f"{value:,.5g}"

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import annotated
 import pytest
 from distributed import Client, LocalCluster
 from distributed.comm.inproc import global_manager
@@ -48,5 +49,8 @@ def test_dask_gives_the_local_fingerprint(cluster, src, out, tmp_path):
         expected, found = build(src, out, shards=3), build(src, tmp_path / "on dask", shards=3, beam_args=on_dask)
         assert (found.fingerprint, found.conflicts) == (expected.fingerprint, expected.conflicts)
         assert found.conflicts["near_duplicate"] == 2 + 2 * night
+    boxes = annotated.coco(tmp_path / "boxes")
+    expected, found = build(boxes, tmp_path / "b1"), build(boxes, tmp_path / "b2", beam_args=on_dask)
+    assert (found.fingerprint, found.histograms) == (expected.fingerprint, expected.histograms)
     loaded = cluster.run(lambda: ("beam_pipeline.steps.write.shards" in sys.modules, "tensorflow" in sys.modules))
     assert (True, False) in loaded.values() and not any(tensorflow for _, tensorflow in loaded.values())

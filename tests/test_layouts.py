@@ -147,7 +147,6 @@ READ = {
 ASKED = {
     "masks": (["{images,masks}/{0..4}.png"], "masks for segmentation, in masks/", ": free 5"),
     "masks in parts": (["{train,val}/{img,gt}/{0..4}.png"], "masks for segmentation", ": train 5, eval 5"),
-    "yolo": (["images/{train,val}/{0..4}.jpg", "labels/{train,val}/{0..4}.txt"], "YOLO boxes", ": train 5, eval 5"),
     "voc": (["JPEGImages/{cat,dog}_{0..4}.jpg", "Annotations/{cat,dog}_{0..4}.xml"], "Pascal VOC boxes", ": free 10"),
     "coco": (["train/{0..4}.jpg", "train/_annotations.coco.json"], "COCO boxes", ": free 5"),
     "cameras": (["{IMG_,DSC_,PXL_2024_}{1000..1004}.jpg"], "have no labels", ": free 15"),
@@ -178,7 +177,11 @@ ASKED = {
         "abbey attic barn beach: free 12",
     ),
     "numbered parts": (["part{1,2}/{20,30}_{0..4}_x.jpg"], "numbered pieces", "20 30: free 20"),
-    "several ones": (["{a,b}.jpg", ("l.csv", "file,hat,dog\na.jpg,1,1\nb.jpg,0,1")], "several labels", "0 1: free 2"),
+    "several ones": (
+        ["{a,b}.jpg", ("l.csv", "file,hat,dog\na.jpg,1,1\nb.jpg,0,1")],
+        "several labels",
+        '["dog", "hat"] ["dog"]: free 2',
+    ),
 }
 
 
@@ -255,15 +258,6 @@ def test_lists_of_names_give_their_split_with_the_flags_that_the_warning_names(s
     assert f"--input={src}/meta/train.txt --input={src}/meta/test.txt --image_root={src}" in request.warnings[0]
     _, rows = listed([src / "meta/train.txt", src / "meta/test.txt"], tmp_path, image_root=src)
     assert outline(rows) == "pie soup: train 6, eval 2"
-
-
-def test_lists_of_names_do_not_hide_that_the_data_has_boxes(src, tmp_path):
-    for number in range(4):
-        put(src / f"JPEGImages/cell_{number}.jpg")
-        put(src / f"Annotations/cell_{number}.xml", "<annotation/>")
-    put(src / "ImageSets/Main/train.txt", "cell_0\ncell_1\ncell_2")
-    with pytest.raises(ShardmillError, match="Pascal VOC boxes"):
-        listed(src, tmp_path)
 
 
 def advised(request):

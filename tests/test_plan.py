@@ -12,6 +12,9 @@ from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks
 from beam_pipeline.steps.reconcile import history
 from shardmill.format.index import Conflict
+from shardmill.targets import TARGETS
+
+CLASS = TARGETS["class"]
 
 
 def table(*rows, **shared):
@@ -105,7 +108,9 @@ def test_shards_keep_their_boundaries_while_they_are_even(records, size, asked, 
 )
 def test_checks_of_the_classes(train, held_out, expected):
     classes = {name: collections.Counter(counts) for name, counts in (("train", train), ("eval", held_out)) if counts}
-    warnings = checks.warnings(VersionPlan(Statistics(classes), list(train), ["train", "eval"]), BuildOptions())
+    warnings = checks.warnings(
+        VersionPlan(Statistics(classes), list(train), ["train", "eval"], CLASS, []), BuildOptions()
+    )
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
 
 
@@ -122,7 +127,7 @@ def test_checks_of_the_classes(train, held_out, expected):
 )
 def test_checks_of_the_labels_names(names, expected):
     classes = {"train": collections.Counter(dict.fromkeys(names, 5))}
-    warnings = checks.warnings(VersionPlan(Statistics(classes), names, ["train"]), BuildOptions())
+    warnings = checks.warnings(VersionPlan(Statistics(classes), names, ["train"], CLASS, []), BuildOptions())
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
 
 
@@ -145,7 +150,9 @@ def test_an_edited_file_stays_where_it_was_although_its_set_leaks():
 def test_statistics_stay_small_however_many_sizes_there_are():
     def partition(start):
         sizes = [10] * 5 + list(range(start, start + 1000))
-        return Statistics.from_rows(InputRow.new(1005, status=Status.PRESENT, encoding="raw", original_width=sizes))
+        return Statistics.from_rows(
+            InputRow.new(1005, status=Status.PRESENT, encoding="raw", original_width=sizes), CLASS
+        )
 
     total = Statistics.total(map(partition, (100, 2000, 4000)))
     assert len(total.original_sizes) <= MAX_DISTINCT + 1 and total.original_sizes.total() == 3015

@@ -5,12 +5,15 @@ were trained on it with the flags in TRAINING, and one of them was killed after 
 
 `a54e77a-two-inputs` is the second night of `helpers.two_inputs`. The two runs of that release were trained on
 `format-1-table` with the flags in FROZEN, and one of them was killed after its first checkpoint.
+
+Each `format-2-TARGET` was made by the function that TARGETS has for it, at `--size=48`.
 """
 
 import json
 import os
 import shutil
 
+import annotated
 import pytest
 from helpers import (
     ROOT,
@@ -43,6 +46,13 @@ LABELS, PROBABILITIES = ["rows", "columns", "rows", "rows"], [0.546094, 0.546528
 TWO_INPUTS = RELEASED / "a54e77a-two-inputs"
 FROZEN = {"model": "a54e77a-backbone", "freeze": True, "steps": 60, "batch_size": 8}
 FROZEN_PROBABILITIES = [0.895670, 0.867872, 0.602068, 0.950727]
+
+TARGETS = {
+    "boxes": annotated.voc,
+    "mask": annotated.masks,
+    "tags": lambda folder, numbers: annotated.table(folder, annotated.tags_of, numbers),
+    "number": lambda folder, numbers: annotated.table(folder, float, numbers),
+}
 
 
 def copied_to(out, dataset, old_folder, folder, prefix=""):
@@ -158,3 +168,13 @@ def test_a_killed_frozen_run_resumes(src, tmp_path, capsys, monkeypatch):
     trainer.train(TABLE, run, **FROZEN)
     assert "Resuming from step 10" in capsys.readouterr().err
     assert predictions(run, src, capsys) == (LABELS, pytest.approx(FROZEN_PROBABILITIES, abs=0.03))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_dataset_of_each_target_opens_and_grows(src, out, target):
+    sample = RELEASED / f"format-2-{target}"
+    assert not verify.verify(sample).problems and len(annotated.records(sample)) == 7
+    shutil.copytree(sample, out)
+    manifest = build(TARGETS[target](src, range(9)), out, size=48)
+    assert (manifest.target, manifest.changes["unchanged"], manifest.changes["added"]) == (target, 7, 2)
+    assert splits(out).items() > splits(sample).items()

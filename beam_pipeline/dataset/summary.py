@@ -1,26 +1,46 @@
 """A version in a few lines, for people."""
 
 import shlex
+from typing import NamedTuple
 
 from shardmill.format.manifest import Dataset, Manifest
+from shardmill.targets import TARGETS, AnnotatedTarget
 from shardmill.text import abbreviate, aligned, printable, size_text
 
 MAX_CLASSES = 20
 _LARGE_SIDE = 512
 
 
+class Histograms(NamedTuple):
+    """A manifest's histograms, by their titles."""
+
+    by_class: dict[str, dict[str, int]]
+    others: dict[str, dict[str, int]]
+
+
+def divided_histograms(manifest: Manifest) -> Histograms:
+    """Tells the histogram that has a bin for each class from the others."""
+    unit, found = getattr(TARGETS[manifest.target], "unit", None), manifest.histograms
+    return Histograms(*({title: found[title] for title in found if (title == unit) is side} for side in (True, False)))
+
+
 def counts(manifest: Manifest) -> str:
-    """Returns a table of the records by label and split."""
-    splits = manifest.splits.values()
+    """Returns a table of the records by class and split, and a line for each further histogram."""
+    splits, (by_class, others) = manifest.splits.values(), divided_histograms(manifest)
+    columns = [*(split.classes for split in splits), *by_class.values()]
     labels = [label for label in manifest.labels if any(split.classes[label] for split in splits)]
     lines: list[list[object]] = [
-        ["", *manifest.splits],
-        *([label, *(split.classes[label] for split in splits)] for label in labels[:MAX_CLASSES]),
+        ["", *manifest.splits, *by_class],
+        *([label, *(column.get(label, 0) for column in columns)] for label in labels[:MAX_CLASSES]),
     ]
-    if len(labels) > MAX_CLASSES:
-        rest = labels[MAX_CLASSES:]
-        lines.append([f"({len(rest):,} more)", *(sum(split.classes[label] for label in rest) for split in splits)])
-    return aligned([*lines, ["total", *(split.records for split in splits)]])
+    if rest := labels[MAX_CLASSES:]:
+        lines.append([f"({len(rest):,} more)", *(sum(column.get(label, 0) for label in rest) for column in columns)])
+    lines.append(["total", *(split.records for split in splits), *(sum(one.values()) for one in by_class.values())])
+    further = (
+        f"{title}: {'; '.join(f'{count:,} at {name}' for name, count in bins.items() if count) or 'none'}."
+        for title, bins in others.items()
+    )
+    return "\n".join([aligned(lines), *further])
 
 
 def headline(manifest: Manifest) -> str:
@@ -71,11 +91,16 @@ def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: f
         kinds = [f"{count:,} {kind or 'with no extension'}" for kind, count in manifest.passed_over.items()]
         lines.append(f"Skipped files: {sum(manifest.passed_over.values()):,} ({abbreviate(kinds)})")
     lines += findings(manifest)
-    if manifest.has_images and not manifest.options["size"] and max(manifest.shape_range["max"]) > _LARGE_SIDE:
+    is_annotated = isinstance(TARGETS[manifest.target], AnnotatedTarget)
+    if (
+        manifest.has_images
+        and not (manifest.options["size"] or is_annotated)
+        and max(manifest.shape_range["max"]) > _LARGE_SIDE
+    ):
         lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")
     folder = shlex.quote(dataset.root)
     train = f"python -m trainer train --data {folder} --run {shlex.quote(dataset.root + '-run')}"
     train += " --model=photo" if manifest.has_large_images else ""
-    trainable = manifest.has_images and manifest.has_labels and "train" in manifest.splits
+    trainable = manifest.has_images and manifest.has_labels and "train" in manifest.splits and not is_annotated
     following = train if trainable else f"python -m beam_pipeline inspect {folder}"
     return "\n".join([*lines, f"Report: {dataset.folder}/report.html", f"Next: {following}"])

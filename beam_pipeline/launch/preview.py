@@ -15,6 +15,7 @@ from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks
 from shardmill.errors import Rejected
 from shardmill.images import image_names, pictures
+from shardmill.targets import TARGETS, AnnotatedTarget
 from shardmill.text import printable
 
 _EXAMPLES = 10
@@ -53,9 +54,15 @@ class Preview:
 def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> Preview:
     """Returns how the inputs would be read. With an output, it keeps to the last version as the build would."""
     request = Request.from_inputs(inputs, output, options)
+    target = request.source.target
+    unread = f"its {target.name}" if isinstance(target, AnnotatedTarget) else ""
     examples = [
-        (example if request.split == "input" else example._replace(split=""))._asdict()
-        for example in base.sample_evenly(list(request.source.examples()), _EXAMPLES)
+        {
+            "source": source,
+            "label": target.describe(label) or unread,
+            "split": split if request.split == "input" else "",
+        }
+        for source, label, split in base.sample_evenly(list(request.source.examples()), _EXAMPLES)
     ]
     warnings = [*request.warnings, *(f"In a sample: {warning}" for warning in _sample_warnings(request))]
     return Preview(request.reading, request.split, list(request.notes), warnings, examples)
@@ -69,10 +76,10 @@ def _sample_warnings(request: Request) -> list[str]:
             read.append(ingest.image_columns(pictures.prepare(image, request.options)))
         except Rejected as reason:
             reasons.append(str(reason))
-    stats = Statistics.from_rows(rows.update(InputRow.new(len(read)), read))
+    stats = Statistics.from_rows(rows.update(InputRow.new(len(read)), read), TARGETS["class"])
     stats.classes = {"": source.sampled_classes()}
     stats.passed_over.update(map(image_names.extension, source.sampled_other_files()))
-    plan = VersionPlan(stats, sorted(stats.per_label) if source.has_labels else [], [])
+    plan = VersionPlan(stats, sorted(stats.per_label) if source.has_labels else [], [], source.target, source.columns)
     rejects = (
         [f"{len(reasons)} of {len(read) + len(reasons)} images would be rejected, one as {reasons[0]}."]
         if reasons

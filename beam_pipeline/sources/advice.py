@@ -19,6 +19,9 @@ class Choice(NamedTuple):
     meaning: str = ""
 
 
+AS_TAGS = Choice("--target=tags", "gives each image any number of tags")
+
+
 class Finding(NamedTuple):
     """Something that a reading leaves unused or in doubt, and the flags that might use it."""
 
@@ -45,16 +48,19 @@ class Result(NamedTuple):
 
     def __str__(self) -> str:
         classes = abbreviate([name[:40] for name in sorted(self.classes, key=natural_key)], 4)
-        facts = [
-            f"{'the classes' if self.target == 'class' else self.target + ':'} {classes}" if classes else "no labels"
-        ]
+        kind = {"class": "classes", "tags": "tags", "number": "numbers"}.get(self.target)
+        plural = self.target.replace("mask", "masks")
+        lead = f"the {kind}" if kind else f"{plural} of"
+        facts = [f"{lead} {classes}" if classes else "no labels" if kind else plural]
         facts += [f"the parts {', '.join(self.splits)}"] if self.splits else []
         return "; ".join([*facts, "groups"] if self.is_grouped else facts)
 
     @property
     def is_useless(self) -> bool:
-        """Whether nearly every image would be a class of its own."""
+        """Whether nearly every image would be a class of its own, or none would have a tag or a number."""
         count = self.classes.total()
+        if self.target in ("tags", "number"):
+            return not count
         return self.target == "class" and count >= _FEWEST_TO_JUDGE and len(self.classes) > 0.9 * count
 
 

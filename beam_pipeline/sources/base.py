@@ -18,7 +18,6 @@ from shardmill.text import abbreviate
 
 SAMPLED_IMAGES = 16
 CHUNK_ROWS = 16_384
-IMAGE_FEATURES = {"image": "bytes", "height": "int64", "width": "int64", "channels": "int64", "encoding": "bytes"}
 
 Task = TypeVar("Task")
 T = TypeVar("T")
@@ -47,6 +46,7 @@ class Source(abc.ABC, Generic[Task]):
 
     kind: str
     root: str
+    table_flags: Sequence[str] = ()  # Those of the flags for tables that apply to it.
     has_images = True
     has_labels = True
     has_groups = False
@@ -80,8 +80,8 @@ class Source(abc.ABC, Generic[Task]):
         """Returns some of the inputs, found without listing them all."""
 
     def sampled_classes(self) -> collections.Counter[str]:
-        """Returns how often each label occurs in a bounded sample."""
-        return collections.Counter(example.label for example in self.examples() if example.label)
+        """Returns how often each class or number occurs in a bounded sample."""
+        return count_values(self.target, (example.label for example in self.examples()))
 
     def sampled_images(self) -> Iterable[bytes]:
         """Returns the files of a few images, if they can be had cheaply."""
@@ -102,6 +102,17 @@ class Source(abc.ABC, Generic[Task]):
     @abc.abstractmethod
     def read(self, table: Rows) -> Iterator[Image]:
         """Yields, for each row, a file's bytes, bare pixels, or the reason why there are none."""
+
+    def annotations(self, table: Rows) -> Iterator[Any]:
+        """Yields, for each row, what an AnnotatedTarget's `fit` takes, or a Rejected."""
+        raise NotImplementedError
+
+    def labelled(self, values: Sequence[str]) -> tuple[str, str]:
+        """Returns the label for the values that the input gives one image, and the reason why there is none."""
+        try:
+            return self.target.label(values) if self.has_labels else "", ""
+        except Rejected as reason:
+            return "", str(reason)
 
     def origin(self, task: Task) -> str:
         """Returns the one of `containers` that alone decides a task's rows.
@@ -133,7 +144,7 @@ class Source(abc.ABC, Generic[Task]):
     def schema(self) -> dict[str, str]:
         """The name and type of each feature of its records."""
         return {
-            **(IMAGE_FEATURES if self.has_images else {}),
+            **{name: kind for name, (kind, _) in self.target.image_features.items() if self.has_images},
             **(self.target.features if self.has_labels else {}),
             "source": "bytes",
             **{column.feature: column.stored_as for column in self.columns},
@@ -143,6 +154,12 @@ class Source(abc.ABC, Generic[Task]):
 def label_name(text: str) -> str:
     """Returns one spelling for a name, since macOS and Linux store accents differently."""
     return unicodedata.normalize("NFC", text)
+
+
+def count_values(target: Target, labels: Iterable[str]) -> collections.Counter[str]:
+    """Returns how often each class occurs among some labels, or each number if they are numbers."""
+    values = (target.classes(label) or [target.describe(label)] for label in labels if label)
+    return collections.Counter(filter(None, itertools.chain.from_iterable(values)))
 
 
 def distinct_class_names(names: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:

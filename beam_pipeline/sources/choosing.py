@@ -9,8 +9,9 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from beam_pipeline.options import SPLITS, TABLE_FLAGS, BuildOptions
+from beam_pipeline.options import ANNOTATED, SPLITS, TABLE_FLAGS, BuildOptions
 from beam_pipeline.sources import advice, loose_images, multiple
+from beam_pipeline.sources.annotations import finding as annotations
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
 from beam_pipeline.sources.containers import tfrecords, webdataset
@@ -23,7 +24,6 @@ from shardmill.format.manifest import Manifest
 from shardmill.images import image_names
 
 _FILES_SNIFFED = 10
-_KINDS_WITH_FIELDS = {"label_column": {"webdataset", "tfrecord"}, "path_column": {"webdataset"}}
 _ARRAYS = "holds arrays, and not image files. Load them in Python, and save each as a PNG in a folder for its label."
 _UNREADABLE = {
     **dict.fromkeys((".npz", ".npy", ".h5", ".hdf5", ".mat"), _ARRAYS),
@@ -109,10 +109,24 @@ def _read(data: Any, options: BuildOptions, output: str, previous: PreviousReadi
 
 
 def _found(evidence: Evidence) -> Source[Any]:
-    for finder in _FINDERS:
-        if source := finder(evidence):
-            return source
-    raise _why_nothing(evidence)
+    """Boxes and masks are looked for if they are asked for, or if the input cannot be read as classes."""
+    options = evidence.options
+    if options.target in ANNOTATED or options.annotations:
+        return _in_archives(evidence) or annotations.find(evidence) or annotations.refuse(evidence)
+    may_work_out = not (options.target or options.labels or options.is_unlabelled or evidence.previous.kind)
+    try:
+        source = next(filter(None, (finder(evidence) for finder in _FINDERS)), None)
+        if source is None:
+            raise _why_nothing(evidence)
+    except ShardmillError:
+        if may_work_out and (annotated := annotations.find(evidence)):
+            return annotated
+        raise
+    if source.target.name != evidence.target.name and not may_work_out:
+        raise UsageError(f"--target={options.target} does not fit {evidence.path}, which has one class for each image.")
+    if may_work_out and source.kind == "folder" and not evidence.samples.is_trial:
+        source.findings = [*source.findings, *annotations.unused(evidence)]
+    return source
 
 
 def _trial(
@@ -143,13 +157,13 @@ def _result(source: Source[Any], options: BuildOptions) -> advice.Result:
 
 def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
     """Returns the flags that were given and do not apply to this input, each with a message."""
-    kinds = {one.kind for one in source.inputs.values()} if isinstance(source, multiple.MultiSource) else {source.kind}
+    sources = source.inputs.values() if isinstance(source, multiple.MultiSource) else [source]
+    kinds, taken = {one.kind for one in sources}, {name for one in sources for name in one.table_flags}
     unused = {}
     for name in TABLE_FLAGS:
-        is_of_records = kinds & _KINDS_WITH_FIELDS.get(name, set())
         is_harmless = getattr(options, name) == "none" and (name == "group" or not source.has_labels)
         is_of_regex = name == "group" and options.group == "group" and options.grouped_by_regex
-        if getattr(options, name) and not ("table" in kinds or is_of_records or is_harmless or is_of_regex):
+        if getattr(options, name) and not (name in taken or is_harmless or is_of_regex):
             hint = " For files, put (?P<group>...) in the --labels regex." if name == "group" else ""
             unused[name] = f"--{name} applies to a table, and {source.root} is not one.{hint}"
     if options.labels and "folder" not in kinds and (options.labels != "none" or source.has_labels):

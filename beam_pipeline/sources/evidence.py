@@ -18,6 +18,7 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 from shardmill.storage import Entry
+from shardmill.targets import TARGETS, Target
 from shardmill.text import natural_key
 
 MOST_CONTAINERS = 50_000  # Their names travel in the job graph.
@@ -84,6 +85,11 @@ class Evidence:
     def top(self) -> Folder:
         """What was seen of the input's folder."""
         return self.tree.top.below(self.within)
+
+    @property
+    def target(self) -> Target:
+        """The target that was asked for. By default it is `class`."""
+        return TARGETS[self.options.target or "class"]
 
     @property
     def lacks_loose_images(self) -> bool:

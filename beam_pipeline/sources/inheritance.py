@@ -10,6 +10,7 @@ from beam_pipeline.sources.base import Source
 from shardmill.errors import UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.images.options import ImageOptions
+from shardmill.targets import TARGETS
 
 
 def inherited_options(options: BuildOptions, previous: Manifest | None) -> dict[str, Any]:
@@ -17,6 +18,8 @@ def inherited_options(options: BuildOptions, previous: Manifest | None) -> dict[
     before = BuildOptions.recorded_in(previous) if previous else {}
     # These two say the same thing in different ways, so giving one replaces both.
     replaced = {"labels", "label_column"} if options.labels or options.label_column else set()
+    replaced |= {"target", "annotations"} if options.is_unlabelled or options.target == "auto" else set()
+    replaced |= {"annotations"} if options.target and options.target != before.get("target") else set()
     return {
         name: before[name]
         for name in INHERITED
@@ -33,6 +36,12 @@ def completed(options: BuildOptions, inherited: dict[str, Any]) -> BuildOptions:
     return dataclasses.replace(options, corrections=None) if options.corrections in ("none", "auto") else options
 
 
+def with_target(options: BuildOptions, target: str) -> BuildOptions:
+    """Returns the options with what follows from the target. `class` is recorded only if it was asked for."""
+    fit = TARGETS[target].default_fit if options.fit == "auto" else options.fit
+    return dataclasses.replace(options, fit=fit, target=options.target if target == "class" else target)
+
+
 def choose(
     inputs: list[Any], output: str, options: BuildOptions, previous: Manifest | None
 ) -> tuple[Source[Any], BuildOptions, tuple[str, ...]]:
@@ -41,8 +50,9 @@ def choose(
     options = completed(options, inherited)
     afresh: dict[str, Any] = {name: None for name in INHERITED if getattr(options, name) == "auto"}
     options = dataclasses.replace(options, **afresh)
+    is_same_target = previous is not None and previous.target == (options.target or "class")
     try:
-        source = choosing.choose(inputs, options, output, None if afresh else previous)
+        source = choosing.choose(inputs, options, output, previous if is_same_target and not afresh else None)
     except UsageError as error:
         hint = (
             f" The last version gave {_flags(inherited)}. A flag with the value auto is forgotten." if inherited else ""
@@ -57,12 +67,15 @@ def choose(
         if inherited.pop(name, None) is None:
             raise UsageError(message)
         options = dataclasses.replace(options, **{name: None})  # type: ignore[arg-type]
+    options = with_target(options, source.target.name)
     return source, options, notes(options, inherited, previous)
 
 
 def notes(options: BuildOptions, inherited: dict[str, Any], previous: Manifest | None) -> tuple[str, ...]:
     """Returns what was inherited, and which other options differ from the last version's."""
     found = []
+    if previous and previous.target != (options.target or "class"):
+        found.append(f"--target is {options.target or 'class'}, and was {previous.target}. The classes get new ids.")
     if previous and inherited:
         dropping = " To drop the groups, give --group=none." if inherited.get("group", "none") != "none" else ""
         found.append(f"Kept {_flags(inherited)} from version {previous.version}.{dropping}")

@@ -31,7 +31,7 @@ def find(evidence: Evidence) -> Source[Any] | None:
 
 def _keeping(evidence: Evidence, layout: Layout, otherwise: str) -> FolderSource:
     warning = f"The input is read as the last version read it. {otherwise} To choose afresh, give --labels=auto."
-    return FolderSource(evidence.path, evidence.tree, layout, evidence.top.path, [warning])
+    return FolderSource(evidence.path, evidence.tree, layout, evidence.top.path, [warning], target=evidence.target)
 
 
 def _detect_source(evidence: Evidence) -> Source[Any]:
@@ -54,7 +54,9 @@ def _detect_source(evidence: Evidence) -> Source[Any]:
         problem = " ".join([layout.problem, *(one.problem for one in found), *unreadable])
         raise AmbiguousInput(problem, [*layout.choices, *(choice for one in found for choice in one.choices)])
     findings = [] if options.labels or options.is_unlabelled else unused.check_layout(evidence, layout, tables)
-    return FolderSource(evidence.path, evidence.tree, layout, evidence.top.path, findings=findings)
+    return FolderSource(
+        evidence.path, evidence.tree, layout, evidence.top.path, findings=findings, target=evidence.target
+    )
 
 
 def _has_classes(evidence: Evidence, layout: Layout) -> bool:

@@ -48,6 +48,14 @@ class MultiSource(base.Source[Task]):
         for other, what in itertools.product(others, ("images", "labels")):
             if getattr(first, f"has_{what}") != getattr(other, f"has_{what}"):
                 raise UsageError(f"Only one of {first.root} and {other.root} has {what}. Build them apart.")
+        self.target = first.target
+        for other in others:
+            if other.target.name != first.target.name or not (joined := self.target.joined(other.target)):
+                raise UsageError(
+                    f"{first.root} ({first.target.name}) and {other.root} ({other.target.name}) have different "
+                    "targets, or give their ids different names. Give --target, or build them apart."
+                )
+            self.target = joined
         self.root = ", ".join(source.root for source in sources)
         self.has_images, self.has_labels = first.has_images, first.has_labels
         self.has_groups = any(source.has_groups for source in sources)
@@ -126,10 +134,17 @@ class MultiSource(base.Source[Task]):
             )
 
     def read(self, table: Rows) -> Iterator[base.Image]:
+        return (image for source, own in self._by_input(table) for image in source.read(own))
+
+    def annotations(self, table: Rows) -> Iterator[Any]:
+        return (annotation for source, own in self._by_input(table) for annotation in source.annotations(own))
+
+    def _by_input(self, table: Rows) -> Iterator[tuple[base.Source[Any], Rows]]:
+        """Yields each run of rows of one input, under the names that the input gave them."""
         start = 0
         for name, together in itertools.groupby(table["source"].to_pylist(), lambda source: source.partition("/")[0]):
             own_names = [source.partition("/")[2] for source in together]
-            yield from self.inputs[name].read(rows.put(table.slice(start, len(own_names)), source=own_names))
+            yield self.inputs[name], rows.put(table.slice(start, len(own_names)), source=own_names)
             start += len(own_names)
 
 

@@ -40,7 +40,9 @@ def check_layout(evidence: Evidence, layout: Layout, tables: list[Candidate]) ->
         *unused_files(evidence, labels, [table.files[0] for table in repeated], tables),
     ]
     if doubt := _doubt(classes, labels):
-        choices = [choice for one in found for choice in one.choices] + detection.field_choices(top.image_paths(200))
+        choices = [choice for one in found for choice in one.choices] + detection.field_choices(
+            evidence, top.image_paths(200)
+        )
         if found or (choices and len(labels) > 1):
             as_guessed = Choice(f"--labels={layout.labels}", "takes them as classes all the same")
             raise AmbiguousInput(" ".join([doubt, *(one.problem for one in found)]), [*choices, as_guessed])

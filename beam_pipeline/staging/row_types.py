@@ -23,6 +23,7 @@ class Status:
     DROPPED = index.DROPPED  # A correction or --duplicates=drop leaves it out.
     REMOVED = index.REMOVED  # An earlier version's row, which is remembered in case its picture returns.
     UNREAD = "unread"
+    UNFITTED = "unfitted"  # Its image is unchanged, and its boxes or its mask have to be read.
     SKIPPED = "skipped"  # It is not an image. Its `reason` is its extension, or a word such as "hidden".
     CLASS = "class"  # A label folder, which may turn out to be empty, or a class whose id is in `reason`.
     SUPERSEDED = "superseded"  # An earlier version's row whose picture is still present.
@@ -71,10 +72,10 @@ class InputRow(RowType, index.IndexColumns):
     container: str
     offset: int
     packed_size: int  # Of a member of a zip.
-    # A table's other columns are packed together and wait in staging.
+    annotation: bytes  # The boxes or the mask, or where to find them. Only the row's source can read it.
+    # A table's other columns are packed together and wait in staging, as a fitted annotation does.
     values_file: str
     values_offset: int
-    values_size: int
     # A newly read payload waits in staging. An unchanged one is still at `shard` and `place`.
     payload_file: str
     payload_offset: int

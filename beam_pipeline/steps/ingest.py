@@ -12,6 +12,7 @@ from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps import annotations
 from shardmill.errors import Rejected, Unavailable
 from shardmill.images import image_names, perceptual_hash, pictures
 from shardmill.images.decoding import Pixels
@@ -49,7 +50,11 @@ def read_tasks(job: Job, listed: list[RowBatch]) -> list[ReadTask]:
     has_news = not job.repeats_last_build or any(batch.has_news for batch in listed)
 
     def count(batch: RowBatch) -> int:
-        return batch.rows if batch.is_partly_read and has_news else batch.count(Status.UNREAD)
+        return (
+            batch.rows
+            if batch.is_partly_read and has_news
+            else batch.count(Status.UNREAD) + batch.count(Status.UNFITTED)
+        )
 
     unread = list(filter(count, listed))
     _LOG.info("List: %d inputs of %s need reading.", sum(map(count, unread)), job.source.root)
@@ -66,7 +71,9 @@ def read_images(job: Job, task: ReadTask) -> list[ReadResult]:
         table = job.staging.load(InputRow, (batch.where for batch in done))
         is_partly_read = np.repeat([batch.is_partly_read for batch in done], [batch.rows for batch in done])
         unread, others = rows.partition(table, rows.isin(table, "status", Status.UNREAD) | is_partly_read)
-        done = job.save([rows.concat(read(job, unread), others)])
+        unfitted, others = rows.partition(others, rows.isin(others, "status", Status.UNFITTED))
+        new = rows.concat(read(job, unread), unfitted) if len(unread) else unfitted
+        done = job.save([rows.concat(annotations.fit(job, new), others)])
     rejected = sum(batch.count(Status.REJECTED) for batch in done)
     return [ReadResult(done, {"images_read": task.unread, "images_rejected": rejected})]
 
@@ -105,6 +112,7 @@ def image_columns(picture: Picture, payload_offset: int = 0) -> dict[str, Any]:
         "digest": picture.digest,
         "original_width": width,
         "original_height": height,
+        "orientation": picture.geometry.orientation,
         "deep_bits": picture.deep_bits,
         "height": picture.height,
         "width": picture.width,

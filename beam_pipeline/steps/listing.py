@@ -13,6 +13,7 @@ from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.row_types import Age, InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill.format import index
+from shardmill.targets import AnnotatedTarget
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +55,9 @@ def scan(job: Job, task: ScanInput | ScanIndex) -> list[RowBatch]:
 def _with_options(job: Job, listed: Rows) -> Rows:
     """Blanks the input's own splits and groups where the options do without them."""
     split, group = listed["split"] if job.split == "input" else "", listed["group"] if job.is_grouped else ""
+    if isinstance(job.target, AnnotatedTarget):  # Corrections of whole classes change what is stored.
+        salt = rows.hash_bytes(repr(sorted(job.target.renamed.items())).encode())
+        listed = rows.put(listed, annotation_stamp=listed["annotation_stamp"].to_numpy() ^ salt)
     return rows.put(listed, split=split, input_split=split, group=group)
 
 

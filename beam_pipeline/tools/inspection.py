@@ -45,6 +45,7 @@ def inspect(records: RecordFiles, head: int) -> Inspection:
     splits = {name: {"records": split.records, "classes": split.classes} for name, split in manifest.splits.items()}
     facts = {"version": manifest.version, "records": manifest.records, "splits": splits, "groups": manifest.groups}
     facts |= {"leaks": [vars(leak) for leak in manifest.leaks], "warnings": manifest.warnings}
+    facts |= {"target": manifest.target, "histograms": manifest.histograms}
     headline = f"{records.dataset.folder}: {summary.headline(manifest)}, {manifest.compression}"
     balance = "\n".join([summary.counts(manifest), *summary.findings(manifest)])
     return Inspection(headline, balance, facts, manifest.schema, examples)
@@ -73,7 +74,10 @@ def _readable(records: RecordFiles, features: Features) -> dict[str, Any]:
             first.append(f"... {len(values):,} values")
         shown[name] = first[0] if len(first) == 1 else first
     if records.dataset and (label := records.label(features)):
-        shown["label"] = f"{shown['label']} ({label})"
+        key = records.target.key
+        shown[key] = (
+            f"{shown[key]} ({label})" if key in shown and records.dataset.manifest.labels else shown.get(key, label)
+        )
     return shown
 
 

@@ -12,6 +12,7 @@ from shardmill.format import examples, tfrecord
 from shardmill.format.examples import Features
 from shardmill.format.manifest import MANIFEST, Dataset
 from shardmill.images import image_names
+from shardmill.targets import TARGETS, Target
 from shardmill.text import natural_key
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -33,12 +34,17 @@ class RecordFiles:
                     raise ShardmillError(f"Record {number} of {path} is not a tf.train.Example.") from None
                 yield features
 
+    @property
+    def target(self) -> Target:
+        """What the records say about their pictures."""
+        return TARGETS[self.dataset.manifest.target if self.dataset else "class"]
+
     def label(self, features: Features) -> str | None:
-        """Returns the name of a record's label, if it has one."""
+        """Returns a record's label as people read it, if it has one."""
         if self.dataset:
             # A plain table may keep the labels of an earlier version, and have a column called label that is none.
             manifest = self.dataset.manifest
-            return manifest.labels[features["label"][0]] if manifest.has_labels else None
+            return self.target.describe(self.target.decode(features, manifest.labels)) if manifest.has_labels else None
         return ", ".join(examples.labels(features)) or None
 
 

@@ -11,6 +11,7 @@ from shardmill.format import examples
 from shardmill.format.examples import Features
 from shardmill.images import decoding, pictures
 from shardmill.images.options import ImageOptions
+from shardmill.targets import AnnotatedTarget
 
 _QUALITY = 95
 _MOST_LABEL_BYTES = 200
@@ -18,12 +19,13 @@ _UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.")
 
 
 def restore(records: RecordFiles, folder: str, extension: str, layout: str, overwrite: bool) -> int:
-    """Returns how many files were written."""
+    """Returns how many images were written. Boxes and masks go in files beside them."""
     folder = storage.normalise(folder)
     store = storage.at(folder)
     if not overwrite and (existing := {entry.name for entry in store.walk(folder)}):
         # Checked first, so that a refusal leaves nothing half done.
-        for name, _ in _named(records, extension, layout):
+        names = (one for named in _named(records, extension, layout) for one in (named[0], *_sidecars(records, *named)))
+        for name in names:
             if name in existing:
                 raise ShardmillError(
                     f"{folder}/{name} exists. Give an empty folder, or --overwrite. Nothing was written."
@@ -35,8 +37,9 @@ def restore(records: RecordFiles, folder: str, extension: str, layout: str, over
             data = _file(features, "jpeg" if extension == "jpg" else "png")
         except Rejected as reason:
             raise ShardmillError(f"The record for {name} cannot be restored: {reason}.") from None
-        with store.create(storage.join(folder, name), durable=False) as file:
-            file.write(data)
+        for path, content in {name: data, **_sidecars(records, name, features)}.items():
+            with store.create(storage.join(folder, path), durable=False) as file:
+                file.write(content)
 
     return sum(1 for _ in store.each(write, _named(records, extension, layout)))
 
@@ -46,7 +49,9 @@ def _named(records: RecordFiles, extension: str, layout: str) -> Iterator[tuple[
     taken: set[tuple[int, str]] = set()
     spare = records.dataset.manifest.records if records.dataset else 0
     for position, features in enumerate(records):
-        label = _safe(records.label(features) or "unlabelled")
+        label = (
+            "image" if isinstance(records.target, AnnotatedTarget) else _safe(records.label(features) or "unlabelled")
+        )
         own = _own_number(features, first_numbers) if records.dataset else None
         index = position if own is None else own
         # Folded, as many disks do not tell `Cat` from `cat`.
@@ -54,6 +59,13 @@ def _named(records: RecordFiles, extension: str, layout: str) -> Iterator[tuple[
             index, spare = spare, spare + 1
         taken.add((index, label.casefold()))
         yield f"{label}/{index}.{extension}" if layout == "folders" else f"{index}-{label}.{extension}", features
+
+
+def _sidecars(records: RecordFiles, name: str, features: Features) -> dict[str, bytes]:
+    if not isinstance(records.target, AnnotatedTarget):
+        return {}
+    ending, content = records.target.sidecar(features)
+    return {name.rpartition(".")[0] + ending: content}
 
 
 def _own_number(features: Features, first_numbers: dict[str, int]) -> int | None:

@@ -13,8 +13,9 @@ from shardmill.format.manifest import Column
 from shardmill.images import image_names
 from shardmill.images.decoding import Pixels
 from shardmill.images.pictures import Picture
+from shardmill.targets import AnnotatedTarget
+from shardmill.targets.base import Features
 
-Features = dict[str, Any]
 _IMAGE_KEYS = ("image", "image/encoded", "image_raw")
 CLASS_NAME_KEY, CLASS_ID_KEY = "image/class/text", "image/class/label"
 _LABEL_KEYS = (CLASS_NAME_KEY, "label", CLASS_ID_KEY, "class", "target")
@@ -22,11 +23,11 @@ _ARROW_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_bi
 
 
 def encode(single: Mapping[str, pa.Array], columns: Sequence[Column], values: Sequence[list[Any]]) -> list[bytes]:
-    """Returns serialised Examples. `single` has features with one value for each record.
+    """Returns serialised Examples. `single` has features with a value or a list for each record.
 
     `values` has each record's table row, with None where missing.
     """
-    features = {name: _one_each(array) for name, array in single.items()}
+    features = {name: _as_lists(array) for name, array in single.items()}
     encoder = example_coder.RecordBatchToExamplesEncoder()
     if not columns:
         return encoder.encode(pa.record_batch(features))
@@ -47,7 +48,9 @@ def encode(single: Mapping[str, pa.Array], columns: Sequence[Column], values: Se
     return encoded
 
 
-def _one_each(values: pa.Array) -> pa.Array:
+def _as_lists(values: pa.Array) -> pa.Array:
+    if pa.types.is_large_list(values.type):
+        return values
     stored = values.cast(pa.large_binary()) if values.type == pa.string() else values
     return pa.LargeListArray.from_arrays(np.arange(len(values) + 1), stored)
 
@@ -60,6 +63,9 @@ def decode(example: bytes) -> Features:
 
 def picture(features: Features) -> Picture:
     """Returns the image of one of our own records."""
+    if "image" not in features:  # Beside boxes or a mask it is always a file, which says how many channels it has.
+        payload, encoding, height, width = (features[name][0] for name in AnnotatedTarget.image_features)
+        return Picture(payload, int(height), int(width), 0, encoding.decode())
     height, width, channels = (int(features[side][0]) for side in ("height", "width", "channels"))
     return Picture(features["image"][0], height, width, channels, features["encoding"][0].decode())
 

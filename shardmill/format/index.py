@@ -53,7 +53,9 @@ class FileColumns:
     label: str
     group: str
     input_split: str  # The split that the input names for it, if any.
-    values_hash: int  # Of a table's other columns.
+    values_hash: int  # Of a table's other columns, or of the boxes or the mask as they are stored.
+    values_size: int
+    annotation_stamp: int  # Changes when the boxes or the mask do, or the way in which they are read.
 
 
 class ImageColumns:
@@ -62,6 +64,7 @@ class ImageColumns:
     digest: str  # Identifies the picture, or the row of a plain table.
     original_width: int
     original_height: int
+    orientation: int  # The EXIF orientation that was applied.
     deep_bits: int  # Of a 16-bit image: how many bits its brightest value needs.
     likeness: bytes  # The perceptual hash.
     darkest: int
@@ -77,6 +80,8 @@ class ImageColumns:
 class IndexColumns(FileColumns, ImageColumns):
     """Adds what the build decides."""
 
+    annotation_counts: str  # What the boxes or the mask add to the histograms, as JSON.
+    repairs: int  # Bits of `targets.annotated.Repair`.
     input_label: str  # The label that the input gave, if a correction has replaced it.
     set: str  # Names the picture's set of near-duplicates, if it is in one.
     same_as: str  # Under --duplicates=drop, pictures that are the same beyond doubt share this key.

@@ -128,7 +128,9 @@ class Manifest:
     relabelled: int = 0
     searched_for_near_duplicates: bool = False
     target: str = "class"
-    format_version: int = upgrade.DATASET.version
+    histograms: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
+    repairs: dict[str, int] = dataclasses.field(default_factory=dict)
+    format_version: int = 1
 
     @functools.cached_property
     def source_info(self) -> SourceInfo:
@@ -152,7 +154,8 @@ class Manifest:
 
     @functools.cached_property
     def has_labels(self) -> bool:
-        return any(count for split in self.splits.values() for count in split.classes.values())
+        counts = (count for split in self.splits.values() for count in split.classes.values())
+        return self.target != "class" or any(counts)
 
     def to_json(self) -> bytes:
         """Returns the content of `manifest.json`."""
@@ -165,6 +168,7 @@ class Manifest:
             fields = upgrade.DATASET.upgraded(json.loads(data), path)
             fields["options"] = upgrade.options(ImageOptions, fields["options"])
             fields["source"] = upgrade.manifest_source(fields)
+            fields["format_version"] = upgrade.version_for(fields.get("target", "class"))
             return msgspec.convert(fields, cls)
         except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
             raise ShardmillError(

@@ -48,7 +48,12 @@ class Format:
         return fields | {"format_version": self.version}
 
 
-DATASET = Format()
+DATASET = Format((dict,))  # Version 2 only added the targets other than `class`.
+
+
+def version_for(target: str) -> int:
+    """Returns the lowest format version that can hold a dataset or a run, so that older releases read what they can."""
+    return 1 if target == "class" else 2
 
 
 def options(kind: type[Options], stored: Mapping[str, Any]) -> Fields:

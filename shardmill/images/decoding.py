@@ -81,12 +81,12 @@ def jpeg_header(data: bytes) -> JpegHeader | None:
         height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
     except (ValueError, KeyError):
         return None
-    _check_size(width, height)
+    check_size(width, height)
     if colour_space not in _FAST_COLOUR_SPACES:
         return None
     orientation = 1
     if b"Exif" in data:
-        with _opened(data) as image:
+        with opened(data) as image:
             orientation = _jpeg_orientation(image)
     return JpegHeader(width, height, _FAST_COLOUR_SPACES[colour_space], orientation)
 
@@ -106,8 +106,8 @@ def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = N
 
     `check_header` gets the width, height and channels before anything is decoded, and may raise Rejected.
     """
-    with _opened(data) as image:
-        _check_size(*image.size)
+    with opened(data) as image:
+        check_size(*image.size)
         if check_header:
             check_header(*image.size, _channels_by_header(image))
         if data.startswith(JPEG_START):
@@ -154,7 +154,7 @@ def _other_byte_order(args: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     """Opens a file with Pillow, and turns whatever the decoder raises into Rejected."""
     try:
         with _OUR_LIMIT, warnings.catch_warnings():
@@ -198,7 +198,8 @@ def _what_it_is(data: bytes) -> str:
     return "it is not an image in a supported format"
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
+    """Raises Rejected for a picture that is too large to decode."""
     if width * height > MAX_PIXELS:
         raise Rejected(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
 

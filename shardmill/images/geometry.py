@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.errors import Rejected
+
 Size = tuple[int, int]  # Width and height.
+_FLIP_ROWS, _FLIP_COLUMNS = (3, 4, 7, 8), (2, 3, 6, 7)  # Orientations. Those above 4 are transposed first.
 
 
 class Geometry(NamedTuple):
@@ -37,6 +40,26 @@ class Geometry(NamedTuple):
             )
         return 0, 0, width, height
 
+    def needs_turning(self, drawn_on: Size) -> bool:
+        """Whether an annotation of this size was drawn on the file's pixels before they were turned upright.
+
+        Raises Rejected if it fits neither way.
+        """
+        if drawn_on != self.original_size and (self.orientation <= 4 or drawn_on[::-1] != self.original_size):
+            sizes = ("x".join(map(str, size)) for size in (drawn_on, self.original_size))
+            raise Rejected("its annotation is for {} pixels, and the picture has {}".format(*sizes))
+        return drawn_on != self.original_size
+
+    def turned_box(self, left: float, top: float, right: float, bottom: float) -> tuple[float, float, float, float]:
+        """Applies the orientation to a box whose edges are shares of the picture."""
+        if self.orientation > 4:
+            left, top, right, bottom = top, left, bottom, right
+        if self.orientation in _FLIP_ROWS:
+            top, bottom = 1 - bottom, 1 - top
+        if self.orientation in _FLIP_COLUMNS:
+            left, right = 1 - right, 1 - left
+        return left, top, right, bottom
+
 
 def turn_upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     """Applies an EXIF orientation to an array whose first two axes are rows and columns."""
@@ -44,6 +67,6 @@ def turn_upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
         return pixels
     if orientation > 4:
         pixels = pixels.swapaxes(0, 1)
-    rows = -1 if orientation in (3, 4, 7, 8) else 1
-    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    rows = -1 if orientation in _FLIP_ROWS else 1
+    columns = -1 if orientation in _FLIP_COLUMNS else 1
     return np.ascontiguousarray(pixels[::rows, ::columns])

@@ -21,3 +21,8 @@ class ImageOptions(Options):
     )
     quality: int = option(90, whole_number(1, 100), "JPEG quality, where an image is encoded again.")
     bit_depth: int = option(16, whole_number(8, 16), "How many bits of a 16-bit image are in use, such as 12.")
+
+    @property
+    def may_store_raw(self) -> bool:
+        """Whether `auto` may store small images as bare pixels."""
+        return True

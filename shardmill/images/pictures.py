@@ -150,7 +150,7 @@ def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
     """Returns how a picture of `area` pixels is stored. `lossy` is about the file that it came from."""
     if options.encoding != "auto":
         return options.encoding
-    return "raw" if area <= MAX_RAW_PIXELS else "jpeg" if lossy else "png"
+    return "raw" if area <= MAX_RAW_PIXELS and options.may_store_raw else "jpeg" if lossy else "png"
 
 
 def _store(

@@ -17,19 +17,19 @@ class Shape(NamedTuple):
     channels: int
 
 
-def for_batches(shape_range: Mapping[str, list[int]], image_size: str | None) -> Shape:
-    """Returns the stored size if it is uniform and at most 224, or else a square of at most 224."""
+def for_batches(shape_range: Mapping[str, list[int]], image_size: str | None, largest: int) -> Shape:
+    """Returns the stored size if it is uniform and no side is over `largest`, or else a square of at most that."""
     least, (height, width, channels) = shape_range["min"], shape_range["max"]
     if image_size:
         width, height = width_and_height(image_size)
-    elif least[:2] != [height, width] or max(height, width) > LARGEST_DEFAULT_SIDE:
-        height = width = min(LARGEST_DEFAULT_SIDE, max(height, width))
+    elif least[:2] != [height, width] or max(height, width) > largest:
+        height = width = min(largest, max(height, width))
     return Shape(height, width, channels)
 
 
 def for_training(shape_range: Mapping[str, list[int]], image_size: str | None) -> Shape:
     """Returns `for_batches`, except that images which all have one size keep their proportions."""
-    square, stored = for_batches(shape_range, image_size), Shape(*shape_range["max"])
+    square, stored = for_batches(shape_range, image_size, LARGEST_DEFAULT_SIDE), Shape(*shape_range["max"])
     is_uniform = shape_range["min"][:2] == shape_range["max"][:2]
     return scaled(stored, min(LARGEST_DEFAULT_SIDE, mean_side(stored))) if is_uniform and not image_size else square
 

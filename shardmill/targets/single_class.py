@@ -1,27 +1,51 @@
 """Classification: one class for each record."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.targets.base import Target
+from shardmill.errors import Rejected
+from shardmill.images.geometry import Size
+from shardmill.targets.base import Features, Target, column
+from shardmill.text import abbreviate
 
 _SMALL_NUMBER = re.compile(r"0|[1-9][0-9]{0,2}")
 
 
 class SingleClass(Target):
-    """The label is the name of the class."""
+    """The label is the name of the class. It is empty in a dataset without labels."""
 
-    name = "class"
+    name, key = "class", "label"
     features = {"label": "int64"}
+    is_one_class = True
 
-    def encode(self, labels: pa.Array, class_names: list[str]) -> dict[str, pa.Array]:
-        return {"label": pc.index_in(labels, pa.array(class_names, pa.string())).fill_null(0).cast(pa.int64())}
+    def label(self, values: Sequence[str]) -> str:
+        if len(values) != 1:
+            raise Rejected(f"it has several labels ({abbreviate(values)})" if values else "its label is empty")
+        return values[0]
+
+    def classes(self, label: str) -> list[str]:
+        return [label]
+
+    def corrected(self, label: str) -> str | None:
+        return label and (self.renamed.get(label.strip(), label) or None)
 
     def class_names(self, found: Iterable[str], previous: list[str]) -> list[str]:
         names = super().class_names(found, previous)
         if names and not previous and all(map(_SMALL_NUMBER.fullmatch, names)):  # Digit 7 gets the id 7.
             return [str(number) for number in range(max(map(int, names)) + 1)]
         return names
+
+    def encode(self, records: pa.Table, annotations: list[bytes], class_names: list[str]) -> dict[str, pa.Array]:
+        ids = pc.index_in(records["label"].combine_chunks(), pa.array(class_names, pa.string()))
+        return {"label": ids.cast(pa.int64())}
+
+    def decode(self, features: Features, class_names: list[str]) -> str:
+        return class_names[features["label"][0]]
+
+    def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
+        return column(records, "label", np.int64)

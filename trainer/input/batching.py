@@ -9,10 +9,10 @@ import pyarrow as pa
 import tensorflow as tf
 
 from shardmill.format import columns as column_choice
-from shardmill.format import record_lookup
+from shardmill.format import examples, record_lookup
 from shardmill.format.manifest import Dataset, Manifest
-from shardmill.images import shapes
 from shardmill.images.shapes import Shape
+from shardmill.targets import TARGETS, Target
 from trainer.input import tf_images
 from trainer.input.shards import Records
 from trainer.models.recipe import Recipe
@@ -32,7 +32,7 @@ def load(
     shuffle: bool | None = None,
     columns: str | Sequence[str] | None = None,
 ) -> tf.data.Dataset:
-    """Returns one pass over a split, in batches of (uint8 NHWC images, int64 labels), or of dicts for a plain table.
+    """Returns one pass over a split, in batches of (uint8 NHWC images, targets), or of dicts for a plain table.
 
     `data` is a dataset's folder, or one version such as `DIR/v3`. By default only `train` is shuffled, anew on each
     pass. Images without labels come alone. With one name as `columns`, that column takes the place of the labels, and
@@ -43,7 +43,7 @@ def load(
     records = Records(Dataset.open(data), split)
     manifest = records.dataset.manifest
     features = column_choice.chosen(manifest, columns)
-    shape = shapes.for_batches(manifest.shape_range, options.image_size) if manifest.has_images else None
+    shape = column_choice.batch_shape(manifest, options.image_size)
 
     def parse(batch: tf.Tensor) -> Any:
         images, found = _parse(batch, manifest, shape, manifest.options["fit"], *features.values())
@@ -59,7 +59,7 @@ def for_training(records: Records, recipe: Recipe, step: int, steps_at_once: int
     """Yields images and labels without end, from `step` on. Each element holds the full batches of so many steps."""
     epochs = _epochs(recipe, step, lambda seed: records.shuffled(seed, False).batch(recipe.batch_size, True))
     batches = epochs.skip(step % recipe.steps_per_epoch).rebatch(steps_at_once * recipe.batch_size)
-    return iter(_mapped(batches, _parser(records.dataset, recipe.task.shape, None, "label")))
+    return iter(_mapped(batches, _parser(records.dataset, recipe.task.shape, None, _key(records))))
 
 
 def orders(recipe: Recipe, step: int) -> Iterator[Any]:
@@ -79,7 +79,7 @@ def _epochs(recipe: Recipe, step: int, epoch: Callable[[tf.Tensor], tf.data.Data
 
 def in_order(records: Records, shape: Shape, fit: str, batch_size: int, count: int = -1) -> Iterator[Any]:
     """Yields the first records, or all of them, in batches of images, labels and sources."""
-    parse = _parser(records.dataset, shape, fit, "label", "source")
+    parse = _parser(records.dataset, shape, fit, _key(records), "source")
     return _mapped(records.first(count).batch(batch_size), parse).as_numpy_iterator()
 
 
@@ -124,16 +124,22 @@ def _parse(
     ready = list(manifest.encodings) == ["raw"] and all(
         shape == tuple(sides) for sides in manifest.shape_range.values()
     )
-    of_images = [] if shape is None else ["image"] if ready else ["image", "encoding", *Shape._fields]
-    found = tf.io.parse_example(batch, {name: _feature(manifest, name) for name in (*of_images, *features)})
+    target = TARGETS[manifest.target]
+    stored = {column: name for name, (_, column) in target.image_features.items()}
+    of_images = [] if shape is None else [stored["payload"]] if ready else list(stored.values())
+    made = [name for name in features if column_choice.is_target(manifest, name) and not _is_one_value(target, name)]
+    names = [name for name in (*of_images, *features) if name not in made]
+    found = tf.io.parse_example(batch, {name: _feature(manifest, name) for name in names})
+    found |= {name: _target_batch(batch, manifest, shape, fit) for name in made}
     if shape is None:
         images = None
     elif ready:
         images = tf.reshape(tf.io.decode_raw(found["image"], tf.uint8), [-1, *shape])
     else:
+        sides = [found[stored.get(side, stored["height"])] for side in Shape._fields]  # Only raw pixels need these.
         images = tf.map_fn(
             lambda record: tf_images.from_record(record[0], record[1], record[2], shape, fit),
-            (found["image"], found["encoding"], tf.stack([found[side] for side in Shape._fields], axis=1)),
+            (found[stored["payload"]], found[stored["encoding"]], tf.stack(sides, axis=1)),
             fn_output_signature=tf.TensorSpec(shape, tf.uint8),
             parallel_iterations=1,  # Batches run in parallel already, and one photo can be hundreds of megabytes.
         )
@@ -145,3 +151,26 @@ def _feature(manifest: Manifest, name: str) -> Any:
     if column and column.is_list:
         return tf.io.RaggedFeature(_TYPES[kind])
     return tf.io.FixedLenFeature([], _TYPES[kind], column_choice.MISSING[kind] if column else None)
+
+
+def _key(records: Records) -> str:
+    return TARGETS[records.dataset.manifest.target].key
+
+
+def _is_one_value(target: Target, name: str) -> bool:
+    return name in target.features and name not in target.list_features
+
+
+def _target_batch(batch: tf.Tensor, manifest: Manifest, shape: Shape | None, fit: str) -> Any:
+    """Returns the targets of serialised records by the code that `Reader` uses, so that both give the same."""
+
+    def arrays(records: Any) -> Any:
+        return column_choice.target_batch(manifest, list(map(examples.decode, records)), shape, fit)
+
+    empty = tf.nest.flatten(structure := arrays([]))
+    made = tf.numpy_function(lambda records: tf.nest.flatten(arrays(records)), [batch], [one.dtype for one in empty])
+    shaped = (
+        tf.ensure_shape(tensor, [side or None for side in one.shape])
+        for tensor, one in zip(tf.nest.flatten(made), empty, strict=True)
+    )
+    return tf.nest.pack_sequence_as(structure, list(shaped))

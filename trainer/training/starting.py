@@ -45,6 +45,11 @@ def check_is_labelled(dataset: Dataset, command: str) -> None:
             f"{command} needs images, and {dataset.folder} is a plain table. Read it with trainer.load, or build it "
             "again with --path_column if a column holds image paths."
         )
+    if manifest.target not in OBJECTIVES:
+        raise ShardmillError(
+            f"{dataset.folder} has the target {manifest.target}, and Shardmill does not train detectors or segmenters. "
+            "docs/detection.md shows how Model Garden and a PyTorch loop read such a dataset."
+        )
     if not manifest.has_labels:
         raise ShardmillError(
             f"{command} needs labels, and {dataset.folder} was built without any. Read its images with trainer.load, "

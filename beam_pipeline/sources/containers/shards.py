@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
+from beam_pipeline.sources.advice import AS_TAGS, AmbiguousInput, Choice, flag
 from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.copies import Copies
@@ -20,6 +20,7 @@ from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.storage import Entry
+from shardmill.targets import TARGETS, Target
 from shardmill.text import abbreviate, counted
 
 _RECORDS_SAMPLED, _SHARDS_SAMPLED = 16, 4  # In each part.
@@ -59,12 +60,18 @@ class ShardSource(base.Source[str]):
     has_labels: bool = True
     warnings: Sequence[str] = ()
 
+    target: Target = TARGETS["class"]
     is_new: bool = True  # Whether this is the first build, which samples more widely.
     format_name = ""
 
     @abc.abstractmethod
     def records(self, shard: str) -> Iterator[Record]:
         """Yields the images of a shard, in order."""
+
+    @property
+    def _no_label(self) -> tuple[str, ...]:
+        """The values that stand for a missing label. Among classes, -1 is one."""
+        return ("",) if self.target.name == "number" else ("", "-1")
 
     @classmethod
     def from_shards(cls, evidence: Evidence, shards: dict[str, Entry]) -> Self:
@@ -73,7 +80,16 @@ class ShardSource(base.Source[str]):
         file_versions = {name: tree.file_version(entry) for name, entry in shards.items()}
         parts = {name: words.part_in_path(name) for name in shards}
         has_labels, is_new = not options.is_unlabelled, not evidence.previous.kind
-        return cls(evidence.path, evidence.tree, options.label_column, parts, file_versions, has_labels, is_new=is_new)
+        return cls(
+            evidence.path,
+            evidence.tree,
+            options.label_column,
+            parts,
+            file_versions,
+            has_labels,
+            target=evidence.target,
+            is_new=is_new,
+        )
 
     def checked(self) -> Self:
         """Samples the records of each part, and leaves out the parts that have no labels."""
@@ -106,9 +122,9 @@ class ShardSource(base.Source[str]):
                 [*(Choice(flag("label_column", field)) for field in fields[:12]), without],
             )
         several = [record.labels for record in records if len(record.labels) > 1 and self.has_labels]
-        if len(several) * 10 > len(records):
+        if len(several) * 10 > len(records) and self.target.is_one_class:
             raise AmbiguousInput(
-                f"The records of {self.root} have several labels, such as {abbreviate(several[0])}.", [without]
+                f"The records of {self.root} have several labels, such as {abbreviate(several[0])}.", [AS_TAGS, without]
             )
         if others := sorted({field for record in records for field in record.other_images}):
             self.warnings = [
@@ -155,7 +171,7 @@ class ShardSource(base.Source[str]):
                 yield record.data or storage.at(file.container).read(file.container, file.offset, file.size)
 
     def _label(self, record: Record) -> str:
-        return base.label_name(record.labels[0]) if self.has_labels and len(record.labels) == 1 else ""
+        return self.labelled(list(map(base.label_name, record.labels)))[0]
 
     def reading(self) -> dict[str, Any]:
         return {"splits": self.splits}
@@ -177,7 +193,9 @@ class ShardSource(base.Source[str]):
             for chunk in base.chunks(staged, base.CHUNK_ROWS):
                 files, labels, numbers = zip(*chunk, strict=True)
                 class_ids |= {
-                    (label, number) for label, number in zip(labels, numbers, strict=True) if label and number
+                    (label, number)
+                    for label, number in zip(labels, numbers, strict=True)
+                    if label and number and self.target.is_one_class
                 }
                 yield InputRow.new(
                     len(chunk),
@@ -196,9 +214,7 @@ class ShardSource(base.Source[str]):
 
     def _staged(self, shard: str, record: Record, copies: Copies) -> File:
         file = record.file._replace(stamp=rows.hash_bytes(self.containers[shard].encode()))
-        if not file.reason and self.has_labels and len(record.labels) != 1:
-            several = f"it has several labels ({abbreviate(record.labels)})"
-            file = file._replace(reason=several if record.labels else "it has no label")
+        file = file._replace(reason=file.reason or self.labelled(record.labels)[1])
         return file if file.reason or record.data is None else copies.add(file, record.data)
 
     def read(self, table: Rows) -> Iterator[base.Image]:

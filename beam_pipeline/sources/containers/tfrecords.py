@@ -16,6 +16,7 @@ from shardmill.errors import Rejected, ShardmillError
 from shardmill.format import examples, tfrecord
 from shardmill.format.manifest import MANIFEST, Dataset
 from shardmill.images import pictures
+from shardmill.targets.tags import Tags
 from shardmill.text import abbreviate
 
 _SHARD = re.compile(r"(\.(tfrecords?|tfrec|record)|(?<!array_record)-[0-9]{5}-of-[0-9]{5})(\.gz|\.zz)?$", re.IGNORECASE)
@@ -26,6 +27,7 @@ class TfRecords(ShardSource):
     """A record is named FILE#NUMBER. One of Shardmill's own keeps its name, which holds from version to version."""
 
     kind, format_name = "tfrecord", "TFRecord"
+    table_flags = ("label_column",)
     class_names: dict[str, dict[str, str]] = {}  # By the folder of the shards, and then by id.
     keeps_names = False
 
@@ -48,7 +50,9 @@ class TfRecords(ShardSource):
 
     def _record(self, file: File, features: examples.Features, names: dict[str, str]) -> Record:
         labels = [
-            names.get(label, label) for label in examples.labels(features, self.label_key) if label not in ("", "-1")
+            names.get(label, label)
+            for label in examples.labels(features, self.label_key)
+            if label not in self._no_label
         ]
         has_both = not self.label_key and examples.CLASS_NAME_KEY in features
         class_id = ",".join(examples.labels(features, examples.CLASS_ID_KEY)) if has_both else ""
@@ -80,6 +84,9 @@ def _from_dataset(evidence: Evidence, shards: dict[str, storage.Entry]) -> TfRec
     manifest = dataset.manifest
     if not manifest.has_images:
         raise ShardmillError(f"{evidence.path} is a dataset without images. Build from its table instead.")
+    if manifest.target != evidence.target.name and not evidence.options.is_unlabelled:
+        choices = [Choice(f"--target={manifest.target}"), Choice("--labels=none", "stores the images alone")]
+        raise AmbiguousInput(f"{evidence.path} is a dataset with the target {manifest.target}.", choices)
     for shard in manifest.shards:
         if damage := dataset.damage(shard, checksum=False):
             raise tfrecord.DamagedFile(dataset.path(shard.path), damage)
@@ -90,6 +97,8 @@ def _from_dataset(evidence: Evidence, shards: dict[str, storage.Entry]) -> TfRec
     names = {str(number): name for number, name in enumerate(manifest.labels)}
     source.class_names, source.keeps_names = dict.fromkeys(map(posixpath.dirname, source.parts), names), True
     source.has_labels &= manifest.has_labels
+    source.label_key = source.label_key or evidence.target.key
+    source.target = Tags(separator="") if isinstance(source.target, Tags) else source.target
     if manifest.columns or manifest.options["group"] or "group" in (manifest.options["labels"] or ""):
         source.warnings = [
             f"Only the images, labels and splits of {evidence.path} are read, not its groups or columns."

@@ -17,7 +17,7 @@ from shardmill.images import image_names
 
 _SHARD = re.compile(r"\.(tar|tgz|tar\.gz)$", re.IGNORECASE)
 _NUMBERED = re.compile(r"[0-9]{3,}\.t[a-z.]+$")
-_LABEL_KEYS = ("cls", "class", "label", "class_name", "category")
+_LABEL_KEYS = ("cls", "class", "label", "class_name", "category", "labels", "tags")
 _MOST_NOTE_BYTES = 1 << 20
 _MEMBERS_LOOKED_AT = 20
 _NOT_THE_PHOTO = words.MASKS | {"seg", "depth", "normal", "normals", "thumb", "thumbnail", "edge", "edges", "alpha"}
@@ -27,6 +27,7 @@ class WebDataset(ShardSource):
     """A label is a member such as `17.cls`, or a key of `17.json`."""
 
     kind, format_name = "webdataset", "WebDataset"
+    table_flags = ("label_column", "path_column")
     class_names: dict[str, str] = {}
     image_field: str | None = None  # The value of --path_column.
 
@@ -68,7 +69,9 @@ class WebDataset(ShardSource):
     def _labels(self, fields: dict[str, Any]) -> list[str]:
         for key in [self.label_key] if self.label_key else _LABEL_KEYS:
             values = value if isinstance(value := fields.get(key), list) else [value]
-            labels = [str(one) for one in values if isinstance(one, str | int) and one not in ("", -1, "-1")]
+            labels = [
+                str(one) for one in values if isinstance(one, str | int | float) and str(one) not in self._no_label
+            ]
             if len(labels) == 1 and key == "cls" and re.fullmatch(r"[0-9]+([\s,]+[0-9]+)+", labels[0]):
                 labels = re.findall("[0-9]+", labels[0])
             if labels:

@@ -93,6 +93,12 @@ class ArchiveTree(Tree):
                     file = copied[file.offset]._replace(source=file.source)
                 yield file
 
+    def files_under(self, folders: list[str], staging: Staging) -> Iterator[File]:
+        members = (file for walk in self.walks([]) for file in self.files(walk, staging))
+        loose = () if "." in self.file_versions else storage.at(self.root).walk(self.root, self.output)
+        beside = (File(name, size, stamp, container=self.path(name)) for name, size, stamp, _ in loose)
+        return (file for file in itertools.chain(members, beside) if file.source.startswith(tuple(folders)))
+
     def indexed(self, staging: Staging) -> "ArchiveTree":
         files = (file for walk in self.walks([]) for file in self.files(walk, staging) if _may_be_needed(file))
         tables = (InputRow.new(len(chunk), **tree.columns(chunk)) for chunk in base.chunks(files, base.CHUNK_ROWS))

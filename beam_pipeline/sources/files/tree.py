@@ -100,11 +100,15 @@ class Tree:
             if path == self.output:
                 continue
             yield File(folder)
-            if not image_names.is_hidden(folder):
+            if not image_names.is_hidden(folder.replace("../", "")):
                 entries = store.walk(path, self.output) if walk.deep else store.children(path)
                 yield from (
                     File(folder + name, size, stamp) for name, size, stamp, is_folder in entries if not is_folder
                 )
+
+    def files_under(self, folders: list[str], staging: Staging) -> Iterator[File]:
+        """Yields the files at any depth of some folders, none of which lies inside another."""
+        return self.files(Walk(folders, deep=True), staging)
 
     def _in_span(self, span: Span) -> Iterator[File]:
         """Yields the files in a range of a bucket's names, and each folder before its first file."""

@@ -72,7 +72,9 @@ def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
     if method := by_name or ("prefix" if name_labels.possible_prefixes(root.images) else None):
         choices.append(Choice(f"--labels={method}", "takes the labels from the names"))
     if described:
-        raise AmbiguousInput(f"{evidence.path} holds images with {described}. {masks.ONE_LABEL}", choices)
+        raise AmbiguousInput(
+            f"{evidence.path} holds images with {described}, which cannot be read or paired with them.", choices
+        )
     if not has_parts and here == evidence.input_flag("") and words.could_be_a_class(posixpath.basename(evidence.path)):
         hint = " If this folder is one class of several, give the folder above it as --input."
     else:
@@ -81,13 +83,13 @@ def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
         f"The images in {evidence.tree.path(root.path)} have no labels: they are not in label folders, no table "
         f"beside them gives any, and names such as {abbreviate(sorted(root.images)[:2])} do not plainly hold "
         f"one.{hint}",
-        [*choices, *field_choices(root.images)],
+        [*choices, *field_choices(evidence, root.images)],
     )
 
 
-def field_choices(names: list[str]) -> list[Choice]:
+def field_choices(evidence: Evidence, names: list[str]) -> list[Choice]:
     """Returns a choice for each field of the files' names that could be the label."""
-    regexes = name_labels.field_regexes(names).items()
+    regexes = name_labels.field_regexes(names, must_repeat=evidence.options.target != "number").items()
     return [Choice(flag("labels", regex), f"takes field {number} of the names") for number, regex in regexes]
 
 

@@ -8,7 +8,6 @@ from beam_pipeline.sources.files.sampling import Folder
 from shardmill.images import image_names
 
 MASK_SUFFIXES = ("_mask", "_segmentation", "_gt")
-ONE_LABEL = "Shardmill gives each image one label."
 _COCO = re.compile(r"(coco|instances_|annotations)[^/]*\.json$", re.IGNORECASE)
 _PHOTOS = words.IMAGES | {"photos", "pictures", "frames", "originals", "rgb", "scans"}
 

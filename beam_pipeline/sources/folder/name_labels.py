@@ -73,8 +73,8 @@ def parts_in(paths: list[str], labels: str) -> set[str]:
     return {words.part(match.groupdict().get("split") or "") for match in matches}
 
 
-def field_regexes(names: list[str]) -> dict[int, str]:
-    """Returns a regex for each field of names such as `26_1_3_2017.jpg` whose values repeat, by its number from 1."""
+def field_regexes(names: list[str], must_repeat: bool) -> dict[int, str]:
+    """Returns a regex for each field of names such as `26_1_3_2017.jpg` whose values vary, by its number from 1."""
     names = base.sample_evenly([name for name in names if "_" in name.rpartition("/")[2]], 2000)
     regexes = {
         place + 1: rf"(?:^|/)(?:[^_/]*_){{{place}}}(?P<label>[^_/]+?)(?:_[^/]*|\.\w+)$" for place in range(_MOST_FIELDS)
@@ -83,5 +83,6 @@ def field_regexes(names: list[str]) -> dict[int, str]:
     return {
         number: regexes[number].replace("(?:[^_/]*_){0}", "")
         for number, found in counts.items()
-        if 1 < len(found) <= found.total() / 2 and not any(words.tokens(name) & _NUMBERING for name in found)
+        if 1 < len(found) <= found.total() / (2 if must_repeat else 1)
+        and not any(words.tokens(name) & _NUMBERING for name in found)
     }

@@ -15,6 +15,7 @@ from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from shardmill.images import image_names
+from shardmill.targets import TARGETS, Target
 from shardmill.text import abbreviate
 
 _EXAMPLES = 2000
@@ -32,6 +33,7 @@ class FolderSource(base.Source[Walk]):
     within: str = ""
     warnings: Sequence[str] = ()
     findings: Sequence[Finding] = ()
+    target: Target = TARGETS["class"]
 
     def __post_init__(self) -> None:
         labels = self.layout.labels
@@ -56,8 +58,9 @@ class FolderSource(base.Source[Walk]):
         top = self.tree.top.below(self.within)
         for path in top.image_paths(max(4, _EXAMPLES // sum(1 for _ in top.walk()))):
             found = self.layout.place(path)
-            if not (found.problem or found.is_left_out):
-                yield base.Example(path, found.label, found.split or self._only_part)
+            label, problem = self.labelled([found.label])
+            if not (found.problem or found.is_left_out or problem):
+                yield base.Example(path, label, found.split or self._only_part)
 
     def sampled_images(self) -> Iterator[bytes]:
         return self.tree.sampled_images([example.source for example in self.examples()])
@@ -95,12 +98,15 @@ class FolderSource(base.Source[Walk]):
         found = self.layout.place(name)
         problem = file.reason or (found.problem if tree.is_utf8(name) else "its name is not valid UTF-8; rename it")
         if not name or name.endswith("/"):
-            is_label_folder = self.layout.labels == "folder" and found.label and not problem
+            is_label_folder = (
+                self.layout.labels == "folder" and found.label and not problem and self.target.is_one_class
+            )
             return (*File(name), Status.CLASS, found.label, "", "") if is_label_folder else None
         if found.is_left_out and not file.reason:
             return _skipped(name, "left out")
+        label, problem = ("", problem) if problem else self.labelled([found.label])
         if not problem:
-            return *file, Status.UNREAD, found.label, found.group, found.split or self._only_part
+            return *file, Status.UNREAD, label, found.group, found.split or self._only_part
         if self.tree.is_image(name):
             return *File(tree.as_utf8(name), reason=tree.as_utf8(problem)), Status.REJECTED, "", "", ""
         return _skipped(name, extension)

@@ -9,6 +9,9 @@ from shardmill.errors import UsageError, suggestion
 from shardmill.text import abbreviate
 
 PATH_NAMES = ("path", "filename", "image", "imageuri", "imagepath", "filepath", "file", "uri")
+_GEOMETRY = re.compile(
+    r"(roi|b?box)?([xy](min|max|center|centre|[12])|bbox[xywh]?)|b?box(es)?|.*(mask|rle|segmentation|polygon|keypoint|landmark).*|encodedpixels"
+)
 
 
 def simplified(name: str) -> str:
@@ -31,3 +34,8 @@ def usual(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
     """Returns the names that are among the spellings, in the spellings' order."""
     found = (name for name in names if simplified(name) in spellings)
     return sorted(found, key=lambda name: spellings.index(simplified(name)))
+
+
+def looks_like_geometry(name: str) -> bool:
+    """Whether a column's name suggests boxes, points or masks, which are tied to a picture's pixels."""
+    return _GEOMETRY.fullmatch(simplified(name)) is not None

@@ -26,6 +26,7 @@ from beam_pipeline.sources.table import (
     roles,
     survey,
     table_files,
+    tag_columns,
 )
 from beam_pipeline.sources.table.image_column import ImageColumn
 from beam_pipeline.sources.table.parquet_images import ParquetImages
@@ -155,6 +156,7 @@ def source(
     found = kind(
         evidence.path, evidence.tree, images, tables, evidence.options.table_encoding, frame, warnings=warnings
     )
+    found.target = tag_columns.target(found, evidence) if main.roles.are_tags else evidence.target
     if kind is ParquetImages:
         entries = evidence.containers(_PARQUET)
         if not entries:

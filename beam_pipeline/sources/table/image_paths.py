@@ -75,12 +75,16 @@ class Search:
             if extension:
                 self._seen[posixpath.basename(stem)].append((stem, extension))
 
+    def has_seen(self, value: str) -> bool:
+        """Whether the sample has an image of this name, in any folder."""
+        return posixpath.basename(value) in self._seen
+
     def path_patterns(self, values: list[str]) -> list[PathPattern]:
         """Returns the patterns from these values to images, best first.
 
         There are none if the values are not of images.
         """
-        matched = [value for value in values if posixpath.basename(value) in self._seen]
+        matched = [value for value in values if self.has_seen(value)]
         found: set[PathPattern] = set()
         for value in base.sample_evenly(matched, _MOST_MATCHES):
             path_patterns = [_pattern_between(value, *seen) for seen in self._seen[posixpath.basename(value)]]

@@ -6,11 +6,12 @@ import re
 import pyarrow as pa
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
+from beam_pipeline.sources.advice import AS_TAGS, AmbiguousInput, Choice, flag
 from beam_pipeline.sources.evidence import Evidence
-from beam_pipeline.sources.folder import masks as annotations
 from beam_pipeline.sources.table import column_types, columns, image_column
 from beam_pipeline.sources.table.column_types import names_in
+from shardmill.errors import UsageError
+from shardmill.targets import number
 from shardmill.text import abbreviate
 
 LABEL_NAMES = ("label", "class", "classname")
@@ -20,6 +21,7 @@ _BOX_NAMES = ("xmin", "x1", "bbox", "bboxes", "box", "boxes", "bboxx", "objects"
 _MASK_NAMES = ("encodedpixels", "rle", "rlemask", "mask", "maskpath", "annotation", "segmentation")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*(e[-+]?[0-9]+)?")
 _YES, _NO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
+TAG_YES, TAG_NO = _YES | {"yes", "y", "x"}, _NO | {"-1", "-1.0", "no", "n"}  # In a column for each tag.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,14 +32,18 @@ class Roles:
     split: str | None = None
     group: str | None = None
     labels_are_folders: bool = False  # The label column holds paths, such as cat/17.jpg.
+    are_tags: bool = False
 
     def labels_in(self, chunk: pa.Table) -> list[list[str]]:
         """Returns all the labels of each row."""
         if self.labels_are_folders:
             return [path.replace("\\", "/").split("/")[-2:-1] for path in names_in(chunk, self.labels[0])]
         if len(self.labels) > 1:
-            rows = zip(*(names_in(chunk, name) for name in self.labels), strict=True)
-            return [[name for name, cell in zip(self.labels, row, strict=True) if cell.lower() in _YES] for row in rows]
+            rows, yes = (
+                zip(*(names_in(chunk, name) for name in self.labels), strict=True),
+                TAG_YES if self.are_tags else _YES,
+            )
+            return [[name for name, cell in zip(self.labels, row, strict=True) if cell.lower() in yes] for row in rows]
         cells = column_types.column_in(chunk, self.labels[0] if self.labels else None).to_pylist()
         lists = (cell if isinstance(cell, list) else [cell] for cell in cells)
         return [list(filter(None, map(column_types.as_name, labels))) for labels in lists]
@@ -56,7 +62,7 @@ def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> 
         split = None if options.split_column == "none" else columns.named(first, "split_column", options.split_column)
     else:
         usual = [name for name in columns.usual(free, ("split",)) if column_types.is_text(first[name])]
-        others = [name for name in columns.usual(free, _MORE_SPLIT_NAMES) if image and _are_parts(first, name)]
+        others = [name for name in columns.usual(free, _MORE_SPLIT_NAMES) if image and are_parts(first, name)]
         split = next(iter([*usual, *others]), None)
     if options.is_unlabelled:
         return Roles((), split, group)
@@ -71,11 +77,19 @@ def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> 
     elif image:
         kept = [one["labels"] for one in earlier.reading.get("tables", []) if set(one["labels"]) <= set(free)]
         single = [labels for labels in kept if len(labels) == 1]
-        labels = single[0] if single else _image_labels(where, first, [n for n in free if n not in (split, group)])
+        labels = (
+            single[0]
+            if single
+            else _GUESSES[evidence.target.name](where, first, [n for n in free if n not in (split, group)])
+        )
     else:  # In a plain table, a `label` may be a measurement.
         labels = [name for name in columns.usual(free, LABEL_NAMES) if _are_categories(first, name)][:1]
-    roles = Roles(tuple(labels), split, group)
-    _refuse_several(where, first, roles)
+    roles = Roles(tuple(labels), split, group, are_tags=options.target == "tags")
+    if evidence.target.is_one_class:
+        _refuse_several(where, first, roles)
+    elif not (image and labels) or (len(labels) > 1 and not roles.are_tags):
+        need = "one --label_column" if image else "images, and a plain table keeps its columns as features"
+        raise UsageError(f"--target={options.target} needs {need}. Check {where}.")
     return roles
 
 
@@ -83,7 +97,8 @@ def _name_classes(folders: list[list[str]]) -> bool:
     return all(folders) and not any(words.is_filler(name) for (name,) in folders)
 
 
-def _are_parts(first: pa.Table, name: str) -> bool:
+def are_parts(first: pa.Table, name: str) -> bool:
+    """Whether each value of a column is the name of a part."""
     values = set(names_in(first, name)) - {""}
     return bool(values) and all(value.lower() in words.PARTS for value in values)
 
@@ -118,12 +133,42 @@ def _image_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
     choices = [
         Choice(flag("label_column", name), "takes the labels from that column") for name in (repeating or possible)[:8]
     ]
-    problem = (
-        f"has masks in {masks[0]!r}. {annotations.ONE_LABEL}" if masks else "has no column that is plainly the label."
-    )
+    numbers = [name for name in possible if not _are_categories(first, name)]
+    choices += [Choice(f"--target=number {flag('label_column', name)}", "takes it as a number") for name in numbers[:3]]
+    choices += [AS_TAGS] if len(_tag_columns(first, possible)) > 1 else []
+    problem = f"has masks in {masks[0]!r}." if masks else "has no column that is plainly the label."
     raise AmbiguousInput(
         f"{where} {problem}", [*choices, Choice("--label_column=none", "stores the images without labels")]
     )
+
+
+def _tag_columns(first: pa.Table, names: list[str]) -> list[str]:
+    possible = (name for name in names if column_types.could_be_names(first[name]))
+    return [name for name in possible if {cell.lower() for cell in names_in(first, name)} <= TAG_YES | TAG_NO]
+
+
+def _tag_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
+    each = _tag_columns(first, names)
+    usual = next(iter(columns.usual(names, ("tags", "labels"))), None) or usual_label(first, names)
+    if usual and usual not in each:
+        return [usual]
+    return each if len(each) > 1 else _only(where, [name for name in names if name != "unnamed"])
+
+
+def _number_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
+    possible = (name for name in names if name != "unnamed" and column_types.could_be_names(first[name]))
+    numeric = [name for name in possible if sum(map(number.is_plain, names_in(first, name))) * 2 > len(first)]
+    return columns.usual(numeric, ("number", "target", "label", "value", "score"))[:1] or _only(where, numeric or names)
+
+
+def _only(where: str, names: list[str]) -> list[str]:
+    if len(names) != 1:
+        choices = [Choice(flag("label_column", name)) for name in names]
+        raise AmbiguousInput(f"{where} has no column that is plainly the label.", choices)
+    return names
+
+
+_GUESSES = {"class": _image_labels, "tags": _tag_labels, "number": _number_labels}
 
 
 def _refuse_boxes(where: str, first: pa.Table, image: str) -> None:
@@ -133,8 +178,7 @@ def _refuse_boxes(where: str, first: pa.Table, image: str) -> None:
         repeats = column_types.could_be_names(first[image]) and len(first[image].unique()) < len(first)
         if repeats or (pa.types.is_nested(first[boxes[0]].type) and not has_label):
             raise AmbiguousInput(
-                f"{where} holds boxes around objects (column {boxes[0]!r}), several for an image. "
-                f"{annotations.ONE_LABEL}",
+                f"{where} holds boxes around objects (column {boxes[0]!r}), several for an image.",
                 [Choice("--label_column=none", "stores the images and the columns without labels")],
             )
 
@@ -149,8 +193,8 @@ def _refuse_several(where: str, first: pa.Table, roles: Roles) -> None:
             else []
         )
         raise AmbiguousInput(
-            f"{where} gives an image several labels, such as {abbreviate(several[0])}. {annotations.ONE_LABEL}",
-            [*one, Choice("--label_column=none", "stores the images with these columns as features")],
+            f"{where} gives an image several labels, such as {abbreviate(several[0])}.",
+            [AS_TAGS, *one, Choice("--label_column=none", "stores the images with these columns as features")],
         )
 
 

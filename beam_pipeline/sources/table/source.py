@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from beam_pipeline.options import TABLE_FLAGS
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, Tree
@@ -29,6 +30,7 @@ from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.format.manifest import Column
 from shardmill.images import image_names
+from shardmill.targets import tags
 from shardmill.text import abbreviate
 
 WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
@@ -75,7 +77,7 @@ class Piece(NamedTuple):
 class TableSource(base.Source[Piece]):
     """The tables lie in `tree`, and their paths start from `images`. `frame` is a DataFrame's content."""
 
-    kind = "table"
+    kind, table_flags = "table", TABLE_FLAGS
     root: str
     tree: Tree
     images: Tree
@@ -105,7 +107,8 @@ class TableSource(base.Source[Piece]):
     def description(self) -> str:
         main = self.tables[0]
         labels = abbreviate([repr(name) for name in main.roles.labels], 3)
-        labels += " (one-hot)" if len(main.roles.labels) > 1 else ""
+        labels += " (one-hot)" if len(main.roles.labels) > 1 and self.target.is_one_class else ""
+        labels += " (divided at spaces)" if self._separator == tags.SPACES else ""
         labels = "the names of their folders" if main.roles.labels_are_folders else labels
         pattern = (
             abbreviate([pattern.folder + "*" + pattern.extension for pattern in main.path_patterns], 3)
@@ -119,7 +122,9 @@ class TableSource(base.Source[Piece]):
         facts = [
             f"images {'named by' if main.path_patterns else 'in'} {main.image!r}" if main.image else "a plain table",
             *([f"at {pattern}"] if pattern else []),
-            f"with labels in {labels}" if labels else "without labels",
+            f"with {'labels' if self.target.is_one_class else self.target.name} in {labels}"
+            if labels
+            else "without labels",
             *([f"the split in {main.roles.split!r}"] if main.roles.split and self.has_own_split else []),
             *([f"groups in {main.roles.group!r}"] if main.roles.group else []),
             *(["the copies of one source as a group"] if self.groups_copies else []),
@@ -154,7 +159,12 @@ class TableSource(base.Source[Piece]):
             }
             for one in self.tables
         ]
-        return {"tables": tables, "groups_copies": self.groups_copies}
+        separator = {} if self._separator is None else {"separator": self._separator}
+        return {"tables": tables, "groups_copies": self.groups_copies} | separator
+
+    @property
+    def _separator(self) -> str | None:
+        return self.target.separator if isinstance(self.target, tags.Tags) else None
 
     def details(self) -> dict[str, Any]:
         return {"image_root": self.images.root} if self.has_images else {}
@@ -200,16 +210,21 @@ class TableSource(base.Source[Piece]):
         """Returns an InputRow for each row of a chunk."""
         table = self.tables[task.table]
         found = table.labels_in(chunk)
-        labels = self._normalise_numbers([row[0] if len(row) == 1 else "" for row in found], *table.roles.labels)
+        labels, reasons = zip(
+            *(self.labelled(self._normalise_numbers(row, *table.roles.labels)) for row in found), strict=True
+        )
         groups = self._normalise_numbers(
             [base.label_name(name) for name in names_in(chunk, table.roles.group)], table.roles.group
         )
         numbers = np.arange(len(chunk)) + task.start
         own_name = table.files[task.file] if table.image else posixpath.basename(table.files[task.file])
-        files = self._files(task, chunk, [File(f"{own_name}#{number}") for number in numbers.tolist()], labels)
-        problems = [file.reason or self._label_problem(row) for file, row in zip(files, found, strict=True)]
+        files = self._files(task, chunk, [File(f"{own_name}#{number}") for number in numbers.tolist()], list(labels))
+        problems = [file.reason or reason for file, reason in zip(files, reasons, strict=True)]
         if self.groups_copies:
-            groups = [name_labels.exported_from(file.source, label) for file, label in zip(files, labels, strict=True)]
+            groups = [
+                name_labels.exported_from(file.source, label if self.target.is_one_class else "")
+                for file, label in zip(files, labels, strict=True)
+            ]
         usable = Status.UNREAD if self.has_images else Status.PRESENT
         files_before = sum(len(earlier.files) for earlier in self.tables[: task.table]) + task.file
         return rows.put(
@@ -223,11 +238,6 @@ class TableSource(base.Source[Piece]):
             split=[self.splits.get(part, "") for part in table.parts_in(chunk)],
             digest="" if self.has_images else _row_digests(chunk),
         )
-
-    def _label_problem(self, labels: list[str]) -> str:
-        if len(labels) > 1:
-            return f"it has several labels ({abbreviate(labels)})"
-        return "its label is empty" if self.has_labels and not labels else ""
 
     def _normalise_numbers(self, names: list[str], column: str | None = None, *_: str) -> list[str]:
         if column not in self.whole_numbers:

@@ -35,8 +35,13 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
         chunks = (chunk for file in table.files for chunk in source.chunks(table, file))
         for chunk in itertools.islice(chunks, 1 if evidence.samples.is_trial else None):
             if len(source.classes) < _MOST_CLASSES:
-                source.classes.update(label for labels in table.labels_in(chunk) for label in labels)
-            for name in columns.usual(chunk.column_names, _CLASS_IDS) if len(roles.labels) == 1 and table.image else ():
+                sampled = (source.labelled(values)[0] for values in table.labels_in(chunk))
+                source.classes.update(base.count_values(source.target, sampled))
+            for name in (
+                columns.usual(chunk.column_names, _CLASS_IDS)
+                if len(roles.labels) == 1 and table.image and source.target.is_one_class
+                else ()
+            ):
                 for labels, number in zip(table.labels_in(chunk), column_types.names_in(chunk, name), strict=True):
                     if len(labels) == 1 and number and len(class_ids) < _MOST_CLASSES:
                         class_ids[name, labels[0]].add(number)
@@ -88,7 +93,8 @@ def named_columns(source: base.Source[Any], found: list[tuple[str, str, bool, st
     """Gives each column, which is a name, a kind, whether it is a list and a dtype, the name of its feature."""
     own = {
         "source",
-        *(["label", *base.IMAGE_FEATURES] if source.has_images else (["label"] if source.has_labels else [])),
+        *(source.target.image_features if source.has_images else ()),
+        *(source.target.features if source.has_images or source.has_labels else ()),
     }
     names, named = {name for name, *_ in found}, []
     for name, kind, is_list, dtype in found:

@@ -42,6 +42,7 @@ class Quota:
     partition: PartitionId
     where: Range
     splits: list[str]
+    shares: list[float]
     clusters: dict[Composition, list[int]]
     usual: flags.MedianSize  # It comes along because it too needs all the partitions' counts.
 
@@ -71,6 +72,7 @@ def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
             counts.partition,
             counts.where,
             list(shares),
+            list(map(float, shares.values())),
             {composition: _take(left[composition], n) for composition, n in counts.free.items()},
             usual,
         )

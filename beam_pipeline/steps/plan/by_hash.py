@@ -14,7 +14,7 @@ from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered, 
 from beam_pipeline.staging.row_types import Age, InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.ingest import ReadResult
-from beam_pipeline.steps.plan import assignment, conflicts, flags, guards, sharding
+from beam_pipeline.steps.plan import assignment, conflicts, flags, guards, sharding, stratification
 from beam_pipeline.steps.plan.assignment import Counts, FreeClusters, Quota
 from beam_pipeline.steps.reconcile.pictures import reconcile
 
@@ -95,7 +95,14 @@ def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
         & ~rows.isin(table, "split", "")
         & rows.isin(table, "input_split", "")
     )
-    return assignment.count(job, partition, table, free_clusters(table), rows.tuples(pinned, "label", "split"))
+    free = free_clusters(_with_quota_labels(job, partition, table))
+    counted = rows.tuples(_with_quota_labels(job, partition, pinned), "label", "split")
+    return assignment.count(job, partition, table, free, counted)
+
+
+def _with_quota_labels(job: Job, partition: PartitionId, table: Rows) -> Rows:
+    """Returns the rows with the `label` that has a quota: their class, or for any other target their partition."""
+    return table if job.target.is_one_class else rows.put(table, label=str(partition.number))
 
 
 def inherit_cluster_splits(table: Rows) -> Rows:
@@ -137,4 +144,7 @@ def free_clusters(table: Rows) -> FreeClusters:
 
 def _assign_splits(job: Job, quota: Quota) -> Rows:
     table = flags.mark(job.staging.load(InputRow, [quota.where]), quota.usual)
-    return assignment.assign_splits(table, free_clusters(table), quota)
+    free = free_clusters(_with_quota_labels(job, quota.partition, table))
+    if not job.target.is_one_class:
+        free = stratification.ordered(job.target, table, free, quota)
+    return assignment.assign_splits(table, free, quota)

@@ -72,5 +72,5 @@ def _free_rows(job: Job, table: Rows) -> FreeClusters:
     free: FreeClusters = collections.defaultdict(list)
     for row, (status, split, label) in enumerate(rows.tuples(table, "status", "split", "label")):
         if status == Status.PRESENT and not split:
-            free[((label if job.source.is_sorted_by_label else "", 1),)].append([row])
+            free[((label if job.source.is_sorted_by_label and job.target.is_one_class else "", 1),)].append([row])
     return free

@@ -64,6 +64,7 @@ def collect(job: Job, partition: Partition) -> list[Collected]:
     table = job.staging.load(InputRow, partition.places).select(["digest", "status", "label", "likeness"])
     table = rows.select(table, "status", Status.PRESENT, Status.DROPPED) if job.options.resplit else table
     table = table.filter(~rows.isin(table, "likeness", b""))
+    table = table if job.target.is_one_class else rows.put(table, label="")
     is_record = rows.isin(table, "status", Status.PRESENT)
     table = table.append_column("is_no_record", [~is_record])
     table = rows.ordered(table, "is_no_record", "label", "likeness")

@@ -52,7 +52,7 @@ def by_shuffled_order(job: Job, table: Rows, count: int) -> list[Scattered]:
 def sort(job: Job, partition: Partition) -> list[SortedPartition]:
     """Puts a partition in its final order, and counts what it holds."""
     table = rows.ordered(job.staging.load(InputRow, partition.places), "order", *RECORD_CONTENT)
-    stats = Statistics.from_rows(table, by_input=job.source.kind == "several")
+    stats = Statistics.from_rows(table, job.target, by_input=job.source.kind == "several")
     present = rows.isin(table, "status", Status.PRESENT)
     splits = {
         name: _staged(job, name, table.filter(present & rows.isin(table, "split", name))) for name in stats.classes
@@ -88,7 +88,7 @@ def _staged(job: Job, split: str, table: Rows) -> StagedSplit:
     everything, outside, *in_each_shard = (
         RowSlice(where, 0, len(form)) for where, form in zip(job.staging.save(forms), forms, strict=True)
     )
-    labels_in_main = frozenset(table["label"].filter(is_in_main).unique().to_pylist())
+    labels_in_main = frozenset(job.target.count_classes(rows.counts(table["label"].filter(is_in_main))))
     return StagedSplit(everything, in_ranges, dict(zip(by_shard, in_each_shard, strict=True)), outside, labels_in_main)
 
 
@@ -110,9 +110,10 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
     stats = Statistics.total(part.stats for part in parts)
     guards.enough_is_kept(job, stats.changes)
     guards.classes_are_distinct(job, stats.class_ids)
-    names = job.source.target.class_names(stats.per_label, job.previous.labels if job.previous else [])
+    previous, target = job.previous, job.target
+    names = target.class_names(stats.per_label, previous.labels if previous and previous.target == target.name else [])
     splits = [name for name in (*SPLITS, "all") if name in stats.classes or name in job.shares]
-    plan = VersionPlan(stats, names, splits)
+    plan = VersionPlan(stats, names, splits, target, job.source.columns)
     if not _is_unchanged(job, plan):
         absent = [IndexTask(part.number, part.absent) for part in parts if part.absent]
         plan = dataclasses.replace(plan, tasks=[*_shard_tasks(job, plan, parts), *absent])
@@ -120,7 +121,7 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
         has_read = any(part.has_read for part in parts)
         noted = (IndexTask(part.number, part.restamped) for part in parts if part.restamped and has_read)
         plan = dataclasses.replace(plan, is_new=False, tasks=[*noted])
-    _LOG.info("Plan: %d records, and %d files to write.", stats.per_label.total(), len(plan.tasks))
+    _LOG.info("Plan: %d records, and %d files to write.", stats.records.total(), len(plan.tasks))
     return [plan]
 
 
@@ -129,7 +130,7 @@ def _is_unchanged(job: Job, plan: VersionPlan) -> bool:
     return (
         previous is not None
         and job.repeats_last_build
-        and (previous.rows_hash, previous.columns) == (plan.rows_hash, job.source.columns)
+        and (previous.rows_hash, previous.columns, previous.labels) == (plan.rows_hash, plan.columns, plan.labels)
     )
 
 
@@ -148,7 +149,8 @@ def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> I
 def _thumbnails(job: Job, plan: VersionPlan) -> dict[int, int]:
     stats, pictured = plan.stats, PICTURED if job.source.has_images else ()
     shown = [label for label in ["", *plan.labels] if label in stats.samples]
-    samples = (order for label in shown for order, _ in stats.samples[label][: _THUMBNAILS // len(shown)])
+    side = pages.THUMBNAIL_SIDE if plan.target.is_one_class else pages.GALLERY_SIDE
+    samples = (order for label in shown for order, *_ in stats.samples[label][: _THUMBNAILS // len(shown)])
     shown_sets = (one for kind, found in stats.examples.items() if kind in pictured for one in found.values())
     large = {member.order: pages.LARGE_SIDE for example_set in shown_sets for member in example_set.members}
-    return dict.fromkeys(samples, pages.THUMBNAIL_SIDE) | large
+    return large | {order: max(side, large.get(order, 0)) for order in samples}

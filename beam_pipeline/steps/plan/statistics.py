@@ -14,6 +14,9 @@ from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import example_sets
 from beam_pipeline.steps.plan.example_sets import ExampleSets
 from shardmill.format.index import Conflict, Flag
+from shardmill.targets import Target
+from shardmill.targets.annotated import Repair
+from shardmill.targets.base import Counts
 from shardmill.text import abbreviate, natural_key
 
 MAX_REJECTS_LISTED = 10_000
@@ -21,15 +24,24 @@ MAX_GROUPS_LISTED = 20
 MAX_DISTINCT = 200
 MAX_CLASSES_SHOWN = 100
 OTHER = "other"
-SAMPLES_PER_CLASS = 8
+SAMPLES_PER_CLASS, GALLERY_SAMPLES = 8, 12
+UNPAIRED = ("no annotation", "no image")  # The reasons for which the names of skipped files are kept.
+_UNPAIRED_NAMED = 5
 _STEPS_PER_DOUBLING = 64  # Aspect ratios are rounded to these, which bounds how many differ.
 RECORD_CONTENT = ("source", "label", "height", "width", "channels", "encoding", "payload_hash", "values_hash")
 PARTED_OTHERWISE = "parted_otherwise"  # Pictures in two splits, for which groups are not to blame.
 # The kinds of records that the report pictures, in its order.
-PICTURED = ("picture_in_two_splits", "two_labels", "near_duplicate", "duplicate", *Flag.__members__)
+PICTURED = (
+    "picture_in_two_splits",
+    "two_labels",
+    "near_duplicate",
+    "duplicate",
+    *Flag.__members__,
+    *Repair.__members__,
+)
 _ADDED_UP = (
     "split_bytes encodings shapes original_sizes changes passed_over deep_bits label_folders groups dropped "
-    "dropped_labels input_labels origins_with_drops by_input class_ids aspects"
+    "dropped_labels input_labels origins_with_drops by_input class_ids aspects records target_counts"
 ).split()
 
 
@@ -42,6 +54,10 @@ def _commonest_first(entry: tuple[str, int]) -> tuple[bool, int, str]:
     return entry[0] != OTHER, -entry[1], entry[0]
 
 
+def _samples_kept(label: str) -> int:
+    return SAMPLES_PER_CLASS if label else GALLERY_SAMPLES
+
+
 def _counter() -> collections.Counter[str]:
     return dataclasses.field(default_factory=collections.Counter)
 
@@ -51,6 +67,10 @@ class Statistics:
     """What some rows hold. Its size does not grow with their number."""
 
     classes: dict[str, collections.Counter[str]] = dataclasses.field(default_factory=dict)
+    records: collections.Counter[str] = _counter()  # By split.
+    target_counts: Counts = dataclasses.field(default_factory=Counts)
+    turned: int = 0  # Records whose pixels were turned by an EXIF orientation.
+    unpaired: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     split_bytes: collections.Counter[str] = _counter()
     encodings: collections.Counter[str] = _counter()
     shapes: collections.Counter[str] = _counter()
@@ -77,11 +97,12 @@ class Statistics:
         default_factory=collections.Counter
     )  # And split.
     input_labels: set[str] = dataclasses.field(default_factory=set)
-    samples: dict[str, list[tuple[int, str]]] = dataclasses.field(default_factory=dict)  # By label: `order`, source.
+    # The `order`, source and label of a few records of each class. With any other target, they are all under "".
+    samples: dict[str, list[tuple[int, str, str]]] = dataclasses.field(default_factory=dict)
     rows_hash: int = 0  # A sum, so that it does not depend on the partitions.
 
     @classmethod
-    def from_rows(cls, table: Rows, by_input: bool = False) -> "Statistics":
+    def from_rows(cls, table: Rows, target: Target, by_input: bool = False) -> "Statistics":
         """Counts InputRows that are sorted by `order`. With `by_input`, each name begins with that of its input."""
         present, rejected, passed_over, folders = (
             table.filter(rows.isin(table, "status", status))
@@ -92,6 +113,15 @@ class Statistics:
             label_folders=set(rows.select(folders, "reason", "")["label"].to_pylist()),
             class_ids={row for row in rows.tuples(folders, "label", "source", "reason") if row[2]},
             rejected=len(rejected),
+            records=collections.Counter(rows.counts(present["split"])),
+            target_counts=target.summarise(present),
+            turned=int(np.sum(present["orientation"].to_numpy() > 1)),
+            unpaired={
+                reason: heapq.nsmallest(
+                    _UNPAIRED_NAMED, rows.select(passed_over, "reason", reason)["source"].to_pylist()
+                )
+                for reason in UNPAIRED
+            },
             rejects=heapq.nsmallest(MAX_REJECTS_LISTED, rows.tuples(rejected, "source", "reason")),
         )
         counted = table.select(["status", "change"])
@@ -102,18 +132,18 @@ class Statistics:
         texts = described.to_pylist() + rows.joined(dropped, "source", "label").to_pylist()
         # The widths are 0 in an index that has no perceptual hashes yet, so gaining these counts as a change.
         stats.rows_hash = sum(rows.hashes(texts).tolist()) + int(present["original_width"].to_numpy().sum())
-        for split in rows.counts(present["split"]):
+        for split in stats.records:
             members = present.select(["label", "payload_size", "values_size"]).filter(pc.equal(present["split"], split))
-            stats.classes[split] = collections.Counter(rows.counts(members["label"]))
+            stats.classes[split] = target.count_classes(rows.counts(members["label"]))
             stats.split_bytes[split] = pc.sum(members["payload_size"]).as_py() + pc.sum(members["values_size"]).as_py()
         if by_input:
             stats.by_input.update(
                 (name.partition("/")[0], split) for name, split in rows.tuples(present, "source", "split")
             )
         stats._count_kinds(present)
-        stats._count_corrections(rows.concat(present, rejected, dropped))
+        stats._count_corrections(rows.concat(present, rejected, dropped), target)
         if len(present) and present["encoding"][0].as_py():
-            stats._count_images(present)
+            stats._count_images(present, target)
         stats._prune()
         return stats
 
@@ -131,6 +161,7 @@ class Statistics:
         conflicts, flags = present["conflicts"].to_numpy(), present["flags"].to_numpy()
         masks = {name: conflicts & bit > 0 for name, bit in Conflict.__members__.items()}
         masks |= {name: flags & bit > 0 for name, bit in Flag.__members__.items()}
+        masks |= {name: present["repairs"].to_numpy() & bit > 0 for name, bit in Repair.__members__.items()}
         masks[PARTED_OTHERWISE] = masks["picture_in_two_splits"] & ~masks["parted_by_groups"]
         for kind, mask in masks.items():
             if mask.any():
@@ -142,16 +173,18 @@ class Statistics:
         self.groups.update(rows.counts(groups["split"]))
         self.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, rows.tuples(groups, "group_size", "group", "split"))
 
-    def _count_corrections(self, inputs: Rows) -> None:
+    def _count_corrections(self, inputs: Rows, target: Target) -> None:
         dropped = rows.select(inputs, "status", Status.DROPPED)
         is_copy = ~rows.isin(dropped, "kept_instead", "")
         self.dropped.update({"corrections": int((~is_copy).sum()), "duplicates": int(is_copy.sum())})
-        self.dropped_labels.update(dropped["label"].unique().to_pylist())
+        self.dropped_labels.update(target.count_classes(rows.counts(dropped["label"])))
         self.relabelled = int((~rows.isin(inputs, "input_label", "")).sum())
         self.origins_with_drops.update(filter(None, dropped["origin"].unique().to_pylist()))
-        self.input_labels.update(rows.coalesce(inputs["input_label"], inputs["label"]).unique().to_pylist())
+        self.input_labels.update(
+            target.count_classes(rows.counts(rows.coalesce(inputs["input_label"], inputs["label"])))
+        )
 
-    def _count_images(self, present: Rows) -> None:
+    def _count_images(self, present: Rows, target: Target) -> None:
         sides = ("height", "width", "channels")
         self.encodings.update(rows.counts(present["encoding"]))
         self.deep_bits.update({bits: count for bits, count in rows.counts(present["deep_bits"]).items() if bits})
@@ -163,8 +196,9 @@ class Statistics:
         self.aspects.update(dict(zip((2 ** (steps / _STEPS_PER_DOUBLING)).tolist(), counts.tolist(), strict=True)))
         self.extremes = [[extreme(present[side]).as_py() for side in sides] for extreme in (pc.min, pc.max)]
         for place, label in enumerate(present["label"].to_pylist()):
-            if len(samples := self.samples.setdefault(label, [])) < SAMPLES_PER_CLASS:
-                samples.append((present["order"][place].as_py(), present["source"][place].as_py()))
+            key = label if target.is_one_class else ""
+            if len(samples := self.samples.setdefault(key, [])) < _samples_kept(key):
+                samples.append((present["order"][place].as_py(), present["source"][place].as_py(), label))
 
     @classmethod
     def total(cls, all_stats: Iterable["Statistics"]) -> "Statistics":
@@ -180,8 +214,11 @@ class Statistics:
                 total.examples[kind] = example_sets.merged(total.examples.get(kind, {}), stats.examples[kind])
             total.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, total.largest_groups + stats.largest_groups)
             total.relabelled += stats.relabelled
+            total.turned += stats.turned
+            for reason, names in stats.unpaired.items():
+                total.unpaired[reason] = sorted(total.unpaired.get(reason, []) + names)[:_UNPAIRED_NAMED]
             for label, samples in stats.samples.items():
-                total.samples[label] = sorted(total.samples.get(label, []) + samples)[:SAMPLES_PER_CLASS]
+                total.samples[label] = sorted(total.samples.get(label, []) + samples)[: _samples_kept(label)]
             if seen := total.extremes + stats.extremes:
                 total.extremes = [np.min(seen, axis=0).tolist(), np.max(seen, axis=0).tolist()]
             total.rejected += stats.rejected
@@ -201,5 +238,5 @@ class Statistics:
 
     @property
     def per_label(self) -> collections.Counter[str]:
-        """The number of records of each label, over all splits."""
+        """The number of records of each class, over all splits."""
         return sum(self.classes.values(), collections.Counter())

@@ -3,7 +3,9 @@
 import dataclasses
 
 from beam_pipeline.steps.plan.statistics import Statistics
+from shardmill.format.manifest import Column
 from shardmill.storage import Range
+from shardmill.targets import Target
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,8 @@ class VersionPlan:
     stats: Statistics
     labels: list[str]
     splits: list[str]
+    target: Target
+    columns: list[Column]
     is_new: bool = True
     tasks: list[ShardTask | IndexTask] = dataclasses.field(default_factory=list)
 

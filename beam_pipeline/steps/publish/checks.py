@@ -9,14 +9,25 @@ import statistics
 from collections.abc import Callable, Iterator
 
 from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources.table import columns
 from beam_pipeline.steps.plan import flags
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from shardmill.images import image_names
 from shardmill.options import width_and_height
-from shardmill.text import abbreviate, natural_key
+from shardmill.text import abbreviate, counted, natural_key
 
 _MANY_CLASSES = 20
 _LEAST_KEPT = 0.64  # A square crop of a 3:2 photo keeps a little more, and draws no warning.
+_REPAIRS = {
+    "swapped_corners": "Corners in the wrong order were put right",
+    "clipped_boxes": "Boxes that reached past the edge were clipped",
+    "empty_boxes": "Boxes with no area within the picture were dropped",
+    "cropped_boxes": "Boxes that the crop removed were dropped",
+    "doubled_boxes": "The same box is given twice, and both are kept",
+    "turned_annotation": "The annotation ignored the EXIF orientation, and was turned to fit",
+    "no_annotation_file": "There is no label file, which was taken to mean no objects",
+    "unknown_colours": "Pixels whose colour is not in the colour table became 255, which means ignore",
+}
 _CONFLICTS = {
     "two_labels": "the same picture, or nearly the same, appears under two labels",
     "moved": "a picture changed split, as the input's own split or the order demands",
@@ -52,7 +63,7 @@ def _empty_label_folders(plan: VersionPlan, options: BuildOptions) -> Iterator[s
 
 def _one_label(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     labels = list(plan.stats.per_label)
-    if len(labels) == 1 and plan.labels:
+    if len(labels) == 1 and plan.labels and plan.target.is_one_class:
         yield f"Every record has the label {abbreviate(labels)}. Is --input one folder too high or too low?"
 
 
@@ -71,12 +82,16 @@ def _classes_in_one_split(plan: VersionPlan, options: BuildOptions) -> Iterator[
 
 def _measurements(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     per_label = plan.stats.per_label
-    if plan.labels and all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label) for label in per_label):
+    if (
+        plan.labels
+        and plan.target.is_one_class
+        and all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label) for label in per_label)
+    ):
         has_fractions = any(float(label) % 1 for label in per_label)
         if has_fractions or (len(per_label) > _MANY_CLASSES and statistics.median(per_label.values()) < 3):
             yield (
                 f"The labels look like measurements ({abbreviate(sorted(per_label, key=float), 3)}), and each value "
-                "became a class. To keep a table's column as a number, give --label_column=none."
+                "became a class. To learn them as numbers, give --target=number."
             )
 
 
@@ -85,7 +100,7 @@ def _several_labels_in_one(plan: VersionPlan, options: BuildOptions) -> Iterator
 
     Lists of tags use a few words again and again. Names such as `golden retriever` mostly have one of their own.
     """
-    for separator in (r"\s*[,;|]\s*", r"\s+"):
+    for separator in (r"\s*[,;|]\s*", r"\s+") if plan.target.is_one_class else ():
         tags = {label: re.split(separator, label) for label in plan.stats.per_label}
         uses = collections.Counter(tag for found in tags.values() for tag in set(found))
         lists = [label for label, found in tags.items() if len(found) > 1]
@@ -94,7 +109,7 @@ def _several_labels_in_one(plan: VersionPlan, options: BuildOptions) -> Iterator
         if len(recombined) * 2 > len(lists) and not could_be_names:
             yield (
                 f"Some cells seem to hold several labels, such as {min(recombined)!r}. Each combination became a class "
-                "of its own. Keep one label for each image, or give --label_column=none to store the column as text."
+                "of its own. To learn each label by itself, give --target=tags."
             )
             return
 
@@ -132,6 +147,42 @@ def _cropped_away(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
             )
 
 
+def _repairs(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    for kind, count in plan.stats.counts(_REPAIRS).items():
+        names = sorted(member.source for one in plan.stats.examples[kind].values() for member in one.members)
+        yield f"{_REPAIRS[kind]}, in {counted(count, 'image')}: {_some(names, count)}."
+
+
+def _unpaired(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    for (reason, names), noun in zip(plan.stats.unpaired.items(), ("image", "annotation"), strict=False):
+        if count := plan.stats.passed_over[reason]:
+            yield f"Left out {counted(count, noun)} with {reason}: {_some(names, count)}."
+
+
+def _some(names: list[str], count: int) -> str:
+    shown = names[:5]
+    return abbreviate(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
+
+
+def _spellings(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    """Warns of classes that were typed in two ways. Label folders such as `a` and `A` are usually meant."""
+    spellings = collections.defaultdict(list)
+    for name in () if plan.target.is_one_class else sorted(plan.stats.per_label):
+        spellings[name.casefold()].append(name)
+    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        yield f"These classes differ only in case, and stay apart: {abbreviate(alike)}. A correction can rename one."
+
+
+def _stale_columns(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    names = [column.name for column in plan.columns if columns.looks_like_geometry(column.name)]
+    if names and plan.stats.encodings and (options.size or plan.stats.turned):
+        yield (
+            f"The columns {abbreviate(names)} look like boxes or masks. They are stored as they are, and no longer fit "
+            f"the pictures, which were {'resized' if options.size else 'turned upright'}. With --target=boxes or "
+            "--target=mask they follow their picture."
+        )
+
+
 Check = Callable[[VersionPlan, BuildOptions], Iterator[str]]
 # A sample is enough for these, so `--preview` runs them too.
 SAMPLE_CHECKS: list[Check] = [
@@ -141,10 +192,14 @@ SAMPLE_CHECKS: list[Check] = [
     _bit_depth,
     _cropped_away,
     _unsupported_formats,
+    _spellings,
+    _stale_columns,
 ]
 CHECKS: list[Check] = [
     _conflicts,
     _cut_chains,
+    _repairs,
+    _unpaired,
     _lone_labels,
     _empty_label_folders,
     _empty_splits,

@@ -26,12 +26,12 @@ def find_leaks(job: Job, stats: Statistics) -> list[Leak]:
 
 def _leak(job: Job, stats: Statistics, of: str, kind: str, cause: str) -> Leak:
     records = {split: stats.kinds[kind][split] for split in reversed(SPLITS) if stats.kinds[kind][split]}
-    shares = [f"{count:,} of {stats.classes[split].total():,} {split} records" for split, count in records.items()]
+    shares = [f"{count:,} of {stats.records[split]:,} {split} records" for split, count in records.items()]
     copy = "a copy or near-duplicate" if job.finds_near_duplicates else "a copy"
     what = f"have {copy} in another split" if of == "pictures" else "belong to a group that is also in another split"
     can_drop = of == "pictures" and job.options.duplicates == "keep"
     message = (
         f"{' and '.join(shares)} {what}, such as {stats.example(kind)}. Lying in two splits, they flatter the score. "
-        f"{_CAUSES[cause]}{_FIX_BY_DROPPING * can_drop}"
+        f"{_CAUSES[cause]}{_FIX_BY_DROPPING if can_drop else ''}"
     )
     return Leak(of, cause, records, message)

@@ -6,6 +6,7 @@ from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from shardmill.format.manifest import Manifest
+from shardmill.targets import TARGETS
 
 _TFX_TYPES = {"int64": schema_pb2.INT, "float": schema_pb2.FLOAT, "bytes": schema_pb2.BYTES}
 _TFDS = "tensorflow_datasets.core.features"
@@ -13,19 +14,20 @@ _TFDS = "tensorflow_datasets.core.features"
 
 def files(manifest: Manifest) -> dict[str, bytes]:
     """Returns the content of each file, by its name in the version's folder."""
-    found = {"schema.pbtxt": _tfx_schema(manifest)}
+    found = {"schema.pbtxt": _tfx_schema(manifest)} | TARGETS[manifest.target].files(manifest.labels)
     # TensorFlow Datasets reads neither compressed shards nor raw pixels.
-    if manifest.compression == "none" and manifest.has_images and "raw" not in manifest.encodings:
+    is_readable = manifest.compression == "none" and manifest.has_images and "raw" not in manifest.encodings
+    if is_readable and manifest.target == "class":
         found |= {"dataset_info.json": _tfds_info(manifest), "features.json": _tfds_features(manifest)}
     return {name: text.encode() for name, text in found.items()}
 
 
 def _tfx_schema(manifest: Manifest) -> str:
     schema = schema_pb2.Schema()
-    from_columns = {column.feature for column in manifest.columns}
+    may_vary = {column.feature for column in manifest.columns} | TARGETS[manifest.target].list_features
     for name, kind in manifest.schema.items():
         feature = schema.feature.add(name=name, type=_TFX_TYPES[kind])
-        if name not in from_columns:
+        if name not in may_vary:
             feature.presence.min_fraction = 1
             feature.shape.dim.add(size=1)
             if name == "label":

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from beam_pipeline.dataset import summary
 from beam_pipeline.steps.plan.example_sets import ExampleSet
 from beam_pipeline.steps.plan.statistics import PICTURED, Statistics, commonest
 from shardmill import pages
+from shardmill.format.index import Flag
 from shardmill.format.manifest import Manifest
+from shardmill.targets import TARGETS, AnnotatedTarget
 
 MAX_CLASSES, MAX_REJECTS, MAX_SHAPES = 1000, 100, 10
 _HEADINGS = {
@@ -25,11 +28,12 @@ class Section(NamedTuple):
     examples: list[ExampleSet]
     are_sets: bool
     is_complete: bool
+    column: str  # Of the index, which marks them all.
 
 
 def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rules: Sequence[Sequence[str]]) -> bytes:
     """Returns the whole page. `thumbnails` are by the records' `order`, and `rules` are the corrections in use."""
-    per_label = stats.per_label
+    per_label, target = stats.per_label, TARGETS[manifest.target]
     return pages.render(
         __package__,
         "report.html",
@@ -37,7 +41,10 @@ def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rule
         manifest=manifest,
         labels=[label for label in manifest.labels if per_label[label]][:MAX_CLASSES],
         classes=len(per_label),
-        largest=max(per_label.values()),
+        largest=max(per_label.values(), default=1),
+        target=target,
+        may_relabel=not isinstance(target, AnnotatedTarget),
+        **summary.divided_histograms(manifest)._asdict(),
         stats=stats,
         thumbnails=thumbnails,
         sections=_sections(stats) if manifest.has_images else [],
@@ -55,7 +62,10 @@ def _sections(stats: Statistics) -> list[Section]:
         found, are_sets = stats.examples[kind], kind in _HEADINGS
         new = [example_set for key, example_set in found.items() if not (are_sets and key in shown)]
         shown.update(found)
-        heading = _HEADINGS.get(kind) or f"{kind.replace('_', ' ').capitalize()} images"
+        heading = _HEADINGS.get(kind) or kind.replace("_", " ").capitalize() + (
+            " images" if kind in Flag.__members__ else ""
+        )
         is_complete = sum(len(example_set.members) for example_set in found.values()) == records
-        sections += [Section(heading, records, new, are_sets, is_complete)] if new else []
+        column = "conflicts" if are_sets else "flags" if kind in Flag.__members__ else "repairs"
+        sections += [Section(heading, records, new, are_sets, is_complete, column)] if new else []
     return sections

@@ -17,9 +17,10 @@ from beam_pipeline.steps.reconcile.rule_matching import Outcome
 from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
 from shardmill import storage
 from shardmill.errors import ShardmillError
-from shardmill.format import stored_corrections
+from shardmill.format import stored_corrections, upgrade
 from shardmill.format.index import Conflict, Flag
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest, SourceInfo, Split
+from shardmill.targets.annotated import Repair
 from shardmill.text import abbreviate, csv_text
 
 CHANGES = ("added", "changed", "renamed", "removed", "unchanged")
@@ -138,6 +139,10 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         dropped=dict(+stats.dropped),
         relabelled=stats.relabelled,
         searched_for_near_duplicates=job.finds_near_duplicates,
+        target=plan.target.name,
+        histograms=plan.target.histograms(stats.target_counts),
+        repairs=stats.counts(Repair.__members__),
+        format_version=upgrade.version_for(plan.target.name),
     )
 
 

@@ -1,13 +1,13 @@
 """Applies `--corrections`. Workers collect the rows that a rule may be about, and one worker matches the rules."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import functools
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from beam_pipeline.corrections_file import Rule, normalise_source
+from beam_pipeline.corrections_file import normalise_source
 from beam_pipeline.job import Job
 from beam_pipeline.staging import batches, partitions, rows
 from beam_pipeline.staging.batches import RowBatch
@@ -17,7 +17,6 @@ from beam_pipeline.steps.ingest import ReadResult
 from beam_pipeline.steps.reconcile import rule_matching
 from beam_pipeline.steps.reconcile.rule_matching import Candidate, Outcome
 from shardmill import storage
-from shardmill.format.stored_corrections import Correction
 from shardmill.storage import Range
 
 _OUTCOME = "corrections-outcome"  # A fixed name, so that publishing finds it. Each attempt writes the same bytes.
@@ -52,6 +51,7 @@ def find_candidates(job: Job, task: CorrectionTask) -> list[CorrectionTask]:
 def match_rules(job: Job, tasks: list[CorrectionTask]) -> list[CorrectionTask]:
     """Decides which image each rule is about, and hands the matches to every task."""
     table = job.staging.load(InputRow, filter(None, (task.named for task in tasks)))
+    table = rows.put(table, label=list(map(job.target.describe, table["label"].to_pylist())))
     candidates = list(map(Candidate._make, rows.tuples(table, *Candidate._fields)))
     matches, outcome = rule_matching.match(job.rules, candidates, job.source.aliases, str(job.options.corrections))
     storage.write(job.staging.path(_OUTCOME), msgspec.msgpack.encode(outcome))
@@ -71,35 +71,28 @@ def apply_rules(job: Job, task: CorrectionTask) -> list[ReadResult]:
     table, matches = _load(job, task), job.staging.load(InputRow, filter(None, [task.named]))
     table = rows.put(table, correction=rows.look_up(table, matches, "source", "digest", "age")[1]["correction"])
     inputs, others = rows.partition(table, rows.isin(table, "status", *_INPUTS))
-    return [ReadResult(job.save([rows.concat(corrected(inputs, job.rules), others)]), {})]
+    return [ReadResult(job.save([rows.concat(corrected(job, inputs), others)]), {})]
 
 
-def corrected(table: Rows, rules: list[Rule]) -> Rows:
-    """Returns today's rows under the rule that `correction` names, or else under the rule about their class."""
-    by_class = class_rules(rules)
-    changes = []
+def corrected(job: Job, table: Rows) -> Rows:
+    """Returns today's rows under the rule that `correction` names, or else under the rules about their classes."""
+    rules, by_class = job.rules, functools.cache(job.target.corrected)
+    changes: list[dict[str, Any]] = []
     for label, number in rows.tuples(table, "label", "correction"):
-        correction = rules[number - 1].correction if number else by_class.get(label.strip())
-        changes.append(_effect(correction, label) if correction else {})
+        new_label = rules[number - 1].label or None if number else by_class(label)
+        if new_label is None:
+            changes.append(
+                {"status": Status.DROPPED, "reason": f"the corrections drop it{'' if number else 's class'}"}
+            )
+        else:
+            changes.append({} if new_label == label else {"label": new_label, "input_label": label})
     return rows.update(table, changes)
-
-
-def class_rules(rules: Iterable[Rule]) -> Mapping[str, Correction]:
-    """Returns the corrections that are about whole classes, by class."""
-    return {rule.correction.label: rule.correction for rule in rules if not rule.correction.is_about_an_image}
 
 
 def read_outcome(job: Job) -> Outcome:
     """Returns what `match_rules` found."""
     data = storage.read(job.staging.path(_OUTCOME)) if job.rules else None
     return msgspec.msgpack.decode(data, type=Outcome) if data else Outcome()
-
-
-def _effect(correction: Correction, label: str) -> dict[str, Any]:
-    if correction.action == "relabel":
-        return {"label": correction.new_label, "input_label": "" if label == correction.new_label else label}
-    reason = "the corrections drop it" if correction.is_about_an_image else "the corrections drop its class"
-    return {"status": Status.DROPPED, "reason": reason}
 
 
 def _load(job: Job, task: CorrectionTask) -> Rows:

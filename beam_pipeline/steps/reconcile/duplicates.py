@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from beam_pipeline.corrections_file import Rule
 from beam_pipeline.job import Job
 from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.row_types import Status
@@ -27,12 +26,12 @@ def drop_duplicates(job: Job, table: Rows) -> Rows:
     """Takes today's readable rows, with all the near-duplicates of each, and marks the copies that go."""
     table = _with_same_as(job, table)
     copies, alone = rows.partition(table, rows.occurrences(table["same_as"]) > 1)
-    copies = _share_corrections(copies, job.rules)
+    copies = _share_corrections(job, copies)
     present, dropped = rows.partition(copies, rows.isin(copies, "status", Status.PRESENT))
     return rows.concat(alone, dropped, _keep_best(present))
 
 
-def _share_corrections(copies: Rows, rules: list[Rule]) -> Rows:
+def _share_corrections(job: Job, copies: Rows) -> Rows:
     """Applies each image's rule to its copies of the same label too, since a person is shown only one of them.
 
     The rules apply in order, and a copy's own rule outranks the others unless it gave the copy that label.
@@ -42,18 +41,18 @@ def _share_corrections(copies: Rows, rules: list[Rule]) -> Rows:
         return copies
     copies = rows.put(copies, label=rows.coalesce(copies["input_label"], copies["label"]))
     copies = rows.put(copies, input_label="", status=Status.PRESENT, reason="")
-    labels = corrections.corrected(rows.put(copies, correction=0), rules)["label"].to_pylist()
+    labels = corrections.corrected(job, rows.put(copies, correction=0))["label"].to_pylist()
     members = collections.defaultdict(list)
     for row, key in enumerate(copies["same_as"].to_pylist()):
         members[key].append(row)
     shared = list(numbers)
     for together in members.values():
         for number, owner in sorted((numbers[row], row) for row in together if numbers[row]):
-            label, new_label = labels[owner], rules[number - 1].correction.new_label
+            label, new_label = labels[owner], job.rules[number - 1].label
             for row in together:
                 if row == owner or (labels[row] == label and numbers[row] < number):
                     shared[row], labels[row] = number, new_label or None
-    return corrections.corrected(rows.put(copies, correction=shared), rules)
+    return corrections.corrected(job, rows.put(copies, correction=shared))
 
 
 def _keep_best(copies: Rows) -> Rows:

@@ -14,9 +14,11 @@ from beam_pipeline.staging.partitions import Partition, Scattered, ScatterTask
 from beam_pipeline.staging.row_types import Age, InputRow, Status
 from beam_pipeline.staging.rows import Mask, Rows
 from shardmill.format import index, upgrade
+from shardmill.targets import AnnotatedTarget
 
 _SAME_FILE = ("source", "size", "stamp")
 _CACHED = (*index.arrow_schema(index.ImageColumns).names, "same_as", "shard", "place")
+_CACHED_ANNOTATION = ("label", "values_hash", "values_size", "annotation_counts", "repairs")
 
 
 def make_scatter_tasks(job: Job, listed: list[RowBatch]) -> list[ScatterTask]:
@@ -43,7 +45,9 @@ def compare(job: Job, partition: Partition) -> list[RowBatch]:
     cached, is_cached = _from_index(job, listed, last)
     is_partly_read = is_cached & upgrade.is_partly_read(cached)
     unread, others = rows.partition(listed.filter(~is_cached), rows.isin(listed, "status", Status.UNREAD)[~is_cached])
-    found = job.save([rows.concat(cached.filter(is_cached & ~is_partly_read), history, others), *_in_order(unread)])
+    whole = cached.filter(is_cached & ~is_partly_read)
+    unfitted, whole = rows.partition(whole, rows.isin(whole, "status", Status.UNFITTED))
+    found = job.save([rows.concat(whole, history, others), *_in_order(unread), *_in_order(unfitted)])
     found += (
         dataclasses.replace(one, is_partly_read=True) for one in job.save(_in_order(cached.filter(is_partly_read)))
     )
@@ -108,5 +112,21 @@ def _from_index(job: Job, listed: Rows, last: Rows) -> tuple[Rows, Mask]:
     searched = job.previous is not None and BuildOptions.recorded_in(job.previous)["near_duplicates"]
     if job.options.duplicates != "drop" or searched != job.options.near_duplicates:
         cached = rows.put(cached, same_as="")
+    if isinstance(job.target, AnnotatedTarget):
+        is_same_annotation = listed["annotation_stamp"].to_numpy() == before["annotation_stamp"].to_numpy()
+        cached = _with_annotations(cached, before, is_same_annotation)
+        is_same_file = is_same_file & (is_same_annotation | ~was_rejected)
     is_unread = rows.isin(listed, "status", Status.UNREAD)
     return cached, is_same_file & is_unread & ~rows.isin(listed, "stamp", 0) & job.reuses_payloads
+
+
+def _with_annotations(cached: Rows, before: Rows, is_same: Mask) -> Rows:
+    """Fills in the boxes and masks that a shard holds unchanged, and marks the others as unfitted."""
+    is_stored = is_same & rows.isin(before, "status", Status.PRESENT)
+    before = rows.put(before, label=rows.coalesce(before["input_label"], before["label"]))
+    return rows.put(
+        cached,
+        status=pc.if_else(is_stored | rows.isin(cached, "status", Status.REJECTED), cached["status"], Status.UNFITTED),
+        annotation=pc.if_else(is_stored, b"", cached["annotation"]),
+        **{name: pc.if_else(is_stored, before[name], cached[name]) for name in _CACHED_ANNOTATION},
+    )

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,11 +19,12 @@ from beam_pipeline.staging.row_types import InputRow
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan.statistics import RECORD_CONTENT
 from beam_pipeline.steps.plan.version_plan import IndexTask, ShardTask, VersionPlan
-from beam_pipeline.steps.write.payloads import Payloads
+from beam_pipeline.steps.write.payloads import Payloads, staged
 from shardmill import pages
 from shardmill.format import examples, index, tfrecord
 from shardmill.format.manifest import Shard
 from shardmill.images.pictures import Picture
+from shardmill.targets import AnnotatedTarget
 
 BATCH_BYTES = 1 << 20
 _RECORD_OVERHEAD = 256
@@ -65,9 +68,9 @@ def write(job: Job, task: ShardTask | IndexTask) -> list[WrittenShard | WrittenI
 
 
 def _write_index(job: Job, name: str, table: Rows) -> WrittenIndex:
-    with job.staging.create(durable=True) as (staged, file):
+    with job.staging.create(durable=True) as (temporary, file):
         index.write(file, table)
-    return WrittenIndex(name, job.staging.path(staged))
+    return WrittenIndex(name, job.staging.path(temporary))
 
 
 def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
@@ -89,7 +92,10 @@ def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
 def _fingerprint(job: Job, table: Rows, class_names: list[str]) -> str:
     """Hashes the records' content and order. The file's bytes will not do: tfx-bsl orders features at random."""
     sha256 = hashlib.sha256(repr(job.source.schema).encode())
-    table = table.append_column("ids", job.source.target.encode(table["label"], class_names)["label"])
+    ids, target = {name: str(number) for number, name in enumerate(class_names)}, job.source.target
+    labels = table["label"].combine_chunks().dictionary_encode()
+    texts = [",".join(ids.get(name, "0") for name in target.classes(label)) for label in labels.dictionary.to_pylist()]
+    table = table.append_column("ids", pa.array(texts).take(labels.indices))
     sha256.update("\n".join(rows.joined(table, *RECORD_CONTENT, "ids").to_pylist()).encode())
     return sha256.hexdigest()
 
@@ -110,28 +116,25 @@ def _encoded(job: Job, table: Rows, class_names: list[str]) -> Iterator[list[byt
     with contextlib.closing(Payloads(job)) as payloads:
         for batch in _batches(table):
             single = {"source": batch["source"].chunk(0)}
+            images, annotations = payloads.fetch(batch) if source.has_images else ([], [])
             if source.has_labels:
-                single |= source.target.encode(batch["label"].chunk(0), class_names)
-            if source.has_images:
-                single |= {name: batch[name].chunk(0) for name in ("height", "width", "channels", "encoding")}
-                single["image"] = pa.array(payloads.fetch(batch), pa.large_binary())
+                single |= source.target.encode(batch, annotations, class_names)
+            for name, (_, column) in source.target.image_features.items() if source.has_images else ():
+                single[name] = pa.array(images, pa.large_binary()) if column == "payload" else batch[column].chunk(0)
             yield examples.encode(single, source.columns, _values(job, batch) if source.columns else [])
 
 
 def _values(job: Job, batch: Rows) -> list[list[Any]]:
     """Returns the cells of each row. Among several inputs, some may have none."""
-    has_values = ~rows.isin(batch, "values_file", "")
-    packed = iter(
-        job.staging.read(rows.tuples(batch.filter(has_values), "values_file", "values_offset", "values_size"))
-    )
-    return [msgpack.unpackb(next(packed)) if has_them else [] for has_them in has_values]
+    return [msgpack.unpackb(packed) if packed else [] for packed in staged(job, batch, "values")]
 
 
 def _thumbnails(job: Job, table: Rows, sides: dict[int, int]) -> dict[int, str]:
-    thumbnails = {}
+    thumbnails, target = {}, job.target
     with contextlib.closing(Payloads(job)) as payloads:
         for batch in _batches(table):
             described = rows.tuples(batch, "order", "height", "width", "channels", "encoding")
-            for payload, (order, *form) in zip(payloads.fetch(batch), described, strict=True):
-                thumbnails[order] = pages.thumbnail(Picture(payload, *form).pixels(sides[order]), sides[order])
+            for payload, annotation, (order, *form) in itertools.zip_longest(*payloads.fetch(batch), described):
+                draw = functools.partial(target.draw, value=annotation) if isinstance(target, AnnotatedTarget) else None
+                thumbnails[order] = pages.thumbnail(Picture(payload, *form).pixels(sides[order]), sides[order], draw)
     return thumbnails

@@ -1,0 +1,143 @@
+"""COCO: a JSON file for each part, with each box as a corner and a size in pixels."""
+
+import codecs
+import collections
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.annotations import documents
+from beam_pipeline.sources.annotations.documents import Entry
+from beam_pipeline.sources.annotations.reader import Found
+from beam_pipeline.sources.annotations.scope import Scope
+from beam_pipeline.sources.files.tree import Tree
+from shardmill.errors import ShardmillError
+from shardmill.targets.boxes import Box, BoxAnnotation, Boxes
+
+T = TypeVar("T")
+_OTHER_TASKS = frozenset("captions keypoints panoptic stuff info densepose".split())
+_MOST_FILES = 20
+_SIGNS = (b'"images"', b'"annotations"', b'"categories"')
+
+
+# Fields that are not declared here are passed over as the file is parsed, which is what keeps it small in memory.
+class _Image(msgspec.Struct, gc=False):
+    id: int | str
+    file_name: str
+    width: float | None = 0
+    height: float | None = 0
+
+
+class _Category(msgspec.Struct):
+    id: int | str
+    name: str | int
+    supercategory: Any = None
+
+
+class _Object(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int | str | None = None
+    bbox: msgspec.Raw = msgspec.Raw(b"null")
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
+    iscrowd: int | bool | None = 0
+
+
+class _Header(msgspec.Struct):
+    images: list[_Image] = []
+    categories: list[_Category] = []
+
+
+class _File(_Header):
+    annotations: list[_Object] = []
+
+
+_NUMBERS = msgspec.json.Decoder(list[float] | None, strict=False)
+_POLYGONS = msgspec.json.Decoder(list[list[float]], strict=False)
+
+
+class Coco(documents.DocumentReader):
+    """Category ids may have gaps, so classes go by their names."""
+
+    title = "COCO boxes"
+
+    def entries(self, tree: Tree, document: str) -> Iterator[Entry]:
+        content = _decoded(tree, document, _File)
+        names, objects = _names(content)[0], collections.defaultdict(list)
+        for one in content.annotations:
+            objects[str(one.image_id)].append(one)
+        ids = collections.Counter(str(image.id) for image in content.images)
+        for image in content.images:
+            try:
+                if ids[str(image.id)] > 1:
+                    raise ValueError(f"several images have the id {image.id}")
+                size = round(image.width or 0), round(image.height or 0)
+                annotation = BoxAnnotation([_box(one, names) for one in objects.pop(str(image.id), ())], size)
+            except (ValueError, msgspec.ValidationError) as error:
+                annotation = BoxAnnotation(problem=f"its objects in {document} cannot be read ({error})")
+            yield Entry(image.file_name, annotation)
+        yield from (Entry(f"image id {number}", BoxAnnotation()) for number in objects if number not in ids)
+
+
+def _box(one: _Object, names: dict[str, str]) -> Box:
+    if str(one.category_id) not in names:
+        raise ValueError(f"there is no category {one.category_id}")
+    name = names[str(one.category_id)]
+    if numbers := _NUMBERS.decode(one.bbox):
+        left, top, width, height = numbers
+        return Box(name, left, top, left + width, top + height, bool(one.iscrowd))
+    points = [number for polygon in _POLYGONS.decode(one.segmentation) for number in polygon]
+    return Box(name, min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2]), bool(one.iscrowd))
+
+
+def _names(header: _Header) -> tuple[dict[str, str], list[str], list[str]]:
+    """Returns the name of each category id, the classes in the order of their ids, and any warning."""
+    categories = sorted(header.categories, key=lambda one: str(one.id).zfill(20))
+    parents = {str(one.supercategory) for one in categories}
+    # Roboflow adds the name of the project as category 0.
+    project = {
+        str(one.id): str(one.name)
+        for one in categories
+        if (one.id, one.supercategory) == (0, "none") and one.name in parents
+    }
+    names, warnings = base.distinct_class_names(
+        {str(one.id): str(one.name) for one in categories if str(one.id) not in project}
+    )
+    return project | names, list(names.values()), warnings
+
+
+def _decoded(tree: Tree, name: str, kind: type[T]) -> T:
+    with tree.open(name) as file:
+        data = file.read()
+    try:
+        if kind is _Header and not all(sign in data for sign in _SIGNS):
+            return kind()
+        start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+        return msgspec.json.decode(memoryview(data)[start:], type=kind, strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ShardmillError(
+            f"{tree.path(name)} cannot be read as COCO ({error}). Export it again, as UTF-8."
+        ) from None
+
+
+def find(scope: Scope) -> Found | None:
+    """Returns the JSON files that name images and categories. COCO's files for other tasks are left alone."""
+    names = [
+        name
+        for name in scope.documents((".json",))
+        if name == scope.chosen or not words.tokens(name.rpartition("/")[2]) & _OTHER_TASKS
+    ]
+    found, classes = [], {}
+    for name in names[:_MOST_FILES]:
+        header = _decoded(scope.evidence.tree, name, _Header)
+        if header.categories and (
+            document := documents.located(scope, name, {one.file_name: "" for one in header.images})
+        ):
+            found.append(document)
+            classes[name] = _names(header)[1:]
+    reader = Coco(Boxes(), {})
+    if not (result := documents.chosen(found, reader)):
+        return None
+    reader.target = Boxes(tuple(dict.fromkeys(one for name in reader.documents for one in classes[name][0])))
+    return result._replace(warnings=list(dict.fromkeys(text for name in reader.documents for text in classes[name][1])))

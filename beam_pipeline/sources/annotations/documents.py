@@ -1,0 +1,103 @@
+"""Annotations in files that each describe many images, and name them."""
+
+import abc
+import collections
+import dataclasses
+import posixpath
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.annotations.reader import Found, Pair, Reader
+from beam_pipeline.sources.annotations.scope import Scope
+from beam_pipeline.sources.files.tree import File, Tree
+from beam_pipeline.sources.table import image_paths
+from beam_pipeline.sources.table.image_paths import PathPattern
+from shardmill.targets.boxes import BoxAnnotation
+
+_DECODER = msgspec.msgpack.Decoder(BoxAnnotation)
+
+
+class Entry(NamedTuple):
+    """One image of a document, under the name that the document gives it."""
+
+    name: str
+    annotation: BoxAnnotation
+    part: str = ""
+    group: str = ""
+
+
+class Document(NamedTuple):
+    """A file, and the patterns that lead from its names to images."""
+
+    name: str
+    patterns: list[PathPattern]
+    sample: list[Pair]
+
+
+@dataclasses.dataclass
+class DocumentReader(Reader):
+    """A format says how to get the `entries` of one document."""
+
+    documents: dict[str, list[PathPattern]]
+
+    @abc.abstractmethod
+    def entries(self, tree: Tree, document: str) -> Iterator[Entry]:
+        """Yields each image that a document names, once."""
+
+    @property
+    def places(self) -> list[str]:
+        return list(self.documents)
+
+    @property
+    def folders(self) -> list[str]:
+        return [pattern.folder for patterns in self.documents.values() for pattern in patterns]
+
+    def pairs(self, tree: Tree, files: Mapping[str, File]) -> Iterator[Pair]:
+        spellings = {base.label_name(name): name for name in files if not name.isascii()}
+        for document, patterns in self.documents.items():
+            for name, annotation, part, group in self.entries(tree, document):
+                paths = [pattern.name(_relative(name)) for pattern in patterns]
+                known = (spellings.get(base.label_name(path), path) for path in paths)
+                image = next(filter(files.__contains__, known), f"{name} in {document}")
+                yield Pair(image, msgspec.msgpack.encode(annotation), part or words.part_in_path(document), group)
+
+    def parse(self, data: bytes) -> BoxAnnotation:
+        return _DECODER.decode(data)
+
+
+def _relative(name: str) -> str:
+    """A document may have the absolute paths of another machine. A pattern drops their start."""
+    return image_paths.tidy(name).rpartition("://")[2].lstrip("/")
+
+
+def located(scope: Scope, name: str, parts: Mapping[str, str]) -> Document | None:
+    """Finds the images of a document. `parts` has each name in it, with its part if it gives one."""
+    folder = "" if scope.prefix else name[: name.rfind("/") + 1]
+    search = image_paths.Search(scope.images, folder, words.part_in_path(name))
+    parts = {_relative(value): part for value, part in parts.items()}
+    values = [value for value in parts if search.has_seen(value)]
+    patterns = [one._replace(folder=scope.prefix + one.folder) for one in search.path_patterns(values)]
+    by_part = collections.defaultdict(list)
+    for value in values if patterns else ():
+        part = parts[value] or words.part_in_path(name)
+        by_part[part].append(Pair(patterns[0].name(value), b"", part))
+    return Document(name, patterns, [pair for pairs in by_part.values() for pair in pairs]) if patterns else None
+
+
+def chosen(documents: list[Document], reader: DocumentReader) -> Found | None:
+    """Gives the reader the documents that describe different images. Those named for a part are preferred."""
+    owners: dict[str, Document] = {}
+    rivals, is_tie, sample = [], False, []
+    for document in sorted(documents, key=lambda one: (not words.part_in_path(posixpath.basename(one.name)), one.name)):
+        taken = [owners[pair.image] for pair in document.sample if pair.image in owners]
+        if len(taken) * 2 > len(document.sample):
+            rivals.append(document.name)
+            is_tie |= words.part_in_path(document.name) == words.part_in_path(taken[0].name)
+            continue
+        owners |= {pair.image: document for pair in document.sample}
+        reader.documents[document.name] = document.patterns
+        sample += document.sample
+    return Found(reader, sample, rivals, is_tie) if sample else None

@@ -1,0 +1,197 @@
+"""Annotations with a file for each image, which has the image's name and lies beside it or in a parallel folder."""
+
+import collections
+import dataclasses
+import itertools
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import ClassVar, NamedTuple
+
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.annotations.reader import Pair, Reader
+from beam_pipeline.sources.annotations.scope import Scope
+from beam_pipeline.sources.files.tree import File, Tree
+from shardmill.images import image_names
+
+_MANY_PARENTS = 8  # So many folders that are laid out alike make a rule for all their siblings.
+_FEWEST_IN_A_SAMPLE = 500  # The samples of two larger folders may share few names.
+_ENDING = re.compile(r"(?=([_. -][A-Za-z].*))")
+
+
+class Rule(NamedTuple):
+    """PARENT/IMAGES/x/NAME.jpg has its annotation at PARENT/ANNOTATIONS/x/NAME.txt. The names may have endings."""
+
+    parent: str | None  # None stands for any folder.
+    images: str
+    annotations: str
+    image_ending: str = ""
+    annotation_ending: str = ""
+
+    def key(self, path: str, is_image: bool) -> tuple[str, str] | None:
+        """Returns what an image shares with its annotation, or None if the rule is not about this file."""
+        own, ending = (self.images, self.image_ending) if is_image else (self.annotations, self.annotation_ending)
+        stem = base.label_name(posixpath.splitext(path)[0])
+        start = len(self.parent) if self.parent is not None else f"/{stem}".find(f"/{own}")
+        if start < 0 or not (
+            stem.startswith((self.parent or "") + own, start - len(self.parent or "")) and stem.endswith(ending)
+        ):
+            return None
+        return stem[:start], stem[start + len(own) :].removesuffix(ending)
+
+
+@dataclasses.dataclass
+class SidecarReader(Reader):
+    """Pairs files by its rules."""
+
+    rules: list[Rule]
+
+    # What an image without a file gets, in a folder where others have one. With None it is left out.
+    if_missing: ClassVar[bytes | None] = None
+    extensions: ClassVar[frozenset[str]]
+
+    @property
+    def places(self) -> list[str]:
+        starts = (("*/" if rule.parent is None else rule.parent) + rule.annotations for rule in self.rules)
+        return list(
+            dict.fromkeys(f"{start}*{rule.annotation_ending}" for start, rule in zip(starts, self.rules, strict=True))
+        )
+
+    @property
+    def folders(self) -> list[str]:
+        return ["" if rule.parent is None else rule.parent + own for rule in self.rules for own in rule[1:3]]
+
+    def is_annotation(self, name: str) -> bool:
+        return image_names.extension(name) in self.extensions and any(rule.key(name, False) for rule in self.rules)
+
+    def pairs(self, tree: Tree, files: Mapping[str, File]) -> Iterator[Pair]:
+        annotations = set(filter(self.is_annotation, files))
+        images = [name for name in sorted(files.keys() - annotations) if tree.is_image(name)]
+        unused, paired, missing = set(annotations), set(), []
+        for rule in self.rules:
+            by_key = {key: name for name in sorted(annotations) if (key := rule.key(name, False))}
+            annotated_folders = {(parent, posixpath.dirname(name)) for parent, name in by_key}
+            for image in (image for image in images if image not in paired):
+                if (key := rule.key(image, True)) in by_key:
+                    yield Pair(image, files[by_key[key]])
+                    paired.add(image)
+                    unused.discard(by_key[key])
+                elif key and (key[0], posixpath.dirname(key[1])) in annotated_folders:
+                    missing.append(image)
+        if self.if_missing is not None:
+            yield from (Pair(image, self.if_missing) for image in dict.fromkeys(missing) if image not in paired)
+        yield from (Pair(name, b"") for name in sorted(unused) if not is_about_the_dataset(name))
+
+
+def is_about_the_dataset(name: str) -> bool:
+    """Whether a file among the annotations is a list of classes or of images, or a README."""
+    stem = posixpath.splitext(posixpath.basename(name))[0].lower()
+    return (
+        words.is_part(stem)
+        or re.fullmatch(r"_?(classes|labels|class_names|trainval|readme.*|licen[sc]e)", stem) is not None
+    )
+
+
+class Match(NamedTuple):
+    """A folder of images and a folder of annotations that share some names."""
+
+    rule: Rule
+    closeness: int  # How alike the two paths are.
+    pairs: list[Pair]
+    folder: str  # Of the annotations.
+
+
+class Pairing(NamedTuple):
+    """The rules that the sample suggests."""
+
+    rules: list[Rule]
+    sample: list[Pair]
+    rivals: list[str]
+    is_tie: bool
+
+
+def pair_folders(scope: Scope, extensions: frozenset[str], fits: Callable[[Match], bool]) -> Pairing | None:
+    """Returns rules for the matches that fit. The closest come first, and no file is paired twice."""
+    matches = sorted(_matches(scope, extensions), key=lambda match: (-match.closeness, -len(match.pairs), match.folder))
+    chosen: list[Match] = []
+    images: dict[tuple[str, str], Match] = {}
+    annotations: set[object] = set()
+    losers = []
+    for match in matches:
+        real = scope.real_path(posixpath.dirname(match.pairs[0].image))
+        own = [(real, posixpath.basename(pair.image)) for pair in match.pairs]
+        if any(pair.annotation in annotations for pair in match.pairs) or not fits(match):
+            continue
+        if winner := next(filter(None, map(images.get, own)), None):
+            losers.append((match, winner))
+            continue
+        chosen.append(match)
+        images |= dict.fromkeys(own, match)
+        annotations.update(pair.annotation for pair in match.pairs)
+    losers = [(loser, winner) for loser, winner in losers if loser.pairs[0].annotation not in annotations]
+    rivals = [(match.rule.parent or "") + match.rule.annotations for match, _ in losers]
+    is_tie = any((one.closeness, len(one.pairs)) == (other.closeness, len(other.pairs)) for one, other in losers)
+    sample = [pair for match in chosen for pair in base.sample_evenly(match.pairs, 50)]
+    return (
+        Pairing(_generalised([match.rule for match in chosen]), sample, list(dict.fromkeys(rivals)), is_tie)
+        if chosen
+        else None
+    )
+
+
+def _matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
+    are_images = not extensions.isdisjoint(image_names.IMAGE_EXTENSIONS)
+    images: dict[str, list[tuple[str, str, str]]] = collections.defaultdict(list)
+    for folder, names in scope.image_folders.items():
+        for stem, ending, name in _stems(names, are_images):
+            images[stem].append((folder, ending, name))
+    for own in scope.annotation_folders():
+        names = [name for name in (*own.images, *own.others) if image_names.extension(name) in extensions]
+        names = [name for name in names if not is_about_the_dataset(name)]
+        found = collections.defaultdict(list)
+        for stem, ending, name in _stems(names, are_images):
+            for folder, image_ending, image in images.get(stem, ()):
+                found[folder, image_ending, ending].append(Pair(folder + image, File(own.path + name)))
+        for (folder, *endings), pairs in found.items():
+            parts = {words.part_in_path(path) for path in (folder, own.path)} - {""}
+            is_itself = scope.real_path(pairs[0].image) == scope.real_path(pairs[0].file)
+            is_enough = (
+                len(pairs) * 10 >= min(len(names), len(scope.image_folders[folder]))
+                or len(names) >= _FEWEST_IN_A_SAMPLE
+            )
+            if len(parts) < 2 and is_enough and not is_itself:
+                rule, closeness = _rule_between(folder, own.path)
+                yield Match(
+                    rule._replace(image_ending=endings[0], annotation_ending=endings[1]),
+                    closeness,
+                    sorted(pairs),
+                    own.path,
+                )
+
+
+def _stems(names: list[str], may_have_endings: bool) -> Iterator[tuple[str, str, str]]:
+    """Yields each name as a stem and an ending such as `_mask`, for no ending and for each that many names share."""
+    stems = {name: base.label_name(posixpath.splitext(name)[0]) for name in names}
+    counts = collections.Counter(
+        itertools.chain.from_iterable(map(_ENDING.findall, stems.values() if may_have_endings else ()))
+    )
+    for ending in ["", *(ending for ending, count in counts.items() if count * 6 > len(names))]:
+        yield from ((stem.removesuffix(ending), ending, name) for name, stem in stems.items() if stem.endswith(ending))
+
+
+def _rule_between(images: str, annotations: str) -> tuple[Rule, int]:
+    """Returns the rule that leads from one folder to the other, and how many of their names the paths share."""
+    one, other = (re.findall("[^/]+/", base.label_name(path)) for path in (images, annotations))
+    start = len(posixpath.commonprefix([one, other]))
+    end = len(posixpath.commonprefix([one[start:][::-1], other[start:][::-1]]))
+    differing = ("".join(names[start : len(names) - end]) for names in (one, other))
+    return Rule("".join(one[:start]), *differing), start + end + (one == other)
+
+
+def _generalised(rules: list[Rule]) -> list[Rule]:
+    """Returns each rule once. The sample lists only some of many folders, so their rule must cover the others too."""
+    rules = list(dict.fromkeys(rules))
+    counts = collections.Counter(rule._replace(parent=None) for rule in rules)
+    return list(
+        dict.fromkeys(wide if counts[wide := rule._replace(parent=None)] >= _MANY_PARENTS else rule for rule in rules)
+    )

@@ -1,0 +1,57 @@
+"""Pascal VOC: an XML file for each image, with corners in pixels."""
+
+from typing import Any
+from xml.etree import ElementTree
+
+from beam_pipeline.sources import base
+from beam_pipeline.sources.annotations import sidecars
+from beam_pipeline.sources.annotations.reader import Found
+from beam_pipeline.sources.annotations.scope import Scope
+from shardmill.errors import Rejected
+from shardmill.targets.boxes import SIDES, Box, BoxAnnotation, Boxes
+
+
+class Voc(sidecars.SidecarReader):
+    """The `part` elements of an object, such as a person's hands, are not objects."""
+
+    title, extensions = "Pascal VOC boxes", frozenset([".xml"])
+
+    def parse(self, data: bytes) -> BoxAnnotation:
+        try:
+            # Expat bounds the expansion of entities, and ElementTree fetches no external ones.
+            root = ElementTree.fromstring(data.lstrip())
+            if root.tag != "annotation":
+                raise ValueError(f"it begins with <{root.tag}>")
+            width, height = (round(float(_text(root, f"size/{side}") or 0)) for side in ("width", "height"))
+            return BoxAnnotation(list(map(_box, root.findall("object"))), (width, height))
+        except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
+            raise Rejected(f"its XML file cannot be read as Pascal VOC ({error})") from None
+
+
+def _text(element: Any, path: str) -> str:
+    return (element.findtext(path) or "").strip()
+
+
+def _box(element: Any) -> Box:
+    if not (name := base.label_name(_text(element, "name"))):
+        raise ValueError("an object has no name")
+    if (box := element.find("bndbox")) is not None:
+        corners = [float(_text(box, side)) for side in SIDES]
+    else:
+        points = [one for one in element.findall("polygon//*") if one.tag.rstrip("0123456789") in ("x", "y")]
+        if not points:
+            raise ValueError("an object has neither a bndbox nor a polygon")
+        xs, ys = ([float(one.text or "") for one in points if one.tag[0] == axis] for axis in "xy")
+        corners = [min(xs), min(ys), max(xs), max(ys)]
+    xmin, ymin, xmax, ymax = corners
+    return Box(name, xmin, ymin, xmax, ymax, is_difficult=_text(element, "difficult").lower() in ("1", "true"))
+
+
+def find(scope: Scope) -> Found | None:
+    """Returns the XML files that have the names of images."""
+
+    def fits(match: sidecars.Match) -> bool:
+        return any(b"<annotation" in scope.read(pair.file).replace(b"\0", b"") for pair in match.pairs[:3])
+
+    pairing = sidecars.pair_folders(scope, Voc.extensions, fits)
+    return Found(Voc(Boxes(), pairing.rules), *pairing[1:]) if pairing else None

@@ -1,0 +1,94 @@
+"""Targets that lie within the picture, and so have to follow its geometry."""
+
+import abc
+import colorsys
+import enum
+import hashlib
+import json
+from typing import Any, ClassVar, NamedTuple
+
+import pyarrow as pa
+
+from shardmill.images.decoding import Pixels
+from shardmill.images.geometry import Geometry, Size
+from shardmill.targets.base import Counts, Features, Target
+
+
+class Repair(enum.IntFlag):
+    """The bits of the index's `repairs`: what was done to an annotation, or noticed about it."""
+
+    swapped_corners = 1
+    clipped_boxes = 2
+    empty_boxes = 4
+    cropped_boxes = 8
+    doubled_boxes = 16
+    turned_annotation = 32
+    no_annotation_file = 64
+    unknown_colours = 128
+
+
+class Fitted(NamedTuple):
+    """An annotation that has followed its picture. Only `label` is as it was before corrections."""
+
+    value: bytes  # What `encode` takes.
+    label: str
+    counts: Counts
+    repairs: int
+
+
+class AnnotatedTarget(Target):
+    """The label names only the classes that the annotation holds. The annotation itself is staged, as an image is.
+
+    Records have the features that TensorFlow's Model Garden reads.
+    """
+
+    image_features = {
+        "image/encoded": ("bytes", "payload"),
+        "image/format": ("bytes", "encoding"),
+        "image/height": ("int64", "height"),
+        "image/width": ("int64", "width"),
+    }
+    default_fit = "pad"
+    unit: ClassVar[str]  # The title of the histogram by class.
+
+    @abc.abstractmethod
+    def fit(self, annotation: Any, geometry: Geometry) -> Fitted:
+        """Checks what a reader gave, and moves it as the picture was moved. Raises Rejected."""
+
+    @abc.abstractmethod
+    def stored_value(self, features: Features) -> bytes:
+        """Returns the `value` that a stored record was made from."""
+
+    @abc.abstractmethod
+    def draw(self, pixels: Pixels, value: bytes) -> Pixels:
+        """Returns a colour picture with the annotation drawn on it. It may be smaller than the stored one."""
+
+    @abc.abstractmethod
+    def sidecar(self, features: Features) -> tuple[str, bytes]:
+        """Returns the end of the name, and the content, of the file that `restore` puts beside an image."""
+
+    def summarise(self, records: pa.Table) -> Counts:
+        total = Counts()
+        for text in records["annotation_counts"].to_pylist():
+            for title, name, count in json.loads(text):
+                total[title, name] += count
+        return total
+
+    def histograms(self, counts: Counts) -> dict[str, dict[str, int]]:
+        return {self.unit: {name: count for (title, name), count in sorted(counts.items()) if title == self.unit}}
+
+
+def counts_text(counts: Counts) -> str:
+    """Returns one record's counts as the index stores them."""
+    return json.dumps([(*key, count) for key, count in counts.items()], ensure_ascii=False)
+
+
+def stored_size(features: Features) -> Size:
+    """Returns the width and height of a record's picture."""
+    return int(features["image/width"][0]), int(features["image/height"][0])
+
+
+def colour(name: str) -> tuple[int, ...]:
+    """Returns the strong colour in which a class is drawn."""
+    hue = hashlib.sha256(name.encode()).digest()[0] / 256
+    return tuple(round(255 * share) for share in colorsys.hsv_to_rgb(hue, 0.95, 0.85))

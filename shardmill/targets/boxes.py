@@ -1,0 +1,199 @@
+"""Object detection: any number of boxes, each with a class."""
+
+import bisect
+import collections
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from xml.sax.saxutils import escape
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import xxhash
+from PIL import Image, ImageDraw
+
+from shardmill.errors import Rejected
+from shardmill.images.decoding import Pixels
+from shardmill.images.geometry import Geometry, Size
+from shardmill.targets.annotated import AnnotatedTarget, Fitted, Repair, colour, stored_size
+from shardmill.targets.base import Counts, Features, lists
+
+SIDES = ("xmin", "ymin", "xmax", "ymax")
+_ID, _NAME = "image/object/class/label", "image/object/class/text"
+_CORNERS = [f"image/object/bbox/{side}" for side in SIDES]
+_FLAGS = ["image/object/is_crowd", "image/object/difficult"]
+_BY_SIZE, _SIZE_EDGES = "Boxes by their side, in stored pixels", (8, 16, 32, 96)
+_SIZES = ("under 8", "8 to 16", "16 to 32", "32 to 96", "over 96")
+
+
+class Box(NamedTuple):
+    """One object."""
+
+    name: str
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+    is_crowd: bool = False
+    is_difficult: bool = False
+
+
+class BoxAnnotation(msgspec.Struct, array_like=True, gc=False):
+    """The boxes of one image, as its input gives them."""
+
+    boxes: list[Box] = []
+    stated_size: Size = (0, 0)  # Of the picture that they were drawn on, if the input says.
+    is_relative: bool = False  # Whether the corners are shares of the picture, rather than pixels.
+    problem: str = ""  # Why it cannot be used.
+    repairs: int = 0
+
+
+_DECODER = msgspec.msgpack.Decoder(list[Box])
+
+
+class Boxes(AnnotatedTarget):
+    """A value is a list of Box, whose corners are shares of the stored picture."""
+
+    name = key = "boxes"
+    unit = "objects"
+    list_features = frozenset([*_CORNERS, _ID, _NAME, *_FLAGS])
+    features = {
+        "image/filename": "bytes",
+        "image/source_id": "bytes",
+        **dict.fromkeys(_CORNERS, "float"),
+        _ID: "int64",
+        _NAME: "bytes",
+        **dict.fromkeys(_FLAGS, "int64"),
+    }
+
+    def fit(self, annotation: BoxAnnotation, geometry: Geometry) -> Fitted:
+        if annotation.problem:
+            raise Rejected(annotation.problem)
+        is_turned = all(annotation.stated_size) and geometry.needs_turning(annotation.stated_size)
+        repairs = annotation.repairs | (Repair.turned_annotation if is_turned else 0)
+        repairs |= Repair.doubled_boxes if len(set(annotation.boxes)) < len(annotation.boxes) else 0
+        placed = []
+        for upright, repair in _within_original(annotation, geometry, is_turned):
+            box = upright and _placed(upright, geometry)
+            placed += [box] if box else []
+            repairs |= repair | (Repair.cropped_boxes if upright and not box else 0)
+        kept = [box._replace(name=name) for box in placed if (name := self.renamed.get(box.name, box.name))]
+        counts, area = collections.Counter((self.unit, box.name) for box in kept), math.prod(geometry.size)
+        for box in kept:
+            side = math.sqrt((box.xmax - box.xmin) * (box.ymax - box.ymin) * area)
+            counts[_BY_SIZE, _SIZES[bisect.bisect(_SIZE_EDGES, side)]] += 1
+        return Fitted(msgspec.msgpack.encode(kept), self.label([box.name for box in placed]), counts, int(repairs))
+
+    def histograms(self, counts: Counts) -> dict[str, dict[str, int]]:
+        return super().histograms(counts) | {_BY_SIZE: {name: counts[_BY_SIZE, name] for name in _SIZES}}
+
+    def files(self, class_names: list[str]) -> dict[str, str]:
+        from google.protobuf import text_encoding
+
+        names = (text_encoding.CEscape(name, as_utf8=True) for name in class_names)
+        items = (f'item {{\n  id: {number}\n  name: "{name}"\n}}\n' for number, name in enumerate(names, 1))
+        return {"label_map.pbtxt": "".join(items)}
+
+    def encode(self, records: pa.Table, annotations: list[bytes], class_names: list[str]) -> dict[str, pa.Array]:
+        ids, sources = {name: number for number, name in enumerate(class_names, 1)}, records["source"].combine_chunks()
+        found = list(map(_DECODER.decode, annotations))
+
+        def field(place: int, kind: pa.DataType, convert: Any) -> pa.Array:
+            return lists(([convert(box[place]) for box in boxes] for boxes in found), kind)
+
+        return {
+            "image/filename": sources,
+            # Model Garden parses it as a number.
+            "image/source_id": pa.array(
+                [str(xxhash.xxh3_64_intdigest(one.encode()) >> 11) for one in sources.to_pylist()]
+            ),
+            _ID: field(0, pa.int64(), ids.__getitem__),
+            _NAME: field(0, pa.large_binary(), str.encode),
+            **{name: field(place, pa.float32(), float) for place, name in enumerate(_CORNERS, 1)},
+            **{name: field(place, pa.int64(), int) for place, name in enumerate(_FLAGS, 5)},
+        }
+
+    def stored_value(self, features: Features) -> bytes:
+        return msgspec.msgpack.encode(_stored_boxes(features))
+
+    def decode(self, features: Features, class_names: list[str]) -> str:
+        return self.label([box.name for box in _stored_boxes(features)])
+
+    def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
+        """Returns `boxes` as xmin, ymin, xmax and ymax from 0 to 1, and their `classes`, which are 0 for padding."""
+        found = []
+        for record in records:
+            geometry = Geometry(1, stored_size(record), size, fit)
+            placed = (_placed(box, geometry) for box in _stored_boxes(record))
+            found.append([(box, number) for box, number in zip(placed, record.get(_ID, []), strict=True) if box])
+        shape = len(records), max(map(len, found), default=0)
+        boxes, classes, crowds = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64), np.zeros(shape, bool)
+        for row, objects in enumerate(found):
+            for place, (box, number) in enumerate(objects):
+                boxes[row, place], classes[row, place], crowds[row, place] = box[1:5], number, box.is_crowd
+        return {"boxes": boxes, "classes": classes, "is_crowd": crowds}
+
+    def draw(self, pixels: Pixels, value: bytes) -> Pixels:
+        image = Image.fromarray(pixels)
+        canvas = ImageDraw.Draw(image)
+        for box in _DECODER.decode(value):
+            corners = (np.array(box[1:5]) * (image.size * 2)).tolist()
+            name = "".join(filter(str.isprintable, box.name[:20]))
+            canvas.rectangle(corners, outline=colour(box.name), width=2)
+            canvas.text((corners[0] + 3, corners[1] + 1), name, "white", stroke_width=1, stroke_fill=colour(box.name))
+        return np.asarray(image)
+
+    def sidecar(self, features: Features) -> tuple[str, bytes]:
+        """Returns a Pascal VOC file."""
+        width, height = size = stored_size(features)
+        lines = [f"<annotation><size><width>{width}</width><height>{height}</height></size>"]
+        for box in _stored_boxes(features):
+            corners = "".join(f"<{side}>{box[n + 1] * size[n % 2]:.2f}</{side}>" for n, side in enumerate(SIDES))
+            about = f"<name>{escape(box.name)}</name><difficult>{box.is_difficult:d}</difficult>"
+            lines.append(f"<object>{about}<bndbox>{corners}</bndbox></object>")
+        return ".xml", "\n".join([*lines, "</annotation>\n"]).encode()
+
+
+def _within_original(
+    annotation: BoxAnnotation, geometry: Geometry, is_turned: bool
+) -> Iterator[tuple[Box | None, int]]:
+    """Yields each box in shares of the upright original, or None if it has no area there, with its Repair bits."""
+    width, height = geometry.original_size[::-1] if is_turned else geometry.original_size
+    across, down = (1, 1) if annotation.is_relative else (width, height)
+    outside = 0
+    for box in annotation.boxes:
+        if not math.isfinite(sum(box[1:5])):
+            raise Rejected(f"its box of {box.name} has a corner that is not a number")
+        repairs = Repair.swapped_corners if box.xmin > box.xmax or box.ymin > box.ymax else 0
+        left, right = sorted((box.xmin / across, box.xmax / across))
+        top, bottom = sorted((box.ymin / down, box.ymax / down))
+        if max(-left * width, -top * height, (right - 1) * width, (bottom - 1) * height) > 1:  # Less is rounding.
+            repairs |= Repair.clipped_boxes
+            outside += max(left, top) >= 1 or min(right, bottom) <= 0
+        corners = max(left, 0.0), max(top, 0.0), min(right, 1.0), min(bottom, 1.0)
+        if min(corners[2] - corners[0], corners[3] - corners[1]) < 1e-6:
+            yield None, Repair.empty_boxes
+        else:
+            yield Box(box.name, *(geometry.turned_box(*corners) if is_turned else corners), *box[5:]), repairs
+    if outside == len(annotation.boxes) > 0:
+        raise Rejected(f"all its boxes lie outside its {width}x{height} pixels, so they may be in other units")
+
+
+def _placed(box: Box, geometry: Geometry) -> Box | None:
+    """Takes a box in shares of the original to shares of the stored picture. None if a crop leaves under a pixel."""
+    (left, top, across, down), (width, height) = geometry.placement, geometry.size
+    whole = left + box.xmin * across, top + box.ymin * down, left + box.xmax * across, top + box.ymax * down
+    xmin, ymin, xmax, ymax = max(whole[0], 0), max(whole[1], 0), min(whole[2], width), min(whole[3], height)
+    if xmax - xmin < min(1, (whole[2] - whole[0]) / 2) or ymax - ymin < min(1, (whole[3] - whole[1]) / 2):
+        return None
+    xmin, ymin, xmax, ymax = np.array([xmin / width, ymin / height, xmax / width, ymax / height], np.float32).tolist()
+    return box._replace(xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax) if xmin < xmax and ymin < ymax else None
+
+
+def _stored_boxes(features: Features) -> list[Box]:
+    columns = (features.get(name, []) for name in (_NAME, *_CORNERS, *_FLAGS))
+    return [
+        Box(name.decode(), float(xmin), float(ymin), float(xmax), float(ymax), bool(is_crowd), bool(is_difficult))
+        for name, xmin, ymin, xmax, ymax, is_crowd, is_difficult in zip(*columns, strict=True)
+    ]

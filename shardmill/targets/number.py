@@ -1,0 +1,82 @@
+"""Regression: one number for each record."""
+
+import collections
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import Rejected
+from shardmill.images.geometry import Size
+from shardmill.targets.base import Counts, Features, Target, column
+from shardmill.text import abbreviate, number_text
+
+_PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_LARGEST = float(np.finfo(np.float32).max)
+_MOST_STRATA, _FEWEST_PER_STRATUM = 20, 5
+_BINS, _BY_VALUE = 10, "Images by their number"
+
+
+def is_plain(text: str) -> bool:
+    """Whether a text is a number such as -1234.5 or 1e-3."""
+    return _PLAIN.fullmatch(text.strip()) is not None
+
+
+class Number(Target):
+    """The label is the number, spelled in one way."""
+
+    name = key = "number"
+    features = {"number": "float"}
+
+    def label(self, values: Sequence[str]) -> str:
+        if len(values) != 1:
+            raise Rejected(f"it has several numbers ({abbreviate(values)})" if values else "its number is missing")
+        if not is_plain(values[0]) or abs(float(values[0])) > _LARGEST:
+            raise Rejected(f"{abbreviate(values)!r} is not a plain number such as 1234.5, within the range of float32")
+        return repr(float(values[0]) + 0.0).removesuffix(".0")
+
+    def classes(self, label: str) -> list[str]:
+        return []
+
+    def describe(self, label: str) -> str:
+        return label
+
+    def corrected(self, label: str) -> str | None:
+        return label
+
+    def strata(self, labels: list[str]) -> list[list[str]]:
+        """Returns each number's range. The ranges hold about equally many records."""
+        values, count = np.array(labels, float), min(_MOST_STRATA, len(labels) // _FEWEST_PER_STRATUM)
+        edges = np.quantile(values, np.linspace(0, 1, count + 1), method="lower") if count else []
+        # A value that is an edge may be very common, so it is a range by itself.
+        is_common = np.isin(values, [edge for edge in edges if np.sum(values == edge) >= _FEWEST_PER_STRATUM])
+        ranges = np.searchsorted(edges[1:-1], values)
+        return [
+            [label if is_own else f"range {at}"] for label, at, is_own in zip(labels, ranges, is_common, strict=True)
+        ]
+
+    def class_names(self, found: Iterable[str], previous: list[str]) -> list[str]:
+        return []
+
+    def summarise(self, records: pa.Table) -> Counts:
+        """Rounds to four digits, which bounds how many values differ."""
+        return collections.Counter((_BY_VALUE, f"{float(label):.4g}") for label in records["label"].to_pylist())
+
+    def histograms(self, counts: Counts) -> dict[str, dict[str, int]]:
+        values, weights = zip(*sorted((float(value), count) for (_, value), count in counts.items()), strict=True)
+        if len(values) <= _BINS:
+            return {_BY_VALUE: dict(zip(map(number_text, values), weights, strict=True))}
+        heights, edges = np.histogram(values, _BINS, weights=weights)
+        names = (f"{number_text(low)} to {number_text(high)}" for low, high in zip(edges, edges[1:], strict=False))
+        return {_BY_VALUE: dict(zip(names, heights.tolist(), strict=True))}
+
+    def encode(self, records: pa.Table, annotations: list[bytes], class_names: list[str]) -> dict[str, pa.Array]:
+        return {"number": pa.array(np.array(records["label"].to_pylist(), float).astype(np.float32))}
+
+    def decode(self, features: Features, class_names: list[str]) -> str:
+        return self.label([str(features["number"][0])])
+
+    def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
+        return column(records, "number", np.float32)

@@ -1,0 +1,62 @@
+"""Multi-label classification: any number of classes for each record."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.images.geometry import Size
+from shardmill.targets.base import Counts, Features, Target, lists
+
+PUNCTUATION, SPACES = r"[,;|]", r"[,;|\s]"
+_WRITTEN_LIST = re.compile(r"\[\s*(?:(['\"]).*\1|[0-9, ]*)\s*\]|\{\s*(['\"]).*\2\s*\}", re.DOTALL)
+_ITEM = re.compile(r"'([^']*)'|\"([^\"]*)\"|([0-9]+)")
+_PER_IMAGE = "Images by their number of tags"
+
+
+def is_written_list(text: str) -> bool:
+    """Whether a cell holds a list as Python, NumPy or JSON writes it, such as ['a', 'b']."""
+    return _WRITTEN_LIST.fullmatch(text) is not None
+
+
+@dataclasses.dataclass(frozen=True)
+class Tags(Target):
+    """`separator` is a regex that divides a value into tags. It is empty where the values come as lists."""
+
+    separator: str = PUNCTUATION
+
+    name = key = "tags"
+    features = {"tags": "int64"}
+    list_features = frozenset(features)
+
+    def label(self, values: Sequence[str]) -> str:
+        return super().label([tag.strip() for value in values for tag in self._divided(value) if tag.strip()])
+
+    def _divided(self, value: str) -> list[str]:
+        if is_written_list(value):
+            return ["".join(groups) for groups in _ITEM.findall(value)]
+        return re.split(self.separator, value.strip("[]")) if self.separator else [value]
+
+    def summarise(self, records: pa.Table) -> Counts:
+        return collections.Counter((_PER_IMAGE, str(len(self.classes(one)))) for one in records["label"].to_pylist())
+
+    def histograms(self, counts: Counts) -> dict[str, dict[str, int]]:
+        return {_PER_IMAGE: {key[1]: counts[key] for key in sorted(counts, key=lambda key: int(key[1]))}}
+
+    def encode(self, records: pa.Table, annotations: list[bytes], class_names: list[str]) -> dict[str, pa.Array]:
+        ids = {name: number for number, name in enumerate(class_names)}
+        found = (sorted(map(ids.__getitem__, self.classes(label))) for label in records["label"].to_pylist())
+        return {"tags": lists(found, pa.int64())}
+
+    def decode(self, features: Features, class_names: list[str]) -> str:
+        return super().label([class_names[number] for number in features.get("tags", [])])
+
+    def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
+        multi_hot = np.zeros((len(records), len(class_names)), np.float32)
+        for row, record in zip(multi_hot, records, strict=True):
+            row[np.array(record.get("tags", []), np.int64)] = 1
+        return multi_hot
