@@ -7,9 +7,9 @@ from pathlib import Path
 
 import beam_pipeline
 import shardmill
-from benchmarks import inputs, measuring, scaling, side_by_side
+from benchmarks import boxes, inputs, measuring, scaling, side_by_side
 
-PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth")
+PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth", "boxes")
 
 
 def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> None:
@@ -35,6 +35,9 @@ def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> No
     elif part == "search":
         scaling.search(small, scratch, repeats, 1.15)
         scaling.search(photos, scratch, repeats, 1.05, "--size=224")
+    elif part == "boxes":
+        boxes.compare(photos, scratch, repeats)
+        boxes.coco_memory(scratch)
     elif part == "memory":
         scaling.memory(scratch)
     else:
