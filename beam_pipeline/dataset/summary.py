@@ -55,6 +55,8 @@ def findings(manifest: Manifest) -> list[str]:
     copies = [f"{count:,} records have {twins[kind]}" for kind, count in manifest.conflicts.items() if kind in twins]
     causes = {"corrections": "by corrections", "duplicates": "as duplicates"}
     empty = [label for label in manifest.labels if not any(split.classes[label] for split in manifest.splits.values())]
+    # A gap in the ids of masks is named by its number, and is no class.
+    empty = [label for label in empty if manifest.target == "class" or not label.isdigit()]
     found = {
         "Groups": ", ".join(f"{count:,} in {split}" for split, count in manifest.groups.items()),
         "Duplicates": " and ".join(copies),

@@ -1,5 +1,6 @@
 """Object detection: any number of boxes, each with a class."""
 
+import array
 import bisect
 import collections
 import math
@@ -78,7 +79,8 @@ class Boxes(AnnotatedTarget):
             box = upright and _placed(upright, geometry)
             placed += [box] if box else []
             repairs |= repair | (Repair.cropped_boxes if upright and not box else 0)
-        kept = [box._replace(name=name) for box in placed if (name := self.renamed.get(box.name, box.name))]
+        renamed = (box._replace(name=self.renamed[box.name]) if box.name in self.renamed else box for box in placed)
+        kept = [box for box in renamed if box.name]
         counts, area = collections.Counter((self.unit, box.name) for box in kept), math.prod(geometry.size)
         for box in kept:
             side = math.sqrt((box.xmax - box.xmin) * (box.ymax - box.ymin) * area)
@@ -187,8 +189,8 @@ def _placed(box: Box, geometry: Geometry) -> Box | None:
     xmin, ymin, xmax, ymax = max(whole[0], 0), max(whole[1], 0), min(whole[2], width), min(whole[3], height)
     if xmax - xmin < min(1, (whole[2] - whole[0]) / 2) or ymax - ymin < min(1, (whole[3] - whole[1]) / 2):
         return None
-    xmin, ymin, xmax, ymax = np.array([xmin / width, ymin / height, xmax / width, ymax / height], np.float32).tolist()
-    return box._replace(xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax) if xmin < xmax and ymin < ymax else None
+    xmin, ymin, xmax, ymax = array.array("f", (xmin / width, ymin / height, xmax / width, ymax / height))  # As stored.
+    return Box(box.name, xmin, ymin, xmax, ymax, box.is_crowd, box.is_difficult) if xmin < xmax and ymin < ymax else None
 
 
 def _stored_boxes(features: Features) -> list[Box]:

@@ -102,7 +102,7 @@ def _names(header: _Header) -> tuple[dict[str, str], list[str], list[str]]:
         if (one.id, one.supercategory) == (0, "none") and one.name in parents
     }
     names, warnings = base.distinct_class_names(
-        {str(one.id): str(one.name) for one in categories if str(one.id) not in project}
+        {str(one.id): str(one.name).strip() or str(one.id) for one in categories if str(one.id) not in project}
     )
     return project | names, list(names.values()), warnings
 
