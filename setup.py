@@ -38,6 +38,7 @@ setup(
         "pyarrow>=19",
         "pyyaml",
         "requests",
+        "scipy",
         "setuptools>=68",
         "simplejpeg>=1.9",
         "tensorflow>=2.21,<2.22",
@@ -53,7 +54,7 @@ setup(
         "litert": ["ai-edge-litert"],
         "onnx": ["onnxruntime", "tf2onnx>=1.17"],
         # keras-hub 0.32 fails to import on Keras 3.16.
-        "pretrained": ["keras-hub>=0.32,<0.33", "keras<3.16", "huggingface_hub", "safetensors"],
+        "pretrained": ["keras-hub>=0.32,<0.33", "keras<3.16", "huggingface_hub", "safetensors", "ai-edge-litert"],
         "test": [
             "dask[distributed]",
             "gcp-storage-emulator",

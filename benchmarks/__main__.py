@@ -7,12 +7,13 @@ from pathlib import Path
 
 import beam_pipeline
 import shardmill
-from benchmarks import boxes, inputs, measuring, scaling, side_by_side
+from benchmarks import boxes, inputs, measuring, scaling, side_by_side, training
 
-PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth", "boxes")
+PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth", "boxes", "photo", "loop")
 
 
-def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> None:
+def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse.Namespace) -> None:
+    repeats = arguments.repeats
     if part == "peers":
         side_by_side.compare(small, scratch / "small", None, repeats, {"tuned": 2, "loop": 3.5, "beam": 5, "tfds": 2})
         side_by_side.compare(
@@ -38,6 +39,10 @@ def run(part: str, small: Path, photos: Path, scratch: Path, repeats: int) -> No
     elif part == "boxes":
         boxes.compare(photos, scratch, repeats)
         boxes.coco_memory(scratch)
+    elif part == "photo":
+        training.photo(photos, scratch, arguments.earlier, arguments.torch_python)
+    elif part == "loop":
+        training.loop_against_fit()
     elif part == "memory":
         scaling.memory(scratch)
     else:
@@ -50,6 +55,8 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="Label folders of JPEG photos. By default 5,000 are made up.")
     parser.add_argument("--vary", type=Path, help="Instead of --photos: make 5,000 distinct ones from these JPEGs.")
     parser.add_argument("--repeats", type=int, default=3, help="Of the comparisons (default: 3).")
+    parser.add_argument("--earlier", type=Path, help="A checkout of another release, for the part `photo`.")
+    parser.add_argument("--torch_python", help="A Python with torch and transformers, for the part `photo`.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     for package in (beam_pipeline, shardmill):  # As installing does, also where Python may not write bytecode.
@@ -63,7 +70,7 @@ def main() -> None:
         for part in arguments.only:
             print(f"{part} (small images first, then photos)" if part in PARTS[:5] else part, flush=True)
             with tempfile.TemporaryDirectory() as scratch:
-                run(part, inputs.settled(small), inputs.settled(photos), Path(scratch), arguments.repeats)
+                run(part, inputs.settled(small), inputs.settled(photos), Path(scratch), arguments)
 
 
 if __name__ == "__main__":

@@ -17,23 +17,27 @@ class JaxSteps:
 
     def __init__(self, model: keras.Model, recipe: Recipe) -> None:
         self._model, self._recipe = model, recipe
-        loop.build(model, recipe)
-        self._variables = (
+        self._is_built = False
+        self._many_steps = jax.jit(self._steps)
+
+    def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
+        """Takes a step for each of the chunk's rows."""
+        model = self._model
+        if not self._is_built:
+            loop.build(model, self._recipe, chunk)
+            self._is_built = True
+        groups = (
             model.trainable_variables,
             model.non_trainable_variables,
             model.optimizer.variables,
             model.metrics_variables,
         )
-        self._many_steps = jax.jit(self._steps)
-
-    def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
-        """Takes a step for each of the chunk's rows."""
-        state = tuple([variable.value for variable in group] for group in self._variables)
+        state = tuple([variable.value for variable in group] for group in groups)
         rows, augmentations = (
             np.resize(array, (loop.MOST_STEPS_PER_CALL, *array.shape[1:])) for array in (chunk.rows, augmentations)
         )
         state = self._many_steps(state, chunk.inputs, chunk.labels, rows, augmentations, len(chunk.rows))
-        for variables, values in zip(self._variables, state, strict=True):
+        for variables, values in zip(groups, state, strict=True):
             for variable, value in zip(variables, values, strict=True):
                 variable.assign(value)
 
@@ -43,12 +47,8 @@ class JaxSteps:
 
     def _steps(self, state: Any, inputs: Any, labels: Any, rows: Any, augmentations: Any, count: Any) -> Any:
         def step(number: Any, state: Any) -> Any:
-            batch, own_labels = (
-                augment.augmented(inputs[rows[number]], augmentations[number], self._recipe),
-                labels[rows[number]],
-            )
-            weights = jax.numpy.asarray(self._recipe.class_weights)[own_labels]
-            _, state = self._model.train_step(state, (batch.astype("float32"), own_labels, weights))
+            batch = augment.augmented(inputs[rows[number]].astype("float32"), augmentations[number], self._recipe)
+            _, state = self._model.train_step(state, (batch, labels[rows[number]]))
             return tuple(map(list, state))
 
         return jax.lax.fori_loop(0, count, step, state)

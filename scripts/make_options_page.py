@@ -17,6 +17,7 @@ takes `--json`, which prints its result for a program to read. Results go to std
 BUILD = """`build` needs `--input` and `--output`. Any Beam option passes through, and `--verbose` shows a line for each
 phase. Each option below is also a keyword of `beam_pipeline.build` and `BuildDataset`."""
 TRAIN = """`train` needs `--data` and `--run`. Each option below is also a keyword of `trainer.train`.
+`--folds K` adds a [cross-validated score](evaluating.md#cross-validation).
 `--device` is `auto`, `cpu` or `gpu`, and `--verbose` shows TensorFlow's
 log."""
 

@@ -54,7 +54,7 @@ class Reader:
         self._split = self._dataset.checked_split(split)
         self._batch_size = parsed("batch_size", batch_size, whole_number(1))
         self._shuffle, self._seed = split == "train" if shuffle is None else shuffle, seed
-        self._drop_remainder = drop_remainder
+        self._drop_remainder, self._epoch = drop_remainder, 0
         size = None if image_size is None else parsed("image_size", image_size, side_or_sides)
         self._batcher = _Batcher(self._dataset.manifest, size, columns)
 
@@ -64,32 +64,47 @@ class Reader:
         return list(self._dataset.manifest.labels)
 
     def __iter__(self) -> Iterator[Any]:
-        return self.batches()
+        """Returns the next epoch, starting with 0."""
+        self._epoch += 1
+        return self.batches(self._epoch - 1)
+
+    def __len__(self) -> int:
+        """Returns the number of batches in one epoch of one worker."""
+        full, remainder = divmod(self._split.records, self._batch_size)
+        return full + bool(remainder and not self._drop_remainder)
 
     def batches(
         self, epoch: int = 0, *, rank: int = 0, ranks: int = 1, worker: int = 0, workers: int = 1
     ) -> Iterator[Any]:
         """Returns one worker's share of an epoch. Together the workers of all ranks give each record once.
 
-        With `drop_remainder` every worker gives the same number of full batches, as training on several devices needs.
+        With `drop_remainder` every rank gives the same number of full batches, as training on several devices needs.
         """
         if not (0 <= rank < ranks and 0 <= worker < workers):
             raise UsageError(f"There is no worker {worker} of {workers} in rank {rank} of {ranks}. Both count from 0.")
-        share, shares, total = rank * workers + worker, ranks * workers, self._split.records
-        start, stop = total * share // shares, total * (share + 1) // shares
-        count = total // shares // self._batch_size * self._batch_size if self._drop_remainder else None
+        share, total = rank * workers + worker, self._split.records
+        if self._drop_remainder:
+            if not (per_rank := total // ranks // self._batch_size):
+                raise UsageError(
+                    f"{total:,} records do not fill a batch of {self._batch_size:,} in each of {ranks} ranks. Give a "
+                    "smaller batch_size, or leave out drop_remainder."
+                )
+            start, stop = (per_rank * end // workers * self._batch_size for end in (share, share + 1))
+        else:
+            start, stop = (total * end // (ranks * workers) for end in (share, share + 1))
         pieces = self._pieces(start, stop, random.Random(f"{self._seed} {epoch}"))
         if self._shuffle:
             records = self._shuffled(self._mixed(pieces), random.Random(f"{self._seed} {epoch} {share}"))
         else:
             records = itertools.chain.from_iterable(map(self._read, pieces))
-        wanted = itertools.islice(records, count)
-        return map(self._batcher.batch, iter(lambda: list(itertools.islice(wanted, self._batch_size)), []))
+        return map(self._batcher.batch, iter(lambda: list(itertools.islice(records, self._batch_size)), []))
 
     def _pieces(self, start: int, stop: int, draw: random.Random) -> list[_Piece]:
         """Returns the parts of shards that hold the records from `start` to `stop`. All workers share one order."""
         shards = draw.sample(self._split.shards, len(self._split.shards)) if self._shuffle else self._split.shards
-        firsts = itertools.accumulate((shard.records for shard in shards), initial=0)
+        # Starting anywhere, and going round, changes which records a rank gets even if there is only one shard.
+        shards, origin = shards * 2, draw.randrange(self._split.records) if self._shuffle else 0
+        firsts = itertools.accumulate((shard.records for shard in shards), initial=-origin)
         pieces = (
             _Piece(shard, max(0, start - first), min(shard.records, stop - first))
             for shard, first in zip(shards, firsts, strict=False)

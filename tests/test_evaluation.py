@@ -15,6 +15,7 @@ import trainer
 from trainer.auditing import folds
 from trainer.evaluation import breakdown, report
 from trainer.input import features
+from trainer.objectives.single_class import Classification
 from trainer.statistics import calibration, intervals
 
 
@@ -25,7 +26,8 @@ def test_the_confidence_interval():
 
 @pytest.mark.parametrize("counts, expected", [((0, 0), 1), ((0, 5), 1 / 16), ((8, 2), 112 / 1024), ((5000, 5000), 1)])
 def test_the_paired_test(counts, expected):
-    assert intervals.paired_test(*counts) == pytest.approx(expected)
+    differences = np.repeat([1.0, -1.0, 0], [*counts, 3])
+    assert intervals.sign_flip_test(differences, np.arange(len(differences))) == pytest.approx(expected)
 
 
 def test_a_temperature_undoes_a_known_distortion():
@@ -125,6 +127,9 @@ def test_compare_tells_a_real_difference_from_none(trained, tmp_path, capsys):
     assert [one["options"] for one in compared["runs"]] == [{"seed": 0}, {"seed": 0}, {"seed": 7}]
     assert [(pair["shared"], pair["p_value"]) for pair in compared["pairs"]] == [(18, 1), (18, pytest.approx(2 / 2**8))]
     assert f"{good} is better by more than chance" in run(capsys, "compare", bad, good)[1]
+    table.assign(predicted="columns", seen=table.label == "rows").to_parquet(bad / "predictions.parquet")
+    (pair,) = trainer.compare([good, bad])["pairs"]
+    assert (pair["shared"], pair["left_out_as_seen"], pair["p_value"]) == (9, 9, 1)
 
 
 def test_a_cluster_shares_a_fold_which_never_learns_from_its_copies():
@@ -145,7 +150,7 @@ def test_an_audit_finds_wrong_labels_and_its_file_corrects_them(
     put(src / "junk/0.png")
     build(src, out, size=70 if is_large else 8, corrections=put(tmp_path / "old.csv", "label,action\njunk,drop"))
     monkeypatch.setattr("trainer.options.PHOTO_BACKBONE", str(backbones / "dino"))
-    monkeypatch.setattr("trainer.auditing.out_of_fold.FOLDS", 2)
+    monkeypatch.setattr("trainer.auditing.audit.FOLDS", 2)
     words = ["audit", "--data", out, "--output", tmp_path / "audit"]
     assert ("frozen" if is_large else "default CNN") in run(capsys, *words)[1]
     assert "may hold your edits" in run(capsys, *words)[2]
@@ -164,6 +169,47 @@ def test_an_audit_finds_wrong_labels_and_its_file_corrects_them(
 def test_a_damaged_cache_is_named(trained, backbones, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path))
     monkeypatch.setattr(features, "_identity", lambda *_: "x")
-    put(tmp_path / "features-x.sqlite", b"not a database" * 100)
+    put(tmp_path / "features-x-float32.sqlite", b"not a database" * 100)
     words = ["--data", trained[0] / "data", "--run", tmp_path / "run", f"--model={backbones}/resnet", "--freeze"]
-    assert "features-x.sqlite cannot be used" in run(capsys, "train", *words)[2]
+    assert "features-x-float32.sqlite cannot be used" in run(capsys, "train", *words)[2]
+
+
+def test_the_score_by_folder_and_by_part(trained, src, out, tmp_path):
+    striped_folder(src / "Training", 2)
+    put(src / "Testing/rows/wrong.png", stripes("columns", "wrong"))
+    put(src / "Testing/columns/right.png", stripes("columns", "right"))
+    build(src, out, split="none", size=16)
+    for by in ("folder", "part"):
+        results = trainer.evaluate(shutil.copytree(trained[0] / "run", tmp_path / by), out, "all", by=by)
+        rows = [(row["value"], row["examples"], row["accuracy"]) for row in results["breakdown"]["rows"]]
+        assert rows == [("Testing", 2, 0.5), ("Training", 4, 1)]
+
+
+def test_groups_in_folds_and_in_what_is_seen(src, out, tmp_path):
+    settings = {"model": "test_models:small", "steps": 30, "augment": "none"}
+    build(scans(src, 10), out, group="patient")
+    results = trainer.train(out, tmp_path / "honest", folds=2, **settings)
+    assert (results["cross_validation"]["examples"], results["cross_validation"]["scores"]) == (30, [1, 1])
+    # This run learns from one picture of every patient but those of the first eval cluster.
+    spared = next(row["group"] for row in index(out) if row["split"] == "eval")
+    table = pd.read_csv(src / "scans.csv").groupby("patient").head(1)
+    table[table.patient != spared].to_csv(src / "leaky.csv", index=False)
+    build(src / "leaky.csv", tmp_path / "leaky data", group="patient", split="none")
+    trainer.train(tmp_path / "leaky data", tmp_path / "leaky", **settings)
+    assert trainer.evaluate(tmp_path / "leaky", out)["unseen"]["examples"] == 3
+
+
+@pytest.mark.parametrize("name", ["predictions.parquet", "metrics.json", "trained_on.npy", "history.json"])
+def test_a_damaged_file_of_a_run_is_named(trained, tmp_path, capsys, name):
+    folder = shutil.copytree(trained[0] / "run", tmp_path / "run")
+    put(folder / name, (folder / name).read_bytes()[:40])
+    words = ["evaluate", "--run", folder] if name.endswith("npy") else ["compare", folder, folder]
+    status, _, errors = run(capsys, *words)
+    assert status == 1 and f"{folder / name} is damaged" in errors
+
+
+def test_of_many_classes_only_the_best_are_stored():
+    outputs = np.random.default_rng(0).random((3, 1001), np.float32)
+    columns = Classification(list(map(str, range(1001)))).prediction_columns(outputs)
+    assert "probabilities" not in columns
+    assert columns["top_labels"].to_pylist() == np.argsort(-outputs)[:, :10].astype(str).tolist()

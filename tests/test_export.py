@@ -7,9 +7,10 @@ import numpy as np
 import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter
-from helpers import run
+from helpers import files_under, run
 
 import trainer
+from shardmill.storage.local import LocalStore
 from trainer.serving import litert
 
 
@@ -51,7 +52,7 @@ def test_the_sizes_of_the_files(trained, tmp_path, capsys):
 
 def test_a_wrong_conversion_writes_nothing(trained, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(litert, "write", lambda *_: None)
-    monkeypatch.setattr(litert, "runtime", lambda path: lambda images: np.full((len(images), 2), 0.5))
+    monkeypatch.setattr(litert, "runtime", lambda *_: lambda images: np.full((len(images), 2), 0.5))
     status, _, errors = run(capsys, "export", "--run", trained[0] / "run", "--output", tmp_path / "m.tflite")
     assert (status, list(tmp_path.iterdir())) == (1, []) and "differ from the run's" in errors
 
@@ -59,3 +60,21 @@ def test_a_wrong_conversion_writes_nothing(trained, tmp_path, capsys, monkeypatc
 @pytest.mark.parametrize("words", [["--format=onnx", "--output=m.tflite"], ["--format=onnx", "--quantize"]])
 def test_flags_that_do_not_fit(trained, capsys, words):
     assert run(capsys, "export", "--run", trained[0] / "run", *words)[0] == 2
+
+
+def test_a_failed_export_leaves_nothing_and_the_graph_comes_last(trained, tmp_path, monkeypatch):
+    written, create = [], LocalStore.create
+
+    def failing_once(store, path, *rest):
+        if path.startswith(str(tmp_path)):
+            written.append(path.rpartition("/")[2])
+            if written.count("saved_model.pb") == 1 and written[-1] == "saved_model.pb":
+                raise OSError("No space left on device")
+        return create(store, path, *rest)
+
+    monkeypatch.setattr(LocalStore, "create", failing_once)
+    with pytest.raises(OSError, match="No space"):
+        trainer.export(trained[0] / "run", tmp_path / "1")
+    assert files_under(tmp_path) == [] and "variables.index" in written
+    trainer.export(trained[0] / "run", tmp_path / "1")
+    assert written[-1] == "saved_model.pb"

@@ -1,11 +1,14 @@
 """Pretrained backbones, a user's own model, and going on from an earlier run."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
 
 import keras
 import keras_hub
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import build, noise, put, run, striped_folder, stripes
 
@@ -13,7 +16,9 @@ import trainer
 from shardmill import ShardmillError, UsageError
 from shardmill.images.shapes import Shape
 from trainer import options
+from trainer.input import features
 from trainer.models import inference, photo, tutorial
+from trainer.models.backbones import load
 from trainer.models.recipe import Task
 from trainer.options import TrainOptions
 from trainer.training import feeding, memory
@@ -107,7 +112,7 @@ def test_a_model_of_ones_own_from_a_function_or_a_file(trained, tmp_path):
     "settings, message",
     [
         ({"model": "test_models:with_a_lambda"}, "cannot be saved and loaded"),
-        ({"model": "test_models:too_wide"}, r"gives outputs of \(3,\), and the dataset has 2 classes"),
+        ({"model": "test_models:too_wide"}, r"gives outputs of \(3,\), and the dataset needs 2"),
         ({"model": "test_models:absent"}, "cannot be imported"),
         ({"model": "builtins:slice"}, "must return a keras.Model"),
         ({"model": "nowhere.keras"}, "does not exist"),
@@ -170,3 +175,37 @@ def test_going_on_from_a_nested_model_keeps_its_outer_layers(trained, src, out, 
     np.testing.assert_allclose(after[:, 1] / after[:, 2], before[:, 0] / before[:, 1], rtol=1e-3)
     shutil.rmtree(tmp_path / "first")
     assert trainer.train(out, tmp_path / "second", **settings)["examples"] == 4
+
+
+def test_balance_changes_what_is_learnt(src, out, tmp_path):
+    """The pictures say almost nothing, so the model can learn only how common each class is."""
+    for number in range(40):
+        put(src / f"{'rare' if number < 6 else 'common'}/{number}.png", 127 + noise(number) // 128)
+    build(src, out, split="none")
+    for balance, expected in ((False, 0.185), (True, 0.5)):  # Label smoothing lifts the share of 0.15.
+        trainer.train(out, tmp_path / f"{balance}", model="test_models:small", balance=balance, learning_rate=0.05)
+        answer = model_of(tmp_path / f"{balance}")(np.full((1, 8, 8, 3), 127.5))
+        assert float(answer[0, 1]) == pytest.approx(expected, abs=0.05)
+
+
+def test_features_in_8_bits_agree_and_damage_to_them_is_named(trained, backbones, tmp_path, monkeypatch):
+    monkeypatch.setattr(options, "PHOTO_BACKBONE", str(backbones / "dino"))
+    monkeypatch.setattr(features, "FEWEST_FOR_INT8", 1)
+    monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path))
+    results = trainer.train(trained[0] / "data", tmp_path / "run", model="photo", steps=40)
+    table = pd.read_parquet(results["predictions"])
+    answers = trainer.predict(tmp_path / "run", [trained[0] / "images" / source for source in table.source])
+    np.testing.assert_allclose([answer["probability"] for answer in answers], table.confidence, atol=0.05)
+    (cache,) = tmp_path.glob("features-*-int8.sqlite")
+    with contextlib.closing(sqlite3.connect(cache)) as database, database:
+        database.execute("UPDATE features SET vector = zeroblob(length(vector))")
+    with pytest.raises(ShardmillError, match=f"{cache.name} cannot be used"):
+        trainer.evaluate(tmp_path / "run")
+
+
+def test_a_downloaded_backbone_loads_without_a_network(backbones, tmp_path, monkeypatch):
+    home = tmp_path / "models--someone--tiny"
+    put(home / "refs/main", "abc")
+    put(shutil.copytree(backbones / "resnet", home / "snapshots/abc") / "model.safetensors", b"")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    assert load("hf://someone/tiny")[1] == ([0.01, 0.02, 0.03], -1.0)

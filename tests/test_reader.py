@@ -30,7 +30,11 @@ def test_workers_and_ranks_share_each_epoch_out(src, out, monkeypatch, buffer):
         == sorted(set(sources(shardmill.Reader(out, "all", columns="source"))))
     )
     even = shardmill.Reader(out, "all", batch_size=3, drop_remainder=True)
-    assert [[len(labels) for _, labels in even.batches(**place)] for place in places] == [[3, 3]] * 6
+    assert [[len(labels) for _, labels in even.batches(**place)] for place in places] == [
+        [3, 3],
+        [3, 3, 3],
+        [3, 3, 3],
+    ] * 2
 
 
 def test_it_gives_what_load_gives(src, out):
@@ -62,3 +66,14 @@ print(len(labels), {"tensorflow", "apache_beam"} & set(sys.modules))
     put(out / shard.path, bytes(shard.bytes))
     with pytest.raises(shardmill.ShardmillError, match=shard.path):
         shardmill.Reader(out)
+
+
+def test_each_pass_is_a_new_epoch_and_no_batch_is_lost_to_workers(src, out):
+    build(label_folders(src, a=21, b=20), out, split="none", shards=1)
+    reader = shardmill.Reader(out, "all", batch_size=8, shuffle=True, columns="source", drop_remainder=True)
+    first, second = sources(reader), sources(reader)
+    assert len(reader) == 5 and len(first) == 40 and first != second
+    assert len({source for worker in range(16) for source in sources(reader.batches(worker=worker, workers=16))}) == 40
+    assert len({source for epoch in range(12) for source in sources(reader.batches(epoch, ranks=2))}) > 35
+    with pytest.raises(shardmill.UsageError, match="do not fill a batch"):
+        reader.batches(ranks=6)

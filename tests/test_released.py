@@ -159,7 +159,7 @@ def test_a_finished_frozen_run_predicts_and_evaluates_as_it_did(src, tmp_path, c
     before = json.loads((run / "metrics.json").read_text())
     after = trainer.evaluate(run, TABLE)
     assert after.keys() >= before.keys()
-    assert [after[name] for name in ("per_class", "unseen")] == [before[name] for name in ("per_class", "unseen")]
+    assert (after["per_class"], after["unseen"]["examples"]) == (before["per_class"], before["unseen"]["examples"])
 
 
 def test_a_killed_frozen_run_resumes(src, tmp_path, capsys, monkeypatch):

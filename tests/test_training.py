@@ -40,7 +40,7 @@ def test_it_learns_and_says_so_without_noise(trained):
         "images/s on CPU",
         "is the limit",
         "--augment=flip",
-        "61 photos are few",
+        "61 images are few",
     ):
         assert expected in done.stdout
     assert "rows/&lt;b&gt;mislabelled.png" in (home / "run/report.html").read_text()

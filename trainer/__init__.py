@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.api import class_names, evaluate, predict, train
+    from trainer.api import audit, class_names, compare, evaluate, export, predict, train
     from trainer.input.batching import load
 
-__all__ = ["class_names", "evaluate", "load", "predict", "train"]
+__all__ = ["audit", "class_names", "compare", "evaluate", "export", "load", "predict", "train"]
 
 
 def __getattr__(name: str) -> Any:

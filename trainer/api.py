@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from shardmill.errors import UsageError
 from shardmill.format.manifest import Dataset
 from shardmill.options import one_of, parsed, probability, whole_number
 from trainer.evaluation.results import Evaluation
@@ -13,7 +14,6 @@ from trainer.run import runs
 
 Path = str | os.PathLike[str]
 DEVICES = ("auto", "cpu", "gpu")
-NOT_EVALUATED = {"accuracy": None, "examples": 0}
 
 
 def class_names(data: Path) -> list[str]:
@@ -21,25 +21,40 @@ def class_names(data: Path) -> list[str]:
     return list(Dataset.open(data).manifest.labels)
 
 
-def train(data: Path, run: Path, *, device: str = "auto", **options: Any) -> dict[str, Any]:
+def train(data: Path, run: Path, *, device: str = "auto", folds: int | None = None, **options: Any) -> dict[str, Any]:
     """Trains or resumes the run in the folder `run`, evaluates it, and returns what its `metrics.json` holds.
 
     `options` are the flags of the `train` command, such as `model="photo"`. If the dataset has no eval records, the
     result's `accuracy` is None.
     """
-    result = train_and_evaluate(data, runs.Run(run), TrainOptions.from_keywords(options), device)
-    return result.as_json() if result else NOT_EVALUATED.copy()
+    folder = runs.Run(run)
+    result = train_and_evaluate(data, folder, TrainOptions.from_keywords(options), device, folds)
+    return result.as_json() if result else not_evaluated(folder)
 
 
-def train_and_evaluate(data: Path, run: runs.Run, options: TrainOptions, device: str) -> Evaluation | None:
+def not_evaluated(run: runs.Run) -> dict[str, Any]:
+    """Returns the result of a run whose dataset has no eval records."""
+    folds = {"cross_validation": run.read_json(runs.CROSS_VALIDATION)} if run.has(runs.CROSS_VALIDATION) else {}
+    return {run.objective().metric: None, "examples": 0} | folds
+
+
+def train_and_evaluate(
+    data: Path, run: runs.Run, options: TrainOptions, device: str, folds: object
+) -> Evaluation | None:
     """Does the work of `train`. Returns None if the dataset has no eval records."""
+    count = None if folds is None else parsed("folds", folds, whole_number(2, 100))
+    if count and options.init:
+        raise UsageError("--folds cannot be used with --init, whose model may have seen the folds. Leave one out.")
     with on_device(device) as devices:
+        from trainer.auditing import cross_validation
         from trainer.evaluation import evaluate
         from trainer.training import train
 
-        dataset = train.train(os.fspath(data), run, options, devices)
+        dataset, model = train.train(os.fspath(data), run, options, devices)
+        if count:
+            cross_validation.cross_validate(run, dataset, count, devices)
         held_out = dataset.manifest.splits.get("eval")
-        return evaluate.evaluate(run, dataset.folder, "eval") if held_out and held_out.records else None
+        return evaluate.evaluate(run, dataset.folder, "eval", model=model) if held_out and held_out.records else None
 
 
 def evaluate(
@@ -47,7 +62,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Measures a finished run, by default on the version that it was trained on, and returns the metrics.
 
-    `by` is `group` or a table's column, for which the accuracy is broken down.
+    `by` is `group`, `folder`, `part` or a table's column, for which the score is broken down.
     """
     with on_device(device):
         from trainer.evaluation import evaluate
@@ -61,7 +76,7 @@ def predict(
     """Labels image files and the images in folders.
 
     Each result has the `path`, and then either the `label`, its `probability` and the `top` labels, or an `error`.
-    Below `min_confidence` the label is "not sure".
+    Tags add `tags`, and a number has `number`. Below `min_confidence` the label is "not sure".
     """
     top = parsed("top", top, whole_number(1))
     least = None if min_confidence is None else parsed("min_confidence", min_confidence, probability)
@@ -70,6 +85,39 @@ def predict(
         from trainer.serving import prediction
 
         return list(prediction.predict(runs.Run(run), prediction.files_in(places), top, least))
+
+
+def compare(runs: Sequence[Path]) -> dict[str, Any]:
+    """Returns the scores of finished `runs`, and the `pairs` in which each later one is tested against the first."""
+    from trainer.evaluation import comparison
+
+    return comparison.compare([os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)])
+
+
+def audit(data: Path, output: Path, *, model: str | None = None, device: str = "auto") -> dict[str, Any]:
+    """Ranks a dataset's images by how likely their labels are wrong, and returns the counts and the files' paths."""
+    with on_device(device) as devices:
+        from trainer.auditing import audit
+
+        return audit.audit(os.fspath(data), os.fspath(output), model and os.fspath(model), devices)
+
+
+def export(
+    run: Path,
+    output: Path | None = None,
+    *,
+    format: str | None = None,
+    quantize: bool = False,
+    data: Path | None = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Writes a run's model as a SavedModel, a .tflite or an .onnx file. Returns its `path`, and how well it agrees."""
+    from trainer.serving import exporting
+
+    folder, wanted = runs.Run(run), format and parsed("format", format, one_of(*exporting.FORMATS))
+    chosen, path = exporting.destination(folder, wanted, os.fspath(output) if output else None, quantize)
+    with on_device(device):
+        return exporting.export(folder, chosen, path, quantize, os.fspath(data) if data else None)
 
 
 @contextlib.contextmanager

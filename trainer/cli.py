@@ -17,7 +17,7 @@ from trainer.training import advice
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="shardmill-trainer", description="Trains and uses an image classifier on a Shardmill dataset.")
+    parser = Parser(prog="shardmill-trainer", description="Trains and uses a model on a Shardmill dataset.")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, help: str, of_a_run: bool = True) -> Parser:
@@ -32,12 +32,13 @@ def _parser() -> Parser:
     train = command("train", "Train a model, or resume the run, and then evaluate it.")
     train.add_argument("--data", required=True, metavar="DIR", help="A dataset, or one version such as DIR/v3.")
     train.add_options(TrainOptions)
+    train.add_argument("--folds", metavar="K", help="Also give a score by K-fold cross-validation.")
 
     evaluate = command("evaluate", "Measure a finished run.")
     evaluate.add_argument("--data", metavar="DIR", help="By default the version that the run was trained on.")
     evaluate.add_argument("--split", default="eval", help="(default: eval)")
     evaluate.add_argument(
-        "--by", metavar="COLUMN", help="Also give the accuracy for each value of a column, or by group."
+        "--by", metavar="COLUMN", help="Also give the score by group, folder, part or a table's column."
     )
 
     predict = command("predict", "Label image files.")
@@ -92,11 +93,13 @@ def _train(arguments: argparse.Namespace) -> None:
     Dataset.open(arguments.data)
     startup.load_tensorflow(arguments.verbose)
     run = runs.Run(arguments.run)
-    result = api.train_and_evaluate(arguments.data, run, options, arguments.device)
+    result = api.train_and_evaluate(arguments.data, run, options, arguments.device, arguments.folds)
     if arguments.json:
-        print(json.dumps(result.as_json() if result else api.NOT_EVALUATED))
+        print(json.dumps(result.as_json() if result else api.not_evaluated(run)))
     elif result is None:
         print(f"Saved {run.path(runs.MODEL)}. It was not evaluated, as the dataset has no eval records.")
+        if run.has(runs.CROSS_VALIDATION):
+            print(summary.cross_validation_line(run.objective(), run.read_json(runs.CROSS_VALIDATION)))
     else:
         lines = advice.after_training(result.training, run.record, Dataset.open(result.data).manifest)
         print(summary.as_text(result), *lines, sep="\n")
@@ -129,10 +132,9 @@ def _predict(arguments: argparse.Namespace) -> int:
 def _audit(arguments: argparse.Namespace) -> None:
     Dataset.open(arguments.data)
     startup.load_tensorflow(arguments.verbose)
-    with api.on_device(arguments.device) as devices:
-        from trainer.auditing import audit
+    from trainer.auditing import audit
 
-        results = audit.audit(arguments.data, arguments.output, arguments.model, devices)
+    results = api.audit(arguments.data, arguments.output, model=arguments.model, device=arguments.device)
     print(json.dumps(results) if arguments.json else audit.as_text(results))
 
 

@@ -114,11 +114,21 @@ def write(file: IO[bytes], table: pa.Table) -> None:
     pq.write_table(table, file, compression="zstd", use_dictionary=repeating, write_page_checksum=True)
 
 
+def open_parquet(data: bytes) -> pq.ParquetFile:
+    """Opens a file's content from Arrow's own memory.
+
+    If one of Arrow's threads is the last to hold Python's bytes, it aborts a process that is just then ending.
+    """
+    copy = pa.BufferOutputStream()
+    copy.write(data)
+    return pq.ParquetFile(pa.BufferReader(copy.getvalue()), page_checksum_verification=True)
+
+
 def read(path: str, columns: Sequence[str] | None = None) -> pa.Table:
     """Returns one file of an index, with today's columns whichever release wrote it."""
     wanted = pa.schema([SCHEMA.field(name) for name in columns or SCHEMA.names])
     try:
-        file = pq.ParquetFile(pa.BufferReader(storage.read(path)), page_checksum_verification=True)
+        file = open_parquet(storage.read(path))
         is_complete = set(wanted.names) <= set(file.schema_arrow.names)
         table = file.read(wanted.names if is_complete else None)
     except (OSError, pa.ArrowException) as error:

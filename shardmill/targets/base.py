@@ -93,6 +93,10 @@ class Target(abc.ABC):
         """Returns the further files of a version, by name."""
         return {}
 
+    def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
+        """Returns what a model's outputs for one image say: the `label` as text, and the figures behind it."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def encode(self, records: pa.Table, annotations: list[bytes], class_names: list[str]) -> dict[str, pa.Array]:
         """Returns the features for some rows of the index. A feature with several values is an array of lists."""
@@ -114,3 +118,9 @@ def lists(rows: Iterable[Sequence[Any]], kind: pa.DataType) -> pa.Array:
 def column(records: list[Features], feature: str, dtype: Any) -> Any:
     """Returns a feature that has one value in each record, as an array."""
     return np.array([record[feature][0] for record in records], dtype)
+
+
+def likeliest(probabilities: Any, class_names: list[str], count: int) -> list[dict[str, Any]]:
+    """Returns the `label` and the `probability` of so many classes, the most likely first."""
+    best = np.argsort(-probabilities, kind="stable")[:count]
+    return [{"label": class_names[number], "probability": float(probabilities[number])} for number in best]

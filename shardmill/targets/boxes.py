@@ -190,7 +190,9 @@ def _placed(box: Box, geometry: Geometry) -> Box | None:
     if xmax - xmin < min(1, (whole[2] - whole[0]) / 2) or ymax - ymin < min(1, (whole[3] - whole[1]) / 2):
         return None
     xmin, ymin, xmax, ymax = array.array("f", (xmin / width, ymin / height, xmax / width, ymax / height))  # As stored.
-    return Box(box.name, xmin, ymin, xmax, ymax, box.is_crowd, box.is_difficult) if xmin < xmax and ymin < ymax else None
+    return (
+        Box(box.name, xmin, ymin, xmax, ymax, box.is_crowd, box.is_difficult) if xmin < xmax and ymin < ymax else None
+    )
 
 
 def _stored_boxes(features: Features) -> list[Box]:

@@ -80,3 +80,6 @@ class Number(Target):
 
     def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
         return column(records, "number", np.float32)
+
+    def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
+        return {"label": f"{outputs[0]:.6g}", "number": float(outputs[0])}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardmill.errors import Rejected
 from shardmill.images.geometry import Size
-from shardmill.targets.base import Features, Target, column
+from shardmill.targets.base import Features, Target, column, likeliest
 from shardmill.text import abbreviate
 
 _SMALL_NUMBER = re.compile(r"0|[1-9][0-9]{0,2}")
@@ -49,3 +49,7 @@ class SingleClass(Target):
 
     def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
         return column(records, "label", np.int64)
+
+    def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
+        best = likeliest(outputs, class_names, top)
+        return best[0] | {"top": best}

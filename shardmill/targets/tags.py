@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.images.geometry import Size
-from shardmill.targets.base import Counts, Features, Target, lists
+from shardmill.targets.base import Counts, Features, Target, likeliest, lists
 
 PUNCTUATION, SPACES = r"[,;|]", r"[,;|\s]"
 _WRITTEN_LIST = re.compile(r"\[\s*(?:(['\"]).*\1|[0-9, ]*)\s*\]|\{\s*(['\"]).*\2\s*\}", re.DOTALL)
@@ -21,6 +22,12 @@ _PER_IMAGE = "Images by their number of tags"
 def is_written_list(text: str) -> bool:
     """Whether a cell holds a list as Python, NumPy or JSON writes it, such as ['a', 'b']."""
     return _WRITTEN_LIST.fullmatch(text) is not None
+
+
+def as_cell(tags: list[str]) -> str:
+    """Returns text that is read as these tags again. It is a JSON list if commas would not do."""
+    is_plain = tags and not re.search(rf"{PUNCTUATION}|[\[\]]", "".join(tags))
+    return ", ".join(tags) if is_plain else json.dumps(tags, ensure_ascii=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,3 +67,10 @@ class Tags(Target):
         for row, record in zip(multi_hot, records, strict=True):
             row[np.array(record.get("tags", []), np.int64)] = 1
         return multi_hot
+
+    def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
+        """Its `probability` is that of the least likely of its answers, yes or no, about each tag."""
+        is_chosen = outputs >= thresholds
+        tags = [class_names[number] for number in np.flatnonzero(is_chosen)]
+        least = float(np.where(is_chosen, outputs, 1 - outputs).min())
+        return {"label": as_cell(tags), "tags": tags, "probability": least, "top": likeliest(outputs, class_names, top)}

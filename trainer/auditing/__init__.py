@@ -1,1 +1,1 @@
-"""Finds the labels that are most likely to be wrong."""
+"""Trains a model for each fold, to find wrong labels or to give a cross-validated score."""

@@ -1,35 +1,28 @@
 """`audit`: every image of a dataset, ranked by how likely its label is wrong, as a corrections file and a page."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
 from shardmill import pages, storage
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.format import index, stored_corrections
-from shardmill.format.manifest import Dataset
+from shardmill.format.manifest import SMALL_SIDE, Dataset
 from shardmill.format.stored_corrections import Correction
+from shardmill.images import shapes
+from shardmill.targets import TARGETS
 from shardmill.text import csv_text
-from trainer.auditing import folds, out_of_fold
+from trainer.auditing import out_of_fold
 from trainer.devices import Devices
-from trainer.input import features, thumbnails
+from trainer.input import thumbnails
+from trainer.models import backbones, own
+from trainer.objectives.base import Dispute
+from trainer.options import TrainOptions
+from trainer.progress import say
 from trainer.training import starting
 
-PICTURES_SHOWN, MAX_LABELS = 200, 1000
-_LIKELY_WRONG = 0.5  # Another label has at least this probability.
-
-
-class Row(NamedTuple):
-    """A row of the corrections file."""
-
-    source: str
-    label: str
-    action: str
-    new_label: str  # Model-labelled. It is empty where the model agrees with the label.
-    label_probability: float | str
-    new_label_probability: float | str
-    split: str
-    digest: str
+FOLDS, PICTURES_SHOWN, MAX_LABELS = 5, 200, 1000
+Row = dict[str, Any]  # Of the corrections file. Its `new_label` is model-labelled.
 
 
 def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict[str, Any]:
@@ -44,77 +37,99 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
         if split.records:
             dataset.checked_split(name)
 
-    table = index.split_rows(dataset, None, [*features.COLUMNS, *folds.COLUMNS, "source", "split"])
-    predictions, labels = out_of_fold.judge(dataset, table, model, devices), dataset.manifest.labels
-    order = np.argsort(predictions.label_probability, kind="stable").tolist()  # NaN comes last.
-    cells = list(zip(*(table[name].to_pylist() for name in ("source", "label", "split", "digest")), strict=True))
-    ranked = [_row(cells[place], labels[predictions.likeliest[place]], predictions, place) for place in order]
-    earlier = stored_corrections.read(dataset)
+    table = index.split_rows(dataset, None, [*out_of_fold.COLUMNS, "source", "split"])
+    disputes, judge = _judge(dataset, table, model, devices)
+    order = sorted(disputes, key=lambda place: (-disputes[place].doubt, place))
+    disputed = [place for place in order if disputes[place].new_label]
+    rows, earlier = _rows(dataset, table, disputes), stored_corrections.read(dataset)
+    ranked = [*(rows[place] for place in order), *(row for place, row in enumerate(rows) if place not in disputes)]
+    header = list(ranked[0])
+    cells = ([row.get(name, "") for name in header] for row in _with_earlier(ranked, earlier))
     # The mark at the start tells Excel that the file is UTF-8.
-    storage.write(paths["corrections"], csv_text([Row._fields, *_with_earlier(ranked, earlier)]).encode("utf-8-sig"))
+    storage.write(paths["corrections"], csv_text([header, *cells]).encode("utf-8-sig"))
 
     results = paths | {
         "data": dataset.folder,
-        "judge": predictions.judge,
-        "examples": len(ranked),
-        "disagreements": sum(bool(row.new_label) for row in ranked),
-        "likely_wrong": sum(
-            bool(row.new_label) and float(row.new_label_probability) >= _LIKELY_WRONG for row in ranked
-        ),
-        "unjudged": int(np.isnan(predictions.label_probability).sum()),
+        "judge": judge,
+        "examples": len(rows),
+        "disagreements": len(disputed),
+        "likely_wrong": sum(one.is_strong for one in disputes.values()),
+        "unjudged": len(rows) - len(disputes),
         "earlier_corrections": len(earlier),
     }
-    shown = [(place, row) for place, row in zip(order, ranked, strict=True) if row.new_label][:PICTURES_SHOWN]
-    pictures = thumbnails.data_uris(dataset, table, [place for place, _ in shown])
+    pictures = thumbnails.data_uris(dataset, table, disputed[:PICTURES_SHOWN])
     values = {
-        "shown": [(pictures[place], row) for place, row in shown],
-        "labels": labels[:MAX_LABELS],
+        "shown": [(pictures[place], rows[place], disputes[place].note) for place in disputed[:PICTURES_SHOWN]],
+        "labels": dataset.manifest.labels[:MAX_LABELS],
         "earlier": earlier,
     }
-    storage.write(
-        paths["report"],
-        pages.render(__package__, "report.html", title="Labels that may be wrong", results=results, **values),
-    )
+    page = pages.render(__package__, "report.html", title="Labels that may be wrong", results=results, **values)
+    storage.write(paths["report"], page)
     return results
+
+
+def _judge(dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices) -> tuple[dict[int, Dispute], str]:
+    """Returns the verdict on each row that can be judged, and what was used, in words.
+
+    Without a `model`, large images get `photo` if it can be had, and the others the default CNN.
+    """
+    if model == "tutorial" or own.is_named(model or ""):
+        raise UsageError(f"audit cannot use --model={model}. Give photo, default or a pretrained backbone.")
+    if model is None and dataset.manifest.has_large_images:
+        try:
+            return _judge(dataset, rows, "photo", devices)
+        except backbones.Unavailable as error:
+            say(f"Warning: {error}\nGoing on with the default CNN, which finds fewer wrong labels in photos.")
+    shape, options = (
+        shapes.for_training(dataset.manifest.shape_range, None),
+        TrainOptions.pick({"model": model, "freeze": True}),
+    )
+    if options.model == "default":
+        shape, options = shapes.scaled(shape, min(SMALL_SIDE, shapes.mean_side(shape))), TrainOptions(preset="quick")
+
+    disputes, target = {}, TARGETS[dataset.manifest.target]
+    for block in out_of_fold.predict(dataset, rows, options, shape, FOLDS, devices):
+        task, labels = block.recipe.task, rows["label"].take(block.rows)
+        unlearnt, shape = {task.objective.names[number] for number in task.absent}, task.shape
+        judged = zip(
+            block.rows.tolist(), labels.to_pylist(), task.objective.targets(labels), block.outputs, strict=True
+        )
+        for place, label, expected, outputs in judged:
+            if unlearnt.isdisjoint(target.classes(label)):
+                disputes[place] = task.objective.dispute(expected, outputs)
+    what = f"a head on the frozen {options.backbone}" if options.is_frozen else "the default CNN"
+    return disputes, f"{what} at {shape.width}x{shape.height}, in {FOLDS} folds"
+
+
+def _rows(dataset: Dataset, table: pa.Table, disputes: dict[int, Dispute]) -> list[Row]:
+    rows, describe = [], TARGETS[dataset.manifest.target].describe
+    for place, cells in enumerate(table.select(["source", "label", "split", "digest"]).to_pylist()):
+        row = {"source": cells["source"], "label": describe(cells["label"]), "action": "", "new_label": ""}
+        row |= {"new_label": disputes[place].new_label, **disputes[place].figures} if place in disputes else {}
+        rows.append(row | {"split": cells["split"], "digest": cells["digest"]})
+    return rows
 
 
 def _with_earlier(ranked: list[Row], earlier: list[Correction]) -> list[Row]:
     """Adds the corrections in use. An image that has one gets it in its own row, where it can be changed."""
     in_use = {one.source: {"action": one.action, "new_label": one.new_label} for one in earlier}
-    sources = {row.source for row in ranked}
-    others = (Row(*one[:4], "", "", "", one.digest) for one in earlier if one.source not in sources)
-    return [*(row._replace(**in_use.get(row.source, {})) for row in ranked), *others]
-
-
-def _row(cells: tuple[str, ...], likeliest: str, predictions: out_of_fold.OutOfFold, place: int) -> Row:
-    source, label, *rest = cells
-    own, best = (
-        round(float(values[place]), 4) for values in (predictions.label_probability, predictions.likeliest_probability)
-    )
-    if np.isnan(own):
-        return Row(source, label, "", "", "", "", *rest)
-    return (
-        Row(source, label, "", "", own, "", *rest)
-        if likeliest == label
-        else Row(source, label, "", likeliest, own, best, *rest)
-    )
+    sources = {row["source"] for row in ranked}
+    others = (one._asdict() for one in earlier if one.source not in sources)
+    return [*(row | in_use.get(row["source"], {}) for row in ranked), *others]
 
 
 def as_text(results: dict[str, Any]) -> str:
     """Returns the result as text for the terminal."""
     lines = [
         f"Judged {results['examples']:,} images of {results['data']} by {results['judge']}.",
-        f"It disagrees with {results['disagreements']:,} labels, and in {results['likely_wrong']:,} cases it gives "
-        "another label over 50%. Its suggestions are model-labelled.",
+        f"It disagrees with {results['disagreements']:,} labels, and strongly with {results['likely_wrong']:,}. Its "
+        "suggestions are model-labelled.",
     ]
     if results["unjudged"]:
         lines.append(f"{results['unjudged']:,} images come last and unjudged, as no other fold has their class.")
     if results["earlier_corrections"]:
         lines.append(f"The file also holds the {results['earlier_corrections']:,} corrections that are already in use.")
-    return "\n".join(
-        [
-            *lines,
-            f"Report: {results['report']}",
-            f"Next: mark pictures there, or fill in the actions of {results['corrections']}. Then give --corrections.",
-        ]
+    following = (
+        f"Next: mark pictures there, or fill in the actions of {results['corrections']}. Then give --corrections."
     )
+    return "\n".join([*lines, f"Report: {results['report']}", following])

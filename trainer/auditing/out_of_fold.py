@@ -1,109 +1,77 @@
 """Out-of-fold predictions: each image is judged by a model that has not learnt from it."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 from numpy.typing import NDArray
 
-from shardmill.errors import ShardmillError, UsageError
-from shardmill.format.manifest import SMALL_SIDE, Dataset
-from shardmill.images import shapes
+from shardmill.errors import ShardmillError
+from shardmill.format.manifest import Dataset
+from shardmill.images.shapes import Shape
 from trainer import models
 from trainer.auditing import folds
 from trainer.devices import Devices
 from trainer.input import batching, features
-from trainer.models import backbones, frozen, inference, own
-from trainer.models.recipe import Recipe, Task
-from trainer.objectives import OBJECTIVES
+from trainer.models import frozen, inference
+from trainer.models.recipe import Recipe
 from trainer.options import TrainOptions
-from trainer.progress import Progress, say
-from trainer.training import feeding, loop, train
+from trainer.progress import Progress
+from trainer.training import feeding, loop, starting, train
 from trainer.training.feeding import LabelledArrays
-from trainer.training.tf_steps import TfSteps
+from trainer.training.tf_steps import TfSteps, predictor
 
-FOLDS = 5
-_BLOCK = 4096
-
-
-class OutOfFold(NamedTuple):
-    """For each row. The probability of a label that no other fold has is NaN."""
-
-    label_probability: NDArray[np.float32]
-    likeliest: NDArray[np.int64]
-    likeliest_probability: NDArray[np.float32]
-    judge: str  # What was used, in words.
+COLUMNS = [*features.COLUMNS, *folds.COLUMNS]  # Of the index.
+_BLOCK = 1024
 
 
-def judge(dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices) -> OutOfFold:
-    """Predicts each row with a model that has not learnt from it.
+class Block(NamedTuple):
+    """Some rows of one fold, and the outputs of the model that was trained on the other folds."""
 
-    Without a `model`, large images get `photo` if it can be had, and the others the default CNN.
-    """
-    if model == "tutorial" or own.is_named(model or ""):
-        raise UsageError(f"audit cannot use --model={model}. Give photo, default or a pretrained backbone.")
-    if model is None and dataset.manifest.has_large_images:
-        try:
-            return _predict_folds(dataset, rows, "photo", devices)
-        except backbones.Unavailable as error:
-            say(f"Warning: {error}\nGoing on with the default CNN, which finds fewer wrong labels in photos.")
-    return _predict_folds(dataset, rows, model or "default", devices)
+    fold: int
+    rows: NDArray[np.int64]
+    outputs: NDArray[np.float32]
+    recipe: Recipe
 
 
-def _predict_folds(dataset: Dataset, rows: pa.Table, model: str, devices: Devices) -> OutOfFold:
-    manifest, fold_of = dataset.manifest, folds.assign_folds(rows, FOLDS)
+def predict(
+    dataset: Dataset, rows: pa.Table, options: TrainOptions, shape: Shape, count: int, devices: Devices
+) -> Iterator[Block]:
+    """Cuts these rows of the index into `count` folds, and trains a model for each. `shape` is that of the images."""
+    manifest, fold_of = dataset.manifest, folds.assign_folds(rows, count)
     if len(set(fold_of.tolist())) < 2:
         raise ShardmillError(f"All of {dataset.folder} is one group or one picture, so nothing is left to judge it by.")
-    objective = OBJECTIVES[manifest.target](manifest.labels)
-    labels, is_small = objective.targets(rows["label"]), model == "default"
-    shape = shapes.for_training(manifest.shape_range, None)
-    shape = shapes.scaled(shape, min(SMALL_SIDE, shapes.mean_side(shape))) if is_small else shape
-    options = TrainOptions(model=model, freeze=not is_small, preset="quick" if is_small else "standard")
-    architecture = models.chosen(options)
-    recipe = architecture.recipe(Task(shape, len(manifest.labels), len(rows), (), objective), options)
-    everything = _pixels(dataset, rows, recipe) if is_small else _features(dataset, rows, recipe)
-
-    found = np.full(len(rows), np.nan, np.float32), labels.copy(), np.full(len(rows), np.nan, np.float32)
+    architecture, devices = models.chosen(options), train.suited(devices, options)
+    whole = architecture.recipe(starting.task_for(manifest, rows["label"], shape), options)
+    inputs = _features(dataset, rows, whole, devices) if options.is_frozen else _pixels(dataset, rows, whole)
+    data = LabelledArrays(inputs, whole.task.objective.targets(rows["label"]))
     for fold in np.unique(fold_of).tolist():
         judged, others = np.flatnonzero(fold_of == fold), folds.training_rows(rows, fold_of == fold)
         if not len(others):
             continue
-        sizes = np.bincount(labels[others], minlength=recipe.task.classes)
-        task = recipe.task._replace(records=len(others), class_sizes=tuple(sizes.tolist()))
-        with train.keras_settings(fold, devices.precision if is_small else "float32"):
-            fold_recipe = dataclasses.replace(architecture.recipe(task, options), task=task)
-            trained = _trained(
-                architecture,
-                fold_recipe,
-                LabelledArrays(everything, labels),
-                others,
-                f"Fold {fold + 1} of {FOLDS}",
-                devices,
-            )
+        task = starting.task_for(manifest, rows["label"].take(others), whole.task.shape)
+        with train.keras_settings(options.seed + fold, devices.precision):
+            recipe = dataclasses.replace(architecture.recipe(task, options), task=task)
+            run = predictor(_trained(architecture, recipe, data, others, f"Fold {fold + 1} of {count}", devices))
         for block in np.array_split(judged, len(judged) // _BLOCK + 1):
-            probabilities = trained.predict(everything[block], recipe.batch_size, verbose=0)
-            given = probabilities[np.arange(len(block)), labels[block]]
-            found[0][block] = np.where(sizes[labels[block]], given, np.nan)
-            found[1][block], found[2][block] = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    what = "the default CNN" if is_small else f"a head on the frozen {options.backbone}"
-    return OutOfFold(*found, f"{what} at {recipe.task.shape.width}x{recipe.task.shape.height}, in {FOLDS} folds")
+            yield Block(fold, block, loop.predicted(run, inputs[block], recipe.batch_size), recipe)
 
 
-def _features(dataset: Dataset, rows: pa.Table, recipe: Recipe) -> NDArray[Any]:
+def _features(dataset: Dataset, rows: pa.Table, recipe: Recipe, devices: Devices) -> NDArray[Any]:
     with Progress("Loading the model"):
         backbone = frozen.backbone(recipe)
-    return features.cached_features(backbone, dataset, rows, dataset.manifest.options["fit"])
+    precision = features.precision_for(recipe.options, dataset, devices.is_gpu)
+    return features.cached_features(backbone, precision, dataset, rows, dataset.manifest.options["fit"])
 
 
 def _pixels(dataset: Dataset, rows: pa.Table, recipe: Recipe) -> NDArray[Any]:
     pixels, size = features.on_disk((len(rows), *recipe.task.shape), np.uint8), 256
+    batches = batching.images_at(dataset, rows, recipe.task.shape, dataset.manifest.options["fit"], size)
     with Progress("Reading", len(rows)) as progress:
-        for number, images in enumerate(
-            batching.images_at(dataset, rows, recipe.task.shape, dataset.manifest.options["fit"], size)
-        ):
+        for number, images in enumerate(batches):
             pixels[number * size :][:size] = images
             progress.advance(len(images))
     return pixels
@@ -118,13 +86,14 @@ def _trained(
     devices: Devices,
 ) -> keras.Model:
     """Returns a model that has learnt from the chosen rows alone."""
-    network = architecture.network(
-        recipe, np.array(data.inputs[chosen[: max(1, train.SAMPLE_BYTES // data.inputs[0].nbytes)]])
-    )
-    architecture.compile(network, recipe, devices.jit)
+    sample = np.array(data.inputs[chosen[: max(1, train.SAMPLE_BYTES // data.inputs[0].nbytes)]])
+    with devices.strategy.scope():
+        network = architecture.network(recipe, sample)
+        architecture.compile(network, recipe, devices.jit)
     feed = feeding.from_arrays(data, recipe, 0, (chosen[order] for order in feeding.shuffled(recipe, 0)))
     with Progress(name, recipe.steps, unit="steps") as progress:
-        steps = TfSteps(network, recipe, tf.distribute.get_strategy())
-        for _ in loop.train(network, recipe, steps, feed, on_steps=progress.advance):
+        for _ in loop.train(
+            network, recipe, TfSteps(network, recipe, devices.strategy), feed, on_steps=progress.advance
+        ):
             pass
     return inference.for_prediction(network, recipe)

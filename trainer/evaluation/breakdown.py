@@ -1,6 +1,8 @@
-"""`evaluate --by`: the accuracy for each group, or for each value of a table's column."""
+"""`evaluate --by`: the score for each group, folder or part of the input, or for each value of a table's column."""
 
 import collections
+import posixpath
+import re
 from typing import Any
 
 import numpy as np
@@ -8,30 +10,52 @@ import numpy as np
 from shardmill.errors import UsageError
 from shardmill.format import columns, examples, record_lookup
 from shardmill.format.manifest import Dataset
+from shardmill.targets import TARGETS
 from trainer.evaluation.predictions import Predictions
 from trainer.objectives.base import Objective, Score
 
 _MOST_NUMBERS, _RANGES = 12, 5  # A column with more distinct numbers is cut into ranges of about equal counts.
 _NO_VALUE = "(none)"
+_PART = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id|idation)?|eval|dev)(?![a-z])", re.IGNORECASE)
+
+
+def _top_folders(sources: list[str]) -> list[str]:
+    """Returns the first folder or file of records in which the sources differ."""
+    places = [re.sub(r"#[0-9]+$", "/", source).split("/")[:-1] for source in sources]
+    shared = len(posixpath.commonprefix(places))
+    return [(place[shared:] or place[-1:] or [_NO_VALUE])[0] for place in places]
+
+
+def _parts(sources: list[str]) -> list[str]:
+    """Returns the folder or file of records that names a part of the input's own split, such as `Training`."""
+    places = (re.sub(r"#[0-9]+$", "/", source).split("/")[:-1] for source in sources)
+    return [next(filter(_PART.search, reversed(place)), _NO_VALUE) for place in places]
+
+
+_OF_THE_SOURCE = {"folder": _top_folders, "part": _parts}
 
 
 def feature_for(dataset: Dataset, by: str) -> str | None:
-    """Returns the feature that --by names, or None for the groups."""
+    """Returns the feature that --by names, or None if the index has its values."""
     manifest = dataset.manifest
     if by == "group" and by not in manifest.schema:
         if not manifest.source_info.grouped:
             raise UsageError(f"--by=group needs groups, and {dataset.folder} was built without --group.")
         return None
+    if by == TARGETS[manifest.target].key or (by in _OF_THE_SOURCE and by not in manifest.schema):
+        return None
     return columns.chosen(manifest, by)[by]
 
 
 def score_by(dataset: Dataset, by: str, found: Predictions, objective: Objective) -> dict[str, Score]:
-    """Returns the score for each value, starting with those whose score is most surely low."""
+    """Returns the score for each value, starting with those whose score is most surely poor."""
     feature = feature_for(dataset, by)
-    if feature is None:
+    if feature is None and by in _OF_THE_SOURCE:
+        names = _OF_THE_SOURCE[by](found.rows["source"].to_pylist())
+    elif feature is None and by == "group":
         names = [group or _NO_VALUE for group in found.rows["group"].to_pylist()]
-    elif feature == "label":
-        names = found.rows["label"].to_pylist()
+    elif feature is None:
+        names = list(map(TARGETS[dataset.manifest.target].describe, found.rows["label"].to_pylist()))
     else:
         cells = [examples.decode(record).get(feature, []) for record in record_lookup.read(dataset, found.rows)]
         is_bool = any(column.kind == "bool" for column in dataset.manifest.columns if column.feature == feature)
@@ -39,8 +63,13 @@ def score_by(dataset: Dataset, by: str, found: Predictions, objective: Objective
     members = collections.defaultdict(list)
     for row, name in enumerate(names):
         members[name].append(row)
-    scores = {name: objective.score(found.targets[rows], found.answers[rows]) for name, rows in sorted(members.items())}
-    return dict(sorted(scores.items(), key=lambda entry: ((entry[1].confidence_interval or [0, 1])[1], entry[1].value)))
+    scores = {name: found.score(objective, rows) for name, rows in sorted(members.items())}
+
+    def best_case(score: Score) -> tuple[float, float]:
+        value = objective.direction * (score.value or 0)
+        return max((objective.direction * end for end in score.confidence_interval or []), default=value), value
+
+    return dict(sorted(scores.items(), key=lambda entry: best_case(entry[1])))
 
 
 def as_names(cells: list[list[Any]]) -> list[str]:

@@ -1,23 +1,41 @@
 """`compare`: finished runs side by side, from what they have stored. It does not load TensorFlow."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import numpy as np
 
-from shardmill import storage
-from shardmill.errors import ShardmillError
-from shardmill.text import aligned, percent, printable
-from trainer.run import runs
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.format import index
+from shardmill.targets import TARGETS
+from shardmill.text import aligned, printable
+from trainer.objectives import OBJECTIVES, Objective
+from trainer.objectives.base import Array
+from trainer.run import runs, upgrade
 from trainer.statistics import intervals
 
 _METRICS, _PREDICTIONS = "metrics.json", "predictions.parquet"
 _CHANCE = 0.05
 
 
+class _Outcomes(NamedTuple):
+    """A run's stored predictions."""
+
+    objective: Objective
+    rows: dict[tuple[str, str], int]  # By digest and label. A picture whose label has changed is another question.
+    targets: Array
+    answers: Array
+    seen: Array
+    clusters: Array
+
+    def value(self, rows: Array) -> float:
+        return self.objective.value(self.targets[rows], self.answers[rows])
+
+
 def compare(folders: list[str]) -> dict[str, Any]:
     """Returns a row for each run, and a paired test of each later run against the first."""
     found = [runs.Run(folder) for folder in folders]
+    if len(targets := sorted({run.record.target for run in found})) != 1:
+        raise UsageError(f"Give runs of one target. These have: {', '.join(targets) or 'none'}.")
     settings = [
         run.record.options | {f"build {name}": value for name, value in run.record.image_options.items()}
         for run in found
@@ -29,47 +47,83 @@ def compare(folders: list[str]) -> dict[str, Any]:
     ]
     first, *others = map(_outcomes, found)
     pairs = [
-        {"first": folders[0], "second": folder} | _paired(first, other)
+        {"first": folders[0], "second": folder} | (_paired(first, other) if first and other else {"shared": None})
         for folder, other in zip(folders[1:], others, strict=True)
     ]
-    return {"runs": rows, "pairs": pairs}
+    return {"target": targets[0], "runs": rows, "pairs": pairs}
 
 
 def _scores(run: runs.Run) -> dict[str, Any]:
-    record = run.record
+    record, objective = run.record, OBJECTIVES[run.record.target]
     if not run.has(_METRICS):
         raise ShardmillError(f"{run.folder} has no {_METRICS}. Finish its training on a dataset with an eval split.")
     results = run.read_json(_METRICS)
-    return {
-        "data": f"{record.data}/v{record.version}",
-        **{name: results.get(name) for name in ("examples", "accuracy", "balanced_accuracy", "unseen")},
-        "seconds": results["training"]["seconds"] + results["training"].get("preparing_seconds", 0),
-    }
+    with run.reading(_METRICS):
+        return {
+            "data": f"{record.data}/v{record.version}",
+            "examples": int(results["examples"]),
+            objective.metric: float(results[objective.metric]),
+            **{name: results.get(name) for name in (*objective.further_metrics, "unseen")},
+            "seconds": results["training"]["seconds"] + results["training"].get("preparing_seconds", 0),
+        }
 
 
-def _outcomes(run: runs.Run) -> dict[tuple[str, str], bool] | None:
-    """Whether each picture was got right. One whose label has changed between two runs is not the same question."""
+def _outcomes(run: runs.Run) -> _Outcomes | None:
     if not run.has(_PREDICTIONS):
         return None
-    file = pq.ParquetFile(pa.BufferReader(storage.read(run.path(_PREDICTIONS))))
-    columns = file.read(["digest", "label", "predicted"]).to_pydict().values()
-    return {(digest, label): label == predicted for digest, label, predicted in zip(*columns, strict=True)}
+    with run.reading(_PREDICTIONS) as data:
+        file = index.open_parquet(data)
+
+        def column(name: str) -> Any:
+            return file.read([name])[name]
+
+        labels = column("label")
+        classes = {name for label in labels.unique().to_pylist() for name in TARGETS[run.record.target].classes(label)}
+        objective = run.objective(sorted(classes.difference(run.record.labels)))
+        has_clusters = "cluster" in file.schema_arrow.names
+        clusters = column("cluster") if has_clusters else upgrade.clusters(run.record, column("source"))
+        keys = zip(column("digest").to_pylist(), labels.to_pylist(), strict=True)
+        return _Outcomes(
+            objective,
+            {key: row for row, key in enumerate(keys)},
+            objective.targets(labels),
+            objective.stored_answers(column),
+            column("seen").to_numpy(),
+            clusters.to_numpy(),
+        )
 
 
-def _paired(first: dict[Any, bool] | None, second: dict[Any, bool] | None) -> dict[str, Any]:
-    if first is None or second is None:
-        return {"shared": None}
-    shared = first.keys() & second.keys()
-    only_first, only_second = (
-        sum(one[key] > other[key] for key in shared) for one, other in ((first, second), (second, first))
-    )
-    p_value = intervals.paired_test(only_first, only_second)
-    return {"shared": len(shared), "only_first_right": only_first, "only_second_right": only_second, "p_value": p_value}
+def _paired(first: _Outcomes, second: _Outcomes) -> dict[str, Any]:
+    """Tests two runs on the pictures that both were evaluated on, and that neither has seen."""
+    both = np.array([(row, second.rows[key]) for key, row in first.rows.items() if key in second.rows], int)
+    ours, theirs = both.reshape(-1, 2).T
+    is_fair = ~first.seen[ours] & ~second.seen[theirs]
+    ours, theirs = ours[is_fair], theirs[is_fair]
+    found: dict[str, Any] = {"shared": len(ours), "left_out_as_seen": int(np.sum(~is_fair))}
+    if not len(ours):
+        return found | {"only_first_right": 0, "only_second_right": 0, "p_value": 1.0}
+    clusters = min(map(intervals.numbered, (first.clusters[ours], second.clusters[theirs])), key=np.max)
+    sides = ((first, ours), (second, theirs))
+    one, other = (side.objective.record_scores(side.targets[rows], side.answers[rows]) for side, rows in sides)
+    if one is not None and other is not None:
+        p_value = intervals.sign_flip_test(one - other, clusters)
+    else:
+        gap = intervals.jackknife(lambda chosen: first.value(ours[chosen]) - second.value(theirs[chosen]), clusters)
+        p_value = gap.p_value() if gap else 1.0
+    one, other = (side.objective.errors(side.targets[rows], side.answers[rows]) == 0 for side, rows in sides)
+    return found | {
+        "clusters": int(clusters.max() + 1),
+        "first_score": first.value(ours),
+        "second_score": second.value(theirs),
+        "only_first_right": int(np.sum(one > other)),
+        "only_second_right": int(np.sum(other > one)),
+        "p_value": p_value,
+    }
 
 
 def as_text(compared: dict[str, Any]) -> str:
     """Returns the result as text for the terminal."""
-    found = compared["runs"]
+    found, objective = compared["runs"], OBJECTIVES[compared["target"]]()
     table = [
         ["", *(run["run"] for run in found)],
         ["data", *("/".join(run["data"].split("/")[-2:]) for run in found)],
@@ -77,26 +131,33 @@ def as_text(compared: dict[str, Any]) -> str:
             [name, *("-" if run["options"][name] is None else str(run["options"][name]) for run in found)]
             for name in found[0]["options"]
         ),
-        ["eval records", *(run["examples"] for run in found)],
-        ["accuracy", *(percent(run["accuracy"]) for run in found)],
-        ["balanced accuracy", *(percent(run["balanced_accuracy"]) for run in found)],
-        ["unseen accuracy", *(percent((run["unseen"] or {}).get("accuracy")) for run in found)],
+        ["records", *(run["examples"] for run in found)],
+        *(
+            [name.replace("_", " "), *(objective.format(run[name]) for run in found)]
+            for name in (objective.metric, *objective.further_metrics)
+        ),
+        [
+            f"unseen {objective.title}",
+            *(objective.format((run["unseen"] or {}).get(objective.metric)) for run in found),
+        ],
         ["training time", *(f"{run['seconds']:.0f} s" for run in found)],
     ]
-    return "\n".join([aligned(table), *(printable(_conclusion(pair)) for pair in compared["pairs"])])
+    return "\n".join([aligned(table), *(printable(_conclusion(pair, objective)) for pair in compared["pairs"])])
 
 
-def _conclusion(pair: dict[str, Any]) -> str:
+def _conclusion(pair: dict[str, Any], objective: Objective) -> str:
     first, second = pair["first"], pair["second"]
     if pair["shared"] is None:
         return f"To test {second} against {first}, run `evaluate` on both, which stores their predictions."
     if not pair["shared"]:
-        return f"{first} and {second} share no eval images, so their scores cannot be compared."
-    wins = {first: pair["only_first_right"], second: pair["only_second_right"]}
-    counts = (
-        f"Of {pair['shared']:,} shared eval pictures, {pair['only_first_right']:,} are right only in {first}, "
-        f"and {pair['only_second_right']:,} only in {second}."
+        return f"{first} and {second} share no eval images that neither has seen, so their scores cannot be compared."
+    clusters = f", in {pair['clusters']:,} clusters" if pair["clusters"] < pair["shared"] else ""
+    seen = f" {pair['left_out_as_seen']:,} that a run has seen are left out." if pair["left_out_as_seen"] else ""
+    scores = (
+        f"On {pair['shared']:,} shared pictures{clusters}, {first} scores {objective.format(pair['first_score'])} and "
+        f"{second} {objective.format(pair['second_score'])}.{seen}"
     )
-    if pair["p_value"] < _CHANCE:
-        return f"{counts} {max(wins, key=wins.__getitem__)} is better by more than chance (p = {pair['p_value']:.2g})."
-    return f"{counts} The difference could be chance (p = {pair['p_value']:.2g})."
+    if pair["p_value"] >= _CHANCE:
+        return f"{scores} The difference could be chance (p = {pair['p_value']:.2g})."
+    winner = first if (pair["first_score"] - pair["second_score"]) * objective.direction > 0 else second
+    return f"{scores} {winner} is better by more than chance (p = {pair['p_value']:.2g})."

@@ -1,21 +1,23 @@
 """`evaluate`: a finished run on one split, each record exactly once."""
 
+import json
 from collections.abc import Iterator
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
 from shardmill.images.options import ImageOptions
+from shardmill.targets import TARGETS
 from shardmill.text import abbreviate
 from trainer.evaluation import breakdown, predictions, report
 from trainer.evaluation.predictions import Predictions
 from trainer.evaluation.results import Evaluation
 from trainer.input import thumbnails
 from trainer.input.shards import Records
-from trainer.objectives import OBJECTIVES, Objective
+from trainer.objectives import Objective
 from trainer.objectives.base import Predicted
 from trainer.run import runs
 from trainer.run.history import Training
@@ -23,36 +25,42 @@ from trainer.run.history import Training
 MISTAKES_SHOWN = 24
 
 
-def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None) -> Evaluation:
-    """Writes the metrics, the predictions and the report into the run's folder, and returns the result."""
+def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None, model: Any = None) -> Evaluation:
+    """Writes the metrics, the predictions and the report into the run's folder, and returns the result.
+
+    `model` is the run's own, if it is in memory already.
+    """
     dataset = Dataset.open(folder) if folder else run.record.dataset()
     run.follow(dataset)
     record, manifest = run.record, dataset.manifest
     records, unknown = _checked(record, dataset, split)
     if by:
         breakdown.feature_for(dataset, by)
-    objective, is_own = OBJECTIVES[record.target](record.labels + unknown), record.is_of(manifest)
+    run.check_is_finished()
+    objective, is_own = run.objective(unknown), record.is_of(manifest)
     suffix = "" if is_own and split == "eval" else f"-{split}" if is_own else f"-{split}-{manifest.fingerprint[:8]}"
     path = run.path(f"predictions{suffix}.parquet")
-    found = predictions.write(run, records, objective, path)
-    history = run.read_json(runs.HISTORY)
-    training = msgspec.convert(history, Training)
+    found = predictions.write(run, records, objective, path, model)
+    training = run.read_json(runs.HISTORY, Training)
+    with run.reading(runs.HISTORY) as data:
+        reports = json.loads(data)["reports"]
     result = Evaluation(
         objective,
-        score=objective.score(found.targets, found.answers),
-        unseen=objective.score(found.targets[~found.seen], found.answers[~found.seen]),
-        metrics=objective.metrics(Predicted(found.targets, found.answers, found.first_outputs, training, not suffix)),
+        score=found.score(objective),
+        unseen=found.score(objective, ~found.seen),
+        metrics=objective.metrics(Predicted(found.targets, found.answers, found.first_outputs, not suffix)),
         split=split,
         data=dataset.folder,
         fingerprint=manifest.fingerprint,
         predictions=path,
         report=run.path(f"report{suffix}.html"),
         training=training,
+        cross_validation=run.read_json(runs.CROSS_VALIDATION) if run.has(runs.CROSS_VALIDATION) else None,
         by=by,
         breakdown=breakdown.score_by(dataset, by, found, objective) if by else {},
     )
     result.warnings = list(_warnings(record, dataset, result, unknown))
-    storage.write(result.report, report.page(record, result, history["reports"], _mistakes(dataset, found, objective)))
+    storage.write(result.report, report.page(record, result, reports, _mistakes(dataset, found, objective)))
     run.write_json(f"metrics{suffix}.json", result.as_json())
     return result
 
@@ -63,10 +71,15 @@ def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records
         raise ShardmillError(f"evaluate needs images, and {dataset.folder} is a plain table.")
     if not dataset.manifest.has_labels:
         raise ShardmillError(f"evaluate needs labels, and {dataset.folder} has none. Use predict on its images.")
+    if dataset.manifest.target != record.target:
+        raise ShardmillError(
+            f"The model learnt the target {record.target}, and {dataset.folder} has "
+            f"{dataset.manifest.target}. Check --data."
+        )
     records = Records(dataset, split)
     present = [label for label, count in records.split.classes.items() if count]
     unknown = [label for label in present if label not in record.labels]
-    if unknown == present:
+    if present and unknown == present:
         raise ShardmillError(
             f"The labels of {dataset.folder} ({abbreviate(present)}) are none of the model's "
             f"({abbreviate(record.labels)}). Labels are matched by name: check --data."
@@ -78,9 +91,15 @@ def _mistakes(dataset: Dataset, found: Predictions, objective: Objective) -> lis
     errors = objective.errors(found.targets, found.answers)
     worst = np.argsort(-errors, kind="stable")[: min(MISTAKES_SHOWN, np.count_nonzero(errors))].tolist()
     pictures = thumbnails.data_uris(dataset, found.rows, worst)
+    describe = TARGETS[dataset.manifest.target].describe
     cells = found.rows.take(np.array(worst, np.int64)).to_pylist()
     return [
-        report.Mistake(row["source"], row["label"], objective.describe(found.answers[place]), pictures[place])
+        report.Mistake(
+            row["source"],
+            describe(row["label"]) or "nothing",
+            objective.describe(found.answers[place]),
+            pictures[place],
+        )
         for place, row in zip(worst, cells, strict=True)
     ]
 
@@ -102,12 +121,11 @@ def _warnings(record: runs.Record, dataset: Dataset, result: Evaluation, unknown
 
 def _about_seen(result: Evaluation) -> str:
     score, unseen, objective = result.score, result.unseen, result.objective
-    opening = (
-        f"The model was trained on {score.examples - unseen.examples:,} of these pictures or on near-duplicates of them"
-    )
-    if not (unseen.confidence_interval and score.value is not None):
+    seen = score.examples - unseen.examples
+    opening = f"The model was trained on {seen:,} of these pictures, their near-duplicates or their groups"
+    if unseen.value is None or score.value is None:
         return f"{opening}. That is all of them, so this {objective.title} says nothing about new images."
-    if unseen.confidence_interval[1] < score.value:
+    if all((score.value - end) * objective.direction > 0 for end in unseen.confidence_interval or [score.value]):
         return (
             f"THE {objective.title.upper()} OF {objective.format(score.value)} IS TOO HOPEFUL. {opening}. On the other "
             f"{unseen.examples:,} it scores {objective.format(unseen.value)}. For a split with no leaks, build with "

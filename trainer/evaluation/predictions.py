@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,10 @@ from shardmill.images.shapes import Shape
 from trainer.input import batching, features
 from trainer.input.shards import Records
 from trainer.models import inference
-from trainer.objectives.base import Array, Objective
+from trainer.objectives.base import Array, Objective, Score
 from trainer.progress import Progress
 from trainer.run import overlap, runs, saving
+from trainer.statistics import intervals
 
 _SAMPLE_VALUES = 2_000_000
 _BATCH_VALUES, _LARGEST_BATCH = 2_500_000, 256
@@ -30,42 +31,49 @@ class Predictions(NamedTuple):
     targets: Array
     answers: Array
     seen: Array
+    clusters: Array
     first_outputs: Array  # Of as many records as fit in a few megabytes.
 
+    def score(self, objective: Objective, chosen: Any = slice(None)) -> Score:
+        """Returns the score of the records that a mask or a list of row numbers chooses."""
+        return objective.score(self.targets[chosen], self.answers[chosen], self.clusters[chosen])
 
-def write(run: runs.Run, records: Records, objective: Objective, path: str) -> Predictions:
-    """Predicts every record, writes the file at `path`, and returns what scoring needs."""
-    columns = [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "group", "cluster"]
+
+def write(run: runs.Run, records: Records, objective: Objective, path: str, model: Any = None) -> Predictions:
+    """Predicts every record, writes the file at `path`, and returns what scoring needs. `model` saves loading it."""
+    columns = [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "cluster"]
     rows = index.split_rows(records.dataset, records.name, columns)
     seen = overlap.seen(run, records.dataset, rows)
     known = rows.select(["source", "label", "digest", "cluster"]).append_column("seen", pa.array(seen))
     answers, sample, done = [], list[Array](), 0
     with storage.at(path).create(path) as file, contextlib.ExitStack() as stack, records.naming_damage():
-        for outputs in _in_blocks(_outputs(run, records, rows)):
+        for outputs in _in_blocks(_outputs(run, model, records, rows)):
             table = known[done : done + len(outputs)]
             for name, values in objective.prediction_columns(outputs).items():
                 table = table.append_column(name, values)
             if not done:
-                writer = stack.enter_context(pq.ParquetWriter(file, table.schema, compression="zstd"))
+                writer = stack.enter_context(
+                    pq.ParquetWriter(file, table.schema, compression="zstd", write_page_checksum=True)
+                )
             writer.write_table(table)
             answers.append(objective.answers(outputs))
             sample.append(outputs[: max(0, _SAMPLE_VALUES // outputs.shape[1] - done)].copy())
             done += len(outputs)
-    return Predictions(rows, objective.targets(rows["label"]), np.concatenate(answers), seen, np.concatenate(sample))
+    targets, clusters = objective.targets(rows["label"]), intervals.numbered(rows["cluster"].to_numpy())
+    return Predictions(rows, targets, np.concatenate(answers), seen, clusters, np.concatenate(sample))
 
 
-def _outputs(run: runs.Run, records: Records, rows: pa.Table) -> Iterator[Array]:
+def _outputs(run: runs.Run, model: Any, records: Records, rows: pa.Table) -> Iterator[Array]:
     """Yields the model's outputs for these rows of the index, in batches."""
     record = run.record
     with Progress("Loading the model"):
-        model = saving.read_model(run)
+        model = model or saving.read_model(run)
     shape, fit = Shape(*record.input_shape), record.image_options["fit"]
     if record.is_frozen:
-        vectors = features.cached_features(model.get_layer(inference.BACKBONE), records.dataset, rows, fit)
+        backbone, head = model.get_layer(inference.BACKBONE), model.get_layer(inference.HEAD)
+        vectors = features.cached_features(backbone, record.feature_precision, records.dataset, rows, fit)
         for start in range(0, len(rows), _LARGEST_BATCH):
-            yield model.get_layer(inference.HEAD)(
-                np.array(vectors[start : start + _LARGEST_BATCH]), training=False
-            ).numpy()
+            yield head(np.array(vectors[start : start + _LARGEST_BATCH]), training=False).numpy()
         return
     size = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // int(np.prod(shape))))
     with Progress("Evaluating", len(rows)) as progress:

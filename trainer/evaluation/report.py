@@ -47,7 +47,9 @@ def _chart(reports: list[dict[str, Any]], name: str) -> dict[str, Any]:
     return {
         "name": name.replace("_", " "),
         "across": [(x(step), f"{step:,g}") for step in across],
-        "up": [(y(value), f"{100 * value:g}%" if name == "accuracy" else f"{value:g}") for value in up],
+        "up": [
+            (y(value), f"{100 * value:g}%" if name in ("accuracy", "exact_match") else f"{value:g}") for value in up
+        ],
         "lines": {line: [(x(step), y(value)) for step, value in points] for line, points in lines.items() if points},
     }
 

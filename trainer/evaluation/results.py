@@ -23,6 +23,7 @@ class Evaluation:
     predictions: str
     report: str
     training: Training
+    cross_validation: dict[str, Any] | None = None
     by: str | None = None
     breakdown: dict[str, Score] = dataclasses.field(default_factory=dict)  # By the value of `by`, the weakest first.
     warnings: list[str] = dataclasses.field(default_factory=list)
@@ -34,6 +35,8 @@ class Evaluation:
             self._named(self.score) | msgspec.to_builtins(self.metrics) | {name: getattr(self, name) for name in names}
         )
         fields |= {"unseen": self._named(self.unseen), "training": msgspec.to_builtins(self.training)}
+        if self.cross_validation:
+            fields["cross_validation"] = self.cross_validation
         if self.by:
             rows = [{"value": value} | self._named(score) for value, score in self.breakdown.items()]
             fields["breakdown"] = {"by": self.by, "rows": rows}

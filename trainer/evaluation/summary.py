@@ -1,7 +1,10 @@
 """An evaluation in a few lines, for people."""
 
+from typing import Any
+
 from shardmill.text import aligned, printable
 from trainer.evaluation.results import Evaluation
+from trainer.objectives import Objective
 
 _BREAKDOWN_ROWS = 20
 
@@ -12,13 +15,22 @@ def as_text(result: Evaluation) -> str:
     interval = " to ".join(map(shown, score.confidence_interval or []))
     lines = [
         f"{result.objective.title.capitalize()}: {shown(score.value)} on {score.examples:,} {result.split} records "
-        f"(95% interval {interval})"
+        + (f"(95% interval {interval})" if interval else "(they are all one cluster, so there is no interval)")
     ]
     if 0 < unseen.examples < score.examples:
         lines.append(f"Unseen:   {shown(unseen.value)} on the {unseen.examples:,} with no copy in the training data")
+    lines += [cross_validation_line(result.objective, result.cross_validation)] if result.cross_validation else []
     lines += [*result.metrics.headline(), *result.metrics.tables(), *([_breakdown(result)] if result.by else [])]
     closing = [*(f"Warning: {warning}" for warning in result.warnings), f"Report: {result.report}"]
     return "\n".join([*lines, *map(printable, closing)])
+
+
+def cross_validation_line(objective: Objective, found: dict[str, Any]) -> str:
+    """Returns the result of `train --folds` in a sentence."""
+    return (
+        f"Cross-validated on {found['examples']:,} records: {objective.format(found['mean'])}, with a standard "
+        f"deviation of {objective.format(found['std'])} over {len(found['scores'])} folds"
+    )
 
 
 def _breakdown(result: Evaluation) -> str:

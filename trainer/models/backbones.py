@@ -79,9 +79,20 @@ def load(name: str) -> tuple[keras.Model, tuple[Any, Any] | None]:
     """Returns the backbone, and the scale and offset of its pixels if keras-hub knows them."""
     keras_hub = hub()
     with _explaining_failure(name):
-        backbone = keras_hub.models.Backbone.from_preset(name)
-        converter = keras_hub.layers.ImageConverter.from_preset(name)
+        place = _downloaded(name) or name
+        backbone = keras_hub.models.Backbone.from_preset(place)
+        converter = keras_hub.layers.ImageConverter.from_preset(place)
     return backbone, (converter.scale or 1.0, converter.offset or 0.0) if converter else None
+
+
+def _downloaded(name: str) -> str | None:
+    """Returns the folder of a model that is in Hugging Face's cache. Given its name, keras-hub would ask the hub."""
+    import huggingface_hub
+
+    if not name.startswith(_HUGGING_FACE):
+        return None
+    weights = huggingface_hub.try_to_load_from_cache(name.removeprefix(_HUGGING_FACE), "model.safetensors")
+    return os.path.dirname(weights) if isinstance(weights, str) else None
 
 
 @contextlib.contextmanager
@@ -103,12 +114,9 @@ def _transformers_scaling(name: str) -> tuple[Any, Any]:
     import huggingface_hub
 
     file = "preprocessor_config.json"
-    is_remote = name.startswith(_HUGGING_FACE)
-    path = (
-        huggingface_hub.hf_hub_download(name.removeprefix(_HUGGING_FACE), file)
-        if is_remote
-        else os.path.join(name, file)
-    )
+    path = os.path.join(_downloaded(name) or name, file)
+    if name.startswith(_HUGGING_FACE) and not os.path.exists(path):
+        path = huggingface_hub.hf_hub_download(name.removeprefix(_HUGGING_FACE), file)
     with open(path) as opened:
         settings = json.load(opened)
     mean, std = np.array(settings["image_mean"]), np.array(settings["image_std"])

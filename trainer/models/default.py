@@ -75,7 +75,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with Muon and a short warm-up."""
-    recipe.task.objective.compile(model, ConvMuon(schedule.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
+    recipe.compile(model, ConvMuon(schedule.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
 
 
 def _whitened(pixels: Any, sample: Images) -> Any:

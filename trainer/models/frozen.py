@@ -48,6 +48,4 @@ def network(recipe: Recipe, sample: NDArray[np.float32]) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with Adam and a short warm-up."""
-    recipe.task.objective.compile(
-        model, keras.optimizers.Adam(schedule.Triangle(recipe, rising_share=0.05)), _SMOOTHING, jit
-    )
+    recipe.compile(model, keras.optimizers.Adam(schedule.Triangle(recipe, rising_share=0.05)), _SMOOTHING, jit)

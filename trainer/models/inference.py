@@ -17,7 +17,7 @@ def for_prediction(network: keras.Model, recipe: Recipe, temperature: float = 1.
         network = keras.Model(inputs, probabilities)  # This one has no optimizer to save.
         inputs = keras.Input(inputs.shape[1:])
         probabilities = layers.Average(dtype="float32")([network(inputs), network(ops.flip(inputs, axis=2))])
-    if temperature != 1 or recipe.task.absent:
+    if recipe.task.objective.has_softmax and (temperature != 1 or recipe.task.absent):
         offsets = [0.0] * recipe.task.classes
         for number in recipe.task.absent:
             offsets[number] = _NEVER

@@ -46,7 +46,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
-    """Returns the user's model, once it is known to fit the task and to survive saving. Logits get a softmax."""
+    """Returns the user's model, once it is known to fit the task and to survive saving. Logits get their activation."""
     name, (shape, classes, *_) = recipe.options.model, recipe.task
     if name.endswith(".keras"):
         model = _from_file(name)
@@ -61,18 +61,15 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
         f"--model={name} cannot take images of {tuple(shape)}", "Check its input, or give --image_size."
     ):
         outputs = model(pixels)
-        answers = (
-            keras.ops.convert_to_numpy(model(batch, training=False)) if keras.backend.is_keras_tensor(outputs) else None
-        )
-    if answers is None or answers.shape[1:] != (classes,):
-        found = "several outputs" if answers is None else f"outputs of {answers.shape[1:]}"
-        raise UsageError(
-            f"--model={name} gives {found}, and the dataset has {classes} classes. End it in Dense({classes})."
-        )
+        answers = model(batch, training=False) if keras.backend.is_keras_tensor(outputs) else None
+    if answers is None or tuple(answers.shape[1:]) != (classes,):
+        found = "several outputs" if answers is None else f"outputs of {tuple(answers.shape[1:])}"
+        raise UsageError(f"--model={name} gives {found}, and the dataset needs {classes}. End it in Dense({classes}).")
     if not model.trainable_weights:
         raise UsageError(f"--model={name} has no trainable weights, so it cannot learn.")
-    if answers.min() < 0 or not np.allclose(answers.sum(axis=1), 1, atol=0.02):
-        outputs = keras.layers.Softmax(dtype="float32")(outputs)
+    with _as_usage_error(f"--model={name} does not fit the dataset's target"):
+        for layer in recipe.task.objective.missing_layers(answers):
+            outputs = layer(outputs)
     whole = keras.Model(pixels, outputs)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -85,7 +82,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with AdamW, which suits most networks."""
-    recipe.task.objective.compile(model, keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15)), 0.1, jit)
+    recipe.compile(model, keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15)), 0.1, jit)
 
 
 def import_layers(name: str) -> None:

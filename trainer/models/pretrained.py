@@ -58,4 +58,4 @@ def compile_as_given(model: keras.Model, recipe: Recipe, jit: bool) -> None:
         if isinstance(layer, layers.BatchNormalization):  # Small batches would spoil its statistics.
             layer.trainable = False
     optimizer = keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15))
-    recipe.task.objective.compile(model, optimizer, 0.1, jit)
+    recipe.compile(model, optimizer, 0.1, jit)

@@ -5,6 +5,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,7 +21,7 @@ class Task(NamedTuple):
     """What there is to learn from."""
 
     shape: Shape
-    classes: int
+    classes: int  # The number of outputs, which is 1 for a number.
     records: int
     class_sizes: tuple[int, ...] = ()  # The records of each class, if they are known.
     objective: Objective = Classification()
@@ -75,6 +76,16 @@ class Recipe:
             options.augment or augment,
             steps_per_report or min(max(per_epoch, steps // 30, 10), 1000),
         )
+
+    def compile(self, model: keras.Model, optimizer: Any, smoothing: float, jit: bool) -> None:
+        """Compiles a model with the objective's loss and training metric. `smoothing` is the label smoothing."""
+        objective, class_weights = self.task.objective, self.class_weights
+
+        def loss(targets: Any, outputs: Any) -> Any:
+            return objective.loss(targets, outputs, smoothing, class_weights)
+
+        metric = keras.metrics.MeanMetricWrapper(objective.training_scores, objective.training_metric)
+        model.compile(optimizer, loss, metrics=[metric], jit_compile=jit)
 
     @property
     def shift(self) -> int:

@@ -32,4 +32,4 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with plain gradient descent."""
-    recipe.task.objective.compile(model, keras.optimizers.SGD(recipe.learning_rate), 0, jit)
+    recipe.compile(model, keras.optimizers.SGD(recipe.learning_rate), 0, jit)

@@ -1,8 +1,10 @@
 """How a model learns a target and is judged on it. A new kind is a module here, and an entry in OBJECTIVES."""
 
 from trainer.objectives.base import Objective
+from trainer.objectives.number import Regression
 from trainer.objectives.single_class import Classification
+from trainer.objectives.tags import Tagging
 
 __all__ = ["OBJECTIVES", "Objective"]
 
-OBJECTIVES: dict[str, type[Objective]] = {"class": Classification}
+OBJECTIVES: dict[str, type[Objective]] = {"class": Classification, "tags": Tagging, "number": Regression}

@@ -1,5 +1,6 @@
 """Classification: a softmax, cross-entropy and accuracy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -8,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.text import aligned, percent, printable
-from trainer.objectives.base import Array, Calibration, Metrics, Objective, Predicted, Sampler, Score
+from trainer.objectives import base
+from trainer.objectives.base import Array, Calibration, Dispute, Metrics, Objective, Predicted, Sampler
 from trainer.statistics import calibration, intervals
 
-MAX_CONFUSION_CLASSES = 1000
+MAX_CLASSES_IN_FULL = 1000  # Beyond this there is no confusion matrix, and only the best classes are stored.
+BEST_CLASSES_STORED = 10
 _FIRST_SHOWN, _WORST_SHOWN, _CLASSES_ON_PAGE = 15, 3, 30
 
 
@@ -76,7 +79,12 @@ class Classification(Objective):
     """A target is a class id. An answer is the predicted id and its probability."""
 
     metric = training_metric = "accuracy"
+    further_metrics = ("balanced_accuracy",)
     template = "single_class.html"
+    has_softmax = True
+
+    def problem(self, balance: bool) -> str | None:
+        return f"has only the label {self.names[0]!r}. A classifier needs two or more" if len(self.names) < 2 else None
 
     def targets(self, labels: pa.ChunkedArray) -> Array:
         return pc.index_in(labels, pa.array(self.names, pa.string())).to_numpy().astype(np.int64)
@@ -86,16 +94,25 @@ class Classification(Objective):
 
         return [layers.Dense(outputs, "softmax", dtype="float32", **dense_settings)]
 
-    def compile(self, model: Any, optimizer: Any, smoothing: float, jit: bool) -> None:
-        import keras
+    def missing_layers(self, outputs: Any) -> list[Any]:
+        from keras import layers
 
-        def loss(labels: Any, probabilities: Any) -> Any:
-            ids = keras.ops.cast(keras.ops.reshape(labels, (-1,)), "int32")
-            targets = keras.ops.one_hot(ids, probabilities.shape[-1])
-            return keras.losses.categorical_crossentropy(targets, probabilities, label_smoothing=smoothing)
+        are_probabilities = np.min(outputs) >= 0 and np.allclose(np.sum(outputs, axis=1), 1, atol=0.02)
+        return [] if are_probabilities else [layers.Softmax(dtype="float32")]
 
-        accuracy = keras.metrics.SparseCategoricalAccuracy(self.training_metric)
-        model.compile(optimizer, loss, metrics=[accuracy], jit_compile=jit)
+    def loss(self, targets: Any, outputs: Any, smoothing: float, class_weights: Array) -> Any:
+        from keras import losses, ops
+
+        # `ops.one_hot` compares in int32, which a GPU leaves to the host.
+        ids = ops.cast(ops.reshape(targets, (-1, 1)), "float32")
+        one_hot = ops.cast(ops.equal(ids, ops.arange(outputs.shape[-1], dtype="float32")), "float32")
+        weights = ops.sum(one_hot * class_weights, axis=-1)
+        return weights * losses.categorical_crossentropy(one_hot, outputs, label_smoothing=smoothing)
+
+    def training_scores(self, targets: Any, outputs: Any) -> Any:
+        from keras import metrics
+
+        return metrics.sparse_categorical_accuracy(targets, outputs)
 
     def calibrate(self, sample: Sampler) -> Calibration:
         held_out = sample("eval")
@@ -104,9 +121,14 @@ class Classification(Objective):
     def answers(self, outputs: Array) -> Array:
         return np.stack([outputs.argmax(axis=1), outputs.max(axis=1)], axis=1)
 
-    def score(self, targets: Array, answers: Array) -> Score:
-        right, count = int(np.sum(targets == answers[:, 0])), len(targets)
-        return Score(right / count, count, intervals.wilson_interval(right, count)) if count else Score(None, 0)
+    def record_scores(self, targets: Array, answers: Array) -> Array:
+        return (targets == answers[:, 0]).astype(float)
+
+    def value(self, targets: Array, answers: Array) -> float:
+        return float(self.record_scores(targets, answers).mean())
+
+    def interval(self, targets: Array, answers: Array, clusters: Array) -> list[float]:
+        return intervals.share_interval(self.record_scores(targets, answers), clusters)
 
     def metrics(self, predicted: Predicted) -> ClassMetrics:
         true, chosen, names = predicted.targets, predicted.answers[:, 0].astype(np.int64), list(self.names)
@@ -118,7 +140,7 @@ class Classification(Objective):
             )
             f1[name] = 2 * hits / (examples + claims) if examples + claims else None
         confusion = None
-        if len(names) <= MAX_CONFUSION_CLASSES:
+        if len(names) <= MAX_CLASSES_IN_FULL:
             confusion = (
                 np.bincount(true * len(names) + chosen, minlength=len(names) ** 2).reshape(len(names), -1).tolist()
             )
@@ -128,19 +150,25 @@ class Classification(Objective):
             labels=names,
             per_class=per_class,
             confusion_matrix=confusion,
-            calibration=_confidence(predicted, true == chosen),
+            calibration=_confidence(predicted, true == chosen, self.calibration.temperature is not None),
             first_true=[names[number] for number in true[:_FIRST_SHOWN]],
             first_predicted=[names[number] for number in chosen[:_FIRST_SHOWN]],
         )
 
     def prediction_columns(self, outputs: Array) -> dict[str, pa.Array]:
-        return {
-            "predicted": pa.array(self.names, pa.string()).take(outputs.argmax(axis=1)),
-            "confidence": pa.array(outputs.max(axis=1)),
-            "probabilities": pa.FixedSizeListArray.from_arrays(outputs.ravel(), outputs.shape[1]).cast(
-                pa.list_(pa.float32())
-            ),
+        names = pa.array(self.names, pa.string())
+        columns = {"predicted": names.take(outputs.argmax(axis=1)), "confidence": pa.array(outputs.max(axis=1))}
+        if outputs.shape[1] <= MAX_CLASSES_IN_FULL:
+            return columns | {"probabilities": base.list_column(outputs)}
+        best = np.argpartition(-outputs, BEST_CLASSES_STORED)[:, :BEST_CLASSES_STORED]
+        best = np.take_along_axis(best, np.argsort(-np.take_along_axis(outputs, best, 1)), 1)
+        return columns | {
+            "top_labels": pa.ListArray.from_arrays(base.list_column(best).offsets, names.take(best.ravel())),
+            "top_probabilities": base.list_column(np.take_along_axis(outputs, best, 1)),
         }
+
+    def stored_answers(self, column: Callable[[str], pa.ChunkedArray]) -> Array:
+        return np.stack([self.targets(column("predicted")), column("confidence").to_numpy()], axis=1)
 
     def errors(self, targets: Array, answers: Array) -> Array:
         return np.where(targets == answers[:, 0], 0, answers[:, 1])
@@ -148,10 +176,15 @@ class Classification(Objective):
     def describe(self, answer: Array) -> str:
         return f"{self.names[int(answer[0])]} at {answer[1]:.1%}"
 
+    def dispute(self, target: Array, outputs: Array) -> Dispute:
+        best = int(outputs.argmax())
+        return base.probability_dispute(
+            float(outputs[target]), "" if best == target else self.names[best], float(outputs[best])
+        )
 
-def _confidence(predicted: Predicted, right: Array) -> Confidence:
+
+def _confidence(predicted: Predicted, right: Array, is_calibrated: bool) -> Confidence:
     confidence, sample = predicted.answers[:, 1], predicted.first_outputs
-    is_calibrated = predicted.calibration.temperature is not None
     if is_calibrated and predicted.was_calibrated_here:
         error = calibration.error_across_halves(sample, predicted.targets[: len(sample)])
     else:

@@ -1,10 +1,11 @@
-"""Remembers which pictures a run was trained on, to notice them and their near-duplicates even after pruning."""
+"""Remembers which pictures and groups a run was trained on, to notice them and near-duplicates even after pruning."""
 
 import io
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from shardmill import storage
@@ -14,17 +15,19 @@ from shardmill.images import matching, perceptual_hash
 from shardmill.images.perceptual_hash import Words
 from trainer.run import runs
 
-COLUMNS = ["digest", "likeness"]  # Of the index.
+COLUMNS = ["digest", "likeness", "group"]  # Of the index.
 
 
 def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | None) -> None:
     """Stores the pictures of a split in the run, with those of the run that it goes on from."""
     rows = index.split_rows(dataset, split, COLUMNS)
-    digests, hashes = [_digests(rows)], [_hashes(rows)]
+    digests, hashes, groups = [_digests(rows)], [_hashes(rows)], [_groups(rows)]
     if earlier:
         digests.append(_load(earlier, runs.PICTURES))
         hashes.append(_training_hashes(earlier, dataset))
+        groups.append(_training_groups(earlier, dataset))
     stored = {
+        runs.GROUPS: np.unique(np.hstack(groups)),
         runs.PERCEPTUAL_HASHES: np.unique(np.hstack(hashes), axis=1),
         runs.PICTURES: np.unique(np.hstack(digests)),
     }
@@ -34,10 +37,13 @@ def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | No
 
 
 def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
-    """Returns a mask of the rows whose picture, or a near-duplicate of it, the run was trained on."""
+    """Returns a mask of the rows whose picture, a near-duplicate of it, or whose group the run was trained on."""
     found = np.isin(_digests(rows), _load(run, runs.PICTURES))
     has_hash = np.array([bool(one) for one in rows["likeness"].to_pylist()])
     found[has_hash] |= matching.has_match(_hashes(rows), _training_hashes(run, dataset))
+    is_grouped = np.array([bool(name) for name in rows["group"].to_pylist()], bool)
+    if is_grouped.any():
+        found[is_grouped] |= np.isin(_groups(rows), _training_groups(run, dataset))
     return found
 
 
@@ -45,8 +51,23 @@ def _training_hashes(run: runs.Run, dataset: Dataset) -> Words:
     """Returns the perceptual hashes of the training pictures. If the run stored none, they come from this dataset."""
     if run.has(runs.PERCEPTUAL_HASHES) and (stored := _load(run, runs.PERCEPTUAL_HASHES)).size:
         return stored
+    return _hashes(_training_rows(run, dataset))
+
+
+def _training_groups(run: runs.Run, dataset: Dataset) -> NDArray[np.uint64]:
+    """Returns the groups that the run stored, and those that this dataset gives its training pictures."""
+    stored = [_load(run, runs.GROUPS)] if run.has(runs.GROUPS) else []
+    return np.hstack([*stored, _groups(_training_rows(run, dataset))])
+
+
+def _training_rows(run: runs.Run, dataset: Dataset) -> pa.Table:
     rows = index.split_rows(dataset, None, COLUMNS)
-    return _hashes(rows.filter(np.isin(_digests(rows), _load(run, runs.PICTURES))))
+    return rows.filter(np.isin(_digests(rows), _load(run, runs.PICTURES)))
+
+
+def _groups(rows: pa.Table) -> NDArray[np.uint64]:
+    """Returns a hash of the group of each row that has one."""
+    return np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in rows["group"].to_pylist() if name], np.uint64)
 
 
 def _digests(rows: pa.Table) -> NDArray[np.uint64]:
@@ -59,4 +80,5 @@ def _hashes(rows: pa.Table) -> Words:
 
 
 def _load(run: runs.Run, name: str) -> NDArray[Any]:
-    return np.load(io.BytesIO(storage.read(run.path(name))))
+    with run.reading(name) as data:
+        return np.load(io.BytesIO(data))

@@ -8,7 +8,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+import tokenize
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -18,11 +19,14 @@ from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest
 from shardmill.storage.local import UNFINISHED_FILE, locked
 from shardmill.text import abbreviate
+from trainer.objectives import OBJECTIVES, Objective
+from trainer.objectives.base import Calibration
 from trainer.options import TrainOptions
 from trainer.run import upgrade
 
 RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
 HISTORY, PICTURES, PERCEPTUAL_HASHES, LOCK = "history.json", "trained_on.npy", "trained_on_likenesses.npy", ".lock"
+GROUPS, CROSS_VALIDATION = "trained_on_groups.npy", "cross_validation.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,39 +42,14 @@ class Record:
     options: dict[str, Any]
     recipe: dict[str, Any]
     target: str = "class"
+    feature_precision: str = "float32"  # Of the frozen backbone, while its head is trained and evaluated.
     as_first_released: bool = False  # Only upgrade.py reads it.
-    format_version: int = upgrade.FORMAT.version
+    format_version: int = 1
 
     @property
     def is_frozen(self) -> bool:
         """Whether its model is a frozen backbone and a head."""
         return TrainOptions.pick(self.options).is_frozen
-
-    def for_serving(self) -> dict[str, Any]:
-        """Returns what a program needs to know beside an exported model."""
-        height, width, channels = self.input_shape
-        how = {
-            "crop": "scale it to cover {} with antialiasing, and keep the middle",
-            "pad": "scale it to fit within {} with antialiasing, and centre it on black",
-            "stretch": "scale it to {} with antialiasing",
-        }[self.image_options["fit"]]
-        sizes = dict.fromkeys(filter(None, [self.image_options["size"], f"{width}x{height}"]))
-        steps = ["turn the image upright by its EXIF orientation", "lay anything transparent over white"]
-        steps += [
-            *map(how.format, sizes),
-            "convert it to grey" if 1 in (channels, self.image_options["channels"]) else "convert it to RGB",
-        ]
-        return {
-            "labels": self.labels,
-            "input": {
-                "shape": [None, height, width, channels],
-                "layout": "NHWC",
-                "dtype": "float32",
-                "range": [0, 255],
-            },
-            "output": "the probability of each of the labels",
-            "preparation": {"fit": self.image_options["fit"], "steps": steps, "build_options": self.image_options},
-        }
 
     def version_in(self, root: str) -> Dataset | None:
         """Returns the version that the run was started on, if the dataset in this folder has it."""
@@ -89,7 +68,13 @@ class Record:
             raise ShardmillError(
                 f"The run's dataset is no longer at {self.data}. If it has moved, name it with --data."
             )
-        dataset = Dataset.open(storage.join(self.data, f"v{self.version}"))
+        folder = storage.join(self.data, f"v{self.version}")
+        if not storage.at(folder).stat(storage.join(folder, MANIFEST)):
+            raise ShardmillError(
+                f"{folder} has been pruned or deleted, as a build with --keep does to old versions. A finished run can "
+                f"be evaluated with --data={self.data}. An unfinished one cannot go on, so train in a new --run."
+            )
+        dataset = Dataset.open(folder)
         if not self.is_of(dataset.manifest):
             raise ShardmillError(
                 f"{dataset.folder} is not the data that this run was trained on: it has been replaced since. "
@@ -117,12 +102,24 @@ class Run:
         """Writes a file that appears whole."""
         storage.write(self.path(name), json.dumps(value, indent=1).encode())
 
-    def read_json(self, name: str) -> Any:
-        """Returns the content of one of the run's JSON files."""
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[bytes]:
+        """Yields a file's content. If the block cannot make sense of it, the error names the file."""
         try:
-            return json.loads(storage.read(self.path(name)))
-        except ValueError as error:
-            raise ShardmillError(f"{self.path(name)} is damaged ({error}). Restore it, or train a new --run.") from None
+            yield storage.read(self.path(name))
+        except (ValueError, LookupError, TypeError, EOFError, OSError, SyntaxError, tokenize.TokenError) as error:
+            is_result = name.startswith(("metrics", "predictions"))
+            fix = "Run `evaluate` to write it again" if is_result else "Restore it, or train a new --run"
+            raise ShardmillError(f"{self.path(name)} is damaged or missing ({error!r:.200}). {fix}.") from None
+
+    def read_json(self, name: str, kind: Any = dict) -> Any:
+        """Returns the content of one of the run's JSON files, as this type."""
+        with self.reading(name) as data:
+            return msgspec.convert(json.loads(data), kind)
+
+    def objective(self, more_names: Sequence[str] = ()) -> Objective:
+        """Returns the objective of a finished run, with its calibration. `more_names` are classes that it lacks."""
+        return OBJECTIVES[self.record.target]([*self.record.labels, *more_names], self.read_json(HISTORY, Calibration))
 
     @functools.cached_property
     def record(self) -> Record:
@@ -156,6 +153,11 @@ class Run:
         if names and RECORD not in names:
             raise self.refusal(f"holds other things ({abbreviate(names)})")
 
+    def check_is_finished(self) -> None:
+        """Refuses a run that has no model yet."""
+        if not self.has(MODEL):
+            raise ShardmillError(f"{self.folder} has not finished training. Repeat its `train` command to resume it.")
+
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
         """Keeps other trainers out of a local run, and clears the files that a killed one left unfinished."""
@@ -175,9 +177,9 @@ class Run:
             yield f"{folder}/{name}"
 
 
-def copy_files(folder: str, target: str) -> None:
-    """Copies what a library wrote on this machine. Each file appears whole."""
-    for entry in storage.at(folder).walk(folder):
+def copy_files(folder: str, target: str, last: str = "") -> None:
+    """Copies what a library wrote on this machine. Each file appears whole, and `last` after all the others."""
+    for entry in sorted(storage.at(folder).walk(folder), key=lambda entry: entry.name == last):
         with (
             open(f"{folder}/{entry.name}", "rb") as source,
             storage.at(target).create(f"{target}/{entry.name}") as copy,

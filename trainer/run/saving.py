@@ -56,8 +56,7 @@ def write_model(run: runs.Run, model: keras.Model) -> None:
 def read_model(run: runs.Run) -> keras.Model:
     """Returns the finished model, from pixels to probabilities."""
     record = run.record
-    if not run.has(runs.MODEL):
-        raise ShardmillError(f"{run.folder} has not finished training. Repeat its `train` command to resume it.")
+    run.check_is_finished()
     models.import_layers(record.options["model"])
     with run.local_copy(runs.MODEL) as path:
         try:

@@ -6,7 +6,7 @@ from shardmill.format import upgrade
 from shardmill.images.options import ImageOptions
 from trainer.options import TrainOptions
 
-FORMAT = upgrade.Format()
+FORMAT = upgrade.Format((dict,))  # Version 2 only added the targets other than `class`.
 
 
 def record_fields(stored: upgrade.Fields, path: str) -> upgrade.Fields:
@@ -47,3 +47,15 @@ class _FirstReleaseBackbone:
         backbone, scaling = backbones.load(recipe.options.backbone)
         features = backbones.pooled(backbones.last_layer(backbone, pixels, *(scaling or (1.0, 0.0))))
         return pretrained.with_head(recipe, pixels, features)
+
+
+def clusters(record: Any, sources: Any) -> Any:
+    """Returns the cluster of each source in predictions that have none. Without the dataset, each stands alone."""
+    import pyarrow.compute as pc
+
+    from shardmill.format import index
+
+    if not (dataset := record.version_in(record.data)):
+        return sources
+    rows = index.split_rows(dataset, None, ["source", "cluster"])
+    return pc.coalesce(rows["cluster"].take(pc.index_in(sources, rows["source"].combine_chunks())), sources)

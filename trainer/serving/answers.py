@@ -10,7 +10,8 @@ def as_text(results: list[dict[str, Any]]) -> str:
     lines = []
     for result in results:
         guesses = ", ".join(f"{guess['label']} {guess['probability']:.1%}" for guess in result.get("top", []))
-        answer = guesses if result.get("is_sure", True) else f"{result['label']} ({guesses})"
+        is_evident = guesses and result["label"] == result["top"][0]["label"]
+        answer = guesses if is_evident else result.get("label", "") + (f" ({guesses})" if guesses else "")
         lines.append(printable(f"{result['path']}: {answer or 'unreadable, as ' + result['error']}") + "\n")
     return "".join(lines)
 
@@ -20,6 +21,7 @@ def as_csv(results: list[dict[str, Any]]) -> str:
     rows = []
     for result in results:
         row = {name: result.get(name, "") for name in ("path", "label", "probability", "error")}
+        row |= {"label": result["number"]} if "number" in result else {}
         row |= {"label_1": result["top"][0]["label"]} if "is_sure" in result else {}
         for place, guess in enumerate(result.get("top", [])[1:], 2):
             row |= {f"{name}_{place}": value for name, value in guess.items()}

@@ -10,12 +10,14 @@ import tensorflow as tf
 
 from shardmill.errors import ShardmillError
 from trainer import startup
+from trainer.run.runs import Run
 
 
-def from_pixels(model: keras.Model) -> Any:
-    """Takes a batch of float32 pixels from 0 to 255, and gives probabilities."""
+def from_pixels(model: keras.Model, run: Run) -> Any:
+    """Takes a batch of float32 pixels from 0 to 255, and gives the outputs by name."""
     signature = [tf.TensorSpec([None, *model.input_shape[1:]], tf.float32, "pixels")]
-    return tf.function(lambda pixels: {"probabilities": model(pixels, training=False)}, signature, autograph=False)
+    name = run.objective().output_name
+    return tf.function(lambda pixels: {name: model(pixels, training=False)}, signature, autograph=False)
 
 
 def holding_weights(model: keras.Model) -> Any:

@@ -9,21 +9,21 @@ import onnxruntime
 import tf2onnx
 
 from shardmill import storage
-from trainer.run.runs import Record
-from trainer.serving import graphs
+from trainer.run.runs import Run
+from trainer.serving import description, graphs
 from trainer.serving.checking import Runtime
 
 _OPSET = 17
 
 
-def write(model: keras.Model, record: Record, path: str) -> None:
+def write(model: keras.Model, run: Run, path: str) -> None:
     """Writes an .onnx file. The file's metadata repeats what lies beside it."""
-    function = graphs.from_pixels(model)
+    function = graphs.from_pixels(model, run)
     with graphs.converting("tf2onnx"):
         converted, _ = tf2onnx.convert.from_function(
             function, function.input_signature, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
         )
-    for key, value in record.for_serving().items():
+    for key, value in description.describe(run).items():
         converted.metadata_props.add(key=key, value=json.dumps(value))
     storage.write(path, converted.SerializeToString())
 
@@ -36,7 +36,7 @@ def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-def runtime(path: str) -> Runtime:
+def runtime(path: str, run: Run) -> Runtime:
     """Returns a function that runs the file in ONNX Runtime, on the CPU."""
     onnxruntime.disable_telemetry_events()
     with graphs.converting("tf2onnx"):  # It lets through an operation that it does not know, and only this fails.

@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill import storage
-from shardmill.errors import Rejected, ShardmillError
+from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.images import image_files, image_names, pictures
 from shardmill.images.options import ImageOptions
 from shardmill.images.shapes import Shape
+from shardmill.targets import TARGETS
 from shardmill.text import natural_key
 from trainer.input import tf_images
 from trainer.run import runs, saving
@@ -41,6 +42,9 @@ def files_in(places: list[str]) -> list[str]:
 def predict(run: runs.Run, files: list[str], top: int, min_confidence: float | None) -> Iterator[dict[str, Any]]:
     """Yields, for each file its most likely labels, or the `error` that made it unreadable."""
     record, model = run.record, saving.read_model(run)
+    target, thresholds = TARGETS[record.target], run.objective().calibration.thresholds
+    if min_confidence is not None and not record.labels:
+        raise UsageError(f"{run.folder} predicts a number, which has no confidence. Leave out --min_confidence.")
     options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
 
     @tf.function(
@@ -63,12 +67,7 @@ def predict(run: runs.Run, files: list[str], top: int, min_confidence: float | N
         rows = iter(model.predict_on_batch(np.stack(images)) if images else [])
         for result in results:
             if "error" not in result:
-                probabilities = next(rows)
-                best = [
-                    {"label": record.labels[number], "probability": float(probabilities[number])}
-                    for number in np.argsort(-probabilities, kind="stable")[:top]
-                ]
-                result |= best[0] | {"top": best}
+                result |= target.prediction(next(rows), record.labels, thresholds, top)
                 if min_confidence is not None:
                     result["is_sure"] = result["probability"] >= min_confidence
                     result["label"] = result["label"] if result["is_sure"] else NOT_SURE

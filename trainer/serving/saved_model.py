@@ -1,25 +1,35 @@
 """A SavedModel for TF Serving that takes image files and gives label names."""
 
 import json
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from shardmill import storage
+from shardmill.errors import ShardmillError
+from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
 from shardmill.images.shapes import Shape
-from trainer.run.runs import Record
-from trainer.serving import graphs, preparation
+from trainer.input import tf_images
+from trainer.run.runs import Run
+from trainer.serving import description, graphs, preparation
 from trainer.serving.checking import Runtime
 
+_FILES_PER_BATCH, _MOST_DIFFERENCE = 2, 0.05
 
-def write(model: keras.Model, record: Record, folder: str) -> None:
+
+def write(model: keras.Model, run: Run, folder: str) -> None:
     """Writes the SavedModel, with one signature for image files and one for pixels."""
+    record, objective = run.record, run.objective()
     options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
 
     def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        probabilities = model(tf.cast(pixels, tf.float32), training=False)
-        return {"label": tf.gather(record.labels, tf.argmax(probabilities, axis=1)), "probabilities": probabilities}
+        outputs = {objective.output_name: model(tf.cast(pixels, tf.float32), training=False)}
+        if objective.has_softmax:
+            outputs["label"] = tf.gather(record.labels, tf.argmax(outputs[objective.output_name], axis=1))
+        return outputs
 
     def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         signature = tf.TensorSpec(shape, tf.uint8)
@@ -34,9 +44,34 @@ def write(model: keras.Model, record: Record, folder: str) -> None:
     module.pixels = tf.function(from_pixels, [tf.TensorSpec([None, *shape], tf.uint8, "pixels")])
     tf.saved_model.save(module, folder, {"serving_default": module.serving_default, "pixels": module.pixels})
     storage.write(f"{folder}/assets.extra/labels.json", json.dumps(record.labels).encode())
+    storage.write(f"{folder}/assets.extra/model.json", json.dumps(description.describe(run), indent=1).encode())
 
 
-def runtime(folder: str) -> Runtime:
-    """Returns a function that runs the model through TensorFlow's loader, which TF Serving also uses."""
-    loaded = tf.saved_model.load(folder)
-    return lambda images: loaded.signatures["pixels"](pixels=images)["probabilities"].numpy()
+def runtime(folder: str, run: Run) -> Runtime:
+    """Returns a function that runs the model through TensorFlow's loader, which TF Serving also uses.
+
+    It also sends the first images to `serving_default` as files, and raises if that answers otherwise.
+    """
+    loaded, objective = tf.saved_model.load(folder), run.objective()
+    options, shape = ImageOptions(**run.record.image_options), Shape(*run.record.input_shape)
+
+    def predict(images: Any, signature: str = "pixels") -> Any:
+        (name,) = loaded.signatures[signature].structured_input_signature[1]
+        return loaded.signatures[signature](**{name: tf.constant(images)})[objective.output_name].numpy()
+
+    def checked(images: Any) -> Any:
+        outputs = predict(images)
+        # Stored pictures need no resizing, which TensorFlow would round differently.
+        stored = [pictures.prepare(image, options) for image in images[:_FILES_PER_BATCH]]
+        files = [one.payload if one.encoding != "raw" else pictures.encode(one.pixels(), "png") for one in stored]
+        expected = predict(np.stack([tf_images.conformed(one.pixels(), shape, options.fit) for one in stored]))
+        if not np.abs(predict(files, "serving_default") - expected).max() <= _MOST_DIFFERENCE * objective.scale(
+            outputs
+        ):
+            raise ShardmillError(
+                "The export answers differently for image files than for their pixels, so nothing was written. Try "
+                "another --format."
+            )
+        return outputs
+
+    return checked

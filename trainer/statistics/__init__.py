@@ -1,1 +1,1 @@
-"""Confidence intervals, significance tests and calibration, in NumPy alone."""
+"""Confidence intervals, significance tests and calibration, without Keras."""

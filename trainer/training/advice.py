@@ -32,11 +32,11 @@ def after_training(speed: Training, record: Record, manifest: Manifest) -> Itera
         _FEW_LARGE if manifest.has_large_images else _FEW_SMALL * is_colour
     ):
         yield (
-            f"{manifest.records:,} photos are few to learn from. A pretrained network should do far better: "
-            "--model=photo, in a new --run."
+            f"{manifest.records:,} images are few to learn from. If they are everyday photos, --model=photo in a new "
+            "--run usually does better. On scans and microscopy it can do worse."
         )
     sizes = [size for size in manifest.splits["train"].classes.values() if size]
-    if max(sizes) >= _SKEW * min(sizes) and not options["balance"]:
+    if sizes and max(sizes) >= _SKEW * min(sizes) and not options["balance"]:
         yield (
             f"The classes have from {min(sizes):,} to {max(sizes):,} images. If the rare ones matter as much, give "
             "--balance, in a new --run."

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 from numpy.typing import NDArray
@@ -28,22 +29,22 @@ def augmentations(recipe: Recipe, steps: range) -> NDArray[np.int32]:
 
 
 def augmented(images: Any, augmentations: Any, recipe: Recipe) -> Any:
-    """Returns a batch with its augmentations applied, in Keras's own operations."""
+    """Returns a float batch with its augmentations applied, in Keras's own operations."""
     if recipe.augment == "none":
         return images
-    count, height, width, channels = images.shape
-    rows, columns = ops.arange(height, dtype="int32"), ops.arange(width, dtype="int32")
+    (count, height, width, channels), whole = images.shape, keras.backend.standardize_dtype(augmentations.dtype)
+    rows, columns = ops.arange(height, dtype=whole), ops.arange(width, dtype=whole)
     from_rows = _reflected(rows + augmentations[:, _DOWN, None], height)
     from_columns = (
         ops.where(augmentations[:, _MIRRORED, None] > 0, width - 1 - columns, columns) + augmentations[:, _ACROSS, None]
     )
-    row_starts = (ops.arange(count, dtype="int32")[:, None] * height + from_rows) * width
+    row_starts = (ops.arange(count, dtype=whole)[:, None] * height + from_rows) * width
     places = row_starts[:, :, None] + _reflected(from_columns, width)[:, None, :]
     images = ops.take(ops.reshape(images, (-1, channels)), places, axis=0)
     if recipe.cutout:
         down, across = rows - augmentations[:, _CUT_TOP, None], columns - augmentations[:, _CUT_LEFT, None]
         inside = [(offsets >= 0) & (offsets < recipe.cutout) for offsets in (down, across)]
-        images = ops.where(inside[0][:, :, None, None] & inside[1][:, None, :, None], np.uint8(_GREY), images)
+        images = ops.where(inside[0][:, :, None, None] & inside[1][:, None, :, None], float(_GREY), images)
     return images
 
 

@@ -23,10 +23,10 @@ class Chunk(NamedTuple):
 
 
 class LabelledArrays(NamedTuple):
-    """Images or features with their label ids."""
+    """Images or features with their targets."""
 
     inputs: NDArray[Any]
-    labels: NDArray[np.int64]
+    labels: NDArray[Any]
 
 
 def steps_per_chunk(recipe: Recipe, input_bytes: int) -> int:

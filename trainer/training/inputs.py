@@ -20,6 +20,8 @@ _BATCH_VALUES = 2_000_000
 class Pixels:
     """Images as inputs. They are decoded once if they fit on the device, and otherwise again in each epoch."""
 
+    precision = "float32"
+
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self.input_bytes = math.prod(recipe.task.shape)
@@ -27,13 +29,14 @@ class Pixels:
     def first(self, records: Records, count: int) -> LabelledArrays:
         """Returns the first inputs of a split, which are a fair sample since a dataset is stored shuffled."""
         count, shape = min(count, records.split.records), self._recipe.task.shape
-        found = LabelledArrays(np.empty((count, *shape), np.uint8), np.empty(count, np.int64))
+        inputs, targets = np.empty((count, *shape), np.uint8), []
         size, fit = max(1, _BATCH_VALUES // self.input_bytes), records.dataset.manifest.options["fit"]
         with records.naming_damage(), Progress("Reading", count) as progress:
             for number, (images, labels, _) in enumerate(batching.in_order(records, shape, fit, size, count)):
-                found.inputs[number * size :][:size], found.labels[number * size :][:size] = images, labels
+                inputs[number * size :][:size] = images
+                targets.append(labels)
                 progress.advance(len(labels))
-        return found
+        return LabelledArrays(inputs, np.concatenate(targets))
 
     def feed(self, records: Records, step: int) -> Iterator[Chunk]:
         """Returns the loop's chunks, from `step` on."""
@@ -49,8 +52,8 @@ class Pixels:
 class Features:
     """A frozen backbone's features as inputs. They are read from a file if they do not fit on the device."""
 
-    def __init__(self, recipe: Recipe, backbone: keras.Model) -> None:
-        self._recipe, self.backbone = recipe, backbone
+    def __init__(self, recipe: Recipe, backbone: keras.Model, precision: str) -> None:
+        self._recipe, self.backbone, self.precision = recipe, backbone, precision
         self.input_bytes = 4 * backbone.output_shape[-1]
         self._splits: dict[str, LabelledArrays] = {}
 
@@ -63,7 +66,8 @@ class Features:
             dataset = records.dataset
             rows = index.split_rows(dataset, records.name, [*features.COLUMNS, "label"])
             with records.naming_damage():
-                vectors = features.cached_features(self.backbone, dataset, rows, dataset.manifest.options["fit"])
+                fit = dataset.manifest.options["fit"]
+                vectors = features.cached_features(self.backbone, self.precision, dataset, rows, fit)
             self._splits[records.name] = LabelledArrays(vectors, self._recipe.task.objective.targets(rows["label"]))
         return LabelledArrays(*(array[:count] for array in self._splits[records.name]))
 

@@ -39,13 +39,13 @@ def curve_sample_size(recipe: Recipe) -> int:
     return min(_MOST_IN_SAMPLE, max(_FEWEST_IN_SAMPLE, size))
 
 
-def build(model: keras.Model, recipe: Recipe) -> None:
+def build(model: keras.Model, recipe: Recipe, chunk: Chunk) -> None:
     """Makes the variables of the optimizer and the metrics, which a compiled step cannot make."""
     if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
-    labels, probabilities = keras.ops.zeros(1, "int32"), keras.ops.ones((1, recipe.task.classes))
-    model.compute_loss(None, labels, probabilities)
-    model.compute_metrics(None, labels, probabilities)
+    targets, outputs = keras.ops.convert_to_tensor(chunk.labels[:1]), keras.ops.ones((1, recipe.task.classes))
+    model.compute_loss(None, targets, outputs)
+    model.compute_metrics(None, targets, outputs)
 
 
 def train(
@@ -113,9 +113,8 @@ def _with_curve(
     report: Report, model: keras.Model, objective: Objective, outputs: NDArray[Any], targets: Any
 ) -> Report:
     losses = keras.ops.convert_to_numpy(model.loss(targets, outputs))
-    return report._replace(
-        eval_loss=float(losses.mean()), eval_metric=objective.score(targets, objective.answers(outputs)).value
-    )
+    scores = keras.ops.convert_to_numpy(objective.training_scores(targets, outputs))
+    return report._replace(eval_loss=float(losses.mean()), eval_metric=float(scores.mean(dtype=float)))
 
 
 def _check_finite(model: keras.Model, loss: float, recipe: Recipe, step: int) -> None:

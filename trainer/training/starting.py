@@ -1,12 +1,17 @@
 """Decides whether a run starts, resumes or is refused, and on which version of the data."""
 
+import collections
 import dataclasses
+
+import pyarrow as pa
 
 from shardmill import storage
 from shardmill.errors import ShardmillError
-from shardmill.format.manifest import Dataset
+from shardmill.format import index, upgrade
+from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images import shapes
 from shardmill.images.options import ImageOptions
+from shardmill.targets import TARGETS
 from trainer.input.shards import Records
 from trainer.models.recipe import Recipe, Task
 from trainer.objectives import OBJECTIVES
@@ -37,8 +42,8 @@ def _flag(name: str, value: object) -> str:
     return f"no --{name}" if value is None or value is False else f"--{name}={value}"
 
 
-def check_is_labelled(dataset: Dataset, command: str) -> None:
-    """Refuses a dataset from which no classifier can be learnt."""
+def check_is_labelled(dataset: Dataset, command: str, balance: bool = False) -> None:
+    """Refuses a dataset from which no model can be learnt."""
     manifest = dataset.manifest
     if not manifest.has_images:
         raise ShardmillError(
@@ -55,21 +60,25 @@ def check_is_labelled(dataset: Dataset, command: str) -> None:
             f"{command} needs labels, and {dataset.folder} was built without any. Read its images with trainer.load, "
             "or build it again with --labels=auto."
         )
-    if len(manifest.labels) < 2:
-        raise ShardmillError(
-            f"{dataset.folder} has only the label {manifest.labels[0]!r}. A classifier needs two or more."
-        )
+    if problem := OBJECTIVES[manifest.target](manifest.labels).problem(balance):
+        raise ShardmillError(f"{dataset.folder} {problem}.")
 
 
 def task_of(records: Records, options: TrainOptions) -> Task:
     """Returns what there is to learn from in a split."""
     manifest = records.dataset.manifest
-    sizes = tuple(records.split.classes[label] for label in manifest.labels)
-    shape, objective = shapes.for_training(manifest.shape_range, options.image_size), OBJECTIVES[manifest.target]
-    return Task(shape, len(sizes), records.split.records, sizes, objective(manifest.labels))
+    labels = index.split_rows(records.dataset, records.name, ["label"])["label"]
+    return task_for(manifest, labels, shapes.for_training(manifest.shape_range, options.image_size))
 
 
-def record_of(dataset: Dataset, recipe: Recipe) -> runs.Record:
+def task_for(manifest: Manifest, labels: pa.ChunkedArray, shape: shapes.Shape) -> Task:
+    """Returns what there is to learn from records that have these labels in the index."""
+    counts = TARGETS[manifest.target].count_classes(collections.Counter(labels.to_pylist()))
+    objective = OBJECTIVES[manifest.target](manifest.labels).fitted_to(labels)
+    return Task(shape, objective.outputs, len(labels), tuple(counts[name] for name in manifest.labels), objective)
+
+
+def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str) -> runs.Record:
     """Returns what `run.json` is to hold."""
     manifest = dataset.manifest
     return runs.Record(
@@ -82,4 +91,6 @@ def record_of(dataset: Dataset, recipe: Recipe) -> runs.Record:
         options=dataclasses.asdict(recipe.options),
         recipe={name: getattr(recipe, name) for name in ("steps", "batch_size", "learning_rate", "augment")},
         target=manifest.target,
+        feature_precision=feature_precision,
+        format_version=upgrade.version_for(manifest.target),
     )

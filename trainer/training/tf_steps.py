@@ -20,31 +20,41 @@ def predictor(model: keras.Model) -> Callable[[NDArray[Any]], NDArray[np.float32
     return lambda inputs: traced(inputs).numpy()
 
 
+@tf.function(jit_compile=True, autograph=False)
+def _gathered(inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.cast(tf.gather(inputs, rows), tf.float32), tf.gather(labels, rows)
+
+
 class TfSteps:
-    """Each device takes an equal share of the batch. If it does not divide, copies that count for nothing fill it."""
+    """Each device takes an equal share of the batch. If it does not divide, copies that count for nothing fill it.
+
+    Outside XLA, an operation with no GPU kernel runs on the host, and its whole input is copied there. That is so for
+    `gather` on uint8, and for arithmetic on int32. A test walks the graph for such operations.
+    """
 
     def __init__(self, model: keras.Model, recipe: Recipe, strategy: tf.distribute.Strategy) -> None:
         self._model, self._recipe, self._strategy = model, recipe, strategy
-        with strategy.scope():
-            loop.build(model, recipe)
         self._step = tf.function(self._one_step, jit_compile=model.jit_compile or None, autograph=False)
-        self._many_steps: Any = None
+        self.many_steps: Any = None
         self._predict = predictor(model)
 
     def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
         """Takes a step for each of the chunk's rows."""
-        if self._many_steps is None:
-            specs = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in (*chunk, augmentations)]
-            self._many_steps = tf.function(self._steps, specs, autograph=False).get_concrete_function()
-        self._many_steps(chunk.inputs, chunk.labels, tf.constant(chunk.rows), tf.constant(augmentations))
+        arguments = chunk.inputs, chunk.labels, tf.constant(chunk.rows, tf.int64), tf.constant(augmentations, tf.int64)
+        if self.many_steps is None:
+            with self._strategy.scope():
+                loop.build(self._model, self._recipe, chunk)
+            specs = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in arguments]
+            self.many_steps = tf.function(self._steps, specs, autograph=False).get_concrete_function()
+        self.many_steps(*arguments)
 
     def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
-        """Returns the probabilities for one batch."""
+        """Returns the outputs for one batch."""
         return self._predict(inputs)
 
     def _steps(self, inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, augmentations: tf.Tensor) -> None:
         def step(number: tf.Tensor) -> list[tf.Tensor]:
-            self._step(tf.gather(inputs, rows[number]), tf.gather(labels, rows[number]), augmentations[number])
+            self._step(*_gathered(inputs, labels, rows[number]), augmentations[number])
             return [number + 1]
 
         tf.while_loop(lambda number: number < tf.shape(rows)[0], step, [0], parallel_iterations=1)
@@ -53,16 +63,13 @@ class TfSteps:
         self._strategy.run(self._on_replica, batch)
 
     def _on_replica(self, inputs: tf.Tensor, labels: tf.Tensor, augmentations: tf.Tensor) -> None:
-        size, replicas = self._recipe.batch_size, self._strategy.num_replicas_in_sync
-        weights = tf.gather(self._recipe.class_weights, labels) if self._recipe.options.balance else None
+        size, replicas, weights = self._recipe.batch_size, self._strategy.num_replicas_in_sync, None
         if replicas > 1:
             share = math.ceil(size / replicas)
-            places = tf.range(share) + share * tf.distribute.get_replica_context().replica_id_in_sync_group
-            counts = tf.cast(places < size, tf.float32) * share * replicas / size
+            replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
+            places = tf.range(share, dtype=tf.int64) + share * replica
+            weights = tf.cast(places < size, tf.float32) * share * replicas / size
             inputs, labels, augmentations = (
                 tf.gather(array, places % size) for array in (inputs, labels, augmentations)
             )
-            weights = counts if weights is None else counts * tf.gather(weights, places % size)
-        self._model.train_step(
-            (tf.cast(augment.augmented(inputs, augmentations, self._recipe), tf.float32), labels, weights)
-        )
+        self._model.train_step((augment.augmented(inputs, augmentations, self._recipe), labels, weights))

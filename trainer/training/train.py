@@ -17,6 +17,7 @@ from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
 from trainer import models
 from trainer.devices import Devices
+from trainer.input import features
 from trainer.input.shards import Records
 from trainer.models import frozen, inference, own
 from trainer.models.recipe import Recipe
@@ -34,23 +35,28 @@ SAMPLE_BYTES = 4_000_000  # Of the inputs from which a model may take its first 
 _CALIBRATION_IMAGES = 1000
 
 
-def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -> Dataset:
-    """Returns the version that the run is trained on."""
+def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -> tuple[Dataset, keras.Model | None]:
+    """Returns the version that the run is trained on, and the saved model if it was trained just now."""
     options = warm_start.inherit_model_options(options, run)
     dataset = starting.dataset_for(run, folder, options)
     if run.has(runs.MODEL):
         say(f"{run.folder} has already finished training.")
-        return dataset
-    starting.check_is_labelled(dataset, "train")
-    if options.is_frozen:  # Cached features are shared between runs, and a head is too small to gain by anything.
-        devices = Devices(devices.name, tf.distribute.get_strategy())
-    elif options.init or own.is_named(options.model):  # Saved layers stay float32, and not every layer can be mixed.
-        devices = dataclasses.replace(devices, precision="float32")
+        return dataset, None
+    starting.check_is_labelled(dataset, "train", options.balance)
+    devices = suited(devices, options)
     if options.is_frozen and options.augment not in (None, "none"):
         say("Warning: --augment has no effect, since a frozen backbone sees each image once.")
     with keras_settings(options.seed, devices.precision), _explaining_full_memory():
-        _Training(dataset, run, options, devices).finish()
-    return dataset
+        return dataset, _Training(dataset, run, options, devices).finish()
+
+
+def suited(devices: Devices, options: TrainOptions) -> Devices:
+    """Returns the devices, with the precision and the replicas that this kind of model can use."""
+    if options.is_frozen:  # Cached features are shared between runs, and a head is too small to gain by anything.
+        return Devices(devices.name, tf.distribute.get_strategy())
+    if options.init or own.is_named(options.model):  # Saved layers stay float32, and not every layer can be mixed.
+        return dataclasses.replace(devices, precision="float32")
+    return devices
 
 
 class _Training:
@@ -65,7 +71,7 @@ class _Training:
         self._held_out = Records(dataset, "eval") if "eval" in splits and splits["eval"].records else None
         with Progress("Loading the model"):
             with devices.strategy.scope():
-                self._earlier = warm_start.Earlier(options.init) if options.init else None
+                self._earlier = warm_start.Earlier(options.init, dataset.manifest.target) if options.init else None
             self._recipe = recipe = self._settled(
                 architecture.recipe(starting.task_of(self._records, options), options)
             )
@@ -76,7 +82,11 @@ class _Training:
             )
             self._inputs: Pixels | Features = Pixels(recipe)
             if options.is_frozen:
-                self._inputs = Features(recipe, self._earlier.backbone() if self._earlier else frozen.backbone(recipe))
+                backbone = self._earlier.backbone() if self._earlier else frozen.backbone(recipe)
+                precision = features.precision_for(options, dataset, devices.is_gpu)
+                self._inputs = Features(
+                    recipe, backbone, run.record.feature_precision if run.has(runs.RECORD) else precision
+                )
         sample = self._inputs.first(self._records, max(1, SAMPLE_BYTES // self._inputs.input_bytes)).inputs
         with Progress("Building the model"):
             with devices.strategy.scope():
@@ -94,12 +104,13 @@ class _Training:
             recipe = dataclasses.replace(recipe, task=task, **self._run.record.recipe)
         return recipe
 
-    def finish(self) -> None:
-        """Trains to the last step, and saves the model."""
+    def finish(self) -> keras.Model:
+        """Trains to the last step, and saves and returns the model."""
         run, dataset = self._run, self._records.dataset
         with run.exclusively():
             if not run.has(runs.RECORD):
-                run.write_json(runs.RECORD, dataclasses.asdict(starting.record_of(dataset, self._recipe)))
+                record = starting.record_of(dataset, self._recipe, self._inputs.precision)
+                run.write_json(runs.RECORD, dataclasses.asdict(record))
             if not run.has(runs.PICTURES):
                 overlap.remember(run, dataset, self._records.name, self._earlier.run if self._earlier else None)
             sample = self._inputs.first(self._held_out, _CALIBRATION_IMAGES) if self._held_out else None
@@ -122,6 +133,7 @@ class _Training:
                     model = inference.whole(self._inputs.backbone, model)
                 saving.write_model(run, model)
             storage.at(run.folder).delete(run.path(runs.CHECKPOINT))
+        return model
 
     def _fit(self, sample: LabelledArrays | None) -> list[Report]:
         model, recipe, strategy = self._model, self._recipe, self._devices.strategy

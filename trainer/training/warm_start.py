@@ -34,8 +34,13 @@ def inherit_model_options(options: TrainOptions, run: runs.Run) -> TrainOptions:
 class Earlier:
     """A finished run, and the parts of its model."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, target: str) -> None:
         self.run = runs.Run(folder)
+        if self.run.record.target != target:
+            raise UsageError(
+                f"--init={folder} learnt the target {self.run.record.target}, and this dataset has {target}. Train "
+                "without --init."
+            )
         self.shape = Shape(*self.run.record.input_shape)
         self._model = saving.read_model(self.run)
 
@@ -63,7 +68,7 @@ class Earlier:
                 f"The model of {self.run.folder} cannot take other classes: that needs a Sequential or Functional "
                 "model that ends in a Dense layer. Train without --init."
             )
-        new = keras.layers.Dense.from_config(last.get_config() | {"units": len(labels)})
+        new = keras.layers.Dense.from_config(last.get_config() | {"units": len(labels), "bias_initializer": "zeros"})
         network = keras.models.clone_model(
             trained, clone_function=lambda layer: new if layer is last else layer, recursive=True
         )

@@ -1,0 +1,87 @@
+"""No operation of a training step may fall back to the host. TensorFlow lists its GPU kernels without a GPU too."""
+
+import json
+
+import pytest
+import tensorflow as tf
+from helpers import ROOT, command
+from tensorflow.python.framework import kernels
+
+STRUCTURE = {"PartitionedCall", "StatefulPartitionedCall", "While", "StatelessWhile", "NoOp", "Const", "Placeholder"}
+
+
+def operations_on_the_host(function):
+    """The operations outside XLA with no GPU kernel for their types, or whose kernel works on the host."""
+    found, seen, graphs = set(), set(), [function.graph]
+    while graphs:
+        graph = graphs.pop()
+        for operation in graph.get_operations():
+            attributes = operation.node_def.attr
+            if "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b:
+                continue
+            for name in {value.func.name for value in attributes.values() if value.HasField("func")} - seen:
+                seen.add(name)
+                graphs.append((graph._get_function(name) or function.graph._get_function(name)).graph)
+            if operation.type not in STRUCTURE and not any(_runs(kernel, operation) for kernel in _kernels(operation)):
+                found.add(f"{operation.type} {[one.dtype.name for one in operation.inputs]}")
+    return sorted(found)
+
+
+def _kernels(operation):
+    registered = kernels.get_registered_kernels_for_op(operation.type).kernel
+    return [kernel for kernel in registered if kernel.device_type in ("GPU", "DEFAULT")]
+
+
+def _runs(kernel, operation):
+    attributes = operation.node_def.attr
+    fits = all(attributes[one.name].type in one.allowed_values.list.type for one in kernel.constraint)
+    on_host = operation.outputs and operation.op_def.output_arg[0].name in kernel.host_memory_arg
+    return fits and not (on_host and (operation.outputs[0].shape.num_elements() or 0) > 16)
+
+
+def walk(replicas):
+    import numpy as np
+    import pyarrow as pa
+
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * replicas)
+    from shardmill.images.shapes import Shape
+    from trainer import devices
+    from trainer.models import default
+    from trainer.models.recipe import Task
+    from trainer.objectives import OBJECTIVES
+    from trainer.options import TrainOptions
+    from trainer.training import feeding, tf_steps
+
+    default.PRESETS["wide"] = default.PRESETS["wide"]._replace(widths=(4, 4, 4), residual=False)
+    images, strategy, found = np.zeros((40, 8, 8, 3), np.uint8), devices.choose("cpu").strategy, []
+    labels = {"class": ["a", "b"], "tags": ['["a"]', "[]"], "number": ["1", "2"]}
+    for target in labels if replicas > 1 else ["class"]:  # On one device the loss lies within XLA.
+        column = pa.chunked_array([labels[target] * 20])
+        objective = OBJECTIVES[target](["a", "b"]).fitted_to(column)
+        options = TrainOptions(preset="wide", augment="flip", batch_size=35, balance=target != "number")
+        recipe = default.recipe(Task(Shape(8, 8, 3), objective.outputs, 40, (20, 20), objective), options)
+        with strategy.scope():
+            model = default.network(recipe, images)
+            default.compile(model, recipe, jit=replicas == 1)
+        data = feeding.LabelledArrays(images, objective.targets(column))
+        chunk = next(feeding.from_arrays(data, recipe, 0, feeding.shuffled(recipe, 0)))
+        steps = tf_steps.TfSteps(model, recipe, strategy)
+        steps.train(chunk._replace(rows=chunk.rows[:0]), np.zeros((0, 35, 5), np.int32))
+        found += operations_on_the_host(steps.many_steps)
+    print(json.dumps(found))
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_training_step_stays_on_the_gpu(replicas):
+    done = command("-c", f"import test_gpu_kernels; test_gpu_kernels.walk({replicas})", cwd=ROOT / "tests")
+    assert done.stdout == "[]\n", done.stdout + done.stderr
+
+
+def test_the_walk_finds_a_gather_of_bytes_unless_xla_compiles_it():
+    def outer(jit):
+        inner = tf.function(lambda pixels: tf.gather(pixels, [0]), jit_compile=jit)
+        return tf.function(lambda pixels: inner(pixels)).get_concrete_function(tf.TensorSpec([4, 4], tf.uint8))
+
+    assert operations_on_the_host(outer(False)) == ["GatherV2 ['uint8', 'int32', 'int32']"]
+    assert operations_on_the_host(outer(True)) == []

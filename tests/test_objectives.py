@@ -1,0 +1,88 @@
+"""Tags and numbers, through each of the trainer's commands."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import build, noise, put, run
+from sklearn.metrics import average_precision_score
+
+import trainer
+from shardmill import ShardmillError, UsageError
+from trainer.statistics import ranking
+
+NAMES = ["red", "green", "blue"]
+SETTINGS = {"preset": "quick", "steps": 60, "batch_size": 16}
+
+
+def picture(number):
+    """Each of the lowest three bits of the number lights one channel."""
+    return (noise(number) // 4 + [150 * (number >> bit & 1) for bit in range(3)]).astype(np.uint8)
+
+
+def dataset(folder, target, count=64):
+    tags = [[name for bit, name in enumerate(NAMES) if number >> bit & 1] for number in range(count)]
+    labels = tags if target == "tags" else [200_000.0 + 100_000 * len(one) for one in tags]
+    labels[0] = NAMES if target == "tags" else 900_000.0  # A wrong label, for the audit.
+    paths = [str(put(folder / f"images/{number}.png", picture(number))) for number in range(count)]
+    build(pd.DataFrame({"path": paths, "label": labels}), folder / "data", target=target, split_by="order")
+    return folder / "data"
+
+
+@pytest.fixture(scope="module", params=["tags", "number"])
+def learnt(request, tmp_path_factory):
+    home = tmp_path_factory.mktemp(request.param)
+    return request.param, home, trainer.train(dataset(home, request.param), home / "run", **SETTINGS)
+
+
+def test_it_learns_and_predicts_in_its_own_terms(learnt, capsys):
+    target, home, results = learnt
+    (answer,) = trainer.predict(home / "run", home / "images/61.png")
+    if target == "tags":
+        assert results["mean_average_precision"] > 0.99 and answer["tags"] == ["blue", "red"]
+        assert results["per_class"]["red"].keys() >= {"precision", "recall", "threshold"}
+    else:
+        assert results["mean_absolute_error"] < results["baseline_mean_absolute_error"] / 2 and results["r2"] > 0.7
+        assert answer["number"] == pytest.approx(400_000, rel=0.15)
+    assert json.loads((home / "run/run.json").read_text())["format_version"] == 2
+    for words in (["evaluate", "--by=folder"], ["predict", home / "images/61.png", "--csv"]):
+        assert run(capsys, *words, "--run", home / "run")[0] == 0
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.tflite", "saved"])
+def test_each_export_agrees(learnt, tmp_path, name):
+    _, home, results = learnt
+    metric = next(iter(results))
+    assert trainer.export(home / "run", tmp_path / name)[metric] == pytest.approx(results[metric], rel=1e-3)
+
+
+def test_going_on_and_comparing(learnt, trained, tmp_path, capsys):
+    target, home, results = learnt
+    metric = next(iter(results))
+    later = trainer.train(home / "data", tmp_path / "on", init=home / "run", steps=1, learning_rate=1e-7)
+    assert later[metric] == pytest.approx(results[metric], rel=0.3)
+    trainer.train(home / "data", tmp_path / "bad", model="test_models:small", steps=1, learning_rate=1e-7, seed=3)
+    assert f"{home}/run is better by more than chance" in run(capsys, "compare", tmp_path / "bad", home / "run")[1]
+    with pytest.raises(UsageError, match="one target"):
+        trainer.compare([home / "run", trained[0] / "run"])
+    with pytest.raises(UsageError, match=f"learnt the target class, and this dataset has {target}"):
+        trainer.train(home / "data", tmp_path / "other", init=trained[0] / "run")
+    with pytest.raises(ShardmillError, match="learnt the target"):
+        trainer.evaluate(home / "run", trained[0] / "data")
+
+
+def test_an_audit_on_frozen_features_puts_the_wrong_label_first(learnt, backbones, tmp_path, monkeypatch):
+    target, home, _ = learnt
+    monkeypatch.setattr("trainer.auditing.audit.FOLDS", 2)
+    found = trainer.audit(home / "data", tmp_path / "audit", model=backbones / "resnet")
+    first = pd.read_csv(found["corrections"]).iloc[0]
+    assert first.source.endswith("/0.png") and first.new_label != first.label
+
+
+def test_average_precision_is_that_of_scikit_learn():
+    random = np.random.default_rng(0)
+    has_tag, probabilities = random.random(200) < 0.3, random.random(200).round(1)
+    assert ranking.average_precision(has_tag, probabilities) == pytest.approx(
+        average_precision_score(has_tag, probabilities)
+    )

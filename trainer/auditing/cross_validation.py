@@ -1,0 +1,36 @@
+"""`train --folds`: a score that rests on all the records of a small dataset, and not on its eval split alone."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from shardmill.errors import ShardmillError
+from shardmill.format import index
+from shardmill.format.manifest import Dataset
+from shardmill.images.shapes import Shape
+from trainer.auditing import out_of_fold
+from trainer.devices import Devices
+from trainer.options import TrainOptions
+from trainer.run import runs
+
+
+def cross_validate(run: runs.Run, dataset: Dataset, count: int, devices: Devices) -> dict[str, Any]:
+    """Trains the run's kind of model once for each fold, and stores the scores in the run. A test split is left out."""
+    if run.has(runs.CROSS_VALIDATION) and (stored := run.read_json(runs.CROSS_VALIDATION)).get("folds") == count:
+        return stored
+    rows = index.split_rows(dataset, None, [*out_of_fold.COLUMNS, "split"])
+    rows, objective = rows.filter(pc.not_equal(rows["split"], "test")), run.objective()
+    options, shape = TrainOptions.pick(run.record.options), Shape(*run.record.input_shape)
+    targets, scores = objective.targets(rows["label"]), []
+    blocks = out_of_fold.predict(dataset, rows, options, shape, count, devices)
+    for _, fold in itertools.groupby(blocks, lambda block: block.fold):
+        places, answers = zip(*((block.rows, objective.answers(block.outputs)) for block in fold), strict=True)
+        scores.append(objective.value(targets[np.concatenate(places)], np.concatenate(answers)))
+    if len(scores) < 2:
+        raise ShardmillError(f"The groups of {dataset.folder} share their pictures, so it cannot be cut into folds.")
+    found = {"metric": objective.metric, "folds": count, "examples": len(rows), "scores": scores}
+    found |= {"mean": float(np.mean(scores)), "std": float(np.std(scores, ddof=1))}
+    run.write_json(runs.CROSS_VALIDATION, found)
+    return found
