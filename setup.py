@@ -14,7 +14,7 @@ setup(
     description="Raw images to sharded TFRecords with Apache Beam, and a trainer that reads them.",
     python_requires=">=3.11,<3.14",  # Beam sets the lower end, and TensorFlow the upper.
     packages=find_packages(include=["beam_pipeline*", "shardmill*", "trainer*"]),
-    package_data={"": ["*.html"]},
+    package_data={"": ["*.html", "*.css", "*.js"]},
     entry_points={"console_scripts": ["shardmill = beam_pipeline.cli:main", "shardmill-trainer = trainer.cli:main"]},
     install_requires=[
         "apache-beam[gcp]>=2.78,<3",

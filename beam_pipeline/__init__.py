@@ -1,15 +1,23 @@
-"""Writes datasets: images or a table in, sharded TFRecords out."""
+"""The Beam pipelines. One turns images or a table into sharded TFRecords, and one runs a model over them."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from beam_pipeline.launch.build import build
+    from beam_pipeline.launch.predict import predict
     from beam_pipeline.pipeline import BuildDataset
+    from beam_pipeline.prediction.pipeline import PredictImages
     from beam_pipeline.tools.dataframe import read_dataframe
 
-__all__ = ["BuildDataset", "build", "read_dataframe"]
-_MODULES = {"BuildDataset": "pipeline", "build": "launch.build", "read_dataframe": "tools.dataframe"}
+__all__ = ["BuildDataset", "PredictImages", "build", "predict", "read_dataframe"]
+_MODULES = {
+    "BuildDataset": "pipeline",
+    "PredictImages": "prediction.pipeline",
+    "build": "launch.build",
+    "predict": "launch.predict",
+    "read_dataframe": "tools.dataframe",
+}
 
 
 def __getattr__(name: str) -> Any:

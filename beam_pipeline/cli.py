@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import logging
 import re
@@ -11,11 +12,13 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from beam_pipeline.engine import fast_start
-from beam_pipeline.options import BuildOptions
+from beam_pipeline.options import BuildOptions, PredictOptions
 from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.errors import UsageError
 from shardmill.options import parsed, whole_number
+from shardmill.text import csv_text
 
+_HANDED_OVER = "The job was checked or handed to Dataflow, and not waited for. A job that runs publishes by itself."
 _RECORDS = "A dataset (DIR or DIR/v3), or any TFRecord file, folder or quoted glob."
 # Beam has a --labels too, for billing, and a template launch passes it.
 _CLOUD_LABELS = re.compile(r"--labels=\s*(\{.*\}|[a-z][\w-]*=[\w-]*(,.*)?)\s*", re.DOTALL)
@@ -39,6 +42,19 @@ def _parser() -> Parser:
     build.add_switch("--preview", "Say how the input would be read, and write nothing.")
     build.add_switch("--verbose", "Show a line for each phase, and Beam's log.")
 
+    predict = command("predict", "Run an exported model over any input. Any Beam option passes through.")
+    predict.add_argument("--model", metavar="FILE", required=True, help="An .onnx or .tflite file that `export` wrote.")
+    predict.add_argument(
+        "--input",
+        metavar="SRC",
+        action="append",
+        required=True,
+        help="Anything that `build` reads. It may be repeated.",
+    )
+    predict.add_argument("--output", metavar="FOLDER", required=True, help="A new folder.")
+    predict.add_options(PredictOptions)
+    predict.add_switch("--verbose", "Show Beam's log.")
+
     inspect = command("inspect", "Show the counts, the schema, the class balance and the first records.")
     inspect.add_argument("records", nargs="+", metavar="DIR", help=_RECORDS)
     inspect.add_argument("--split", help="Show records of this split only.")
@@ -46,6 +62,12 @@ def _parser() -> Parser:
 
     verify = command("verify", "Check every shard, and that no picture or group lies in two splits.")
     verify.add_argument("dataset", metavar="DIR")
+
+    diff = command("diff", "Name the records that were added, removed, changed, relabelled, moved or renamed.")
+    diff.add_argument("old", metavar="OLD", help="A version, such as DIR/v1.")
+    diff.add_argument("new", metavar="NEW", help="Another, or DIR for the current one.")
+    diff.add_argument("--head", default="10", metavar="N", help="How many of each kind to name (default: 10).")
+    diff.add_switch("--csv", "Print every difference as CSV.")
 
     restore = command("restore", "Turn records back into image files.")
     restore.add_argument("records", nargs="+", metavar="DIR", help=_RECORDS)
@@ -70,10 +92,10 @@ def _run(words: list[str], owns_process: bool) -> int:
         words[place : place + 2] = ["=".join(words[place : place + 2])]
     cloud_labels = [word for word in words if _CLOUD_LABELS.fullmatch(word)]
     arguments, others = _parser().parse_known_args([word for word in words if word not in cloud_labels])
-    if arguments.command == "build":
-        return _build(arguments, others + cloud_labels, owns_process)
+    if run_pipeline := {"build": _build, "predict": _predict}.get(arguments.command):
+        return run_pipeline(arguments, others + cloud_labels, owns_process)
     refuse_unknown(others, vars(arguments))
-    return {"inspect": _inspect, "verify": _verify, "restore": _restore}[arguments.command](arguments)
+    return {"inspect": _inspect, "verify": _verify, "diff": _diff, "restore": _restore}[arguments.command](arguments)
 
 
 def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
@@ -90,10 +112,7 @@ def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bo
 
         outcome = build.run(arguments.input, arguments.output, options, beam_args, owns_process)
     if outcome is None:
-        handed_over = (
-            "The job was checked or handed to Dataflow, and not waited for. A job that runs publishes by itself."
-        )
-        print(json.dumps({"published": None}) if arguments.json else handed_over)
+        print(json.dumps({"published": None}) if arguments.json else _HANDED_OVER)
     elif arguments.json:
         dataset, is_new, _ = outcome
         print(json.dumps({"published": is_new, "folder": dataset.folder} | json.loads(dataset.manifest.to_json())))
@@ -101,6 +120,17 @@ def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bo
         from beam_pipeline.dataset import summary
 
         print(summary.build_summary(*outcome, time.monotonic() - began))
+    return 0
+
+
+def _predict(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
+    options = PredictOptions.pick(vars(arguments))
+    with _log(shown=arguments.verbose):
+        from beam_pipeline.launch import predict
+        from beam_pipeline.prediction import publishing
+
+        summary = predict.run(arguments.model, arguments.input, arguments.output, options, beam_args, owns_process)
+    print(json.dumps(summary) if arguments.json else publishing.as_text(summary) if summary else _HANDED_OVER)
     return 0
 
 
@@ -150,6 +180,22 @@ def _verify(arguments: argparse.Namespace) -> int:
     result = verify.verify(arguments.dataset)
     print(json.dumps({"ok": not result.problems} | vars(result)) if arguments.json else result.as_text())
     return 1 if result.problems else 0
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    from beam_pipeline.sources.base import chunks
+    from beam_pipeline.tools import diff
+    from shardmill.format.manifest import Dataset
+
+    head = parsed("head", arguments.head, whole_number(0, diff.PARTITION_ROWS))
+    changes = diff.changes(Dataset.open(arguments.old), Dataset.open(arguments.new))
+    if arguments.csv:
+        for chunk in chunks(itertools.chain([diff.Change._fields], changes), 1000):
+            print(csv_text(chunk), end="")
+    else:
+        found = diff.summary(changes, head)
+        print(json.dumps(found) if arguments.json else diff.as_text(found))
+    return 0
 
 
 def _restore(arguments: argparse.Namespace) -> int:

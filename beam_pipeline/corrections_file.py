@@ -1,11 +1,13 @@
-"""Reads `--corrections`: a table of images and classes to drop or relabel. docs/cleaning.md describes the file."""
+"""Reads `--corrections`: tables of images and classes to drop or relabel. docs/cleaning.md describes the files."""
 
 import codecs
 import functools
 import hashlib
+import itertools
+import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgpack
@@ -15,12 +17,15 @@ from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.table import column_types, columns, table_files
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError, suggestion
-from shardmill.format.stored_corrections import Correction
+from shardmill.format.stored_corrections import KEEP, Correction
+from shardmill.options import as_list
 from shardmill.text import abbreviate, without_apostrophe
 
 MOST_ROWS = 1_000_000
-_COLUMNS = ("source", "label", "action", "newlabel", "digest")
-_ACTIONS = ("drop", "relabel")
+_COLUMNS = ("source", "label", "action", "newlabel", "digest", "inuse")
+_ACTIONS = ("drop", "relabel", KEEP)
+# Hidden files, the lock files of spreadsheets, notes and pages. Any other file in a folder must be a table.
+_NO_CORRECTIONS = re.compile(r"^[.~]|~$|^(Thumbs\.db|desktop\.ini)$|\.(txt|md|html)$", re.IGNORECASE)
 _FORM = "Its columns must be source, label, action and new_label."
 
 
@@ -30,35 +35,76 @@ class Rule(NamedTuple):
     correction: Correction
     row: int  # As a spreadsheet numbers it, if no line above is blank.
     label: str = ""  # What one relabelled image gets, in its target's own form.
+    path: str = ""
+    is_copy: bool = False  # An audit's unedited copy of a correction that was in use. Any other row outranks it.
 
     def __str__(self) -> str:
         source, label, _, _, digest = self.correction
         return f"{source or digest or label} (row {self.row})"
 
 
-def read(path: str | None, encoding: str, root: str) -> list[Rule]:
-    """Returns the checked rules of a user's file, in its order. Absolute paths start with `root`, the input."""
+def read(paths: str | list[str] | None, encoding: str, root: str) -> list[Rule]:
+    """Returns the checked rules of files and folders, in the order in which they apply. A later one wins.
+
+    Absolute paths in them start with `root`, the input.
+    """
+    found = (rule for path in _files(as_list(paths)) for rule in _checked(_rules(path, encoding, root)))
+    given = list(itertools.islice(found, MOST_ROWS + 1))
+    if len(given) > MOST_ROWS:
+        raise ShardmillError(
+            f"{given[-1].path} has over {MOST_ROWS:,} corrections. Give the labels in a table as --input."
+        )
     rules: dict[tuple[str, ...], Rule] = {}
-    for count, rule in enumerate(_rules(path, encoding, root) if path else ()):
-        where, new = f"Row {rule.row} of {path}", rule.correction
-        if count == MOST_ROWS:
-            raise ShardmillError(f"{path} has over {MOST_ROWS:,} corrections. Give the labels in a table as --input.")
+    for rule in sorted(given, key=lambda rule: not rule.is_copy):
+        rules.pop(_key(rule), None)
+        rules[_key(rule)] = rule  # A `keep` stays too, as an earlier row may name its image in another way.
+    return list(rules.values())
+
+
+def files_of(rules: Iterable[Rule]) -> str:
+    """Names the files that some rules come from."""
+    return abbreviate(list(dict.fromkeys(rule.path for rule in rules)), 3)
+
+
+def _key(rule: Rule) -> tuple[str, ...]:
+    one = rule.correction
+    return (one.source, one.digest) if one.is_about_an_image else (one.label,)
+
+
+def _files(paths: list[str]) -> Iterator[str]:
+    """Yields each file, and the tables of each folder by name. In a bucket, an empty folder does not exist."""
+    for path in paths:
+        names = sorted(entry.name for entry in storage.at(path).children(path) if not entry.is_folder)
+        if not (names or os.path.isdir(path)):
+            yield path
+        yield from (storage.join(path, name) for name in names if not _NO_CORRECTIONS.search(name))
+
+
+def _checked(rules: Iterable[Rule]) -> Iterator[Rule]:
+    """Yields the rules of one file, in which only `keep` may contradict another row."""
+    earlier: dict[tuple[str, ...], Rule] = {}
+    for rule in rules:
+        where, new = f"Row {rule.row} of {rule.path}", rule.correction
         if problem := _problem(new):
             raise ShardmillError(f"{where} {problem}")
-        first = rules.setdefault((new.source, new.digest) if new.is_about_an_image else (new.label,), rule)
-        if first.correction[2:] != new[2:]:
+        first = earlier.setdefault(_key(rule), rule)
+        if new.action == KEEP:
+            del earlier[_key(rule)]
+        elif first.correction[2:] != new[2:]:
             raise ShardmillError(
                 f"{where} and row {first.row} say different things about {abbreviate([new.source or new.label])}. "
                 "Delete one of them."
             )
-    return list(rules.values())
+        yield rule
 
 
 def fingerprint(rules: list[Rule]) -> str:
-    """Returns a hash that changes with what the rules do, and not with how the file was saved. Empty for no rules."""
-    corrections = (rule.correction for rule in rules)
-    effects = sorted((one.source + one.digest or "\0" + one.label, one.action, one.new_label) for one in corrections)
-    return hashlib.sha256(msgpack.packb(effects)).hexdigest() if effects else ""
+    """Returns a hash that changes with what the rules do, and not with how a file was saved. Empty for no rules."""
+    by_file = [
+        sorted((one.source + one.digest or "\0" + one.label, one.action, one.new_label) for one, *_ in together)
+        for _, together in itertools.groupby(rules, lambda rule: rule.path)
+    ]
+    return hashlib.sha256(b"".join(map(msgpack.packb, by_file))).hexdigest() if rules else ""
 
 
 def stage(path: str, rules: list[Rule]) -> None:
@@ -76,7 +122,7 @@ def load_staged(path: str) -> list[Rule]:
 def renamed_classes(path: str) -> dict[str, str]:
     """Returns the new name of each class that the staged rules are about. It is empty for one that is dropped."""
     corrections = (rule.correction for rule in load_staged(path))
-    return {one.label: one.new_label for one in corrections if not one.is_about_an_image}
+    return {one.label: one.new_label for one in corrections if not one.is_about_an_image and one.action != KEEP}
 
 
 def normalise_source(source: str) -> str:
@@ -98,28 +144,30 @@ def _rules(path: str, encoding: str, root: str) -> Iterator[Rule]:
     for chunk in table_files.read(Tree(folder, ""), name, encoding):
         cells = (column_types.names_in(chunk, column) for column in _find_columns(path, chunk.column_names))
         for texts in zip(*cells, strict=True):
-            source, label, action, new_label, digest = (base.label_name(without_apostrophe(text)) for text in texts)
-            row, action = row + 1, action.lower()
+            source, label, action, new_label, digest, in_use = (
+                base.label_name(without_apostrophe(text)) for text in texts
+            )
+            row, action = row + 1, action.lower() or (KEEP if in_use else "")
             if action:
                 source = normalise_source(source).removeprefix(root + "/")
-                yield Rule(
-                    Correction(source, label, action, new_label if action == "relabel" else "", digest.lower()), row
-                )
+                one = Correction(source, label, action, new_label if action == "relabel" else "", digest.lower())
+                yield Rule(one, row, path=path, is_copy=one.effect == in_use)
 
 
 def _find_columns(path: str, names: list[str]) -> list[str | None]:
-    source, label, action, new_label, digest = (next(iter(columns.usual(names, [wanted])), None) for wanted in _COLUMNS)
+    found = [next(iter(columns.usual(names, [wanted])), None) for wanted in _COLUMNS]
+    source, label, action, *_ = found
     # If the images were named in another column, each row would be taken to be about its whole class.
     if not action or not (source or (label and len(columns.usual(names, _COLUMNS)) == len(names))):
         raise ShardmillError(
             f"{path} has no column {'source' if action else 'action'}, only {abbreviate(names)}. {_FORM}"
         )
-    return [source, label, action, new_label, digest]
+    return found
 
 
 def _problem(one: Correction) -> str:
     if one.action not in _ACTIONS:
-        return f"has the action {one.action!r}. Give drop, relabel or nothing.{suggestion(one.action, _ACTIONS)}"
+        return f"has the action {one.action!r}. Give drop, relabel, keep or nothing.{suggestion(one.action, _ACTIONS)}"
     if not (one.is_about_an_image or one.label):
         return "has neither a source nor a label. Give one, or delete the row."
     if one.action == "relabel" and not one.new_label:

@@ -75,9 +75,8 @@ class Request:
 
     def read_corrections(self) -> list[Rule]:
         """Returns the rules that the corrections hold now."""
-        path, source = self.options.corrections, self.source
-        rules = corrections_file.read(path, self.options.table_encoding, source.root)
-        return [_with_checked_label(rule, source, str(path)) for rule in rules]
+        rules = corrections_file.read(self.options.corrections, self.options.table_encoding, self.source.root)
+        return [_with_checked_label(rule, self.source) for rule in rules]
 
     @property
     def reading(self) -> str:
@@ -225,9 +224,9 @@ def has_same_settings(options: BuildOptions, corrections_fingerprint: str, previ
     return same_options and previous.source_info.corrections == corrections_fingerprint
 
 
-def _with_checked_label(rule: Rule, source: Source[Any], path: str) -> Rule:
+def _with_checked_label(rule: Rule, source: Source[Any]) -> Rule:
     """Returns a rule with the `label` that its image is to get, or an error if this target cannot be relabelled."""
-    one, where = rule.correction, f"Row {rule.row} of {path} says relabel"
+    one, where = rule.correction, f"Row {rule.row} of {rule.path} says relabel"
     if one.action != "relabel":
         return rule
     if not (source.has_labels and source.has_images):

@@ -1,4 +1,4 @@
-"""The options of `build`."""
+"""The options of `build` and of `predict`."""
 
 import codecs
 import dataclasses
@@ -10,7 +10,7 @@ from shardmill.errors import UsageError
 from shardmill.format import upgrade
 from shardmill.format.manifest import Manifest
 from shardmill.images.options import ImageOptions
-from shardmill.options import one_of, option, switch, whole_number
+from shardmill.options import Options, as_list, one_of, option, switch, whole_number
 
 SPLITS = ("train", "eval", "test")
 _OF_ONE_RUN = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
@@ -95,8 +95,12 @@ class BuildOptions(ImageOptions):
     duplicates: str = option(
         "keep", one_of("keep", "drop"), "With drop, one stays of the pictures that are the same beyond doubt."
     )
-    corrections: str | None = option(
-        None, _file_or_none, "A table of images and classes to drop or relabel. Later builds keep using it, until none."
+    corrections: str | list[str] | None = option(
+        None,
+        _file_or_none,
+        "A table of images and classes to drop or relabel, or a folder of such tables. It may be repeated. Later "
+        "builds keep using it, until none.",
+        repeatable=True,
     )
     labels: str | None = option(
         None,
@@ -131,14 +135,26 @@ class BuildOptions(ImageOptions):
         super().__post_init__()
         if self.split_by == "order" and self.group != "none" and (self.group or self.grouped_by_regex):
             raise UsageError("--split_by=order would cut through groups. Leave out either it or the group.")
+        if isinstance(self.corrections, list) and {"none", "auto"} & set(self.corrections):
+            raise UsageError("--corrections=none cannot stand beside other corrections. Leave out one or the other.")
         if self.encoding == "raw" and not self.may_store_raw:
             raise UsageError("Records with boxes or masks hold JPEG or PNG files. Leave out --encoding=raw.")
         if self.is_unlabelled and self.target not in (None, "auto", "class"):
             raise UsageError(f"--target={self.target} needs labels. Leave out either it or the flag that says none.")
 
     @property
+    def correction_paths(self) -> list[str]:
+        """The files and folders that --corrections names."""
+        return as_list(self.corrections)
+
+    @property
     def may_store_raw(self) -> bool:
         return self.target not in ANNOTATED
+
+    @property
+    def takes_every_image(self) -> bool:
+        """Whether a folder is read whole, with no regard to its layout."""
+        return False
 
     @property
     def grouped_by_regex(self) -> bool:
@@ -176,3 +192,24 @@ class BuildOptions(ImageOptions):
         """Returns what `recorded` gave when the version was built, with the options that have been added since."""
         stored = upgrade.options(cls, manifest.options)
         return {name: stored[name] for name in cls.names() if name not in _OF_ONE_RUN}
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictOptions(Options):
+    """Each field is a flag of `predict`, and a keyword in Python."""
+
+    features: bool = option(False, switch, "Also write each picture's vector of features.")
+    top: int = option(3, whole_number(1, 1000), "How many of the likeliest labels to write.")
+    path_column: str | None = option(None, str, "A table's column of image paths.")
+    image_root: str | None = option(None, str, "The folder that a table's paths start from. By default the table's.")
+    table_encoding: str = option("utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.")
+    workers: int | None = option(None, whole_number(1, 1024), "Threads of a local run. By default one per core.")
+
+    def for_listing(self) -> BuildOptions:
+        """Returns the options under which the sources list every image, and look for no labels."""
+        given = {name: getattr(self, name) for name in ("path_column", "image_root", "table_encoding")}
+        return _EveryImage(labels="none", split="none", group="none", **given)
+
+
+class _EveryImage(BuildOptions):
+    takes_every_image = True

@@ -11,6 +11,7 @@ COPY shardmill shardmill
 COPY beam_pipeline beam_pipeline
 COPY deploy/launch.py deploy/launch.py
 # With EXTRAS=heic the workers read HEIC files. That adds pillow-heif, whose wheels are under the GPL.
+# For `predict`, add the runtime of your model: EXTRAS=onnx or EXTRAS=litert.
 ARG EXTRAS=""
 RUN pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 

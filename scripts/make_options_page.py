@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from beam_pipeline.options import BuildOptions
+from beam_pipeline.options import BuildOptions, PredictOptions
 from shardmill.options import Options
 from trainer.options import TrainOptions
 
@@ -16,10 +16,11 @@ takes `--json`, which prints its result for a program to read. Results go to std
 """
 BUILD = """`build` needs `--input` and `--output`. Any Beam option passes through, and `--verbose` shows a line for each
 phase. Each option below is also a keyword of `beam_pipeline.build` and `BuildDataset`."""
+PREDICT = """`shardmill predict` needs `--model`, `--input` and `--output`. Any Beam option passes through. Each option
+below is also a keyword of `beam_pipeline.predict` and `PredictImages`."""
 TRAIN = """`train` needs `--data` and `--run`. Each option below is also a keyword of `trainer.train`.
-`--folds K` adds a [cross-validated score](evaluating.md#cross-validation).
-`--device` is `auto`, `cpu` or `gpu`, and `--verbose` shows TensorFlow's
-log."""
+`--folds K` adds a [cross-validated score](evaluating.md#cross-validation). `--device` is `auto`, `cpu` or `gpu`,
+and `--verbose` shows TensorFlow's log."""
 
 
 def section(command: str, text: str, options: type[Options]) -> str:
@@ -31,7 +32,14 @@ def section(command: str, text: str, options: type[Options]) -> str:
 
 
 def page() -> str:
-    return "\n".join([INTRODUCTION, section("build", BUILD, BuildOptions), section("train", TRAIN, TrainOptions)])
+    return "\n".join(
+        [
+            INTRODUCTION,
+            section("build", BUILD, BuildOptions),
+            section("predict", PREDICT, PredictOptions),
+            section("train", TRAIN, TrainOptions),
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -41,7 +41,9 @@ class Parser(argparse.ArgumentParser):
                 self.add_switch(f"--{field.name}", text)
             else:
                 default = "" if field.default is None else f" (default: {field.default})".replace("%", "%%")
-                self.add_argument(f"--{field.name}", help=text + default)
+                self.add_argument(
+                    f"--{field.name}", help=text + default, action="append" if field.metadata["repeatable"] else "store"
+                )
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Parses as argparse does, but never takes the DIR of `verify --json DIR` for the switch's value."""

@@ -12,9 +12,12 @@ Parser = Callable[[str], Any]
 T = TypeVar("T", bound="Options")
 
 
-def option(default: Any, parse: Parser, help: str) -> Any:
-    """Returns a field whose value goes through `parse`, which raises ValueError with what it expected."""
-    return dataclasses.field(default=default, metadata={"parse": parse, "help": help})
+def option(default: Any, parse: Parser, help: str, repeatable: bool = False) -> Any:
+    """Returns a field whose value goes through `parse`, which raises ValueError with what it expected.
+
+    A repeatable option that is given several values holds a list of them.
+    """
+    return dataclasses.field(default=default, metadata={"parse": parse, "help": help, "repeatable": repeatable})
 
 
 def parsed(name: str, value: object, parse: Parser) -> Any:
@@ -32,8 +35,9 @@ class Options:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            checked = field.default if value is None else parsed(field.name, value, field.metadata["parse"])
-            object.__setattr__(self, field.name, checked)
+            given = value if field.metadata["repeatable"] and isinstance(value, list | tuple) else [value]
+            checked = [parsed(field.name, one, field.metadata["parse"]) for one in given if one is not None]
+            object.__setattr__(self, field.name, checked if checked[1:] else checked[0] if checked else field.default)
 
     @classmethod
     def names(cls) -> list[str]:
@@ -51,6 +55,11 @@ class Options:
     def pick(cls: type[T], values: dict[str, Any]) -> T:
         """Returns these options, out of a mapping that holds others too."""
         return cls(**{name: values.get(name) for name in cls.names()})
+
+
+def as_list(value: str | list[str] | None) -> list[str]:
+    """Returns the values of a repeatable option."""
+    return [value] if isinstance(value, str) else value or []
 
 
 def switch(text: str) -> bool:
@@ -91,6 +100,13 @@ def positive_number(text: str) -> float:
     if not 0 < number < math.inf:
         raise ValueError("a number above 0, such as 0.01")
     return number
+
+
+def non_negative_number(text: str) -> float:
+    """Parses a finite number that is 0 or more."""
+    if not re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,2})?", text):
+        raise ValueError("a number that is 0 or more, such as 0.01")
+    return float(text)
 
 
 def probability(text: str) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 _DIGITS = re.compile(r"[0-9]+")
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # marking.html has the same rule.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # review/review.js has the same rule.
 
 
 def natural_key(text: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, SHORT, as_options, build, command, label_folders, offers, put, striped_folder, stripes
 
+import trainer
 from beam_pipeline.sources import choosing
 from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
@@ -72,6 +73,12 @@ def trained(tmp_path_factory):
     done = command("-m", "trainer", "train", "--data", home / "data", "--run", home / "run", *SHORT)
     assert done.returncode == 0, done.stderr
     return home, done
+
+
+@pytest.fixture(scope="session")
+def exported(trained):
+    """The model of `trained`, as an ONNX file."""
+    return Path(trainer.export(trained[0] / "run", trained[0] / "model.onnx")["path"])
 
 
 @pytest.fixture(scope="session")

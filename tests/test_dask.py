@@ -2,10 +2,13 @@ import subprocess
 import sys
 
 import annotated
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 from distributed.comm.inproc import global_manager
 from helpers import build, edited, label_folders, photo, put
+
+import beam_pipeline
 
 # Dask would find its own address by probing a route to the internet.
 WORKER = """
@@ -37,7 +40,7 @@ def cluster(monkeypatch):
                 worker.wait()
 
 
-def test_dask_gives_the_local_fingerprint(cluster, src, out, tmp_path):
+def test_dask_gives_the_local_fingerprint(cluster, exported, src, out, tmp_path):
     label_folders(src, **dict.fromkeys("abcdefghij", 10))
     on_dask = [
         f"--dask_client_address={cluster.scheduler.address}",
@@ -52,5 +55,9 @@ def test_dask_gives_the_local_fingerprint(cluster, src, out, tmp_path):
     boxes = annotated.coco(tmp_path / "boxes")
     expected, found = build(boxes, tmp_path / "b1"), build(boxes, tmp_path / "b2", beam_args=on_dask)
     assert (found.fingerprint, found.histograms) == (expected.fingerprint, expected.histograms)
+    here, there = (
+        beam_pipeline.predict(exported, src, tmp_path / f"p{len(args)}", beam_args=args) for args in ([], on_dask)
+    )
+    assert pq.read_table(here["predictions"]) == pq.read_table(there["predictions"]) and there["images"] == 104
     loaded = cluster.run(lambda: ("beam_pipeline.steps.write.shards" in sys.modules, "tensorflow" in sys.modules))
     assert (True, False) in loaded.values() and not any(tensorflow for _, tensorflow in loaded.values())

@@ -9,11 +9,14 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
+import types
 
 import pytest
 from apache_beam.internal.gcp import auth
+from apache_beam.runners.dataflow import dataflow_runner
 from google.cloud.dataflow_v1beta3 import LaunchFlexTemplateRequest
-from helpers import ROOT, build, command, files_under, label_folders
+from helpers import ROOT, build, command, files_under, label_folders, put
 
 from beam_pipeline.cli import main
 from beam_pipeline.launch import dataflow
@@ -52,7 +55,8 @@ class Api(http.server.BaseHTTPRequestHandler):
         ]
         others = {"metrics": counters} if "/metrics" in self.path else {}
         body = json.dumps({"id": "job-1", "currentState": self.server.state} if is_job else others).encode()
-        self.send_response(200)
+        self.server.requests += is_job
+        self.send_response(403 if self.server.requests > self.server.answers else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -70,7 +74,7 @@ def no_credentials(monkeypatch):
 def api(tmp_path):
     (tmp_path / "staged").mkdir()  # Beam would retry for minutes without it.
     with http.server.HTTPServer(("127.0.0.1", 0), Api) as server:
-        server.jobs, server.state = [], "JOB_STATE_RUNNING"
+        server.jobs, server.state, server.requests, server.answers = [], "JOB_STATE_RUNNING", 0, 10**9
         server.flags = [*CLOUD, f"--dataflow_endpoint=http://localhost:{server.server_port}"]
         server.flags += [f"--temp_location={tmp_path}/temp", f"--staging_location={tmp_path}/staged"]
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -103,6 +107,37 @@ def test_the_submitted_graph_runs_from_the_staged_package(api, bucket, pets, out
     done = command("-c", RUN_GRAPH, graph, tmp_path / "worker", env=worker, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert Dataset.open(f"{bucket}/data").manifest.fingerprint == build(pets, out).fingerprint
+
+
+def test_predict_is_submitted_with_its_runtime(api, bucket, exported, tmp_path):
+    model, images = put(f"{bucket}/m.onnx", exported.read_bytes()), label_folders(f"{bucket}/images", a=3)
+    words = ["predict", f"--model={model}", f"--input={images}", f"--output={bucket}/p", "--no_wait_until_finish"]
+    assert main([*words, *api.flags]) == 0 and len(api.jobs) == 1
+    worker = install(tmp_path / "staged/workflow.tar.gz", tmp_path / "worker")
+    assert "Requires-Dist: onnxruntime==" in next(tmp_path.glob("worker/*.dist-info/METADATA")).read_text()
+    done = command("-c", RUN_GRAPH, tmp_path / "staged/pipeline.pb", tmp_path / "worker", env=worker, cwd=tmp_path)
+    assert files_under(f"{bucket}/p") == ["predictions.parquet", "report.html", "summary.json"], done.stderr
+
+
+@pytest.mark.parametrize(
+    "state, answers, message, may_be_running",
+    [
+        ("CANCELLED", 99, "no longer billed", False),
+        ("CANCELLING", 99, "being cancelled", True),
+        ("RUNNING", 3, "was lost", True),
+    ],
+)
+def test_a_job_that_does_not_finish(api, bucket, monkeypatch, capsys, state, answers, message, may_be_running):
+    monkeypatch.setenv(dataflow.IN_IMAGE, "1")
+    monkeypatch.setattr(
+        dataflow_runner, "time", types.SimpleNamespace(time=time.time, sleep=lambda _: time.sleep(0.01))
+    )
+    api.state, api.answers = f"JOB_STATE_{state}", answers
+    label_folders(f"{bucket}/images", a=2)
+    assert main(["build", f"--input={bucket}/images", f"--output={bucket}/data", *api.flags]) == 1
+    errors = capsys.readouterr().err
+    assert message in errors and "Traceback" not in errors
+    assert ("may still be running and billed" in errors) is may_be_running is bool(files_under(f"{bucket}/data"))
 
 
 def test_a_template_launch_returns_and_its_graph_does_not_grow(api, bucket, tmp_path, monkeypatch):

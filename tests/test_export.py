@@ -15,9 +15,15 @@ from trainer.serving import litert
 
 
 def answers(path, images):
+    """The first output, which callers take for the probabilities."""
     if path.suffix == ".onnx":
         return onnxruntime.InferenceSession(path).run(None, {"pixels": images})[0]
-    return Interpreter(str(path)).get_signature_runner()(pixels=images)["probabilities"]
+    interpreter = Interpreter(str(path))
+    interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], images.shape)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], images)
+    interpreter.invoke()
+    return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
 
 
 @pytest.fixture(scope="module", params=["default", "frozen transformer", "fine-tuned"])

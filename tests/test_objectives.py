@@ -8,6 +8,7 @@ import pytest
 from helpers import build, noise, put, run
 from sklearn.metrics import average_precision_score
 
+import beam_pipeline
 import trainer
 from shardmill import ShardmillError, UsageError
 from trainer.statistics import ranking
@@ -55,6 +56,12 @@ def test_each_export_agrees(learnt, tmp_path, name):
     _, home, results = learnt
     metric = next(iter(results))
     assert trainer.export(home / "run", tmp_path / name)[metric] == pytest.approx(results[metric], rel=1e-3)
+    if name != "saved":
+        summary = beam_pipeline.predict(tmp_path / name, home / "images", tmp_path / "p")
+        found = pd.read_parquet(summary["predictions"]).set_index("source").predicted["61.png"]
+        assert (
+            list(found) == ["blue", "red"] if summary["target"] == "tags" else found == pytest.approx(400_000, rel=0.15)
+        )
 
 
 def test_going_on_and_comparing(learnt, trained, tmp_path, capsys):
@@ -64,6 +71,10 @@ def test_going_on_and_comparing(learnt, trained, tmp_path, capsys):
     assert later[metric] == pytest.approx(results[metric], rel=0.3)
     trainer.train(home / "data", tmp_path / "bad", model="test_models:small", steps=1, learning_rate=1e-7, seed=3)
     assert f"{home}/run is better by more than chance" in run(capsys, "compare", tmp_path / "bad", home / "run")[1]
+    assert [
+        trainer.compare(pair, max_drop=0)["gate"]["passed"]
+        for pair in ([tmp_path / "bad", home / "run"], [home / "run", tmp_path / "bad"])
+    ] == [True, False]
     with pytest.raises(UsageError, match="one target"):
         trainer.compare([home / "run", trained[0] / "run"])
     with pytest.raises(UsageError, match=f"learnt the target class, and this dataset has {target}"):

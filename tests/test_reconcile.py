@@ -205,7 +205,7 @@ def test_a_renamed_picture_is_told_from_its_twins():
         Rule(Correction("dog/b.jpg", "", "drop", "", "x"), 3),
     ]
     twins = [Candidate(name, "x", Age.NOW, name[:3], b"") for name in ("cat/a.jpg", "dog/b.jpg", "dog/z.jpg")]
-    matches, _ = rule_matching.match(rules, twins, [], "")
+    matches, _ = rule_matching.match(rules, twins, [])
     assert {row.source: number for row, number in matches.items()} == {"dog/z.jpg": 1, "dog/b.jpg": 2}
 
 

@@ -1,6 +1,7 @@
 """The trainer's commands as Python functions. Each raises ShardmillError, and loads TensorFlow only when called."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -71,27 +72,33 @@ def evaluate(
 
 
 def predict(
-    run: Path, images: Path | Sequence[Path], *, top: int = 3, min_confidence: float | None = None, device: str = "auto"
+    run: Path, images: Any, *, top: int = 3, min_confidence: float | None = None, device: str = "auto"
 ) -> list[dict[str, Any]]:
-    """Labels image files and the images in folders.
+    """Labels one image or a list of them: files, folders, bytes, PIL images or uint8 arrays. The model stays loaded.
 
-    Each result has the `path`, and then either the `label`, its `probability` and the `top` labels, or an `error`.
-    Tags add `tags`, and a number has `number`. Below `min_confidence` the label is "not sure".
+    Each result has the `label`, its `probability`, the `top` labels and `unfamiliar`, or else an `error`. That of a
+    file has its `path`. Tags add `tags`, and a number has `number`. Below `min_confidence` the label is "not sure".
     """
     top = parsed("top", top, whole_number(1))
     least = None if min_confidence is None else parsed("min_confidence", min_confidence, probability)
-    places = [os.fspath(one) for one in ([images] if isinstance(images, str | os.PathLike) else images)]
     with on_device(device):
         from trainer.serving import prediction
 
-        return list(prediction.predict(runs.Run(run), prediction.files_in(places), top, least))
+        return list(prediction.predict(runs.Run(run), prediction.listed(images), top, least, device))
 
 
-def compare(runs: Sequence[Path]) -> dict[str, Any]:
-    """Returns the scores of finished `runs`, and the `pairs` in which each later one is tested against the first."""
+def compare(
+    runs: Sequence[Path], *, split: str | None = None, max_drop: float | None = None, device: str = "auto"
+) -> dict[str, Any]:
+    """Returns the scores of finished `runs`, and the `pairs` in which each later one is tested against the first.
+
+    With `split` or `max_drop`, all are judged on the last run's version, and are evaluated there if need be. `max_drop`
+    adds the `gate`, which has `passed` unless the last run is worse than the first by more.
+    """
     from trainer.evaluation import comparison
 
-    return comparison.compare([os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)])
+    folders = [os.fspath(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    return comparison.compare(folders, split, max_drop, functools.partial(evaluate, device=device))
 
 
 def audit(data: Path, output: Path, *, model: str | None = None, device: str = "auto") -> dict[str, Any]:

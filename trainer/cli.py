@@ -56,6 +56,10 @@ def _parser() -> Parser:
 
     compare = command("compare", "Put finished runs side by side.", of_a_run=False)
     compare.add_argument("runs", nargs="+", metavar="RUN", help="Each is tested against the first.")
+    compare.add_argument("--split", help="Judge all the runs on this split of the last run's version.")
+    compare.add_argument(
+        "--max_drop", metavar="D", help="Exit with 3 if the last run is worse than the first by more, such as 0.01."
+    )
 
     export = command("export", "Write the model for TF Serving, LiteRT or ONNX Runtime, and check it there.")
     export.add_argument(
@@ -138,11 +142,16 @@ def _audit(arguments: argparse.Namespace) -> None:
     print(json.dumps(results) if arguments.json else audit.as_text(results))
 
 
-def _compare(arguments: argparse.Namespace) -> None:
+def _compare(arguments: argparse.Namespace) -> int:
     from trainer.evaluation import comparison
 
-    compared = comparison.compare(arguments.runs)
+    def evaluate(run: str, data: str, split: str) -> None:
+        startup.load_tensorflow(arguments.verbose)
+        api.evaluate(run, data, split, device=arguments.device)
+
+    compared = comparison.compare(arguments.runs, arguments.split, arguments.max_drop, evaluate)
     print(json.dumps(compared) if arguments.json else comparison.as_text(compared))
+    return 0 if compared.get("gate", {"passed": True})["passed"] else comparison.WORSE
 
 
 def _export(arguments: argparse.Namespace) -> None:

@@ -28,7 +28,7 @@ def counts(manifest: Manifest) -> str:
     """Returns a table of the records by class and split, and a line for each further histogram."""
     splits, (by_class, others) = manifest.splits.values(), divided_histograms(manifest)
     columns = [*(split.classes for split in splits), *by_class.values()]
-    labels = [label for label in manifest.labels if any(split.classes[label] for split in splits)]
+    labels = manifest.present_labels
     lines: list[list[object]] = [
         ["", *manifest.splits, *by_class],
         *([label, *(column.get(label, 0) for column in columns)] for label in labels[:MAX_CLASSES]),
@@ -54,16 +54,12 @@ def findings(manifest: Manifest) -> list[str]:
     twins = {"duplicate": "an identical twin", "near_duplicate": "a near-duplicate"}
     copies = [f"{count:,} records have {twins[kind]}" for kind, count in manifest.conflicts.items() if kind in twins]
     causes = {"corrections": "by corrections", "duplicates": "as duplicates"}
-    empty = [label for label in manifest.labels if not any(split.classes[label] for split in manifest.splits.values())]
-    # A gap in the ids of masks is named by its number, and is no class.
-    empty = [label for label in empty if manifest.target == "class" or not label.isdigit()]
     found = {
         "Groups": ", ".join(f"{count:,} in {split}" for split, count in manifest.groups.items()),
         "Duplicates": " and ".join(copies),
         "Dropped": ", ".join(f"{count:,} {causes[cause]}" for cause, count in manifest.dropped.items()),
         "Relabelled": (f"{manifest.relabelled:,} by corrections" if manifest.relabelled else ""),
         "Flagged": ", ".join(f"{count:,} {flag.replace('_', ' ')}" for flag, count in manifest.flagged.items()),
-        "Classes that keep their ids but have no records": abbreviate(empty) if manifest.has_labels else "",
     }
     lines = [f"{heading}: {text}." for heading, text in found.items() if text]
     return lines + [f"Warning: {printable(warning)}" for warning in manifest.warnings]

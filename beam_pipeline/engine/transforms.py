@@ -70,6 +70,17 @@ class OnEachPartition(_StepTransform):
         return self._run(scattered | _keyed(_with_partition_key), _as_partition, self._context.pool)
 
 
+class Spread(beam.PTransform):
+    """Shares tasks among the workers of whichever transform follows, and adds them to the progress bar."""
+
+    def __init__(self, pool: Shared) -> None:
+        super().__init__()
+        self._pool = pool
+
+    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
+        return tasks | _keyed(_with_own_key, self._pool) | beam.GroupByKey() | beam.FlatMapTuple(_one_by_one)
+
+
 def _with_one_key(element: Any) -> tuple[int, Any]:
     return 0, element
 
@@ -153,5 +164,5 @@ def explaining_storage_errors() -> Iterator[None]:
         yield
     except OSError as error:
         raise ShardmillError(
-            f"Storage failed: {error}. The last version is untouched. Fix the cause and run the build again."
+            f"Storage failed: {error}. Nothing was published. Fix the cause and run the command again."
         ) from error

@@ -54,6 +54,7 @@ def run(
             fast_start.never_load_pandas()
         with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
             from beam_pipeline.launch import runners
+            from beam_pipeline.pipeline import build_pipeline
             from beam_pipeline.up_to_date import UpToDate, make_request
         if is_slim:
             fast_start.end_stages_promptly()
@@ -62,7 +63,7 @@ def run(
         paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", options.image_root)]
         runner = stack.enter_context(runners.chosen(kind, beam_args, paths))
         if runner.is_dry_run:
-            runner.run(runners.dry_run_request(inputs[0], output, options), pool)
+            runner.run(build_pipeline, runners.dry_run_request(inputs[0], output, options), pool)
             return None
 
         request = make_request(data, output, options)
@@ -71,13 +72,13 @@ def run(
             request = dataclasses.replace(request, holds_lock=True)
         if isinstance(request, UpToDate):
             if runner.only_hands_over:  # A template launch must give a job.
-                runner.run(request, pool)
+                runner.run(build_pipeline, request, pool)
                 return None
             return Outcome(Dataset.open(request.confirm()), False, request.opening)
         # Started here rather than by the pipeline, so that a DataFrame goes to staging and not into the graph.
         job = request.start()
         try:
-            runner.run(job, pool)
+            runner.run(build_pipeline, job, pool)
         finally:
             pool.stop()
             if not runner.may_be_running:

@@ -5,11 +5,12 @@ import importlib.metadata
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import google.auth.exceptions
+import requests
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
@@ -21,6 +22,8 @@ from shardmill import storage
 from shardmill.errors import UsageError
 
 FAILURES = (
+    AssertionError,  # Beam raises it when it gives up waiting for a job that has not ended.
+    requests.RequestException,
     DataflowRuntimeException,
     DataflowJobAlreadyExistsError,
     GoogleAPIError,
@@ -31,7 +34,7 @@ _WORKER_PACKAGES = ("beam_pipeline", "shardmill")
 
 
 @contextlib.contextmanager
-def prepared(options: PipelineOptions, paths: list[tuple[str, Any]]) -> Iterator[None]:
+def prepared(options: PipelineOptions, paths: list[tuple[str, Any]], packages: Sequence[str]) -> Iterator[None]:
     """Checks the options, and points them at a `setup.py` that exists for as long as the block runs."""
     _check(options.view_as(GoogleCloudOptions), paths)
     setup = options.view_as(SetupOptions)
@@ -40,7 +43,7 @@ def prepared(options: PipelineOptions, paths: list[tuple[str, Any]]) -> Iterator
         if setup.setup_file:
             setup.setup_file = os.path.abspath(setup.setup_file)
         elif not os.environ.get(IN_IMAGE):
-            setup.setup_file = str(_project(Path(folder)))
+            setup.setup_file = str(_project(Path(folder), packages))
         yield
 
 
@@ -65,17 +68,21 @@ def _check(cloud: GoogleCloudOptions, paths: list[tuple[str, Any]]) -> None:
         )
 
 
-def _project(folder: Path) -> Path:
-    """Returns the checkout's `setup.py`, or else one made in `folder` around a copy of the installed code."""
+def _project(folder: Path, packages: Sequence[str]) -> Path:
+    """Returns the checkout's `setup.py`, or else one made in `folder` around a copy of the code.
+
+    Workers install no extras, so any further `packages` become requirements of that copy.
+    """
     home = Path(shardmill.__file__).parent.parent
-    if (home / "setup.py").exists() and (home / "run_local.sh").exists():
+    if not packages and (home / "setup.py").exists() and (home / "run_local.sh").exists():
         return home / "setup.py"
     for package in _WORKER_PACKAGES:
         shutil.copytree(home / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
     needs = [need for need in importlib.metadata.requires("shardmill") or [] if "extra ==" not in need]
+    needs += [f"{name}=={importlib.metadata.version(name)}" for name in packages]
     (folder / "setup.py").write_text(
         "from setuptools import find_packages, setup\n"
         f"setup(name='shardmill', version={shardmill.__version__!r}, packages=find_packages(), "
-        f"package_data={{'': ['*.html']}}, install_requires={needs!r})\n"
+        f"package_data={{'': ['*.html', '*.css', '*.js']}}, install_requires={needs!r})\n"
     )
     return folder / "setup.py"

@@ -31,6 +31,9 @@ def following(engine: Any, options: PipelineOptions, result: Any) -> Iterator[No
     ended = threading.Event()
     if not options.view_as(StandardOptions).no_wait_until_finish:
         threading.Thread(target=_report, args=(engine.dataflow_client, job, ended), daemon=True).start()
+    report_crash = threading.excepthook
+    # Beam's polling thread dies of an API error. The waiting then ends, and says so without a traceback.
+    threading.excepthook = lambda crash: None if isinstance(crash.exc_value, dataflow.FAILURES) else report_crash(crash)
     try:
         yield
     except KeyboardInterrupt as interrupt:
@@ -41,6 +44,7 @@ def following(engine: Any, options: PipelineOptions, result: Any) -> Iterator[No
         raise
     finally:
         ended.set()
+        threading.excepthook = report_crash
 
 
 def _report(client: Any, job: str, ended: threading.Event) -> None:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -24,12 +24,10 @@ from apache_beam.utils.shared import Shared
 from beam_pipeline.engine.pool import Pool
 from beam_pipeline.job import Request
 from beam_pipeline.launch.runner_kinds import RunnerKind
-from beam_pipeline.options import BuildOptions
-from beam_pipeline.pipeline import build_pipeline
+from beam_pipeline.options import BuildOptions, PredictOptions
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder.layout import Layout
 from beam_pipeline.sources.folder.source import FolderSource
-from beam_pipeline.up_to_date import UpToDate
 from shardmill import storage
 from shardmill.cli import refuse_unknown
 from shardmill.errors import ShardmillError, UsageError
@@ -59,15 +57,15 @@ class Runner:
         """Whether the job is only to be checked."""
         return bool(self.options.view_as(TestOptions).dry_run)
 
-    def run(self, request: Request | UpToDate, pool: Pool) -> None:
-        """Runs the pipeline, and waits for it unless the options say not to."""
+    def run(self, graph: Callable[[beam.Pipeline, Any, Shared], object], request: object, pool: Pool) -> None:
+        """Runs the pipeline that `graph` makes for a request, and waits for it unless the options say not to."""
         try:
             pipeline = beam.Pipeline(self.engine, self.options)
         except ValueError as error:
             raise UsageError(f"Beam refused its options. {error}") from None
         shared_pool = Shared()
         shared_pool.acquire(lambda: pool)
-        build_pipeline(pipeline, request, shared_pool)
+        graph(pipeline, request, shared_pool)
         try:
             result = pipeline.run()
             self.may_be_running = not self.ends_with_us
@@ -80,11 +78,30 @@ class Runner:
         except ShardmillError as error:
             raise type(error)(_BEAMS_POSTSCRIPT.sub("", str(error))) from None
         except self.service_errors as error:
-            self.may_be_running = self.may_be_running and not PipelineState.is_terminal(result.state)
-            raise ShardmillError(f"Dataflow did not finish the job. {error}") from None
+            raise self._unfinished(error, result if self.may_be_running else None) from None
         self.may_be_running = False
         if state not in (PipelineState.DONE, None):
             raise ShardmillError(f"The job ended as {state}, so nothing was published. See the runner's logs.")
+
+    def _unfinished(self, error: Exception, result: Any) -> ShardmillError:
+        """Asks for the state of a job that was submitted, and says whether it may still cost money."""
+        state = None
+        with contextlib.suppress(*self.service_errors):
+            state = result.state if result else None
+        self.may_be_running = result is not None and not PipelineState.is_terminal(state)
+        if state == PipelineState.CANCELLED:
+            return ShardmillError("The Dataflow job was cancelled. It has stopped, and is no longer billed.")
+        if not self.may_be_running:
+            return ShardmillError(f"Dataflow did not finish the job. {error}")
+        cause = (
+            "The Dataflow job is being cancelled"
+            if state == PipelineState.CANCELLING
+            else f"Contact with the Dataflow job was lost ({state or error})"
+        )
+        return ShardmillError(
+            f"{cause}. It may still be running and billed, and it publishes by itself if it finishes. Watch or cancel it "
+            "as shown above before you start another."
+        )
 
     @property
     def only_hands_over(self) -> bool:
@@ -96,22 +113,24 @@ class Runner:
 
 
 @contextlib.contextmanager
-def chosen(kind: RunnerKind, beam_args: list[str], paths: list[tuple[str, Any]]) -> Iterator[Runner]:
+def chosen(
+    kind: RunnerKind, beam_args: list[str], paths: list[tuple[str, Any]], packages: Sequence[str] = ()
+) -> Iterator[Runner]:
     """Returns the runner that Beam's arguments ask for.
 
-    `paths` are what the workers must be able to reach, by option.
+    `paths` are what the workers must be able to reach, by option. Dataflow installs the `packages`.
     """
     check_flags(beam_args)
     options = _Options(beam_args, pipeline_type_check=False)
     engine = _local_engine(options) if kind is RunnerKind.LOCAL else _named_engine(options)
     if kind is not RunnerKind.DATAFLOW:
         if options.view_as(TestOptions).dry_run:
-            raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and build.")
+            raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and run.")
         yield Runner(engine, options, ends_with_us=True)
         return
     from beam_pipeline.launch import dataflow, dataflow_progress  # Their clients take a while to load.
 
-    with dataflow.prepared(options, paths):
+    with dataflow.prepared(options, paths, packages):
         follow = functools.partial(dataflow_progress.following, engine, options)
         yield Runner(engine, options, ends_with_us=False, service_errors=dataflow.FAILURES, follow=follow)
 
@@ -153,4 +172,17 @@ def check_flags(beam_args: list[str]) -> None:
         known, unknown = parser.parse_known_args(beam_args)
     except argparse.ArgumentError as error:
         raise UsageError(f"Beam refused {error}.") from None
-    refuse_unknown(unknown, ["input", "output", "json", "verbose", "preview", *BuildOptions.names(), *vars(known)])
+    refuse_unknown(
+        unknown,
+        [
+            "input",
+            "output",
+            "json",
+            "verbose",
+            "preview",
+            "model",
+            *BuildOptions.names(),
+            *PredictOptions.names(),
+            *vars(known),
+        ],
+    )

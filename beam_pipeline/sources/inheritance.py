@@ -10,6 +10,7 @@ from beam_pipeline.sources.base import Source
 from shardmill.errors import UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.images.options import ImageOptions
+from shardmill.options import as_list
 from shardmill.targets import TARGETS
 
 
@@ -93,4 +94,4 @@ def notes(options: BuildOptions, inherited: dict[str, Any], previous: Manifest |
 
 
 def _flags(values: dict[str, Any]) -> str:
-    return " ".join(flag(name, value) for name, value in values.items())
+    return " ".join(flag(name, one) for name, value in values.items() for one in as_list(value))

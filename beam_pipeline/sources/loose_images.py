@@ -17,6 +17,8 @@ def find(evidence: Evidence) -> Source[Any] | None:
     """Returns the source for a folder that holds images, on a disk, in a bucket or in an archive."""
     if evidence.file or not evidence.top.total:
         return None
+    if evidence.options.takes_every_image and not evidence.options.asks_for_a_table:
+        return FolderSource(evidence.path, evidence.tree, Layout("none", {"": ""}), evidence.top.path)
     kept = None if evidence.options.asks_for_a_table else previous_layout.layout(evidence)
     try:
         fresh = _detect_source(evidence)

@@ -145,6 +145,11 @@ class Manifest:
         return [shard for split in self.splits.values() for shard in split.shards]
 
     @property
+    def present_labels(self) -> list[str]:
+        """The classes that have records."""
+        return [label for label in self.labels if any(split.classes[label] for split in self.splits.values())]
+
+    @property
     def has_images(self) -> bool:
         return bool(self.encodings)
 

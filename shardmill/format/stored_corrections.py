@@ -10,6 +10,7 @@ from shardmill.format.manifest import Dataset
 from shardmill.text import csv_text, without_apostrophe
 
 NAME = "corrections.csv"
+KEEP = "keep"  # The action that takes an earlier row back.
 
 
 class Correction(NamedTuple):
@@ -24,6 +25,11 @@ class Correction(NamedTuple):
     @property
     def is_about_an_image(self) -> bool:
         return bool(self.source or self.digest)
+
+    @property
+    def effect(self) -> str:
+        """As an audit's `in_use` column has it."""
+        return f"{self.action} {self.new_label}".strip()
 
 
 def content(corrections: Iterable[Correction]) -> bytes:

@@ -42,6 +42,7 @@ class Target(abc.ABC):
     }
     is_one_class: ClassVar[bool] = False  # Whether the label is itself the name of the record's only class.
     default_fit: ClassVar[str] = "crop"
+    predicted_type: ClassVar[pa.DataType] = pa.string()  # Of what `prediction` gives under `key`.
 
     def label(self, values: Sequence[str]) -> str:
         """Returns the label for the values that an input gives one image. Raises Rejected."""
@@ -96,6 +97,10 @@ class Target(abc.ABC):
     def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
         """Returns what a model's outputs for one image say: the `label` as text, and the figures behind it."""
         raise NotImplementedError
+
+    def certainty(self, prediction: dict[str, Any]) -> float:
+        """Ranks predictions. A person's label for the lowest teaches a model the most."""
+        return prediction.get("probability", 0.0)
 
     @abc.abstractmethod
     def encode(self, records: pa.Table, annotations: list[bytes], class_names: list[str]) -> dict[str, pa.Array]:

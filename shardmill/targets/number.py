@@ -29,6 +29,7 @@ class Number(Target):
 
     name = key = "number"
     features = {"number": "float"}
+    predicted_type = pa.float64()
 
     def label(self, values: Sequence[str]) -> str:
         if len(values) != 1:

@@ -53,3 +53,8 @@ class SingleClass(Target):
     def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
         best = likeliest(outputs, class_names, top)
         return best[0] | {"top": best}
+
+    def certainty(self, prediction: dict[str, Any]) -> float:
+        """Returns the margin between the two best classes."""
+        best, second = prediction["top"][:2]
+        return best["probability"] - second["probability"]

@@ -39,6 +39,7 @@ class Tags(Target):
     name = key = "tags"
     features = {"tags": "int64"}
     list_features = frozenset(features)
+    predicted_type = pa.list_(pa.string())
 
     def label(self, values: Sequence[str]) -> str:
         return super().label([tag.strip() for value in values for tag in self._divided(value) if tag.strip()])

@@ -10,6 +10,8 @@ from shardmill.format import index, stored_corrections
 from shardmill.format.manifest import SMALL_SIDE, Dataset
 from shardmill.format.stored_corrections import Correction
 from shardmill.images import shapes
+from shardmill.review import cards
+from shardmill.review.cards import Card
 from shardmill.targets import TARGETS
 from shardmill.text import csv_text
 from trainer.auditing import out_of_fold
@@ -21,7 +23,7 @@ from trainer.options import TrainOptions
 from trainer.progress import say
 from trainer.training import starting
 
-FOLDS, PICTURES_SHOWN, MAX_LABELS = 5, 200, 1000
+FOLDS, PICTURES_SHOWN = 5, 1000
 Row = dict[str, Any]  # Of the corrections file. Its `new_label` is model-labelled.
 
 
@@ -43,7 +45,7 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
     disputed = [place for place in order if disputes[place].new_label]
     rows, earlier = _rows(dataset, table, disputes), stored_corrections.read(dataset)
     ranked = [*(rows[place] for place in order), *(row for place, row in enumerate(rows) if place not in disputes)]
-    header = list(ranked[0])
+    header = [*ranked[0], *(["in_use"] if earlier else [])]
     cells = ([row.get(name, "") for name in header] for row in _with_earlier(ranked, earlier))
     # The mark at the start tells Excel that the file is UTF-8.
     storage.write(paths["corrections"], csv_text([header, *cells]).encode("utf-8-sig"))
@@ -58,12 +60,11 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
         "earlier_corrections": len(earlier),
     }
     pictures = thumbnails.data_uris(dataset, table, disputed[:PICTURES_SHOWN])
-    values = {
-        "shown": [(pictures[place], rows[place], disputes[place].note) for place in disputed[:PICTURES_SHOWN]],
-        "labels": dataset.manifest.labels[:MAX_LABELS],
-        "earlier": earlier,
-    }
-    page = pages.render(__package__, "report.html", title="Labels that may be wrong", results=results, **values)
+    shown = [_card(dataset, rows[place], disputes[place], pictures[place]) for place in disputed[:PICTURES_SHOWN]]
+    review = cards.for_version(dataset.manifest, earlier)
+    page = pages.render(
+        __package__, "report.html", title="Labels that may be wrong", results=results, shown=shown, review=review
+    )
     storage.write(paths["report"], page)
     return results
 
@@ -110,11 +111,24 @@ def _rows(dataset: Dataset, table: pa.Table, disputes: dict[int, Dispute]) -> li
     return rows
 
 
+def _card(dataset: Dataset, row: Row, dispute: Dispute, thumbnail: str) -> Card:
+    original, details = (
+        cards.original_url(dataset.manifest.source_info, row["source"]),
+        f"suggested: {dispute.new_label} {dispute.note}",
+    )
+    return Card(
+        row["source"], row["digest"], row["label"], row["split"], details, thumbnail, original, dispute.new_label
+    )
+
+
 def _with_earlier(ranked: list[Row], earlier: list[Correction]) -> list[Row]:
-    """Adds the corrections in use. An image that has one gets it in its own row, where it can be changed."""
-    in_use = {one.source: {"action": one.action, "new_label": one.new_label} for one in earlier}
+    """Adds the corrections in use. An image that has one gets it in its own row, where it can be changed.
+
+    By `in_use`, a build tells such a copy from a new decision.
+    """
+    in_use = {one.source: {"action": one.action, "new_label": one.new_label, "in_use": one.effect} for one in earlier}
     sources = {row["source"] for row in ranked}
-    others = (one._asdict() for one in earlier if one.source not in sources)
+    others = (one._asdict() | {"in_use": one.effect} for one in earlier if one.source not in sources)
     return [*(row | in_use.get(row["source"], {}) for row in ranked), *others]
 
 
@@ -130,6 +144,7 @@ def as_text(results: dict[str, Any]) -> str:
     if results["earlier_corrections"]:
         lines.append(f"The file also holds the {results['earlier_corrections']:,} corrections that are already in use.")
     following = (
-        f"Next: mark pictures there, or fill in the actions of {results['corrections']}. Then give --corrections."
+        f"Next: decide there, or fill in the actions of {results['corrections']}. Put the file in one folder with any "
+        "earlier corrections, and build with --corrections FOLDER."
     )
     return "\n".join([*lines, f"Report: {results['report']}", following])

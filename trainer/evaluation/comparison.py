@@ -1,11 +1,13 @@
-"""`compare`: finished runs side by side, from what they have stored. It does not load TensorFlow."""
+"""`compare`: finished runs side by side, from the results that they have stored."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format import index
+from shardmill.options import non_negative_number, parsed
 from shardmill.targets import TARGETS
 from shardmill.text import aligned, printable
 from trainer.objectives import OBJECTIVES, Objective
@@ -13,7 +15,7 @@ from trainer.objectives.base import Array
 from trainer.run import runs, upgrade
 from trainer.statistics import intervals
 
-_METRICS, _PREDICTIONS = "metrics.json", "predictions.parquet"
+WORSE = 3  # The exit status of a gate that fails.
 _CHANCE = 0.05
 
 
@@ -31,34 +33,74 @@ class _Outcomes(NamedTuple):
         return self.objective.value(self.targets[rows], self.answers[rows])
 
 
-def compare(folders: list[str]) -> dict[str, Any]:
-    """Returns a row for each run, and a paired test of each later run against the first."""
+def compare(
+    folders: list[str], split: str | None, max_drop: object, evaluate: Callable[[str, str, str], object]
+) -> dict[str, Any]:
+    """Does the work of `trainer.compare`. `evaluate` takes a run, a version and a split that it has no results for."""
+    found = _of_one_target(folders)
+    if split is None and max_drop is None:
+        return _side_by_side(folders, found, [""] * len(found))
+    allowed, split = None if max_drop is None else parsed("max_drop", max_drop, non_negative_number), split or "eval"
+    if allowed is not None and len(found) < 2:
+        raise UsageError("--max_drop needs two runs: the one in use, and then the one that is to replace it.")
+    if allowed is not None and allowed >= 1 and found[0].record.labels:
+        raise UsageError(f"--max_drop={max_drop} would let any model pass. It is a share: for one point, give 0.01.")
+    dataset = found[-1].record.dataset()
+    suffixes = [run.record.results_suffix(dataset.manifest, split) for run in found]
+    for run, suffix in zip(found, suffixes, strict=True):
+        if not (run.has(f"metrics{suffix}.json") and run.has(f"predictions{suffix}.parquet")):
+            evaluate(run.folder, dataset.folder, split)
+    compared = _side_by_side(folders, found, suffixes) | {"data": dataset.folder, "split": split}
+    return compared | ({} if allowed is None else {"gate": _gate(compared, allowed)})
+
+
+def _of_one_target(folders: list[str]) -> list[runs.Run]:
     found = [runs.Run(folder) for folder in folders]
     if len(targets := sorted({run.record.target for run in found})) != 1:
         raise UsageError(f"Give runs of one target. These have: {', '.join(targets) or 'none'}.")
+    return found
+
+
+def _side_by_side(folders: list[str], found: list[runs.Run], suffixes: list[str]) -> dict[str, Any]:
+    """Returns a row for each run, and a paired test of each later run against the first.
+
+    `suffixes` say which of its stored results each run is judged by.
+    """
     settings = [
         run.record.options | {f"build {name}": value for name, value in run.record.image_options.items()}
         for run in found
     ]
     differing = [name for name in settings[0] if any(own.get(name) != settings[0][name] for own in settings)]
     rows = [
-        _scores(run) | {"run": folder, "options": {name: own.get(name) for name in differing}}
-        for folder, run, own in zip(folders, found, settings, strict=True)
+        _scores(run, f"metrics{suffix}.json") | {"run": folder, "options": {name: own.get(name) for name in differing}}
+        for folder, run, suffix, own in zip(folders, found, suffixes, settings, strict=True)
     ]
-    first, *others = map(_outcomes, found)
+    first, *others = map(_outcomes, found, (f"predictions{suffix}.parquet" for suffix in suffixes))
     pairs = [
         {"first": folders[0], "second": folder} | (_paired(first, other) if first and other else {"shared": None})
         for folder, other in zip(folders[1:], others, strict=True)
     ]
-    return {"target": targets[0], "runs": rows, "pairs": pairs}
+    return {"target": found[0].record.target, "runs": rows, "pairs": pairs}
 
 
-def _scores(run: runs.Run) -> dict[str, Any]:
+def _gate(compared: dict[str, Any], max_drop: float) -> dict[str, Any]:
+    """Returns by how much the last run is worse than the first, on pictures that neither has seen, and the verdict."""
+    pair = compared["pairs"][-1]
+    if not pair["shared"]:
+        raise ShardmillError(
+            f"There are no images that neither {pair['first']} nor {pair['second']} has seen, so the gate cannot "
+            "judge. Was the dataset split afresh? Add new images, or name another --split."
+        )
+    drop = (pair["first_score"] - pair["second_score"]) * OBJECTIVES[compared["target"]].direction
+    return {"drop": drop, "max_drop": max_drop, "passed": bool(drop <= max_drop + 1e-9)}
+
+
+def _scores(run: runs.Run, file: str) -> dict[str, Any]:
     record, objective = run.record, OBJECTIVES[run.record.target]
-    if not run.has(_METRICS):
-        raise ShardmillError(f"{run.folder} has no {_METRICS}. Finish its training on a dataset with an eval split.")
-    results = run.read_json(_METRICS)
-    with run.reading(_METRICS):
+    if not run.has(file):
+        raise ShardmillError(f"{run.folder} has no {file}. Finish its training on a dataset with an eval split.")
+    results = run.read_json(file)
+    with run.reading(file):
         return {
             "data": f"{record.data}/v{record.version}",
             "examples": int(results["examples"]),
@@ -68,10 +110,10 @@ def _scores(run: runs.Run) -> dict[str, Any]:
         }
 
 
-def _outcomes(run: runs.Run) -> _Outcomes | None:
-    if not run.has(_PREDICTIONS):
+def _outcomes(run: runs.Run, path: str) -> _Outcomes | None:
+    if not run.has(path):
         return None
-    with run.reading(_PREDICTIONS) as data:
+    with run.reading(path) as data:
         file = index.open_parquet(data)
 
         def column(name: str) -> Any:
@@ -142,7 +184,15 @@ def as_text(compared: dict[str, Any]) -> str:
         ],
         ["training time", *(f"{run['seconds']:.0f} s" for run in found)],
     ]
-    return "\n".join([aligned(table), *(printable(_conclusion(pair, objective)) for pair in compared["pairs"])])
+    lines = [f"Judged on the {compared['split']} split of {compared['data']}."] if "split" in compared else []
+    lines += [_conclusion(pair, objective) for pair in compared["pairs"]]
+    if verdict := compared.get("gate"):
+        change = f"worse by {objective.format(verdict['drop'])}" if verdict["drop"] > 0 else "no worse"
+        lines.append(
+            f"{'Passed' if verdict['passed'] else 'FAILED'}: {found[-1]['run']} is {change}, and --max_drop allows "
+            f"{objective.format(verdict['max_drop'])}."
+        )
+    return "\n".join([aligned(table), *map(printable, lines)])
 
 
 def _conclusion(pair: dict[str, Any], objective: Objective) -> str:

@@ -18,11 +18,11 @@ from trainer.evaluation.results import Evaluation
 from trainer.input import thumbnails
 from trainer.input.shards import Records
 from trainer.objectives import Objective
-from trainer.objectives.base import Predicted
+from trainer.objectives.base import MistakeKind, Predicted
 from trainer.run import runs
 from trainer.run.history import Training
 
-MISTAKES_SHOWN = 24
+MISTAKES_SHOWN, MOST_PICTURES = 24, 900
 
 
 def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None, model: Any = None) -> Evaluation:
@@ -37,8 +37,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
     if by:
         breakdown.feature_for(dataset, by)
     run.check_is_finished()
-    objective, is_own = run.objective(unknown), record.is_of(manifest)
-    suffix = "" if is_own and split == "eval" else f"-{split}" if is_own else f"-{split}-{manifest.fingerprint[:8]}"
+    objective, suffix = run.objective(unknown), record.results_suffix(manifest, split)
     path = run.path(f"predictions{suffix}.parquet")
     found = predictions.write(run, records, objective, path, model)
     training = run.read_json(runs.HISTORY, Training)
@@ -60,7 +59,8 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
         breakdown=breakdown.score_by(dataset, by, found, objective) if by else {},
     )
     result.warnings = list(_warnings(record, dataset, result, unknown))
-    storage.write(result.report, report.page(record, result, reports, _mistakes(dataset, found, objective)))
+    mistakes = _mistakes(dataset, found, objective, result.metrics.mistake_kinds())
+    storage.write(result.report, report.page(record, result, reports, mistakes))
     run.write_json(f"metrics{suffix}.json", result.as_json())
     return result
 
@@ -87,20 +87,28 @@ def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records
     return records, unknown
 
 
-def _mistakes(dataset: Dataset, found: Predictions, objective: Objective) -> list[report.Mistake]:
+def _mistakes(
+    dataset: Dataset, found: Predictions, objective: Objective, kinds: list[MistakeKind]
+) -> list[report.Mistakes]:
+    """Returns the worst mistakes, and then a few of each kind, if the objective tells kinds apart."""
     errors = objective.errors(found.targets, found.answers)
-    worst = np.argsort(-errors, kind="stable")[: min(MISTAKES_SHOWN, np.count_nonzero(errors))].tolist()
-    pictures = thumbnails.data_uris(dataset, found.rows, worst)
-    describe = TARGETS[dataset.manifest.target].describe
-    cells = found.rows.take(np.array(worst, np.int64)).to_pylist()
+    wrong = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
+    chosen = [("", "The worst mistakes", len(wrong), wrong[:MISTAKES_SHOWN].tolist())]
+    each = max(1, min(MISTAKES_SHOWN, MOST_PICTURES // max(1, len(kinds))))
+    for anchor, heading, is_of_kind in kinds:
+        own = wrong[is_of_kind(found.targets[wrong], found.answers[wrong])]
+        chosen.append((anchor, heading, len(own), own[:each].tolist()))
+    pictures = thumbnails.data_uris(dataset, found.rows, list({place for *_, places in chosen for place in places}))
+
+    def mistake(place: int) -> report.Mistake:
+        source, label = (found.rows[name][place].as_py() for name in ("source", "label"))
+        true = TARGETS[dataset.manifest.target].describe(label) or "nothing"
+        return report.Mistake(source, true, objective.describe(found.answers[place]), pictures[place])
+
     return [
-        report.Mistake(
-            row["source"],
-            describe(row["label"]) or "nothing",
-            objective.describe(found.answers[place]),
-            pictures[place],
-        )
-        for place, row in zip(worst, cells, strict=True)
+        report.Mistakes(anchor, heading, total, list(map(mistake, places)))
+        for anchor, heading, total, places in chosen
+        if places
     ]
 
 

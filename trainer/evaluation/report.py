@@ -21,6 +21,15 @@ class Mistake(NamedTuple):
     picture: str
 
 
+class Mistakes(NamedTuple):
+    """The worst few of `total` mistakes of one kind."""
+
+    anchor: str
+    heading: str
+    total: int
+    shown: list[Mistake]
+
+
 def ticks(low: float, high: float) -> list[float]:
     """Returns about five round numbers that span the range."""
     rough = (high - low or abs(high) or 1) / 5
@@ -54,7 +63,7 @@ def _chart(reports: list[dict[str, Any]], name: str) -> dict[str, Any]:
     }
 
 
-def page(record: Record, result: Evaluation, reports: list[dict[str, Any]], mistakes: Sequence[Mistake]) -> bytes:
+def page(record: Record, result: Evaluation, reports: list[dict[str, Any]], mistakes: Sequence[Mistakes]) -> bytes:
     """Returns the whole page. `reports` are those of `history.json`."""
     objective = result.objective
     options = record.options | record.recipe | {"image_size": "x".join(map(str, record.input_shape[1::-1]))}

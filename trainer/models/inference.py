@@ -44,6 +44,30 @@ def trained_part(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras
     return keras.Model(model.inputs[0], ends[0])
 
 
+def with_features(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras.Model | None:
+    """Returns a saved model with a second output: what its backbone gives, or else what its last Dense layer takes.
+
+    None if that layer lies inside a user's own model.
+    """
+    pixels = keras.Input(model.input_shape[1:])
+    if is_frozen:
+        features = model.get_layer(BACKBONE)(pixels)
+        return keras.Model(pixels, [model.get_layer(HEAD)(features), features])
+    network = trained_part(model, False, True) if is_flipped else model
+    last = [layer for layer in network.layers if layer.weights][-1]
+    if not isinstance(last, layers.Dense):
+        return None
+    both = keras.Model(network.inputs[0], [network.outputs[0], last.input])
+    if not is_flipped:
+        return both
+    outputs, features = both(pixels)
+    outputs = layers.Average()([outputs, network(ops.flip(pixels, axis=2))])
+    average = next(layer for layer in model.layers if isinstance(layer, layers.Average))
+    if average is not model.layers[-1]:  # The calibration follows.
+        outputs = keras.Model(average.output, model.outputs[0])(outputs)
+    return keras.Model(pixels, [outputs, features])
+
+
 def in_float32(model: keras.Model) -> keras.Model:
     """Returns a copy without mixed precision, so that plain Keras loads it and runs it fast on any machine."""
 

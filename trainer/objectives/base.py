@@ -52,6 +52,14 @@ class Dispute(NamedTuple):
     note: str  # For the page, after the suggestion.
 
 
+class MistakeKind(NamedTuple):
+    """Mistakes that the page shows together, such as those of one cell of a confusion matrix."""
+
+    anchor: str
+    heading: str
+    matches: Callable[[Array, Array], Array]  # From targets and answers to a mask.
+
+
 class Metrics(msgspec.Struct):
     """The figures that one objective adds to `metrics.json`."""
 
@@ -61,6 +69,10 @@ class Metrics(msgspec.Struct):
 
     def tables(self) -> list[str]:
         """Returns the summary's tables."""
+        return []
+
+    def mistake_kinds(self) -> list[MistakeKind]:
+        """Returns the kinds that the objective's part of the page links to, the commonest first."""
         return []
 
 

@@ -1,5 +1,6 @@
 """Classification: a softmax, cross-entropy and accuracy."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from shardmill.text import aligned, percent, printable
 from trainer.objectives import base
-from trainer.objectives.base import Array, Calibration, Dispute, Metrics, Objective, Predicted, Sampler
+from trainer.objectives.base import Array, Calibration, Dispute, Metrics, MistakeKind, Objective, Predicted, Sampler
 from trainer.statistics import calibration, intervals
 
 MAX_CLASSES_IN_FULL = 1000  # Beyond this there is no confusion matrix, and only the best classes are stored.
@@ -74,6 +75,26 @@ class ClassMetrics(Metrics):
         by_recall = sorted(used, key=lambda entry: 1 if entry[2].recall is None else entry[2].recall)
         return sorted(by_recall[:_CLASSES_ON_PAGE], key=lambda entry: entry[0])
 
+    def confused_pair(self) -> tuple[int, int, int] | None:
+        """Returns the ids of the two classes that are most often taken for each other, and how often."""
+        matrix = np.array(self.confusion_matrix or [[0]])
+        both_ways = np.triu(matrix + matrix.T, 1)
+        first, second = np.unravel_index(both_ways.argmax(), both_ways.shape)
+        return (int(first), int(second), int(both_ways.max())) if both_ways.any() else None
+
+    def mistake_kinds(self) -> list[MistakeKind]:
+        matrix, ids = self.confusion_matrix, [number for number, *_ in self.weakest()]
+        cells = sorted((-matrix[row][column], row, column) for row in ids for column in ids if matrix and row != column)
+        return [
+            MistakeKind(
+                f"cell-{row}-{column}",
+                f"{self.labels[row]} taken for {self.labels[column]}",
+                functools.partial(_in_cell, row, column),
+            )
+            for count, row, column in cells
+            if count
+        ]
+
 
 class Classification(Objective):
     """A target is a class id. An answer is the predicted id and its probability."""
@@ -103,16 +124,16 @@ class Classification(Objective):
     def loss(self, targets: Any, outputs: Any, smoothing: float, class_weights: Array) -> Any:
         from keras import losses, ops
 
-        # `ops.one_hot` compares in int32, which a GPU leaves to the host.
-        ids = ops.cast(ops.reshape(targets, (-1, 1)), "float32")
-        one_hot = ops.cast(ops.equal(ids, ops.arange(outputs.shape[-1], dtype="float32")), "float32")
+        one_hot = _one_hot(targets, outputs)
         weights = ops.sum(one_hot * class_weights, axis=-1)
         return weights * losses.categorical_crossentropy(one_hot, outputs, label_smoothing=smoothing)
 
     def training_scores(self, targets: Any, outputs: Any) -> Any:
-        from keras import metrics
+        from keras import ops
 
-        return metrics.sparse_categorical_accuracy(targets, outputs)
+        # Keras's own accuracy calls `argmax`, which works on int32, and a GPU leaves that to the host.
+        is_best = ops.cast(ops.equal(outputs, ops.max(outputs, axis=-1, keepdims=True)), "float32")
+        return ops.sum(_one_hot(targets, outputs) * is_best, axis=-1) / ops.maximum(ops.sum(is_best, axis=-1), 1.0)
 
     def calibrate(self, sample: Sampler) -> Calibration:
         held_out = sample("eval")
@@ -181,6 +202,17 @@ class Classification(Objective):
         return base.probability_dispute(
             float(outputs[target]), "" if best == target else self.names[best], float(outputs[best])
         )
+
+
+def _in_cell(row: int, column: int, targets: Array, answers: Array) -> Array:
+    return (targets == row) & (answers[:, 0] == column)
+
+
+def _one_hot(targets: Any, outputs: Any) -> Any:
+    from keras import ops
+
+    ids = ops.cast(ops.reshape(targets, (-1, 1)), "float32")
+    return ops.cast(ops.equal(ids, ops.arange(outputs.shape[-1], dtype="float32")), "float32")
 
 
 def _confidence(predicted: Predicted, right: Array, is_calibrated: bool) -> Confidence:

@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 import tokenize
+import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ from trainer.run import upgrade
 
 RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
 HISTORY, PICTURES, PERCEPTUAL_HASHES, LOCK = "history.json", "trained_on.npy", "trained_on_likenesses.npy", ".lock"
-GROUPS, CROSS_VALIDATION = "trained_on_groups.npy", "cross_validation.json"
+GROUPS, CROSS_VALIDATION, FAMILIARITY = "trained_on_groups.npy", "cross_validation.json", "familiarity.npz"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +62,12 @@ class Record:
     def is_of(self, manifest: Manifest) -> bool:
         """Whether the run was started on this data. The fingerprint alone would miss a label with no records."""
         return (manifest.fingerprint, manifest.labels) == (self.fingerprint, self.labels)
+
+    def results_suffix(self, manifest: Manifest, split: str) -> str:
+        """Returns what follows `metrics`, `predictions` and `report` in the names of the results on this split."""
+        if not self.is_of(manifest):
+            return f"-{split}-{manifest.fingerprint[:8]}"
+        return "" if split == "eval" else f"-{split}"
 
     def dataset(self) -> Dataset:
         """Returns the version that the run was started on."""
@@ -107,7 +114,16 @@ class Run:
         """Yields a file's content. If the block cannot make sense of it, the error names the file."""
         try:
             yield storage.read(self.path(name))
-        except (ValueError, LookupError, TypeError, EOFError, OSError, SyntaxError, tokenize.TokenError) as error:
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            EOFError,
+            OSError,
+            SyntaxError,
+            tokenize.TokenError,
+            zipfile.BadZipFile,
+        ) as error:
             is_result = name.startswith(("metrics", "predictions"))
             fix = "Run `evaluate` to write it again" if is_result else "Restore it, or train a new --run"
             raise ShardmillError(f"{self.path(name)} is damaged or missing ({error!r:.200}). {fix}.") from None

@@ -13,6 +13,7 @@ from shardmill.errors import ShardmillError
 from trainer import models
 from trainer.run import runs
 from trainer.run.history import Report
+from trainer.statistics.familiarity import Familiarity
 
 
 def _state(model: keras.Model) -> list[keras.Variable]:
@@ -68,3 +69,17 @@ def read_model(run: runs.Run) -> keras.Model:
             ) from None
         except (ValueError, zipfile.BadZipFile) as error:
             raise ShardmillError(f"{run.path(runs.MODEL)} is damaged ({error}). Restore it, or train again.") from None
+
+
+def write_familiarity(run: runs.Run, fitted: Familiarity) -> None:
+    """Stores what tells an unfamiliar picture."""
+    with storage.at(run.folder).create(run.path(runs.FAMILIARITY)) as file:
+        np.savez(file, **fitted._asdict())
+
+
+def read_familiarity(run: runs.Run) -> Familiarity | None:
+    """Returns what tells an unfamiliar picture, if the run can."""
+    if not run.has(runs.FAMILIARITY):
+        return None
+    with run.reading(runs.FAMILIARITY) as data, np.load(io.BytesIO(data)) as saved:
+        return Familiarity(saved["means"], float(saved["threshold"]))

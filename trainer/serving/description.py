@@ -2,29 +2,64 @@
 
 from typing import Any
 
+from shardmill.images import pictures
+from shardmill.images.options import ImageOptions
+from shardmill.options import width_and_height
 from trainer.run import runs
+from trainer.statistics.familiarity import Familiarity
+
+_FILTER = "with a bilinear (triangle) filter that widens as the image shrinks, as Pillow's BILINEAR does"
+_FITS = {
+    "crop": "take the largest centred region with the proportions of {0}, and scale it to {0} " + _FILTER,
+    "pad": "scale it to fit within {0}, rounding each side, " + _FILTER + "; centre it on black, rounding down",
+    "stretch": "scale it to {0}, whatever its proportions, " + _FILTER,
+}
+_CHANNELS = {1: "convert it to grey, as 0.299 R + 0.587 G + 0.114 B", 3: "convert it to RGB"}
 
 
-def describe(run: runs.Run) -> dict[str, Any]:
+def describe(run: runs.Run, has_features: bool, familiarity: Familiarity | None) -> dict[str, Any]:
     """Returns the content of the JSON file that goes with an export."""
     record, objective = run.record, run.objective()
-    height, width, channels = record.input_shape
-    how = {
-        "crop": "scale it to cover {} with antialiasing, and keep the middle",
-        "pad": "scale it to fit within {} with antialiasing, and centre it on black",
-        "stretch": "scale it to {} with antialiasing",
-    }[record.image_options["fit"]]
-    sizes = dict.fromkeys(filter(None, [record.image_options["size"], f"{width}x{height}"]))
-    steps = ["turn the image upright by its EXIF orientation", "lay anything transparent over white"]
-    steps += [
-        *map(how.format, sizes),
-        "convert it to grey" if 1 in (channels, record.image_options["channels"]) else "convert it to RGB",
-    ]
+    main = "the probability of each of the labels" if record.labels else "the number"
+    outputs = {objective.output_name: main} | (
+        {"features": "a vector that describes the picture"} if has_features else {}
+    )
+    if familiarity:
+        outputs["similarity"] = "the cosine between the features and the nearest class mean of the training data"
+        outputs["unfamiliar"] = f"whether the similarity is below {familiarity.threshold:.4f}"
+    metrics = run.read_json("metrics.json") if run.has("metrics.json") else {}
+    options = ImageOptions(**record.image_options)
     return {
         "target": record.target,
         "labels": record.labels,
+        "input": {"shape": [None, *record.input_shape], "layout": "NHWC", "dtype": "float32", "range": [0, 255]},
+        "output": main,
+        "outputs": outputs,
+        "preparation": {
+            "fit": options.fit,
+            "steps": _steps(options, *record.input_shape),
+            "jpeg_quality": options.quality if _may_be_jpeg(options) else None,
+            "build_options": record.image_options,
+        },
+        "thresholds": metrics.get("calibration", {}).get("thresholds", []),
         "tag_thresholds": objective.calibration.thresholds,
-        "input": {"shape": [None, height, width, channels], "layout": "NHWC", "dtype": "float32", "range": [0, 255]},
-        "output": "the probability of each of the labels" if record.labels else "the number",
-        "preparation": {"fit": record.image_options["fit"], "steps": steps, "build_options": record.image_options},
     }
+
+
+def _may_be_jpeg(options: ImageOptions) -> bool:
+    """Whether the build stores a JPEG that it has resized as a JPEG again."""
+    width, height = width_and_height(options.size or "1x1")
+    return pictures.encoding_for(options, width * height, lossy=True) == "jpeg"
+
+
+def _steps(options: ImageOptions, height: int, width: int, channels: int) -> list[str]:
+    """Returns the build's steps, and then the trainer's. Sizes are WIDTHxHEIGHT."""
+    steps = ["turn the image upright by its EXIF orientation", "lay anything transparent over white"]
+    steps += [f"of a 16-bit image, divide the values by {2 ** (options.bit_depth - 8)} and clip them at 255"]
+    steps += [_FITS[options.fit].format(options.size)] if options.size else []
+    steps += [_CHANNELS[options.channels]] if options.channels else []
+    if _may_be_jpeg(options):
+        when = "" if options.encoding == "jpeg" else "if it came from a JPEG or another lossy file, "
+        steps.append(f"{when}encode it as a JPEG of quality {options.quality} with 4:2:0 subsampling, and decode that")
+    steps += [_FITS[options.fit].format(f"{width}x{height}")] if options.size != f"{width}x{height}" else []
+    return [*steps, _CHANNELS[channels], "give the values from 0 to 255 as float32, with no further scaling"]

@@ -7,6 +7,8 @@ import re
 import tempfile
 from typing import Any
 
+import xxhash
+
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.storage.local import UNFINISHED_FILE
@@ -14,7 +16,6 @@ from shardmill.text import size_text
 from trainer.objectives import OBJECTIVES
 from trainer.progress import Progress
 from trainer.run import runs
-from trainer.serving import description
 
 FORMATS = {"saved_model": "", "litert": ".tflite", "onnx": ".onnx"}  # With the extension. A SavedModel is a folder.
 _GRAPH = "saved_model.pb"  # A server takes a folder for whole once this is there, so it is written last.
@@ -52,15 +53,17 @@ def _in_the_way(path: str, is_folder: bool) -> str | None:
     return f"{path}.json" if beside is not None and b'"build_options"' not in beside else None
 
 
-def _publish(run: runs.Run, local: str, path: str, is_folder: bool) -> None:
+def _publish(description: dict[str, Any], local: str, path: str, is_folder: bool) -> None:
     """Copies a checked export to its place. It is whole once its last file is there, and a failure leaves nothing."""
     store = storage.at(path)
     try:
         if is_folder:
             runs.copy_files(local, path, last=_GRAPH)
         else:
-            storage.write(f"{path}.json", json.dumps(description.describe(run), indent=1).encode())
-            storage.write(path, storage.read(local))
+            model = storage.read(local)
+            description = description | {"model_xxh3_128": xxhash.xxh3_128_hexdigest(model)}
+            storage.write(f"{path}.json", json.dumps(description, indent=1).encode())
+            storage.write(path, model)
     except BaseException:
         with contextlib.suppress(OSError):
             if not store.stat(storage.join(path, _GRAPH) if is_folder else path):
@@ -71,8 +74,8 @@ def _publish(run: runs.Run, local: str, path: str, is_folder: bool) -> None:
 def export(run: runs.Run, format: str, path: str, quantize: bool, data: str | None) -> dict[str, Any]:
     """Converts the model, runs the result in its own runtime, and only then puts it at the path."""
     # Imported here, because these load TensorFlow and `--help` must not.
-    from trainer.run import saving
     from trainer.serving import checking
+    from trainer.serving.served import Served
 
     try:
         converter = importlib.import_module(f"{__package__}.{format}")
@@ -81,10 +84,10 @@ def export(run: runs.Run, format: str, path: str, quantize: bool, data: str | No
             f'This needs the `{format}` extra ({error}). In the checkout, run: pip install ".[{format}]"'
         ) from None
     with tempfile.TemporaryDirectory() as folder, Progress("Exporting"):
-        model, local, extension = saving.read_model(run), f"{folder}/model{FORMATS[format]}", FORMATS[format]
-        converter.write(model, run, local, **({"quantize": True} if quantize else {}))
-        results = checking.compared(run, model, converter.runtime(local, run), data, is_exact=not quantize)
-        _publish(run, local, path, is_folder=not extension)
+        served, local, extension = Served(run), f"{folder}/model{FORMATS[format]}", FORMATS[format]
+        converter.write(served, local, **({"quantize": True} if quantize else {}))
+        results = checking.compared(run, served.model, converter.runtime(local, served), data, is_exact=not quantize)
+        _publish(served.description, local, path, is_folder=not extension)
         size = sum(entry.size for entry in storage.at(folder).walk(folder))
     about = {"format": format, "target": run.record.target, "path": path, "bytes": size}
     return about | ({} if extension else {"folder": path}) | results

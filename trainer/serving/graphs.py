@@ -1,4 +1,4 @@
-"""What the export formats share: the model as a TensorFlow function, and a converter's failure as a message."""
+"""What the export formats share: holding the weights, and a converter's failure as a message."""
 
 import contextlib
 import io
@@ -10,14 +10,6 @@ import tensorflow as tf
 
 from shardmill.errors import ShardmillError
 from trainer import startup
-from trainer.run.runs import Run
-
-
-def from_pixels(model: keras.Model, run: Run) -> Any:
-    """Takes a batch of float32 pixels from 0 to 255, and gives the outputs by name."""
-    signature = [tf.TensorSpec([None, *model.input_shape[1:]], tf.float32, "pixels")]
-    name = run.objective().output_name
-    return tf.function(lambda pixels: {name: model(pixels, training=False)}, signature, autograph=False)
 
 
 def holding_weights(model: keras.Model) -> Any:

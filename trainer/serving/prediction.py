@@ -1,74 +1,81 @@
-"""`predict`: image files to labels, prepared by the same code and options as the dataset was."""
+"""`predict`: images to labels, prepared by the same code and options as the dataset was."""
 
+import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 import tensorflow as tf
 
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError, UsageError
-from shardmill.images import image_files, image_names, pictures
-from shardmill.images.options import ImageOptions
-from shardmill.images.shapes import Shape
-from shardmill.targets import TARGETS
+from shardmill.images import image_files, image_names
+from shardmill.prediction import inputs
+from shardmill.prediction.description import Description
 from shardmill.text import natural_key
 from trainer.input import tf_images
-from trainer.run import runs, saving
+from trainer.run import runs
+from trainer.serving.served import Served
 
 BATCH_SIZE = 64
 NOT_SURE = "not sure"
+_RECORD = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.string), tf.TensorSpec([3], tf.int64)]
 
 
-def files_in(places: list[str]) -> list[str]:
-    """Returns the files that were named, and the images in the folders that were named."""
-    files = []
-    for place in places:
-        path = storage.normalise(place)
-        store = storage.at(path)
-        if store.stat(path):
-            files.append(place)
-            continue
-        names = sorted(
-            (entry.name for entry in store.walk(path) if not image_names.is_hidden(entry.name)), key=natural_key
-        )
-        images = [storage.join(place, name) for name in names if image_files.looks_like_image(f"{path}/{name}")]
-        if not images:
-            raise ShardmillError(f"{place} is neither a file nor a folder that holds images. Check the path.")
-        files += images
-    return files
+def listed(images: Any) -> list[Any]:
+    """Returns one image or several as a list, with the images of each folder in that folder's place."""
+    given = [images] if inputs.is_one_image(images) else images
+    return [one for image in given for one in (_files_at(image) if isinstance(image, str | os.PathLike) else [image])]
 
 
-def predict(run: runs.Run, files: list[str], top: int, min_confidence: float | None) -> Iterator[dict[str, Any]]:
-    """Yields, for each file its most likely labels, or the `error` that made it unreadable."""
-    record, model = run.record, saving.read_model(run)
-    target, thresholds = TARGETS[record.target], run.objective().calibration.thresholds
-    if min_confidence is not None and not record.labels:
+def _files_at(place: str | os.PathLike[str]) -> list[str]:
+    place, path = os.fspath(place), storage.normalise(place)
+    store = storage.at(path)
+    if store.stat(path):
+        return [place]
+    names = sorted((entry.name for entry in store.walk(path) if not image_names.is_hidden(entry.name)), key=natural_key)
+    if files := [storage.join(place, name) for name in names if image_files.looks_like_image(f"{path}/{name}")]:
+        return files
+    raise ShardmillError(f"{place} is neither a file nor a folder that holds images. Check the path.")
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(folder: str, model_file: storage.Entry | None, device: str) -> tuple[Description, Any, Any]:
+    """Returns a run's description, its model, and its way from a stored picture to the model's input.
+
+    The other arguments only tell the cache when to load it again.
+    """
+    served = Served(runs.Run(folder))
+    description = msgspec.convert(served.description, Description)
+    shaped = functools.partial(tf_images.from_record, shape=description.shape, fit=description.image_options.fit)
+    return description, served.function, tf.function(shaped, _RECORD)
+
+
+def predict(
+    run: runs.Run, images: list[Any], top: int, min_confidence: float | None, device: str
+) -> Iterator[dict[str, Any]]:
+    """Yields, for each image, its most likely labels or the `error` that made it unreadable."""
+    if min_confidence is not None and not run.record.labels:
         raise UsageError(f"{run.folder} predicts a number, which has no confidence. Leave out --min_confidence.")
-    options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
-
-    @tf.function(
-        input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.string), tf.TensorSpec([3], tf.int64)]
-    )
-    def as_in_training(payload: tf.Tensor, encoding: tf.Tensor, stored_shape: tf.Tensor) -> tf.Tensor:
-        return tf_images.from_record(payload, encoding, stored_shape, shape, options.fit)
-
-    for start in range(0, len(files), BATCH_SIZE):
-        results: list[dict[str, Any]] = [{"path": file} for file in files[start : start + BATCH_SIZE]]
-        images = []
-        for result in results:
+    description, model, as_in_training = _loaded(run.folder, storage.at(run.folder).stat(run.path(runs.MODEL)), device)
+    options = description.image_options
+    for start in range(0, len(images), BATCH_SIZE):
+        results: list[dict[str, Any]] = []
+        readable, pixels = [], []
+        for image in images[start : start + BATCH_SIZE]:
+            results.append({"path": image} if isinstance(image, str) else {})
             try:
-                path = storage.normalise(result["path"])
-                found = storage.at(path).stat(path)
-                picture = pictures.prepare(image_files.read(path, found.size if found else 0), options)
-                images.append(as_in_training(picture.payload, picture.encoding, picture[1:4]))
+                picture = inputs.picture_of(image, options)
+                pixels.append(as_in_training(picture.payload, picture.encoding, picture[1:4]))
+                readable.append(results[-1])
             except Rejected as reason:
-                result["error"] = str(reason)
-        rows = iter(model.predict_on_batch(np.stack(images)) if images else [])
-        for result in results:
-            if "error" not in result:
-                result |= target.prediction(next(rows), record.labels, thresholds, top)
-                if min_confidence is not None:
-                    result["is_sure"] = result["probability"] >= min_confidence
-                    result["label"] = result["label"] if result["is_sure"] else NOT_SURE
-            yield result
+                results[-1]["error"] = str(reason)
+        outputs = tf.nest.map_structure(np.asarray, model(np.stack(pixels).astype(np.float32))) if pixels else {}
+        for row, result in enumerate(readable):
+            result |= description.answer({name: batch[row] for name, batch in outputs.items()}, top, features=False)
+            if min_confidence is not None:
+                result["is_sure"] = result["probability"] >= min_confidence
+                result["label"] = result["label"] if result["is_sure"] else NOT_SURE
+        yield from results

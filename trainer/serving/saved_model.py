@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -13,47 +12,46 @@ from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
 from shardmill.images.shapes import Shape
 from trainer.input import tf_images
-from trainer.run.runs import Run
-from trainer.serving import description, graphs, preparation
+from trainer.serving import graphs, preparation
 from trainer.serving.checking import Runtime
+from trainer.serving.served import Served
 
 _FILES_PER_BATCH, _MOST_DIFFERENCE = 2, 0.05
 
 
-def write(model: keras.Model, run: Run, folder: str) -> None:
+def write(served: Served, folder: str) -> None:
     """Writes the SavedModel, with one signature for image files and one for pixels."""
-    record, objective = run.record, run.objective()
+    record, objective = served.run.record, served.objective
     options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
 
     def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = {objective.output_name: model(tf.cast(pixels, tf.float32), training=False)}
+        outputs = served.outputs(tf.cast(pixels, tf.float32))
         if objective.has_softmax:
             outputs["label"] = tf.gather(record.labels, tf.argmax(outputs[objective.output_name], axis=1))
         return outputs
 
     def from_files(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         signature = tf.TensorSpec(shape, tf.uint8)
-        return from_pixels(
-            tf.map_fn(
-                lambda file: preparation.prepared(file, options, shape), image_bytes, fn_output_signature=signature
-            )
+        pixels = tf.map_fn(
+            lambda file: preparation.prepared(file, options, shape), image_bytes, fn_output_signature=signature
         )
+        return {name: output for name, output in from_pixels(pixels).items() if name != "features"}
 
-    module = graphs.holding_weights(model)
+    module = graphs.holding_weights(served.model)
     module.serving_default = tf.function(from_files, [tf.TensorSpec([None], tf.string, "image_bytes")])
     module.pixels = tf.function(from_pixels, [tf.TensorSpec([None, *shape], tf.uint8, "pixels")])
     tf.saved_model.save(module, folder, {"serving_default": module.serving_default, "pixels": module.pixels})
     storage.write(f"{folder}/assets.extra/labels.json", json.dumps(record.labels).encode())
-    storage.write(f"{folder}/assets.extra/model.json", json.dumps(description.describe(run), indent=1).encode())
+    storage.write(f"{folder}/assets.extra/model.json", json.dumps(served.description, indent=1).encode())
 
 
-def runtime(folder: str, run: Run) -> Runtime:
+def runtime(folder: str, served: Served) -> Runtime:
     """Returns a function that runs the model through TensorFlow's loader, which TF Serving also uses.
 
     It also sends the first images to `serving_default` as files, and raises if that answers otherwise.
     """
-    loaded, objective = tf.saved_model.load(folder), run.objective()
-    options, shape = ImageOptions(**run.record.image_options), Shape(*run.record.input_shape)
+    loaded, objective = tf.saved_model.load(folder), served.objective
+    options, shape = ImageOptions(**served.run.record.image_options), Shape(*served.run.record.input_shape)
 
     def predict(images: Any, signature: str = "pixels") -> Any:
         (name,) = loaded.signatures[signature].structured_input_signature[1]
@@ -65,9 +63,8 @@ def runtime(folder: str, run: Run) -> Runtime:
         stored = [pictures.prepare(image, options) for image in images[:_FILES_PER_BATCH]]
         files = [one.payload if one.encoding != "raw" else pictures.encode(one.pixels(), "png") for one in stored]
         expected = predict(np.stack([tf_images.conformed(one.pixels(), shape, options.fit) for one in stored]))
-        if not np.abs(predict(files, "serving_default") - expected).max() <= _MOST_DIFFERENCE * objective.scale(
-            outputs
-        ):
+        difference = np.abs(predict(files, "serving_default") - expected).max()
+        if not difference <= _MOST_DIFFERENCE * objective.scale(outputs):
             raise ShardmillError(
                 "The export answers differently for image files than for their pixels, so nothing was written. Try "
                 "another --format."

@@ -13,8 +13,10 @@ import tensorflow as tf
 
 from shardmill import storage
 from shardmill.errors import ShardmillError
+from shardmill.format import index
 from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
+from shardmill.targets import TARGETS
 from trainer import models
 from trainer.devices import Devices
 from trainer.input import features
@@ -26,6 +28,7 @@ from trainer.options import TrainOptions
 from trainer.progress import Progress, say
 from trainer.run import overlap, runs, saving, upgrade
 from trainer.run.history import Report, Training
+from trainer.statistics import familiarity
 from trainer.training import loop, memory, reporting, starting, warm_start
 from trainer.training.feeding import LabelledArrays
 from trainer.training.inputs import Features, Pixels
@@ -131,6 +134,8 @@ class _Training:
                 model = inference.for_prediction(network, self._recipe, fitted.temperature or 1)
                 if isinstance(self._inputs, Features):
                     model = inference.whole(self._inputs.backbone, model)
+                if sample and self._recipe.options.model == "photo":  # Only its features are known to tell.
+                    self._fit_familiarity(sample.inputs)
                 saving.write_model(run, model)
             storage.at(run.folder).delete(run.path(runs.CHECKPOINT))
         return model
@@ -159,6 +164,14 @@ class _Training:
             return (loop.predicted(predict, found.inputs, self._recipe.batch_size), found.labels) if found else None
 
         return self._recipe.task.objective.calibrate(sample)
+
+    def _fit_familiarity(self, held_out: Array) -> None:
+        dataset, name = self._records.dataset, self._records.name
+        strata = TARGETS[dataset.manifest.target].strata(
+            index.split_rows(dataset, name, ["label"])["label"].to_pylist()
+        )
+        if fitted := familiarity.fit(self._inputs.first(self._records, len(strata)).inputs, strata, held_out):
+            saving.write_familiarity(self._run, fitted)
 
 
 @contextlib.contextmanager

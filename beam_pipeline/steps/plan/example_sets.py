@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.rows import Rows
 
-MOST_SETS = 24  # Of each kind.
 MOST_MEMBERS = 8
 
 
@@ -39,9 +38,9 @@ class ExampleSet:
 ExampleSets = dict[str, ExampleSet]  # By what the records share.
 
 
-def from_rows(table: Rows, keys: pa.ChunkedArray) -> ExampleSets:
+def from_rows(table: Rows, keys: pa.ChunkedArray, most: int) -> ExampleSets:
     """Returns an example set for each of the lowest keys."""
-    is_shown = pc.is_in(keys, pa.array(heapq.nsmallest(MOST_SETS, keys.unique().to_pylist()), pa.string()))
+    is_shown = pc.is_in(keys, pa.array(heapq.nsmallest(most, keys.unique().to_pylist()), pa.string()))
     members = rows.tuples(
         table.filter(is_shown), "source", "label", "split", "original_width", "original_height", "order", "digest"
     )
@@ -51,10 +50,10 @@ def from_rows(table: Rows, keys: pa.ChunkedArray) -> ExampleSets:
     return {key: ExampleSet(len(found[key]), _varied(found[key])) for key in sorted(found)}
 
 
-def merged(first: ExampleSets, second: ExampleSets) -> ExampleSets:
+def merged(first: ExampleSets, second: ExampleSets, most: int) -> ExampleSets:
     """Merges the example sets of two partitions."""
     found = {}
-    for key in sorted(first.keys() | second.keys())[:MOST_SETS]:
+    for key in sorted(first.keys() | second.keys())[:most]:
         parts = [one[key] for one in (first, second) if key in one]
         found[key] = ExampleSet(sum(part.records for part in parts), _varied(m for part in parts for m in part.members))
     return found

@@ -22,7 +22,9 @@ def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
     _LOG.info("Ingest: %d inputs were accepted and %d rejected.", accepted, rejected)
     dropped = sum(batch.count(Status.DROPPED) for batch in batches)
     if dropped and not accepted:
-        raise ShardmillError(f"{job.options.corrections} drops all that can be read. Check it. Nothing was published.")
+        raise ShardmillError(
+            f"{abbreviate(job.options.correction_paths)} drops all that can be read. Check it. Nothing was published."
+        )
     if not accepted and not rejected:
         raise ShardmillError(f"{job.source.root} holds nothing to build from. Check --input. Nothing was published.")
     if not accepted or rejected > job.options.rejects_allowed(accepted + rejected):

@@ -19,7 +19,7 @@ from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import guards, layout
 from beam_pipeline.steps.plan.layout import StagedSplit
-from beam_pipeline.steps.plan.statistics import PICTURED, RECORD_CONTENT, Statistics
+from beam_pipeline.steps.plan.statistics import RECORD_CONTENT, Statistics
 from beam_pipeline.steps.plan.version_plan import IndexTask, RowSlice, ShardTask, VersionPlan
 from shardmill import pages
 from shardmill.format import tfrecord
@@ -52,7 +52,9 @@ def by_shuffled_order(job: Job, table: Rows, count: int) -> list[Scattered]:
 def sort(job: Job, partition: Partition) -> list[SortedPartition]:
     """Puts a partition in its final order, and counts what it holds."""
     table = rows.ordered(job.staging.load(InputRow, partition.places), "order", *RECORD_CONTENT)
-    stats = Statistics.from_rows(table, job.target, by_input=job.source.kind == "several")
+    stats = Statistics.from_rows(
+        table, job.target, by_input=job.source.kind == "several", has_history=job.previous is not None
+    )
     present = rows.isin(table, "status", Status.PRESENT)
     splits = {
         name: _staged(job, name, table.filter(present & rows.isin(table, "split", name))) for name in stats.classes
@@ -147,10 +149,10 @@ def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> I
 
 
 def _thumbnails(job: Job, plan: VersionPlan) -> dict[int, int]:
-    stats, pictured = plan.stats, PICTURED if job.source.has_images else ()
+    stats = plan.stats
     shown = [label for label in ["", *plan.labels] if label in stats.samples]
     side = pages.THUMBNAIL_SIDE if plan.target.is_one_class else pages.GALLERY_SIDE
     samples = (order for label in shown for order, *_ in stats.samples[label][: _THUMBNAILS // len(shown)])
-    shown_sets = (one for kind, found in stats.examples.items() if kind in pictured for one in found.values())
+    shown_sets = (one for found in stats.pictured().values() for one in found.values() if job.source.has_images)
     large = {member.order: pages.LARGE_SIDE for example_set in shown_sets for member in example_set.members}
     return large | {order: max(side, large.get(order, 0)) for order in samples}

@@ -30,15 +30,20 @@ _UNPAIRED_NAMED = 5
 _STEPS_PER_DOUBLING = 64  # Aspect ratios are rounded to these, which bounds how many differ.
 RECORD_CONTENT = ("source", "label", "height", "width", "channels", "encoding", "payload_hash", "values_hash")
 PARTED_OTHERWISE = "parted_otherwise"  # Pictures in two splits, for which groups are not to blame.
+ADDED = "added"  # Records that the last version did not have.
+COPIES = ("picture_in_two_splits", "two_labels", "near_duplicate", "duplicate")
+MOST_PICTURES, _FEWEST_SETS_SHOWN = 1000, 6
 # The kinds of records that the report pictures, in its order.
 PICTURED = (
     "picture_in_two_splits",
     "two_labels",
+    ADDED,
     "near_duplicate",
     "duplicate",
     *Flag.__members__,
     *Repair.__members__,
 )
+_SETS_SHOWN = {"picture_in_two_splits": 200, "two_labels": 200, ADDED: 100}
 _ADDED_UP = (
     "split_bytes encodings shapes original_sizes changes passed_over deep_bits label_folders groups dropped "
     "dropped_labels input_labels origins_with_drops by_input class_ids aspects records target_counts"
@@ -56,6 +61,10 @@ def _commonest_first(entry: tuple[str, int]) -> tuple[bool, int, str]:
 
 def _samples_kept(label: str) -> int:
     return SAMPLES_PER_CLASS if label else GALLERY_SAMPLES
+
+
+def _most_sets(kind: str) -> int:
+    return _SETS_SHOWN.get(kind, 24)
 
 
 def _counter() -> collections.Counter[str]:
@@ -102,7 +111,7 @@ class Statistics:
     rows_hash: int = 0  # A sum, so that it does not depend on the partitions.
 
     @classmethod
-    def from_rows(cls, table: Rows, target: Target, by_input: bool = False) -> "Statistics":
+    def from_rows(cls, table: Rows, target: Target, by_input: bool = False, has_history: bool = False) -> "Statistics":
         """Counts InputRows that are sorted by `order`. With `by_input`, each name begins with that of its input."""
         present, rejected, passed_over, folders = (
             table.filter(rows.isin(table, "status", status))
@@ -140,7 +149,7 @@ class Statistics:
             stats.by_input.update(
                 (name.partition("/")[0], split) for name, split in rows.tuples(present, "source", "split")
             )
-        stats._count_kinds(present)
+        stats._count_kinds(present, has_history)
         stats._count_corrections(rows.concat(present, rejected, dropped), target)
         if len(present) and present["encoding"][0].as_py():
             stats._count_images(present, target)
@@ -157,18 +166,19 @@ class Statistics:
             label: self.samples[label] for label in heapq.nsmallest(MAX_CLASSES_SHOWN, self.samples, natural_key)
         }
 
-    def _count_kinds(self, present: Rows) -> None:
+    def _count_kinds(self, present: Rows, has_history: bool) -> None:
         conflicts, flags = present["conflicts"].to_numpy(), present["flags"].to_numpy()
         masks = {name: conflicts & bit > 0 for name, bit in Conflict.__members__.items()}
         masks |= {name: flags & bit > 0 for name, bit in Flag.__members__.items()}
         masks |= {name: present["repairs"].to_numpy() & bit > 0 for name, bit in Repair.__members__.items()}
         masks[PARTED_OTHERWISE] = masks["picture_in_two_splits"] & ~masks["parted_by_groups"]
+        masks[ADDED] = rows.isin(present, "change", ADDED) & has_history
         for kind, mask in masks.items():
             if mask.any():
                 found = present.filter(mask)
                 keys = found["group"] if kind == "group_in_two_splits" else rows.picture_keys(found)
                 self.kinds[kind] = collections.Counter(rows.counts(found["split"]))
-                self.examples[kind] = example_sets.from_rows(found, keys)
+                self.examples[kind] = example_sets.from_rows(found, keys, _most_sets(kind))
         groups = present.filter(~rows.isin(present, "group_size", 0))
         self.groups.update(rows.counts(groups["split"]))
         self.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, rows.tuples(groups, "group_size", "group", "split"))
@@ -211,7 +221,9 @@ class Statistics:
                 total.classes.setdefault(split, collections.Counter()).update(classes)
             for kind, splits in stats.kinds.items():
                 total.kinds.setdefault(kind, collections.Counter()).update(splits)
-                total.examples[kind] = example_sets.merged(total.examples.get(kind, {}), stats.examples[kind])
+                total.examples[kind] = example_sets.merged(
+                    total.examples.get(kind, {}), stats.examples[kind], _most_sets(kind)
+                )
             total.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, total.largest_groups + stats.largest_groups)
             total.relabelled += stats.relabelled
             total.turned += stats.turned
@@ -230,6 +242,19 @@ class Statistics:
     def counts(self, kinds: Iterable[str]) -> dict[str, int]:
         """Returns the number of records of each of these kinds that has any."""
         return {kind: self.kinds[kind].total() for kind in kinds if kind in self.kinds}
+
+    def pictured(self) -> dict[str, ExampleSets]:
+        """Returns the sets of each kind that the report has room for. Copies come under their gravest kind."""
+        found: dict[str, ExampleSets] = {}
+        shown_as_copies, room = set[str](), MOST_PICTURES
+        for kind in self.counts(PICTURED):
+            found[kind] = {}
+            for key, one in self.examples[kind].items():
+                has_room = room >= len(one.members) or len(found[kind]) < _FEWEST_SETS_SHOWN
+                if has_room and not (kind in COPIES and key in shown_as_copies):
+                    found[kind][key], room = one, room - len(one.members)
+            shown_as_copies.update(found[kind] if kind in COPIES else ())
+        return found
 
     def example(self, kind: str) -> str:
         """Names a few records of one example set."""

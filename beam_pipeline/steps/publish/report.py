@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from beam_pipeline.dataset import summary
-from beam_pipeline.steps.plan.example_sets import ExampleSet
-from beam_pipeline.steps.plan.statistics import PICTURED, Statistics, commonest
+from beam_pipeline.steps.plan.example_sets import Member
+from beam_pipeline.steps.plan.statistics import ADDED, COPIES, Statistics, commonest
 from shardmill import pages
-from shardmill.format.index import Flag
+from shardmill.format.index import Conflict, Flag
 from shardmill.format.manifest import Manifest
-from shardmill.targets import TARGETS, AnnotatedTarget
+from shardmill.format.stored_corrections import Correction
+from shardmill.review import cards
+from shardmill.review.cards import Card
+from shardmill.targets import TARGETS
+from shardmill.targets.annotated import Repair
 
 MAX_CLASSES, MAX_REJECTS, MAX_SHAPES = 1000, 100, 10
 _HEADINGS = {
     "picture_in_two_splits": "Copies in two splits",
     "two_labels": "Copies under two labels",
+    ADDED: "New in this version",
     "near_duplicate": "Near-duplicates",
     "duplicate": "Identical pictures",
 }
@@ -25,15 +30,16 @@ class Section(NamedTuple):
 
     heading: str
     records: int
-    examples: list[ExampleSet]
-    are_sets: bool
-    is_complete: bool
-    column: str  # Of the index, which marks them all.
+    sets: list[tuple[list[Card], int]]  # The cards of each, and how many more records it has.
+    are_copies: bool
+    left_out: int  # Records.
+    marked_by: str  # How to find them all.
 
 
-def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rules: Sequence[Sequence[str]]) -> bytes:
+def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rules: Sequence[Correction]) -> bytes:
     """Returns the whole page. `thumbnails` are by the records' `order`, and `rules` are the corrections in use."""
     per_label, target = stats.per_label, TARGETS[manifest.target]
+    sections = _sections(manifest, stats, thumbnails) if manifest.has_images else []
     return pages.render(
         __package__,
         "report.html",
@@ -43,29 +49,45 @@ def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rule
         classes=len(per_label),
         largest=max(per_label.values(), default=1),
         target=target,
-        may_relabel=not isinstance(target, AnnotatedTarget),
         **summary.divided_histograms(manifest)._asdict(),
         stats=stats,
         thumbnails=thumbnails,
-        sections=_sections(stats) if manifest.has_images else [],
+        sections=sections,
+        cards=[card for section in sections for shown, _ in section.sets for card in shown],
         shapes=list(manifest.shapes.items())[:MAX_SHAPES],
         original_sizes=commonest(stats.original_sizes, MAX_SHAPES).items(),
         rejects=stats.rejects[:MAX_REJECTS],
-        earlier_rules=rules,
+        review=cards.for_version(manifest, rules),
     )
 
 
-def _sections(stats: Statistics) -> list[Section]:
-    """Returns the page's sections. A set of copies is shown once, under its most serious kind."""
-    sections, shown = [], set[str]()
-    for kind, records in stats.counts(PICTURED).items():
-        found, are_sets = stats.examples[kind], kind in _HEADINGS
-        new = [example_set for key, example_set in found.items() if not (are_sets and key in shown)]
-        shown.update(found)
+def _sections(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str]) -> list[Section]:
+    sections, pictured = [], stats.pictured()
+    shown_as_copies = {key for kind in COPIES for key in pictured.get(kind, ())}
+
+    def card(one: Member) -> Card:
+        label, original = (
+            TARGETS[manifest.target].describe(one.label),
+            cards.original_url(manifest.source_info, one.source),
+        )
+        return Card(
+            one.source, one.digest, label, one.split, f"{one.width}×{one.height}", thumbnails[one.order], original
+        )
+
+    for kind, found in pictured.items():
+        shown, records = shown_as_copies if kind in COPIES else found, stats.kinds[kind].total()
+        left_out = records - sum(one.records for key, one in stats.examples[kind].items() if key in shown)
         heading = _HEADINGS.get(kind) or kind.replace("_", " ").capitalize() + (
             " images" if kind in Flag.__members__ else ""
         )
-        is_complete = sum(len(example_set.members) for example_set in found.values()) == records
-        column = "conflicts" if are_sets else "flags" if kind in Flag.__members__ else "repairs"
-        sections += [Section(heading, records, new, are_sets, is_complete, column)] if new else []
+        sets = [(list(map(card, one.members)), one.records - len(one.members)) for one in found.values()]
+        if sets or left_out:
+            sections.append(Section(heading, records, sets, kind in COPIES, left_out, _marked_by(kind)))
     return sections
+
+
+def _marked_by(kind: str) -> str:
+    for column, bits in (("conflicts", Conflict), ("flags", Flag), ("repairs", Repair)):
+        if kind in bits.__members__:
+            return f"In the index, they are the rows whose column {column} has the bit {bits[kind].value}."
+    return "The command shardmill diff names them all, with --csv."

@@ -11,7 +11,7 @@ from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Job
 from beam_pipeline.steps.plan.statistics import commonest
 from beam_pipeline.steps.plan.version_plan import VersionPlan
-from beam_pipeline.steps.publish import checks, leaks, other_readers, report
+from beam_pipeline.steps.publish import checks, correction_notes, leaks, other_readers, report
 from beam_pipeline.steps.reconcile import corrections
 from beam_pipeline.steps.reconcile.rule_matching import Outcome
 from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
@@ -71,7 +71,7 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
     files = index | {item.shard.path: item.file for item in shards}
     list(store.each(lambda path: store.link(files[path], job.path(path)), files))
 
-    outcome = corrections.read_outcome(job)
+    outcome = correction_notes.completed(job, plan.stats.input_labels, corrections.read_outcome(job))
     manifest = _manifest(job, plan, shards, list(index), outcome)
     thumbnails = {order: uri for item in shards for order, uri in item.thumbnails.items()}
     rules = outcome.in_use
@@ -128,11 +128,10 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         warnings=[
             *job.warnings,
             *(leak.message for leak in found_leaks),
-            *_unused_corrections(job, plan, outcome),
             *outcome.warnings,
             *checks.warnings(plan, job.options),
         ],
-        notes=[*job.notes, *outcome.notes],
+        notes=[*job.notes, *outcome.notes, *_emptied_classes(job, plan)],
         leaks=found_leaks,
         groups={name: stats.groups[name] for name in plan.splits if job.is_grouped},
         flagged=stats.counts(Flag.__members__),
@@ -159,15 +158,11 @@ def _source_info(job: Job, plan: VersionPlan) -> SourceInfo:
     )
 
 
-def _unused_corrections(job: Job, plan: VersionPlan, outcome: Outcome) -> list[str]:
-    classes, lost = {label.strip() for label in plan.stats.input_labels}, set(outcome.unmatched)
-    unmatched = [
-        str(rule)
-        for number, rule in enumerate(job.rules, 1)
-        if (number in lost if rule.correction.is_about_an_image else rule.correction.label not in classes)
-    ]
-    warning = (
-        f"These rows of {job.options.corrections} match nothing: {abbreviate(unmatched, 10)}. Spell a source as the "
-        "report does, and a label as the input does. A row with a digest needs that picture, unedited."
-    )
-    return [warning] if unmatched else []
+def _emptied_classes(job: Job, plan: VersionPlan) -> list[str]:
+    """Names the classes that have no records, but only in the first version in which they have none."""
+    before, per_label = job.previous, plan.stats.per_label
+    known = set(before.labels).difference(before.present_labels) if before else set()
+    # A gap in the ids of masks is named by its number, and is no class.
+    names = (label for label in plan.labels if plan.target.is_one_class or not label.isdigit())
+    empty = [label for label in names if not per_label[label] and label not in known and job.source.has_labels]
+    return [f"Classes that keep their ids but have no records: {abbreviate(empty)}."] if empty else []

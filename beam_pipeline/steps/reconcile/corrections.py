@@ -53,7 +53,7 @@ def match_rules(job: Job, tasks: list[CorrectionTask]) -> list[CorrectionTask]:
     table = job.staging.load(InputRow, filter(None, (task.named for task in tasks)))
     table = rows.put(table, label=list(map(job.target.describe, table["label"].to_pylist())))
     candidates = list(map(Candidate._make, rows.tuples(table, *Candidate._fields)))
-    matches, outcome = rule_matching.match(job.rules, candidates, job.source.aliases, str(job.options.corrections))
+    matches, outcome = rule_matching.match(job.rules, candidates, job.source.aliases)
     storage.write(job.staging.path(_OUTCOME), msgspec.msgpack.encode(outcome))
     found = InputRow.new(
         len(matches),

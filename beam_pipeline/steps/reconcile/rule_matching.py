@@ -1,8 +1,8 @@
 """Decides which image each correction is about.
 
 A rule with a digest is about the file that it names while that file holds this picture, and otherwise follows the
-picture. A rule without one is about whatever has its name. Earlier versions never change a match. They only stop the
-build when a name has come to mean another picture.
+picture. A rule without one is about whatever has its name. Of several rules about one image, the last wins.
+Earlier versions never change a match. They only stop the build when a name has come to mean another picture.
 """
 
 import collections
@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from beam_pipeline.corrections_file import Rule, normalise_source
+from beam_pipeline.corrections_file import Rule, files_of, normalise_source
 from beam_pipeline.staging.row_types import Age
 from shardmill.errors import ShardmillError
-from shardmill.format.stored_corrections import Correction
+from shardmill.format.stored_corrections import KEEP, Correction
 from shardmill.images import matching, perceptual_hash
 from shardmill.text import abbreviate, printable
 
@@ -36,7 +36,8 @@ class Candidate(NamedTuple):
 class Outcome(msgspec.Struct):
     """What publishing needs to know about the rules."""
 
-    in_use: list[Correction] = []  # Every rule, with today's name and the digest of the image that it matched.
+    in_use: list[Correction] = []  # The rules that apply, each with today's name and the digest of its image.
+    taken_back: list[Correction] = []  # The rows that say `keep`.
     unmatched: list[int] = []  # The numbers of the rules about images that match none.
     notes: list[str] = []
     warnings: list[str] = []
@@ -48,10 +49,8 @@ def possible_names(source: str, aliases: Aliases) -> list[str]:
     return list(dict.fromkeys([source, *others])) if source else []
 
 
-def match(
-    rules: list[Rule], candidates: Iterable[Candidate], aliases: Aliases, path: str
-) -> tuple[dict[Candidate, int], Outcome]:
-    """Returns the number of the rule that applies to each matched row, and what to report. `path` is for messages.
+def match(rules: list[Rule], candidates: Iterable[Candidate], aliases: Aliases) -> tuple[dict[Candidate, int], Outcome]:
+    """Returns the number of the rule that applies to each matched row, and what to report.
 
     An earlier row is matched too if a rule without a digest has lost its image, so that the index remembers it.
     """
@@ -77,18 +76,26 @@ def match(
             ):
                 replaced.append((rules[number - 1], before, image))
     if replaced:
-        raise _names_mean_other_pictures(path, replaced)
+        raise _names_mean_other_pictures(replaced)
 
-    taken, followed = {row for found in images.values() for row in found}, []
+    named_today = {row for found in images.values() for row in found}
+    taken, followed = {row for number, found in images.items() if numbered[number].action != KEEP for row in found}, []
     for number, one in numbered.items():
-        if one.digest and not images[number] and (copies := by_digest[one.digest]):
+        # A `keep` whose file is gone must not take back the correction of that file's twin.
+        copies = [
+            row for row in by_digest[one.digest] if not (one.action == KEEP and one.source and row in named_today)
+        ]
+        if one.digest and not images[number] and copies:
+            if one.action == KEEP and one.source:
+                copies = [row for row in copies if row in taken] or copies
             images[number] = [max(copies, key=lambda row: _fit(row, one, taken))] if one.source else copies
             taken.update(images[number])
-            followed += [f"{one.source} to {images[number][0].source}"] if one.source else []
-    outcome = _outcome(rules, images, path)
+            followed += [f"{one.source} to {images[number][0].source}"] if one.source and one.action != KEEP else []
+    winners = {row: number for number, found in images.items() for row in found}
+    outcome = _outcome(rules, images, set(winners.values()))
     if followed:
         outcome.notes.append(f"These corrections followed their picture to a new name: {abbreviate(followed)}.")
-    return remembered | {row: number for number, found in images.items() for row in found}, outcome
+    return {row: number for row, number in (remembered | winners).items() if numbered[number].action != KEEP}, outcome
 
 
 def _fit(row: Candidate, correction: Correction, taken: set[Candidate]) -> tuple[bool, bool, float]:
@@ -104,36 +111,41 @@ def _is_edited_copy(image: Candidate, before: Candidate) -> bool:
     return len(words) == 2 and perceptual_hash.distances(*words)[0] <= matching.MATCH_BITS
 
 
-def _names_mean_other_pictures(path: str, replaced: list[tuple[Rule, Candidate, Candidate]]) -> ShardmillError:
+def _names_mean_other_pictures(replaced: list[tuple[Rule, Candidate, Candidate]]) -> ShardmillError:
     lines = [
         printable(f"  {rule}: it was {before.digest}, and is now {image.digest}")
         for rule, before, image in replaced[:_ROWS_NAMED]
     ]
     return ShardmillError(
-        f"{len(replaced):,} rows of {path} name a file that now holds another picture. Nothing was published.\n"
+        f"{len(replaced):,} rows of {files_of(rule for rule, *_ in replaced)} name a file that now holds another "
+        "picture. Nothing was published.\n"
         + "\n".join(lines)
         + "\nAdd a column `digest`, and give each row the digest of the picture that it is about. Or delete the row."
     )
 
 
-def _outcome(rules: list[Rule], images: dict[int, list[Candidate]], path: str) -> Outcome:
+def _outcome(rules: list[Rule], images: dict[int, list[Candidate]], winners: set[int]) -> Outcome:
     outcome, mislabelled = Outcome(), []
     renamed = {
         rule.correction.label: rule.correction.new_label for rule in rules if not rule.correction.is_about_an_image
     }
     for number, rule in enumerate(rules, 1):
         one, found = rule.correction, images.get(number)
-        outcome.in_use.append(
-            one._replace(source=found[0].source, digest=found[0].digest) if found and one.source else one
-        )
+        if found and number not in winners:
+            continue
+        today = one._replace(source=found[0].source, digest=found[0].digest) if found and one.source else one
+        if one.action == KEEP:
+            outcome.taken_back.append(today)
+            continue
+        outcome.in_use.append(today)
         if found == []:
             outcome.unmatched.append(number)
         labels = {label for row in found or () for label in (row.label.strip(), renamed.get(row.label.strip()))}
         if labels and one.label and not one.digest and labels.isdisjoint({one.label, one.new_label} - {""}):
-            mislabelled.append(str(rule))
+            mislabelled.append(rule)
     if mislabelled:
         outcome.warnings.append(
-            f"These rows of {path} were applied, but give another label than their image has, so the name may have "
-            f"come to mean another picture: {abbreviate(mislabelled, _ROWS_NAMED)}."
+            f"These rows of {files_of(mislabelled)} were applied, but give another label than their image has, "
+            f"so the name may have come to mean another picture: {abbreviate(list(map(str, mislabelled)), _ROWS_NAMED)}."
         )
     return outcome

@@ -1,0 +1,65 @@
+"""Runs one `predict` from start to end, on this machine or on another runner."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import loky
+
+from beam_pipeline.engine.pool import Pool
+from beam_pipeline.launch import runners
+from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
+from beam_pipeline.options import PredictOptions
+from beam_pipeline.prediction import publishing
+from beam_pipeline.prediction.job import LOCK, PredictJob
+from beam_pipeline.prediction.pipeline import predict_pipeline
+from shardmill import storage
+from shardmill.prediction import runtimes
+from shardmill.storage.local import locked
+
+Path = str | os.PathLike[str]
+
+
+def predict(
+    model: Path, input: Any, output: Path, *, beam_args: Sequence[str] = (), **options: Any
+) -> dict[str, Any] | None:
+    """Runs an .onnx or .tflite file that `export` wrote over an input, and returns what `summary.json` holds.
+
+    `input` is anything that `build` takes, and `options` are the flags of the `predict` command. Returns None if the
+    job was only checked or only handed over. Raises ShardmillError.
+    """
+    return run(model, input, output, PredictOptions.from_keywords(options), list(beam_args), show_progress=False)
+
+
+def run(
+    model: Path, data: Any, output: Path, options: PredictOptions, beam_args: list[str], show_progress: bool
+) -> dict[str, Any] | None:
+    """Does the work of `predict`. A local run has threads and no processes, since the runtimes release the GIL."""
+    kind, inputs = runner_kind(beam_args), data if isinstance(data, list | tuple) else [data]
+    paths = [
+        ("model", model),
+        *(("input", one) for one in inputs),
+        ("output", output),
+        ("image_root", options.image_root),
+    ]
+    with contextlib.ExitStack() as stack:
+        runner = stack.enter_context(
+            runners.chosen(kind, beam_args, paths, [runtimes.runtime_for(os.fspath(model)).package])
+        )
+        threads = (options.workers or loky.cpu_count()) if kind is RunnerKind.LOCAL else 1
+        job = dataclasses.replace(PredictJob.from_inputs(model, data, output, options), threads=threads).with_new_id()
+        if not storage.is_remote(job.output):
+            stack.enter_context(
+                locked(job.path(LOCK), if_held=f"Another job is writing to {job.output}. Give a new --output.")
+            )
+        pool = Pool(show_progress=show_progress)
+        try:
+            runner.run(predict_pipeline, job.staged(), pool)
+        finally:
+            pool.stop()
+            if not runner.may_be_running:
+                with contextlib.suppress(OSError):  # The next job clears whatever stays.
+                    job.clear()
+        return None if runner.may_be_running else publishing.read_summary(job)

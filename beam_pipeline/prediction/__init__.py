@@ -1,0 +1,1 @@
+"""The second pipeline: an exported model over any input. Start reading at pipeline.py."""

@@ -1,0 +1,96 @@
+"""What one `predict` was asked to do, and its output folder."""
+
+import dataclasses
+import os
+import re
+import uuid
+from typing import Any
+
+from beam_pipeline.options import PredictOptions
+from beam_pipeline.sources import choosing
+from beam_pipeline.sources.base import Source
+from beam_pipeline.staging.files import Staging
+from shardmill import storage
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.prediction.description import Description
+from shardmill.prediction.predictor import Predictor
+from shardmill.storage.local import UNFINISHED_FILE
+from shardmill.text import abbreviate
+
+PREDICTIONS, SUMMARY, REPORT, IMAGES = "predictions.parquet", "summary.json", "report.html", "images"
+LOCK = ".lock"
+_SCRATCH = re.compile(rf"\.staging-[0-9a-f]{{32}}/.*|(.*/)?{UNFINISHED_FILE.pattern}")
+_BEFORE_THE_PREDICTIONS = re.compile(rf"{SUMMARY}|{REPORT}|{IMAGES}/[0-9a-f]{{64}}\.(jpg|png)")
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictJob:
+    """It travels in the job graph. Every step gets it as its first argument."""
+
+    source: Source[Any]
+    output: str
+    options: PredictOptions
+    model: str
+    checksum: str  # Workers load the model at different times, and all must load the same one.
+    description: Description
+    job_id: str = ""
+    threads: int = 1  # In each worker. Any runner but the local one has a worker for each core.
+
+    @staticmethod
+    def from_inputs(
+        model: str | os.PathLike[str], data: Any, output: str | os.PathLike[str], options: PredictOptions
+    ) -> "PredictJob":
+        """Checks the model and the output, and looks at the input. It writes nothing."""
+        model, output = storage.normalise(model), storage.normalise(output)
+        predictor = Predictor(model)
+        predictor([], features=options.features)
+        check_output(output)
+        source = choosing.choose(
+            list(data) if isinstance(data, list | tuple) else [data], options.for_listing(), output
+        )
+        if not source.has_images:
+            raise UsageError(f"{source.root} is a table that names no images. If a column does, give --path_column.")
+        return PredictJob(source, output, options, model, predictor.checksum, predictor.description)
+
+    def with_new_id(self) -> "PredictJob":
+        """Returns the same request as another job."""
+        return dataclasses.replace(self, job_id=uuid.uuid4().hex)
+
+    def staged(self) -> "PredictJob":
+        """Returns the job with a DataFrame moved to staging."""
+        return dataclasses.replace(self, source=self.source.staged(self.staging))
+
+    @property
+    def staging(self) -> Staging:
+        return Staging(self.path(f".staging-{self.job_id}"))
+
+    def path(self, name: str) -> str:
+        """Returns the full path of a file in the output."""
+        return storage.join(self.output, name)
+
+    def no_images(self) -> ShardmillError:
+        """Returns the error for an input in which nothing was found."""
+        return ShardmillError(f"{self.source.root} holds no images. Check --input. Nothing was written.")
+
+    def clear(self) -> None:
+        """Deletes this job's scratch files, and what it has written of a result that is not whole."""
+        store = storage.at(self.output)
+        if store.stat(self.path(PREDICTIONS)):  # No other job can publish here, so their scratch files go too.
+            store.delete_within(self.output, _SCRATCH.fullmatch)
+        else:
+            own = f".staging-{self.job_id}/"
+            store.delete_within(
+                self.output, lambda name: name.startswith(own) or _BEFORE_THE_PREDICTIONS.fullmatch(name)
+            )
+
+
+def check_output(output: str) -> None:
+    """Refuses an output that holds anything but what a killed `predict` has left."""
+    store = storage.at(output)
+    if store.stat(output):
+        raise ShardmillError(f"--output={output} is a file. Give a new or empty folder.")
+    was_killed = any(entry.name.startswith(".staging-") for entry in store.children(output))
+    for entry in store.walk(output):
+        is_left_over = was_killed and _BEFORE_THE_PREDICTIONS.fullmatch(entry.name)
+        if not (is_left_over or _SCRATCH.fullmatch(entry.name) or entry.name in (LOCK, ".DS_Store")):
+            raise ShardmillError(f"--output={output} already holds {abbreviate([entry.name])}. Give a new folder.")

@@ -1,0 +1,76 @@
+"""The `report.html` of a prediction, on which a person labels the pictures that the model is least sure of."""
+
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+from beam_pipeline.prediction.job import IMAGES, PredictJob
+from beam_pipeline.prediction.steps import Doubt
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.row_types import InputRow
+from shardmill import pages, storage
+from shardmill.errors import Rejected
+from shardmill.images import pictures
+from shardmill.images.options import ImageOptions
+from shardmill.review import cards
+from shardmill.review.cards import Card, Review
+
+
+def page(job: PredictJob, summary: dict[str, Any], doubts: list[Doubt]) -> bytes:
+    """Returns the whole page. The pictures that it shows are copied out of containers, so a table can name them."""
+    found = dict(_cards(job, doubts))
+    familiar, unfamiliar = (
+        [found[one.source] for one in doubts if one.source in found and bool(one.answer["unfamiliar"]) is side]
+        for side in (False, True)
+    )
+    review = Review(job.job_id, job.description.target, job.description.labels, saves_labels=True)
+    return pages.render(
+        __package__,
+        "report.html",
+        title="Predictions",
+        summary=summary,
+        familiar=familiar,
+        unfamiliar=unfamiliar,
+        review=review,
+    )
+
+
+def _cards(job: PredictJob, doubts: list[Doubt]) -> Iterator[tuple[str, Card]]:
+    """Reads the pictures again, and yields the card of each by its source. One that has gone since is left out."""
+    info = job.source.recorded()
+    by_batch: dict[storage.Range, dict[str, Any]] = collections.defaultdict(dict)
+    for doubt in doubts:
+        by_batch[doubt.where][doubt.source] = doubt.answer
+    thumbnail_options = ImageOptions.pick(
+        {
+            "size": pages.LARGE_SIDE,
+            "fit": "pad",
+            "encoding": "raw",
+            "bit_depth": job.description.image_options.bit_depth,
+        }
+    )
+    for where, answers in by_batch.items():
+        table = rows.select(job.staging.load(InputRow, [where]), "source", *answers)
+        for (source, container), image in zip(
+            rows.tuples(table, "source", "container"), job.source.read(table), strict=True
+        ):
+            try:
+                if isinstance(image, Rejected):
+                    raise image
+                thumbnail = pages.thumbnail(pictures.prepare(image, thumbnail_options).pixels(), pages.LARGE_SIDE)
+            except Rejected:
+                continue
+            answer = answers[source]
+            path = ("" if container else cards.original_path(info, source)) or _copied(job, image, answer["digest"])
+            details = ", ".join(f"{guess['label']} {guess['probability']:.0%}" for guess in answer.get("top", [])[:2])
+            details = details if path.endswith(source) else f"{details} ({source})"
+            yield source, Card(path, answer["digest"], "", "", details, thumbnail, cards.url_of(path), answer["label"])
+
+
+def _copied(job: PredictJob, image: Any, digest: str) -> str:
+    """Saves a picture in the output without loss, and returns its path."""
+    is_jpeg = isinstance(image, bytes) and image.startswith(b"\xff\xd8")
+    path = job.path(f"{IMAGES}/{digest}.{'jpg' if is_jpeg else 'png'}")
+    as_png = ImageOptions(encoding="png", bit_depth=job.description.image_options.bit_depth)
+    storage.write(path, image if is_jpeg else pictures.prepare(image, as_png).payload)
+    return path

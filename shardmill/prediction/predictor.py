@@ -1,0 +1,87 @@
+"""`shardmill.Predictor`: an exported model that answers for images."""
+
+import concurrent.futures
+import functools
+import json
+import os
+from typing import Any
+
+import loky
+import msgspec
+import numpy as np
+import xxhash
+
+from shardmill import storage
+from shardmill.errors import Rejected, ShardmillError, UsageError
+from shardmill.images import pictures
+from shardmill.options import parsed, whole_number
+from shardmill.prediction import inputs, runtimes
+from shardmill.prediction.description import Description
+
+
+class Predictor:
+    """Loads an .onnx or .tflite file that `export` wrote. It may be called from several threads.
+
+    A list of images is shared among `threads` threads, by default one for each core.
+    """
+
+    def __init__(self, model: str | os.PathLike[str], *, threads: int | None = None) -> None:
+        self._path = path = storage.normalise(model)
+        runtime, data = runtimes.runtime_for(path), storage.at(path).read_if_present(path)
+        if data is None:
+            raise UsageError(f"There is no model at {path}. Check the path.")
+        try:
+            self._run: runtimes.Runtime = runtime(data)
+        except ShardmillError:
+            raise
+        except Exception as error:  # Each runtime has errors of its own.
+            raise ShardmillError(f"{path} is damaged or is no model ({error}). Export it again.") from None
+        self.checksum = xxhash.xxh3_128_hexdigest(data)
+        self.description = self._described()
+        self._options = self.description.image_options
+        count = parsed("threads", threads or loky.cpu_count(), whole_number(1, 1024))
+        self._threads = concurrent.futures.ThreadPoolExecutor(count)
+
+    def _described(self) -> Description:
+        beside = f"{self._path}.json"
+        data = None if "preparation" in self._run.metadata else storage.at(beside).read_if_present(beside)
+        try:
+            inside = {name: json.loads(text) for name, text in self._run.metadata.items() if data is None}
+            fields = inside or json.loads(data or b"")
+            description = msgspec.convert(fields, Description)
+        except ValueError:
+            raise ShardmillError(
+                f"{beside} is missing or damaged. `export` writes it beside the model, with the labels and the way to "
+                "prepare an image. Copy it too, or export again."
+            ) from None
+        if not inside and fields.get("model_xxh3_128", self.checksum) != self.checksum:
+            raise ShardmillError(f"{beside} describes another model than {self._path}. Copy both files of one export.")
+        return description
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each label, at the position that is its id."""
+        return list(self.description.labels)
+
+    def __call__(self, images: Any, *, top: int = 3, features: bool = False) -> Any:
+        """Returns a dict for one image, and a list of them for a list or a batch.
+
+        An image is a path, a file's bytes, a PIL image or a uint8 array. Its dict has the `label`, its `probability`,
+        the `top` labels, `unfamiliar` and the picture's `digest`, or else an `error`. Tags add `tags`, and a number
+        has `number`. With `features` it also has that vector.
+        """
+        if features and "features" not in self.description.outputs:
+            raise UsageError(f"{self._path} gives no features. Export it again. A model of your own has none to give.")
+        answer = functools.partial(self._answer, top=parsed("top", top, whole_number(1)), features=features)
+        return answer(images) if inputs.is_one_image(images) else list(self._threads.map(answer, images))
+
+    def _answer(self, image: Any, top: int, features: bool) -> dict[str, Any]:
+        named = {"path": os.fspath(image)} if isinstance(image, str | os.PathLike) else {}
+        try:
+            picture = inputs.picture_of(image, self._options)
+        except Rejected as reason:
+            return named | {"error": str(reason)}
+        height, width, channels = self.description.shape
+        pixels = pictures.with_channels(pictures.fit(picture.pixels(), width, height, self._options.fit), channels)
+        outputs = self._run(pixels.astype(np.float32))
+        return named | self.description.answer(outputs, top, features) | {"digest": picture.digest}

@@ -1,0 +1,1 @@
+"""The part that the pages of a dataset, an audit and a prediction share: pictures to decide on, and saving that."""

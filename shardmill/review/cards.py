@@ -1,0 +1,104 @@
+"""What `review.html` and its script need to know about each picture, and about the page."""
+
+import posixpath
+import urllib.parse
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from shardmill import storage
+from shardmill.format.manifest import InputInfo, Manifest
+from shardmill.format.stored_corrections import Correction
+from shardmill.options import as_list
+from shardmill.targets import TARGETS, AnnotatedTarget
+
+MOST_LABELS, MOST_CORRECTIONS = 10_000, 2000
+
+
+class Card(NamedTuple):
+    """One picture, or one correction. `source` is what a saved row calls it."""
+
+    source: str
+    digest: str
+    label: str
+    split: str = ""
+    details: str = ""
+    thumbnail: str = ""  # A data URI.
+    original: str = ""  # A URL.
+    suggestion: str = ""
+
+
+class Review(NamedTuple):
+    """The settings of one page."""
+
+    id: str  # The browser keeps decisions under it.
+    target: str
+    labels: list[str]
+    may_relabel: bool = True
+    saves_labels: bool = False  # Otherwise it saves corrections.
+    corrections: Sequence[str] = ()  # The files and folders that --corrections names.
+    in_use: Sequence[Correction] = ()
+    in_use_cards: Sequence[Card] = ()
+
+    def for_script(self, shown: Sequence[Card]) -> dict[str, Any]:
+        """Returns what the script gets. Of the corrections in use, it needs those of the page's cards."""
+        keys = {_key(card) for card in (*shown, *self.in_use_cards)}
+        in_use = {_key(one): [one.action, one.new_label] for one in self.in_use if _key(one) in keys}
+        return {
+            "id": self.id,
+            "target": self.target,
+            "labels": self.labels[:MOST_LABELS],
+            "savesLabels": self.saves_labels,
+            "inUse": list(in_use.items()),
+        }
+
+
+def _key(one: Card | Correction) -> str:
+    """review.js has the same rule."""
+    return f"{one.source}\n{one.digest}" if one.source or one.digest else one.label
+
+
+def for_version(manifest: Manifest, in_use: Sequence[Correction]) -> Review:
+    """Returns the settings of a page about a version. Its report and its audits share their decisions."""
+    info = manifest.source_info
+    latest = [
+        *(one for one in in_use if not one.is_about_an_image),
+        *(one for one in reversed(in_use) if one.is_about_an_image),
+    ]
+    return Review(
+        manifest.build_id,
+        manifest.target,
+        manifest.present_labels,
+        may_relabel=manifest.has_labels and not isinstance(TARGETS[manifest.target], AnnotatedTarget),
+        corrections=as_list(manifest.options.get("corrections")),
+        in_use=in_use,
+        in_use_cards=[
+            Card(one.source, one.digest, one.label, original=original_url(info, one.source))
+            for one in latest[:MOST_CORRECTIONS]
+        ],
+    )
+
+
+def original_path(info: InputInfo, source: str) -> str:
+    """Returns where a record's own file lies, or nothing if it is in a container."""
+    if info.inputs:
+        name, _, source = source.partition("/")
+        return original_path(info.inputs[name], source) if name in info.inputs else ""
+    if info.containers or not source:
+        return ""
+    path = source if storage.is_remote(source) else posixpath.join(info.image_root or info.path, source)
+    return (
+        "gs://" + posixpath.normpath(path.removeprefix("gs://"))
+        if storage.is_remote(path)
+        else posixpath.normpath(path)
+    )
+
+
+def original_url(info: InputInfo, source: str) -> str:
+    """Returns the address of a record's own file, or nothing."""
+    return url_of(original_path(info, source))
+
+
+def url_of(path: str) -> str:
+    """Returns the address at which a browser finds a file. For a bucket the reader must be signed in."""
+    start = "https://storage.cloud.google.com/" if storage.is_remote(path) else "file://"
+    return path and start + urllib.parse.quote(path.removeprefix("gs://"), errors="surrogateescape")

@@ -1,0 +1,139 @@
+"""Deciding on the pages, reloading, saving and building again, in a real browser."""
+
+import csv
+import shutil
+import zipfile
+
+import pytest
+from helpers import build, edited, encoded, index, photo, photo_folders, put, stripes
+from playwright.sync_api import sync_playwright
+
+import beam_pipeline
+
+BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+AWKWARD = '=1+1/<img src=x onerror="document.title=1">, it\'s é.jpg'
+
+
+@pytest.fixture
+def page():
+    if not BROWSER:
+        pytest.skip("Chromium is not on PATH.")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE)
+        opened, errors = browser.new_context(viewport={"width": 390, "height": 800}).new_page(), []
+        opened.on("pageerror", lambda error: errors.append(error))
+        yield opened
+        browser.close()
+        assert not errors
+
+
+@pytest.fixture
+def fixes(tmp_path):
+    return put(tmp_path / "fixes/corrections.csv", "source,action\ndog/3.jpg,drop").parent
+
+
+@pytest.fixture
+def report(src, out, fixes):
+    photo_folders(src, 4)
+    put(src / AWKWARD, edited(photo(("cat", 0)), "halved"))
+    put(src / "dog/copy.jpg", edited(photo(("dog", 1)), "grey"))
+    build(src, out, corrections=fixes)
+    return (out / "v1/report.html").as_uri()
+
+
+def card(page, name):
+    return page.locator(".card", has_text=name).first
+
+
+def save(page, folder):
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(folder / download.value.suggested_filename)
+    return folder / download.value.suggested_filename
+
+
+def dropped(out):
+    return {row["source"] for row in index(out) if row["status"] == "dropped"}
+
+
+def test_decisions_outlast_a_reload_and_two_saves(page, report, src, out, fixes):
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390 and "80×60" in card(page, AWKWARD).inner_text()
+    for name in ("dog/copy.jpg", "dog/1.jpg"):
+        card(page, name).get_by_text("Drop", exact=True).click()
+    card(page, AWKWARD).locator("input").fill("Caat")
+    assert "new class. Did you mean “cat”?" in page.inner_text("#bar")
+    card(page, AWKWARD).locator("input").fill('@new, "one"')
+    page.reload()
+    assert "3 of 5 looked at, 3 to save" in page.inner_text("#bar")
+    first = save(page, fixes)
+    card(page, "dog/1.jpg").get_by_text("Keep").click()
+    assert len(save(page, fixes).read_text().splitlines()) == 2 and page.locator("#save").is_disabled()
+    assert page.title() == "Dataset version 1" and all(url.startswith(("file:", "data:", "blob:")) for url in requests)
+    assert not any(
+        cell.startswith(("=", "@")) for row in csv.reader(first.read_text("utf-8-sig").splitlines()) for cell in row
+    )
+    build(src, out)
+    assert dropped(out) == {"dog/3.jpg", "dog/copy.jpg"}
+    assert {row["source"]: row["label"] for row in index(out)}[AWKWARD] == '@new, "one"'
+
+
+def test_an_old_page_undoes_nothing_and_a_new_one_takes_back(page, report, src, out, fixes):
+    put(fixes / "colleague.csv", "source,action\ndog/copy.jpg,drop")
+    build(src, out)
+    page.goto(report)
+    card(page, "dog/copy.jpg").get_by_text("Keep").click()
+    card(page, "cat/0.jpg").get_by_text("Drop", exact=True).click()
+    save(page, fixes)
+    build(src, out)
+    assert dropped(out) == {"dog/3.jpg", "dog/copy.jpg", "cat/0.jpg"}
+    page.goto((out / "v3/report.html").as_uri())
+    assert "Dropped" in card(page, "dog/3.jpg").inner_text()
+    card(page, "dog/3.jpg").get_by_text("Take back").click()
+    save(page, fixes)
+    manifest = build(src, out)
+    assert dropped(out) == {"dog/copy.jpg", "cat/0.jpg"} and "took back 1 correction" in " ".join(manifest.notes)
+    assert not any("withdraws" in warning or "match nothing" in warning for warning in manifest.warnings)
+
+
+def test_the_keyboard_the_filters_and_the_original(page, report):
+    page.goto(report)
+    page.locator(".card").first.focus()
+    page.keyboard.press("PageDown")
+    assert "0 of 5" in page.inner_text("#bar")
+    for key in "dkk":
+        page.keyboard.press(key)
+        focused, bar = page.locator(":focus").bounding_box(), page.locator("#bar").bounding_box()
+        assert focused["y"] + focused["height"] <= bar["y"]
+    assert "3 of 5 looked at, 1 to save" in page.inner_text("#bar")
+    card(page, "dog/1.jpg").press("Enter")
+    page.wait_for_function("document.querySelector('dialog[open] img').naturalWidth == 160")
+    assert page.get_attribute("dialog img", "src").endswith("/dog/1.jpg")
+    page.keyboard.press("Escape")
+    page.select_option("#class-filter", "dog")
+    assert card(page, "dog/1.jpg").is_visible() and not card(page, "cat/0.jpg").is_visible()
+
+
+def test_labels_for_new_pictures_go_into_a_build(page, trained, exported, out, tmp_path):
+    with zipfile.ZipFile(tmp_path / "new.zip", "w") as archive:
+        for number in range(2):
+            archive.writestr(f"{number}.png", encoded(stripes("rows", ("new", number))))
+    put(tmp_path / "loose/=doubt.png", stripes("rows", 0) // 2 + stripes("columns", 0) // 2)
+    summary = beam_pipeline.predict(exported, [tmp_path / "new.zip", tmp_path / "loose"], tmp_path / "predicted")
+    page.goto(f"file://{summary['report']}")
+    assert "=doubt.png" in page.locator(".card").first.inner_text()
+    page.locator(".card").first.press("r")
+    page.keyboard.type("mixed\nad")
+    manifest = build([trained[0] / "images", save(page, tmp_path)], out)
+    assert manifest.records == 63 and manifest.labels == ["columns", "mixed", "rows"]
+
+
+def test_a_cell_of_the_confusion_matrix_leads_to_its_pictures(page, trained):
+    page.goto((trained[0] / "run/report.html").as_uri())
+    assert "most confused pair is columns and rows" in page.inner_text("body")
+    page.click("td a")
+    assert "rows taken for columns" in page.inner_text(":target") and "<b>mislabelled.png" in page.inner_text(":target")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
