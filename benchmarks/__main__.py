@@ -1,4 +1,4 @@
-"""Measures `build` and `trainer.load`, and prints each figure against its target. Run it on an idle machine."""
+"""Measures building, reading, training and predicting, and prints each figure against its target."""
 
 import argparse
 import compileall
@@ -7,9 +7,9 @@ from pathlib import Path
 
 import beam_pipeline
 import shardmill
-from benchmarks import boxes, inputs, measuring, scaling, side_by_side, training
+from benchmarks import boxes, inputs, measuring, predicting, scaling, side_by_side, training
 
-PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth", "boxes", "photo", "loop")
+PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth", "boxes", "photo", "loop", "predict")
 
 
 def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse.Namespace) -> None:
@@ -41,6 +41,9 @@ def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse
         boxes.coco_memory(scratch)
     elif part == "photo":
         training.photo(photos, scratch, arguments.earlier, arguments.torch_python)
+    elif part == "predict":
+        for model in arguments.models:
+            predicting.compare(model, photos, Path(tempfile.mkdtemp(dir=scratch)))
     elif part == "loop":
         training.loop_against_fit()
     elif part == "memory":
@@ -57,6 +60,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="Of the comparisons (default: 3).")
     parser.add_argument("--earlier", type=Path, help="A checkout of another release, for the part `photo`.")
     parser.add_argument("--torch_python", help="A Python with torch and transformers, for the part `photo`.")
+    parser.add_argument("--models", nargs="+", type=Path, default=[], help="Exports, for the part `predict`.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     for package in (beam_pipeline, shardmill):  # As installing does, also where Python may not write bytecode.

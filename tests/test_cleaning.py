@@ -110,7 +110,7 @@ def test_corrections_decode_nothing_move_nothing_and_last(pets, out, tmp_path, d
         "the corrections drop its class",
     )
     assert len(index(out)) == 44 and (manifest.changes["removed"], manifest.relabelled) == (12, 14)
-    said = "\n".join(summary.findings(manifest))
+    said = "\n".join([*manifest.notes, *summary.findings(manifest)])
     assert "match nothing: cat/gone.png (row 8), bird (row 9)" in said and "no records: Not sure, kitten." in said
 
     assert build(pets, out).version == 2 and not decoded

@@ -22,7 +22,7 @@ def test_a_worse_model_never_replaces_the_one_in_use(src, tmp_path):
     done = night("--preset=quick --steps=30 --batch_size=16")
     assert done.returncode == 0, done.stderr
     put(src / "rows/new.png", stripes("rows", "new"))
-    done = night("--model=tutorial --steps=1 --learning_rate=1e-9")
+    done = night("--model=tutorial --steps=1 --image_size=1")
     assert done.returncode == 3 and "FAILED" in done.stdout, done.stderr
     done = night("")
     assert done.returncode == 0 and "Nothing changed" in done.stdout

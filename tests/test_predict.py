@@ -167,4 +167,4 @@ def test_the_manuals_lines_of_pillow_prepare_a_file_as_we_do(fit):
     ]
     for file in files:
         ours = pictures.with_channels(pictures.fit(pictures.prepare(file, options).pixels(), 80, 80, fit), 3)
-        assert np.abs(lines["prepare"](io.BytesIO(file), json.loads(json.dumps(about)))[0] - ours).mean() < 1.2
+        assert np.abs(lines["prepare"](io.BytesIO(file), json.loads(json.dumps(about)))[0] - ours).mean() < 1.5

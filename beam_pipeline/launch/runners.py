@@ -32,6 +32,7 @@ from shardmill import storage
 from shardmill.cli import refuse_unknown
 from shardmill.errors import ShardmillError, UsageError
 
+_CANCELLED = "The job was cancelled. It has stopped, and is no longer billed."
 _BEAMS_POSTSCRIPT = re.compile(r" \[while running '.*", re.DOTALL)
 
 
@@ -80,6 +81,8 @@ class Runner:
         except self.service_errors as error:
             raise self._unfinished(error, result if self.may_be_running else None) from None
         self.may_be_running = False
+        if state == PipelineState.CANCELLED:
+            raise ShardmillError(_CANCELLED)
         if state not in (PipelineState.DONE, None):
             raise ShardmillError(f"The job ended as {state}, so nothing was published. See the runner's logs.")
 
@@ -90,7 +93,7 @@ class Runner:
             state = result.state if result else None
         self.may_be_running = result is not None and not PipelineState.is_terminal(state)
         if state == PipelineState.CANCELLED:
-            return ShardmillError("The Dataflow job was cancelled. It has stopped, and is no longer billed.")
+            return ShardmillError(_CANCELLED)
         if not self.may_be_running:
             return ShardmillError(f"Dataflow did not finish the job. {error}")
         cause = (
@@ -118,7 +121,7 @@ def chosen(
 ) -> Iterator[Runner]:
     """Returns the runner that Beam's arguments ask for.
 
-    `paths` are what the workers must be able to reach, by option. Dataflow installs the `packages`.
+    `paths` are what the workers must reach, by option. Dataflow installs the `packages`.
     """
     check_flags(beam_args)
     options = _Options(beam_args, pipeline_type_check=False)

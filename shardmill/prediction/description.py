@@ -20,7 +20,7 @@ class Description(msgspec.Struct):
     preparation: dict[str, Any]
     target: str = "class"
     tag_thresholds: list[float] = []
-    outputs: dict[str, str] = {"probabilities": ""}  # The meaning of each, in the model's order.
+    outputs: dict[str, str] = msgspec.field(default_factory=lambda: {"probabilities": ""})  # In the model's order.
 
     @property
     def shape(self) -> shapes.Shape:

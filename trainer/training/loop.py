@@ -46,6 +46,7 @@ def build(model: keras.Model, recipe: Recipe, chunk: Chunk) -> None:
     targets, outputs = keras.ops.convert_to_tensor(chunk.labels[:1]), keras.ops.ones((1, recipe.task.classes))
     model.compute_loss(None, targets, outputs)
     model.compute_metrics(None, targets, outputs)
+    model.reset_metrics()
 
 
 def train(

@@ -144,8 +144,9 @@ def _outcome(rules: list[Rule], images: dict[int, list[Candidate]], winners: set
         if labels and one.label and not one.digest and labels.isdisjoint({one.label, one.new_label} - {""}):
             mislabelled.append(rule)
     if mislabelled:
+        names = abbreviate(list(map(str, mislabelled)), _ROWS_NAMED)
         outcome.warnings.append(
             f"These rows of {files_of(mislabelled)} were applied, but give another label than their image has, "
-            f"so the name may have come to mean another picture: {abbreviate(list(map(str, mislabelled)), _ROWS_NAMED)}."
+            f"so the name may have come to mean another picture: {names}."
         )
     return outcome

@@ -1,0 +1,60 @@
+"""`shardmill predict` against a bare loop over the same runtime and decoding, and its memory at ten times the images.
+
+As a program it is that loop: python -m benchmarks.predicting MODEL IMAGES
+"""
+
+import concurrent.futures
+import functools
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import inputs, measuring
+from shardmill.images import pictures
+from shardmill.images.options import ImageOptions
+from shardmill.prediction import runtimes
+
+
+@functools.cache
+def _loaded(model: str) -> tuple[runtimes.Runtime, ImageOptions, list[int]]:
+    about = json.loads(Path(f"{model}.json").read_text())
+    options = ImageOptions(**about["preparation"]["build_options"])
+    return runtimes.runtime_for(model)(Path(model).read_bytes()), options, about["input"]["shape"][1:]
+
+
+def _best_class(model: str, file: Path) -> int:
+    run, options, (height, width, channels) = _loaded(model)
+    pixels = pictures.fit(pictures.prepare(file.read_bytes(), options).pixels(), width, height, options.fit)
+    return int(run(pictures.with_channels(pixels, channels).astype(np.float32))["probabilities"].argmax())
+
+
+def _predict(model: Path, images: Path, output: Path) -> measuring.Cost:
+    return measuring.measure(
+        "-m", "beam_pipeline", "predict", f"--model={model}", f"--input={images}", f"--output={output}"
+    )
+
+
+def compare(model: Path, images: Path, scratch: Path) -> None:
+    """Times both whole commands. `model` is a classifier's export."""
+    files = inputs.jpegs_in(images)
+    (scratch / "tenth").mkdir()
+    for number, file in enumerate(files[::10]):
+        (scratch / f"tenth/{number}.jpg").symlink_to(file.resolve())
+    costs = {
+        "bare loop": measuring.measure("-m", __name__, model, images),
+        "predict": _predict(model, images, scratch / "all"),
+    }
+    for name, cost in costs.items():
+        print(f"  {name}: {len(files) / cost.wall:,.1f} images/s, {cost.wall:.1f} s, {cost.peak_mb:,.0f} MB")
+    print(f"  predict on a tenth: {_predict(model, scratch / 'tenth', scratch / 'few').peak_mb:,.0f} MB")
+    measuring.against("share of the loop's speed", costs["bare loop"].wall / costs["predict"].wall, at_least=0.85)
+
+
+if __name__ == "__main__":
+    with concurrent.futures.ProcessPoolExecutor(os.cpu_count()) as pool:
+        print(
+            sum(pool.map(functools.partial(_best_class, sys.argv[1]), inputs.jpegs_in(Path(sys.argv[2])), chunksize=32))
+        )
