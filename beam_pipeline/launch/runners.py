@@ -102,8 +102,8 @@ class Runner:
             else f"Contact with the Dataflow job was lost ({state or error})"
         )
         return ShardmillError(
-            f"{cause}. It may still be running and billed, and it publishes by itself if it finishes. Watch or cancel it "
-            "as shown above before you start another."
+            f"{cause}. It may still be running and billed, and it publishes by itself if it finishes. Watch or "
+            "cancel it as shown above before you start another."
         )
 
     @property
@@ -121,7 +121,7 @@ def chosen(
 ) -> Iterator[Runner]:
     """Returns the runner that Beam's arguments ask for.
 
-    `paths` are what the workers must reach, by option. Dataflow installs the `packages`.
+    The workers must be able to reach the `paths`, which come by option. Dataflow installs the `packages`.
     """
     check_flags(beam_args)
     options = _Options(beam_args, pipeline_type_check=False)

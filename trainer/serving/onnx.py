@@ -1,12 +1,15 @@
 """An ONNX file, for ONNX Runtime and the many tools that read it."""
 
 import json
+import math
 from typing import Any
 
+import keras
 import numpy as np
 import onnxruntime
 import tensorflow as tf
 import tf2onnx
+from onnx import numpy_helper
 
 from shardmill import storage
 from trainer.serving import graphs
@@ -14,36 +17,39 @@ from trainer.serving.checking import Runtime
 from trainer.serving.served import Served
 
 _OPSET = 17
+_SMALL_WEIGHT = 4096  # Up to this many values a weight stays a constant, which the converter can fold.
 
 
 def write(served: Served, path: str) -> None:
     """Writes an .onnx file. The file's metadata repeats what lies beside it.
 
-    `tf2onnx.convert` takes the same steps, but it copies the graph with all its weights dozens of times.
+    tf2onnx copies the whole graph dozens of times. So it gets the large weights as inputs, and they are added last.
     """
-    function = served.function.get_concrete_function()
-    names = {function.inputs[0].name: "pixels"}
-    outputs = dict(zip(sorted(function.structured_outputs), function.outputs, strict=True))
-    names |= {outputs[name].name: name for name in served.description["outputs"]}
-    entry, *exits = names
-    with graphs.converting("tf2onnx"), tf.device("/CPU:0"):
-        frozen = tf2onnx.tf_loader.from_function(function, [entry], exits, large_model=True)
-        weights = tf2onnx.tf_utils.compress_graph_def(frozen)
-        with tf.Graph().as_default() as imported:
-            tf.import_graph_def(frozen, name="")
-            graph = tf2onnx.tfonnx.process_tf_graph(
-                imported,
-                opset=_OPSET,
-                custom_op_handlers={"Erfc": (_erfc, [])},
-                input_names=[entry],
-                output_names=exits,
-                tensors_to_rename=names,
-                const_node_values=weights,
-            )
-        converted = tf2onnx.optimizer.optimize_graph(graph, catch_errors=False).make_model("shardmill")
+    large = {
+        f"weight_{number}": one
+        for number, one in enumerate(served.model.weights)
+        if math.prod(one.shape) > _SMALL_WEIGHT
+    }
+    signature = [
+        *served.function.input_signature,
+        *(tf.TensorSpec(one.shape, one.dtype, name) for name, one in large.items()),
+    ]
+
+    def outputs(pixels: tf.Tensor, *weights: tf.Tensor) -> dict[str, tf.Tensor]:
+        with keras.StatelessScope(list(zip(large.values(), weights, strict=True))):
+            return served.outputs(pixels)
+
+    with graphs.converting("tf2onnx"):
+        function = tf.function(outputs, autograph=False)
+        model, _ = tf2onnx.convert.from_function(function, signature, _OPSET, custom_op_handlers={"Erfc": (_erfc, [])})
+    graph, order = model.graph, list(served.description["outputs"])
+    used = [one.name for one in graph.input[1:]]
+    graph.initializer.extend(numpy_helper.from_array(large[name].numpy(), name) for name in used)
+    del graph.input[1:]
+    graph.output.sort(key=lambda output: order.index(output.name))
     for key, value in served.description.items():
-        converted.metadata_props.add(key=key, value=json.dumps(value))
-    storage.write(path, converted.SerializeToString())
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    storage.write(path, model.SerializeToString())
 
 
 def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
