@@ -67,7 +67,7 @@ def cached_features(
     keys = (rows["payload_hash"].to_numpy() ^ rows["height"].to_numpy() << 20 ^ rows["width"].to_numpy()).tolist()
     identity = _identity(backbone, fit)
     path = cache_folder() / f"features-{identity}-{precision}.sqlite"
-    with _explaining_errors(path), contextlib.closing(sqlite3.connect(path, _WAIT_SECONDS)) as cache:
+    with _explaining_errors(path), contextlib.closing(sqlite3.connect(path, timeout=_WAIT_SECONDS)) as cache:
         cache.execute("CREATE TABLE IF NOT EXISTS features (picture INTEGER PRIMARY KEY, vector BLOB)")
         missing = []
         for place, key in enumerate(keys):

@@ -14,6 +14,10 @@ _FITS = {
     "pad": "scale it to fit within {0}, rounding each side, " + _FILTER + "; centre it on black, rounding down",
     "stretch": "scale it to {0}, whatever its proportions, " + _FILTER,
 }
+_SCALED_DECODING = (
+    "decode a JPEG with libjpeg-turbo at the fewest eighths of its size that leave it larger than it will be scaled "
+    "to; a decoder that cannot do so may decode it whole, which changes the answers slightly"
+)
 _CHANNELS = {1: "convert it to grey, as 0.299 R + 0.587 G + 0.114 B", 3: "convert it to RGB"}
 
 
@@ -54,7 +58,8 @@ def _may_be_jpeg(options: ImageOptions) -> bool:
 
 def _steps(options: ImageOptions, height: int, width: int, channels: int) -> list[str]:
     """Returns the build's steps, and then the trainer's. Sizes are WIDTHxHEIGHT."""
-    steps = ["turn the image upright by its EXIF orientation", "lay anything transparent over white"]
+    steps = [_SCALED_DECODING] if options.size else []
+    steps += ["turn the image upright by its EXIF orientation", "lay anything transparent over white"]
     steps += [f"of a 16-bit image, divide the values by {2 ** (options.bit_depth - 8)} and clip them at 255"]
     steps += [_FITS[options.fit].format(options.size)] if options.size else []
     steps += [_CHANNELS[options.channels]] if options.channels else []

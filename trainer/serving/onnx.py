@@ -43,7 +43,8 @@ def write(served: Served, path: str) -> None:
         function = tf.function(outputs, autograph=False)
         model, _ = tf2onnx.convert.from_function(function, signature, _OPSET, custom_op_handlers={"Erfc": (_erfc, [])})
     graph, order = model.graph, list(served.description["outputs"])
-    used = [one.name for one in graph.input[1:]]
+    # ONNX Runtime warns of each weight that nothing reads, such as a transformer's mask token.
+    used = sorted(large.keys() & {name for node in graph.node for name in node.input})
     graph.initializer.extend(numpy_helper.from_array(large[name].numpy(), name) for name in used)
     del graph.input[1:]
     graph.output.sort(key=lambda output: order.index(output.name))
