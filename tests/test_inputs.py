@@ -81,6 +81,21 @@ def test_several_inputs_are_one_dataset(pets, out, tmp_path, capsys):
     assert build([table, pets], out).version == 2
 
 
+def test_a_table_of_paths_and_labels_joins_one_whose_columns_are_named_by_flags(src, out, tmp_path):
+    table = scans(src, 6)
+    put(table, table.read_text().replace("path,label", "scan,finding"))
+    build(table, out, group="patient", path_column="scan", label_column="finding")
+    before = splits_by(out, "group")
+    labels = put(tmp_path / "labels.jsonl", json.dumps({"path": str(put(tmp_path / "new/0.png")), "label": "rows"}))
+    manifest = build([table, labels], out)
+    assert (manifest.records, manifest.labels) == (19, ["columns", "rows"])
+    assert splits_by(out, "group").items() >= before.items()
+    assert any("labels.jsonl: It has no column 'patient'" in warning for warning in manifest.warnings)
+    misspelled = put(tmp_path / "more.csv", f"scan,finding,patent\n{put(tmp_path / 'new/1.png')},rows,p1")
+    with pytest.raises(UsageError, match="Did you mean patent"):
+        build([table, labels, misspelled], out)
+
+
 def test_inputs_named_as_parts_are_parts_and_must_not_overlap(src, tmp_path):
     inputs = [label_folders(src / part, cat=count, dog=count) for part, count in (("train", 3), ("test", 1))]
     assert outline(listed(inputs, tmp_path)[1]) == "cat dog: train 6, eval 2"

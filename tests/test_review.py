@@ -126,9 +126,9 @@ def test_labels_for_new_pictures_go_into_a_build(page, trained, exported, out, t
     page.goto(f"file://{summary['report']}")
     assert "=doubt.png" in page.locator(".card").first.inner_text()
     page.locator(".card").first.press("r")
-    page.keyboard.type("mixed\nad")
-    manifest = build([trained[0] / "images", save(page, tmp_path)], out)
-    assert manifest.records == 63 and manifest.labels == ["columns", "mixed", "rows"]
+    page.keyboard.type("mêlé\nad")
+    manifest = build([trained[0] / "images", save(page, tmp_path)], out, table_encoding="cp1252")
+    assert manifest.records == 63 and manifest.labels == ["columns", "mêlé", "rows"]
 
 
 def test_a_cell_of_the_confusion_matrix_leads_to_its_pictures(page, trained):

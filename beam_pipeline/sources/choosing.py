@@ -17,7 +17,7 @@ from beam_pipeline.sources.binary import cifar, idx
 from beam_pipeline.sources.containers import tfrecords, webdataset
 from beam_pipeline.sources.evidence import Evidence, PreviousReading, Samples
 from beam_pipeline.sources.files import archives
-from beam_pipeline.sources.table import finding, table_files
+from beam_pipeline.sources.table import columns, finding, table_files
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Manifest
@@ -60,10 +60,31 @@ def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Mani
         return _one(paths[0] or inputs[0], options, output, _earlier(previous, paths[0], is_alone=True))
     if not (paths and all(paths)):
         raise UsageError("Several inputs must all be paths. Join DataFrames with pandas.concat.")
-    named = zip(multiple.input_names(list(filter(None, paths))), paths, strict=True)
-    return multiple.MultiSource(
-        {name: _one(path, options, output, _earlier(previous, path, False)) for name, path in named}
-    )
+    first, *further = given = list(filter(None, paths))
+    names = multiple.input_names(given)
+    sources = [_one(first, options, output, _earlier(previous, first, is_alone=False))]
+    sources += [_further(path, options, output, _earlier(previous, path, is_alone=False)) for path in further]
+    return multiple.MultiSource(dict(zip(names, sources, strict=True)))
+
+
+def _further(path: str, options: BuildOptions, output: str, previous: PreviousReading) -> Source[Any]:
+    """Returns the source for an input after the first.
+
+    A table of just paths and labels, as the page of `predict` saves, is read without the flags for other columns.
+    """
+    try:
+        return _one(path, options, output, previous)
+    except columns.MissingColumn as error:
+        if error.names != ["path", "label"]:
+            raise
+        source = _further(path, dataclasses.replace(options, **{error.flag: None}), output, previous)  # type: ignore[arg-type]
+        if error.flag == "group":
+            warning = (
+                f"It has no column {options.group!r}, so its pictures have no group, and may land in another split "
+                "than the group that they belong to. If you know their groups, add that column."
+            )
+            source.warnings = [*source.warnings, warning]
+        return source
 
 
 def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> PreviousReading:
@@ -75,8 +96,8 @@ def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> Pre
     entry = next((one for one in entries if one.path == path or (is_alone and len(entries) == 1)), None)
     if entry is None:
         return PreviousReading()
-    labels, columns = frozenset(previous.labels), frozenset(column.name for column in previous.columns)
-    return PreviousReading(entry.kind, entry.reading, entry.labels, info.split, labels, columns, previous.has_images)
+    labels, names = frozenset(previous.labels), frozenset(column.name for column in previous.columns)
+    return PreviousReading(entry.kind, entry.reading, entry.labels, info.split, labels, names, previous.has_images)
 
 
 def _one(data: Any, options: BuildOptions, output: str, previous: PreviousReading) -> Source[Any]:

@@ -150,7 +150,10 @@ function correctionsFile(time, decisions) {
 function labelsFile(time, decisions) {
   const value = { class: String, tags: classesIn, number: Number }[settings.target];
   const rows = decisions.filter(one => one.action === "relabel").map(one => ({ path: one.source, label: value(one.newLabel) }));
-  return { name: `labels-${time}.jsonl`, text: rows.map(row => JSON.stringify(row) + "\n").join("") };
+  // ASCII reads the same under any --table_encoding that another input needs, except UTF-16.
+  const escaped = character => "\\u" + character.charCodeAt(0).toString(16).padStart(4, "0");
+  const text = rows.map(row => JSON.stringify(row) + "\n").join("").replace(/[^\0-\x7f]/g, escaped);
+  return { name: `labels-${time}.jsonl`, text };
 }
 
 function download({ name, text }) {

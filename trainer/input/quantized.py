@@ -1,7 +1,7 @@
 """A frozen backbone with 8-bit weights, in LiteRT. On a CPU that is much faster than float32."""
 
 import concurrent.futures
-import threading
+import queue
 from collections.abc import Callable
 from typing import Any
 
@@ -30,15 +30,21 @@ def convert(backbone: keras.Model) -> bytes:
 
 def runner(model: bytes) -> Callable[[Any], NDArray[np.float32]]:
     """Returns a function from a batch of images to their features. Each core takes whole images."""
-    pool, own = concurrent.futures.ThreadPoolExecutor(loky.cpu_count()), threading.local()
+    pool = concurrent.futures.ThreadPoolExecutor(loky.cpu_count())
+    idle: queue.SimpleQueue[Interpreter] = queue.SimpleQueue()
+    with startup.native_log_hidden():
+        for _ in range(loky.cpu_count()):
+            interpreter = Interpreter(model_content=model, num_threads=1)
+            interpreter.allocate_tensors()
+            idle.put(interpreter)
 
     def features(image: Any) -> NDArray[np.float32]:
-        if not hasattr(own, "interpreter"):
-            own.interpreter = Interpreter(model_content=model, num_threads=1)
-            own.interpreter.allocate_tensors()
-        interpreter = own.interpreter
-        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], image[None].astype(np.float32))
-        interpreter.invoke()
-        return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]
+        interpreter = idle.get()
+        try:
+            interpreter.set_tensor(interpreter.get_input_details()[0]["index"], image[None].astype(np.float32))
+            interpreter.invoke()
+            return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]
+        finally:
+            idle.put(interpreter)
 
     return lambda images: np.stack(list(pool.map(features, images)))

@@ -19,8 +19,8 @@ def after_training(speed: Training, record: Record, manifest: Manifest) -> Itera
     rate, options = speed.images_per_second, record.options
     if record.is_frozen:
         yield (
-            f"Loaded the backbone and its features in {speed.preparing_seconds:.0f} s, and trained the head for "
-            f"{speed.seconds:.0f} s on {speed.device}. The features are cached for the next run."
+            f"Loaded the backbone and its {record.feature_precision} features in {speed.preparing_seconds:.0f} s, and "
+            f"trained the head for {speed.seconds:.0f} s on {speed.device}. The features are cached for the next run."
         )
     else:
         yield f"Trained for {speed.seconds:.0f} s at {rate:,.{int(rate < 10)}f} images/s on {speed.device}."

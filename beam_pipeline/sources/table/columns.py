@@ -14,6 +14,15 @@ _GEOMETRY = re.compile(
 )
 
 
+class MissingColumn(UsageError):
+    """A flag names a column that is not among a table's `names`."""
+
+    def __init__(self, flag: str, wanted: str, names: list[str]) -> None:
+        hint = suggestion(wanted, names)
+        super().__init__(f"--{flag}={wanted} is not one of the table's columns ({abbreviate(names, 20)}).{hint}")
+        self.flag, self.names = flag, names
+
+
 def simplified(name: str) -> str:
     """Returns a name without its case and separators."""
     return re.sub(r"[\s_.-]", "", name).casefold()
@@ -25,9 +34,7 @@ def named(first: pa.Table, flag: str, wanted: str) -> str:
     for name in sorted(names, key=lambda name: name != wanted):
         if simplified(name) == simplified(wanted):
             return name
-    raise UsageError(
-        f"--{flag}={wanted} is not one of the table's columns ({abbreviate(names, 20)}).{suggestion(wanted, names)}"
-    )
+    raise MissingColumn(flag, wanted, names)
 
 
 def usual(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
