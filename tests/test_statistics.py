@@ -53,3 +53,9 @@ def test_the_interval_of_the_mean_average_precision_allows_for_clusters():
     truth = score(5000).value
     held = [low <= truth <= high for low, high in (score(10).confidence_interval for _ in range(300))]
     assert np.mean(held) == pytest.approx(0.95, abs=0.04)
+
+
+def test_a_perfect_score_for_tags_on_few_images_is_still_in_doubt():
+    targets = np.tile(np.eye(2), (10, 1))
+    score = OBJECTIVES["tags"](["a", "b"]).score(targets, targets, np.arange(20))
+    assert (score.value, score.confidence_interval) == (1, pytest.approx([0.839, 1], abs=1e-3))

@@ -133,6 +133,9 @@ class Tagging(Objective):
 
     def interval(self, targets: Array, answers: Array, clusters: Array) -> list[float] | None:
         estimate = intervals.jackknife(lambda chosen: self.value(targets[chosen], answers[chosen]), clusters)
+        if estimate and estimate.error < 1e-9:  # The jackknife sees no doubt in a perfect score, on however few images.
+            count = int(clusters.max()) + 1
+            return intervals.wilson_interval(estimate.value * count, count)
         return estimate.interval(most=1) if estimate else None
 
     def metrics(self, predicted: Predicted) -> TagMetrics:
