@@ -6,7 +6,8 @@ were trained on it with the flags in TRAINING, and one of them was killed after 
 `a54e77a-two-inputs` is the second night of `helpers.two_inputs`. The two runs of that release were trained on
 `format-1-table` with the flags in FROZEN, and one of them was killed after its first checkpoint.
 
-Each `format-2-TARGET` was made by the function that TARGETS has for it, at `--size=48`.
+Each `format-2-TARGET` was made by the function that TARGETS has for it, at `--size=48`. Each
+`format-2-TARGET-run` is a finished run on it, with a frozen backbone.
 """
 
 import json
@@ -14,6 +15,8 @@ import os
 import shutil
 
 import annotated
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from helpers import (
     ROOT,
@@ -178,3 +181,15 @@ def test_a_dataset_of_each_target_opens_and_grows(src, out, target):
     manifest = build(TARGETS[target](src, range(9)), out, size=48)
     assert (manifest.target, manifest.changes["unchanged"], manifest.changes["added"]) == (target, 7, 2)
     assert splits(out).items() > splits(sample).items()
+
+
+@pytest.mark.parametrize(("target", "column"), [("tags", "probabilities"), ("number", "predicted")])
+def test_a_run_of_each_target_evaluates_as_it_did(tmp_path, target, column):
+    sample = RELEASED / f"format-2-{target}-run"
+    run = shutil.copytree(sample, tmp_path / "run", ignore=shutil.ignore_patterns("predictions.parquet"))
+    trainer.evaluate(run, RELEASED / f"format-2-{target}")
+    before, after = (
+        np.array(pq.read_table(folder / "predictions.parquet").sort_by("source")[column].to_pylist())
+        for folder in (sample, run)
+    )
+    assert len(before) == 2 and after == pytest.approx(before, abs=1e-3)
