@@ -43,7 +43,7 @@ def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse
         training.photo(photos, scratch, arguments.earlier, arguments.torch_python)
     elif part == "predict":
         for model in arguments.models:
-            predicting.compare(model, photos, Path(tempfile.mkdtemp(dir=scratch)))
+            predicting.compare(model, photos, Path(tempfile.mkdtemp(dir=scratch)), repeats)
     elif part == "loop":
         training.loop_against_fit()
     elif part == "memory":

@@ -7,6 +7,7 @@ import concurrent.futures
 import functools
 import json
 import os
+import statistics
 import sys
 from pathlib import Path
 
@@ -37,20 +38,20 @@ def _predict(model: Path, images: Path, output: Path) -> measuring.Cost:
     )
 
 
-def compare(model: Path, images: Path, scratch: Path) -> None:
-    """Times both whole commands. `model` is a classifier's export."""
+def compare(model: Path, images: Path, scratch: Path, repeats: int) -> None:
+    """Times both whole commands in turn. `model` is a classifier's export."""
     files = inputs.jpegs_in(images)
     (scratch / "tenth").mkdir()
     for number, file in enumerate(files[::10]):
         (scratch / f"tenth/{number}.jpg").symlink_to(file.resolve())
-    costs = {
-        "bare loop": measuring.measure("-m", __name__, model, images),
-        "predict": _predict(model, images, scratch / "all"),
-    }
-    for name, cost in costs.items():
-        print(f"  {name}: {len(files) / cost.wall:,.1f} images/s, {cost.wall:.1f} s, {cost.peak_mb:,.0f} MB")
+    ratios = []
+    for repeat in range(repeats):
+        loop, ours = measuring.measure("-m", __name__, model, images), _predict(model, images, scratch / str(repeat))
+        ratios.append(loop.wall / ours.wall)
+        for name, cost in (("bare loop", loop), ("predict", ours)):
+            print(f"  {name}: {len(files) / cost.wall:,.1f} images/s, {cost.peak_mb:,.0f} MB", flush=True)
     print(f"  predict on a tenth: {_predict(model, scratch / 'tenth', scratch / 'few').peak_mb:,.0f} MB")
-    measuring.against("share of the loop's speed", costs["bare loop"].wall / costs["predict"].wall, at_least=0.85)
+    measuring.against("share of the loop's speed", statistics.median(ratios), at_least=0.85)
 
 
 if __name__ == "__main__":

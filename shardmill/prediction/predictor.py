@@ -18,6 +18,8 @@ from shardmill.options import parsed, whole_number
 from shardmill.prediction import inputs, runtimes
 from shardmill.prediction.description import Description
 
+_CHUNKS_PER_THREAD = 32  # Enough that the threads finish at about the same time.
+
 
 class Predictor:
     """Loads an .onnx or .tflite file that `export` wrote. It may be called from several threads.
@@ -39,8 +41,8 @@ class Predictor:
         self.checksum = xxhash.xxh3_128_hexdigest(data)
         self.description = self._described()
         self._options = self.description.image_options
-        count = parsed("threads", threads or loky.cpu_count(), whole_number(1, 1024))
-        self._threads = concurrent.futures.ThreadPoolExecutor(count)
+        self._thread_count = parsed("threads", threads or loky.cpu_count(), whole_number(1, 1024))
+        self._threads = concurrent.futures.ThreadPoolExecutor(self._thread_count)
 
     def _described(self) -> Description:
         beside = f"{self._path}.json"
@@ -73,7 +75,13 @@ class Predictor:
         if features and "features" not in self.description.outputs:
             raise UsageError(f"{self._path} gives no features. Export it again. A model of your own has none to give.")
         answer = functools.partial(self._answer, top=parsed("top", top, whole_number(1)), features=features)
-        return answer(images) if inputs.is_one_image(images) else list(self._threads.map(answer, images))
+        if inputs.is_one_image(images):
+            return answer(images)
+        # Handing a thread one image at a time would cost a small model nearly a tenth of its speed.
+        images = list(images)
+        size = 1 + len(images) // (self._thread_count * _CHUNKS_PER_THREAD)
+        chunks = (images[start : start + size] for start in range(0, len(images), size))
+        return [one for found in self._threads.map(lambda chunk: list(map(answer, chunk)), chunks) for one in found]
 
     def _answer(self, image: Any, top: int, features: bool) -> dict[str, Any]:
         named = {"path": os.fspath(image)} if isinstance(image, str | os.PathLike) else {}
