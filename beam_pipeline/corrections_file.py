@@ -29,7 +29,7 @@ _NO_CORRECTIONS = re.compile(r"^[.~]|~$|^(Thumbs\.db|desktop\.ini)$|\.(txt|md|ht
 _FORM = "Its columns must be source, label, action and new_label."
 
 
-class Rule(NamedTuple):
+class CorrectionEntry(NamedTuple):
     """A correction, and where it was written."""
 
     correction: Correction
@@ -43,31 +43,31 @@ class Rule(NamedTuple):
         return f"{source or digest or label} (row {self.row})"
 
 
-def read(paths: str | list[str] | None, encoding: str, root: str) -> list[Rule]:
-    """Returns the checked rules of files and folders, in the order in which they apply. A later one wins.
+def read(paths: str | list[str] | None, encoding: str, root: str) -> list[CorrectionEntry]:
+    """Returns the checked corrections of files and folders, in the order in which they apply. A later one wins.
 
     Absolute paths in them start with `root`, the input.
     """
-    found = (rule for path in _files(as_list(paths)) for rule in _checked(_rules(path, encoding, root)))
+    found = (entry for path in _files(as_list(paths)) for entry in _checked(_entries(path, encoding, root)))
     given = list(itertools.islice(found, MOST_ROWS + 1))
     if len(given) > MOST_ROWS:
         raise ShardmillError(
             f"{given[-1].path} has over {MOST_ROWS:,} corrections. Give the labels in a table as --input."
         )
-    rules: dict[tuple[str, ...], Rule] = {}
-    for rule in sorted(given, key=lambda rule: not rule.is_copy):
-        rules.pop(_key(rule), None)
-        rules[_key(rule)] = rule  # A `keep` stays too, as an earlier row may name its image in another way.
-    return list(rules.values())
+    entries: dict[tuple[str, ...], CorrectionEntry] = {}
+    for entry in sorted(given, key=lambda entry: not entry.is_copy):
+        entries.pop(_key(entry), None)
+        entries[_key(entry)] = entry  # A `keep` stays too, as an earlier row may name its image in another way.
+    return list(entries.values())
 
 
-def files_of(rules: Iterable[Rule]) -> str:
-    """Names the files that some rules come from."""
-    return abbreviate(list(dict.fromkeys(rule.path for rule in rules)), 3)
+def files_of(entries: Iterable[CorrectionEntry]) -> str:
+    """Names the files that some corrections come from."""
+    return abbreviate(list(dict.fromkeys(entry.path for entry in entries)), 3)
 
 
-def _key(rule: Rule) -> tuple[str, ...]:
-    one = rule.correction
+def _key(entry: CorrectionEntry) -> tuple[str, ...]:
+    one = entry.correction
     return (one.source, one.digest) if one.is_about_an_image else (one.label,)
 
 
@@ -80,57 +80,57 @@ def _files(paths: list[str]) -> Iterator[str]:
         yield from (storage.join(path, name) for name in names if not _NO_CORRECTIONS.search(name))
 
 
-def _checked(rules: Iterable[Rule]) -> Iterator[Rule]:
-    """Yields the rules of one file, in which only `keep` may contradict another row."""
-    earlier: dict[tuple[str, ...], Rule] = {}
-    for rule in rules:
-        where, new = f"Row {rule.row} of {rule.path}", rule.correction
+def _checked(entries: Iterable[CorrectionEntry]) -> Iterator[CorrectionEntry]:
+    """Yields the corrections of one file, in which only `keep` may contradict another row."""
+    earlier: dict[tuple[str, ...], CorrectionEntry] = {}
+    for entry in entries:
+        where, new = f"Row {entry.row} of {entry.path}", entry.correction
         if problem := _problem(new):
             raise ShardmillError(f"{where} {problem}")
-        first = earlier.setdefault(_key(rule), rule)
+        first = earlier.setdefault(_key(entry), entry)
         if new.action == KEEP:
-            del earlier[_key(rule)]
+            del earlier[_key(entry)]
         elif first.correction[2:] != new[2:]:
             raise ShardmillError(
                 f"{where} and row {first.row} say different things about {abbreviate([new.source or new.label])}. "
                 "Delete one of them."
             )
-        yield rule
+        yield entry
 
 
-def fingerprint(rules: list[Rule]) -> str:
-    """Returns a hash that changes with what the rules do, and not with how a file was saved. Empty for no rules."""
+def fingerprint(entries: list[CorrectionEntry]) -> str:
+    """Returns a hash of what the corrections do, however their files were saved. It is empty if there are none."""
     by_file = [
         sorted((one.source + one.digest or "\0" + one.label, one.action, one.new_label) for one, *_ in together)
-        for _, together in itertools.groupby(rules, lambda rule: rule.path)
+        for _, together in itertools.groupby(entries, lambda entry: entry.path)
     ]
-    return hashlib.sha256(b"".join(map(msgpack.packb, by_file))).hexdigest() if rules else ""
+    return hashlib.sha256(b"".join(map(msgpack.packb, by_file))).hexdigest() if entries else ""
 
 
-def stage(path: str, rules: list[Rule]) -> None:
-    """Saves the rules in a staging file, so that they stay the same while the build runs."""
-    storage.write(path, msgpack.packb(rules))
+def stage(path: str, entries: list[CorrectionEntry]) -> None:
+    """Saves the corrections in a staging file, so that they stay the same while the build runs."""
+    storage.write(path, msgpack.packb(entries))
 
 
 @functools.lru_cache(maxsize=1)
-def load_staged(path: str) -> list[Rule]:
-    """Returns the rules that `stage` saved."""
-    return [Rule(Correction(*cells), *where) for cells, *where in msgpack.unpackb(storage.read(path))]
+def load_staged(path: str) -> list[CorrectionEntry]:
+    """Returns the corrections that `stage` saved."""
+    return [CorrectionEntry(Correction(*cells), *where) for cells, *where in msgpack.unpackb(storage.read(path))]
 
 
 @functools.lru_cache(maxsize=1)
 def renamed_classes(path: str) -> dict[str, str]:
-    """Returns the new name of each class that the staged rules are about. It is empty for one that is dropped."""
-    corrections = (rule.correction for rule in load_staged(path))
+    """Returns the new name of each class that the staged corrections are about. It is empty for one that is dropped."""
+    corrections = (entry.correction for entry in load_staged(path))
     return {one.label: one.new_label for one in corrections if not one.is_about_an_image and one.action != KEEP}
 
 
 def normalise_source(source: str) -> str:
-    """Returns a record's name in the form in which rules and rows are compared."""
+    """Returns a record's name in the form in which corrections and rows are compared."""
     return base.label_name(source).strip().replace("\\", "/").removeprefix("./")
 
 
-def _rules(path: str, encoding: str, root: str) -> Iterator[Rule]:
+def _entries(path: str, encoding: str, root: str) -> Iterator[CorrectionEntry]:
     found = storage.at(path).stat(path)
     if not (found and found.size):
         state = "empty" if found else "not a file"
@@ -151,7 +151,7 @@ def _rules(path: str, encoding: str, root: str) -> Iterator[Rule]:
             if action:
                 source = normalise_source(source).removeprefix(root + "/")
                 one = Correction(source, label, action, new_label if action == "relabel" else "", digest.lower())
-                yield Rule(one, row, path=path, is_copy=one.effect == in_use)
+                yield CorrectionEntry(one, row, path=path, is_copy=one.effect == in_use)
 
 
 def _find_columns(path: str, names: list[str]) -> list[str | None]:

@@ -9,11 +9,13 @@ from fractions import Fraction
 from typing import Any
 
 from beam_pipeline import corrections_file
-from beam_pipeline.corrections_file import Rule
+from beam_pipeline.corrections_file import CorrectionEntry
 from beam_pipeline.dataset import versions
 from beam_pipeline.options import SPLITS, BuildOptions
 from beam_pipeline.sources import inheritance
 from beam_pipeline.sources.base import Source
+from beam_pipeline.sources.last_version import stored_spec
+from beam_pipeline.sources.spec import InputSpec
 from beam_pipeline.staging import batches
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.files import Staging
@@ -22,7 +24,8 @@ from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.format.manifest import Dataset, InputInfo, Manifest
 from shardmill.images.options import ImageOptions
-from shardmill.targets import TARGETS, AnnotatedTarget, Target
+from shardmill.targets import Target
+from shardmill.targets.vocabulary import Vocabulary
 from shardmill.text import abbreviate
 
 DEFAULT_SPLIT = "70/30"
@@ -37,7 +40,8 @@ class Request:
     options: BuildOptions
     has_history: bool  # Whether the output had a version, which decides the shape of the graph.
     notes: tuple[str, ...] = ()  # What was inherited from the last version, and what differs from it.
-    signature: str = ""  # Of an input that is all containers.
+    # For each input that is all containers, by its path: the versions of its other files.
+    other_files: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     build_id: str = ""
     holds_lock: bool = False
 
@@ -73,13 +77,13 @@ class Request:
         """Whether the build searches for them."""
         return self.source.has_images and self.options.near_duplicates
 
-    def read_corrections(self) -> list[Rule]:
-        """Returns the rules that the corrections hold now."""
-        rules = corrections_file.read(self.options.corrections, self.options.table_encoding, self.source.root)
-        return [_with_checked_label(rule, self.source) for rule in rules]
+    def read_corrections(self) -> list[CorrectionEntry]:
+        """Returns the corrections that the files of --corrections hold now."""
+        entries = corrections_file.read(self.options.corrections, self.options.table_encoding, self.source.root)
+        return [_with_checked_label(entry, self.source) for entry in entries]
 
     @property
-    def reading(self) -> str:
+    def opening_line(self) -> str:
         """One sentence on how the input is read."""
         return f"Read {self.source.root} as {self.source.description}."
 
@@ -103,10 +107,12 @@ class Request:
                     f"Another build published to {self.output} after this one was set up. Run it again."
                 )
             self._check_same_split(previous)
-            rules = self.read_corrections()
-            if fingerprint := corrections_file.fingerprint(rules):
-                corrections_file.stage(staging.path(fingerprint), rules)
-            reuses = bool(previous and self.has_same_input(previous) and can_reuse(self.output, self.options, previous))
+            entries = self.read_corrections()
+            if fingerprint := corrections_file.fingerprint(entries):
+                corrections_file.stage(staging.path(fingerprint), entries)
+            reuses = bool(
+                previous and self._has_same_images(previous) and can_reuse(self.output, self.options, previous)
+            )
             fields: dict[str, Any] = vars(self) | {"source": self.source.staged(staging)}
             return Job(
                 **fields,
@@ -120,6 +126,13 @@ class Request:
             versions.release(claim)
             raise
 
+    def recorded_input(self) -> InputInfo:
+        """Returns the manifest's entry for the input."""
+        info = self.source.recorded()
+        for one in info.each_input().values():
+            one.other_files = self.other_files.get(one.path)
+        return info
+
     def has_same_input(self, previous: Manifest) -> bool:
         """Whether a name in the last version's index means the same file as it does now."""
         before, now = _roots(previous.source_info), _roots(self.source.recorded())
@@ -127,14 +140,28 @@ class Request:
         same_root = BuildOptions.recorded_in(previous)["image_root"] == self.options.image_root
         return same_root and bool(shared) and all(before[name] == now[name] for name in shared)
 
+    @property
+    def _specs(self) -> dict[str, InputSpec]:
+        return {name: one.spec for name, one in self.source.each_input().items()}
+
+    def _has_same_images(self, previous: Manifest) -> bool:
+        """Whether an unchanged file still gives the same picture. In a container, that depends on the spec."""
+        before, now = _specs(previous), self._specs
+        is_read_alike = all(
+            before[name].image_choices == now[name].image_choices for name in before.keys() & now.keys()
+        )
+        return is_read_alike and self.has_same_input(previous)
+
     def _unchanged_origins(self, previous: Manifest) -> frozenset[str]:
         """Returns the containers whose rows can come from the index, since none of their images will be opened."""
         before, options = previous.source_info, self.options
         same_options = BuildOptions.recorded_in(previous) | {"corrections": options.corrections} == options.recorded()
-        is_read_alike = same_options and (before.reading, before.split) == (self.source.reading(), self.split)
+        is_read_alike = same_options and (_specs(previous), before.split) == (self._specs, self.split)
         # The index does not say where in its container an image lies, and these two options need to know.
         needs_positions = options.split_by == "order" or options.duplicates == "drop"
-        if before.containers_to_list is None or needs_positions or not is_read_alike:
+        # Nor does the index of a release without `other_files` say all that listing would.
+        is_complete = all(one.other_files is not None for one in before.each_input().values())
+        if before.containers_to_list is None or needs_positions or not (is_read_alike and is_complete):
             return frozenset()
         unchanged = self.source.containers.items() & before.containers.items()
         return frozenset(name for name, _ in unchanged).difference(before.containers_to_list)
@@ -179,18 +206,23 @@ class Job(Request):
         return _manifest_before(self.claim)
 
     @property
-    def rules(self) -> list[Rule]:
-        """The corrections as they were when this build began. Rule number n is at position n - 1."""
+    def corrections(self) -> list[CorrectionEntry]:
+        """The corrections as they were when this build began. Correction number n is at position n - 1."""
         name = self.corrections_fingerprint
         return corrections_file.load_staged(self.staging.path(name)) if name else []
 
     @property
     def target(self) -> Target:
-        """The input's target, with what the corrections do to whole classes."""
-        if not self.corrections_fingerprint:
-            return self.source.target
-        renamed = corrections_file.renamed_classes(self.staging.path(self.corrections_fingerprint))
-        return dataclasses.replace(self.source.target, renamed=renamed)
+        """What the records say about their pictures."""
+        return self.source.target
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The classes that the last version has, that the input lists and that the corrections rename."""
+        previous, name = self.previous, self.corrections_fingerprint
+        published = previous.labels if previous and previous.target == self.target.name else []
+        renamed = corrections_file.renamed_classes(self.staging.path(name)) if name else {}
+        return Vocabulary(published, [one.class_list for one in self.source.each_input().values()], renamed)
 
     @property
     def shares(self) -> dict[str, Fraction]:
@@ -224,26 +256,30 @@ def has_same_settings(options: BuildOptions, corrections_fingerprint: str, previ
     return same_options and previous.source_info.corrections == corrections_fingerprint
 
 
-def _with_checked_label(rule: Rule, source: Source[Any]) -> Rule:
-    """Returns a rule with the `label` that its image is to get, or an error if this target cannot be relabelled."""
-    one, where = rule.correction, f"Row {rule.row} of {rule.path} says relabel"
+def _with_checked_label(entry: CorrectionEntry, source: Source[Any]) -> CorrectionEntry:
+    """Returns a correction with the `label` that its image is to get. Raises if the target cannot be relabelled."""
+    one, where = entry.correction, f"Row {entry.row} of {entry.path} says relabel"
     if one.action != "relabel":
-        return rule
+        return entry
     if not (source.has_labels and source.has_images):
         raise ShardmillError(f"{where}, which applies only to images with labels. Edit the input instead.")
     if not one.is_about_an_image:
-        return rule
-    if isinstance(source.target, AnnotatedTarget):
+        return entry
+    if not source.target.may_relabel_one_image:
         raise ShardmillError(f"{where} of one image. Edit its annotation instead, or drop it, or rename a whole class.")
     try:
-        return rule._replace(label=TARGETS[source.target.name].label([one.new_label]))
+        return entry._replace(label=source.corrected_label(one.source, one.new_label))
     except Rejected as reason:
         raise ShardmillError(f"{where}, but {reason}.") from None
 
 
 def _roots(info: InputInfo) -> dict[str, tuple[str | None, ...]]:
     """Returns where the names of each input start from."""
-    return {name: (one.kind, one.path, one.image_root) for name, one in (info.inputs or {"": info}).items()}
+    return {name: (one.kind, one.path, one.image_root) for name, one in info.each_input().items()}
+
+
+def _specs(manifest: Manifest) -> dict[str, InputSpec]:
+    return {name: stored_spec(manifest, one) for name, one in manifest.source_info.each_input().items()}
 
 
 @functools.lru_cache(maxsize=2)

@@ -71,7 +71,7 @@ class ListInputs(beam.PTransform):
         if not self._request.has_history:
             return job, listed
         by_source = listed | OnAll(reuse.make_scatter_tasks, context) | OnEach(reuse.by_source, context)
-        return job, by_source | OnEachPartition(reuse.compare, context)
+        return job, by_source | OnEachPartition(reuse.look_up, context)
 
 
 class _Phase(beam.PTransform):
@@ -130,8 +130,8 @@ class ApplyCorrections(_Phase):
             ingested
             | OnAll(corrections.make_tasks, self._context)
             | OnEach(corrections.find_candidates, self._context)
-            | OnAll(corrections.match_rules, self._context)
-            | OnEach(corrections.apply_rules, self._context)
+            | OnAll(corrections.match_corrections, self._context)
+            | OnEach(corrections.apply_corrections, self._context)
         )
 
 

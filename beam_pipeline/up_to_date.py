@@ -1,11 +1,13 @@
 """Ends a build early if its input is all containers, and no file or setting has changed.
 
-The pipeline would come to the same result, but choosing how to read an archive takes a pass through all of it.
+A file is unchanged while its size and stamp are. The index has those of images, and the manifest those of containers
+and the files around them. The pipeline would come to the same result, but choosing how to read an archive takes a pass
+through all of it.
 """
 
 import dataclasses
-import hashlib
 import os
+import posixpath
 import uuid
 from typing import Any
 
@@ -14,8 +16,8 @@ from beam_pipeline.dataset import versions
 from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import inheritance
-from beam_pipeline.sources.evidence import MOST_CONTAINERS, STRAY_IMAGES
 from beam_pipeline.sources.files import tree
+from beam_pipeline.sources.input_sample import MOST_CONTAINERS, STRAY_IMAGES
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Manifest
@@ -47,9 +49,9 @@ def make_request(data: Any, output: str | os.PathLike[str], options: BuildOption
     """Returns the build for one input or a list of them, or UpToDate if there is nothing to build."""
     inputs, output = list(data) if isinstance(data, list | tuple) else [data], storage.normalise(output)
     # Taken before the input is listed, so that a container that arrives meanwhile counts as a change next time.
-    signature = _signature(inputs, output)
+    listings = _listings(inputs, output)
     previous = versions.current(output)
-    if previous and signature and signature == previous.source_info.signature:
+    if previous and listings and _are_unchanged(listings, previous):
         inherited = inheritance.inherited_options(options, previous)
         settings, info = inheritance.completed(options, inherited), previous.source_info
         settings = inheritance.with_target(settings, settings.target or "class")
@@ -57,31 +59,51 @@ def make_request(data: Any, output: str | os.PathLike[str], options: BuildOption
             opening = [f"Read {info.path} as {info.description}.", *inheritance.notes(settings, inherited, previous)]
             return UpToDate(output, previous.version, options.keep, opening)
     request = Request.from_inputs(inputs, output, options)
-    is_all_containers = request.source.containers and not options.image_root
-    return dataclasses.replace(request, signature=signature if is_all_containers else "").with_new_id()
+    other_files = {
+        one.root: dict(listings[one.root].items() - one.containers.items()) | dict(one.opened)
+        for one in request.source.each_input().values()
+        if listings and one.containers and not options.image_root
+    }
+    return dataclasses.replace(request, other_files=other_files).with_new_id()
+
+
+def _are_unchanged(listings: dict[str, dict[str, str]], previous: Manifest) -> bool:
+    """Whether the inputs are the last version's, with the same files, and nothing that was opened has changed."""
+    inputs = previous.source_info.each_input().values()
+    if list(listings) != [one.path for one in inputs]:
+        return False
+    for one in inputs:
+        if one.other_files is None:
+            return False
+        # An archive that is itself the input is among the other files too, under its own name.
+        before = one.other_files | {name: version for name, version in one.containers.items() if name != "."}
+        opened = {path: tree.version_at(path) for path in one.other_files if path.startswith(("/", "gs://"))}
+        if listings[one.path] | opened != before:
+            return False
+    return True
 
 
 def _is_repeated(output: str, options: BuildOptions, previous: Manifest) -> bool:
-    rules = corrections_file.read(options.corrections, options.table_encoding, previous.source_info.path)
-    is_same = job.has_same_settings(options, corrections_file.fingerprint(rules), previous)
+    entries = corrections_file.read(options.corrections, options.table_encoding, previous.source_info.path)
+    is_same = job.has_same_settings(options, corrections_file.fingerprint(entries), previous)
     return is_same and job.can_reuse(output, options, previous)
 
 
-def _signature(inputs: list[Any], output: str) -> str:
-    """Returns a hash of the names, sizes and stamps of all the files. It is empty for loose images or a DataFrame."""
-    found = []
+def _listings(inputs: list[Any], output: str) -> dict[str, dict[str, str]]:
+    """Returns the version of each file of each input, or nothing if there are loose images or a DataFrame."""
+    found = {}
     for data in inputs:
         if not isinstance(data, str | os.PathLike):
-            return ""
+            return {}
         path = storage.normalise(data)
-        file, listed, images = storage.at(path).stat(path), [], 0
-        for entry in [file] if file else storage.at(path).walk(path, output):
+        file, listed, images = storage.at(path).stat(path), {}, 0
+        for entry in [file._replace(name=posixpath.basename(path))] if file else storage.at(path).walk(path, output):
             if file or not image_names.is_hidden(entry.name):
-                listed.append((entry.name, tree.file_version(entry)))
+                listed[tree.as_utf8(entry.name)] = tree.file_version(entry)
                 images += image_names.extension(entry.name) in image_names.IMAGE_EXTENSIONS
                 if images > STRAY_IMAGES or len(listed) == 2 * MOST_CONTAINERS:
-                    return ""
+                    return {}
         if not listed:
-            return ""
-        found.append((path, sorted(listed)))
-    return hashlib.sha256(ascii(found).encode()).hexdigest()
+            return {}
+        found[path] = listed
+    return found

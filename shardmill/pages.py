@@ -1,6 +1,7 @@
 """Self-contained HTML reports. Jinja escapes every value, so users' text stays text."""
 
 import base64
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -27,10 +28,15 @@ def thumbnail(pixels: Pixels, side: int = THUMBNAIL_SIDE, draw: Callable[[Pixels
 
 def render(package: str, template: str, **values: Any) -> bytes:
     """Fills a template that lies in `package`. It may use those of `shardmill` and of its top package."""
+    return _environment(package).get_template(template).render(values).encode()
+
+
+@functools.cache  # It keeps the compiled templates.
+def _environment(package: str) -> jinja2.Environment:
     packages = (package, package.partition(".")[0], "shardmill")
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name, "") for name in packages])
     pages = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     pages.filters |= {"number": "{:,}".format, "percent": percent, "size": size_text}
-    return pages.get_template(template).render(values).encode()
+    return pages

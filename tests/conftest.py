@@ -39,8 +39,9 @@ def advice_is_followed(monkeypatch, tmp_path_factory):
                     source = choose(other_inputs or inputs, dataclasses.replace(options, **keywords), *rest)
                     staging = Staging(str(tmp_path_factory.mktemp("advice")))
                     source = source.staged(staging)
-                    found = (table["status"] for task in source.tasks(staging) for table in source.scan(task, staging))
-                    assert {"unread", "present"} & {status for column in found for status in column.to_pylist()}, flags
+                    tables = (table for task in source.tasks(staging) for table in source.scan(task, staging))
+                    found = ((row["kind"], row["problem"]) for table in tables for row in table.to_pylist())
+                    assert ("input", "") in found, flags
                 except ShardmillError as again:
                     pytest.fail(f"{flags} was advised, and gives: {again}")
             raise

@@ -21,7 +21,6 @@ import beam_pipeline
 import trainer.cli
 from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.format.manifest import Dataset
@@ -123,8 +122,11 @@ def listed(data, scratch, output=None, **options):
     request = Request.from_inputs(data if isinstance(data, list) else [data], output, BuildOptions(**options))
     source, staging = request.source, Staging(str(scratch / "staging"))
     tables = [table for task in source.tasks(staging) for table in source.scan(task, staging)]
-    tables = [table if request.split == "input" else rows.put(table, split="") for table in tables]
-    return request, [row for table in tables for row in table.to_pylist() if row["status"] in ("unread", "rejected")]
+    found = [row for table in tables for row in table.to_pylist() if row["kind"] == "input"]
+    for row in found:
+        row |= {"label": row["input_label"], "split": row["input_split"] if request.split == "input" else ""}
+        row |= {"status": "rejected" if row["problem"] else "unread", "reason": row["problem"]}
+    return request, found
 
 
 def outline(found):

@@ -13,6 +13,7 @@ from shardmill.images import pictures
 from shardmill.images.geometry import Geometry, turn_upright
 from shardmill.targets import TARGETS
 from shardmill.targets.boxes import Box, BoxAnnotation
+from shardmill.targets.vocabulary import Vocabulary
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def test_a_box_is_turned_as_its_pixels_are(orientation):
 
 def test_a_box_that_the_crop_removes_is_dropped():
     boxes = BoxAnnotation([Box("edge", 0, 0, 20, 50), Box("middle", 90, 0, 110, 50)])
-    fitted = TARGETS["boxes"].fit(boxes, Geometry(1, (200, 100), (50, 50), "crop"))
+    fitted = TARGETS["boxes"].fit(boxes, Geometry(1, (200, 100), (50, 50), "crop"), Vocabulary())
     assert (fitted.label, fitted.repairs) == ('["middle"]', 8)
 
 

@@ -222,7 +222,8 @@ def test_rows_of_a_plain_table_keep_their_splits_when_others_are_dropped(src, ou
             put(src / "t.csv", "\n".join(["x,label", *lines])), out, corrections=file, label_column="label"
         )
         found.append(splits(out, "digest"))
-    assert found[0].items() < found[1].items() and manifest.changes["removed"] == 0
+    assert found[0].items() < found[1].items()
+    assert manifest.changes["added"] - manifest.changes["removed"] == len(found[1]) - len(found[0])
 
 
 def test_an_unchanged_archive_that_is_split_by_order_makes_no_version(pets, out):

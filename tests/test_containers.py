@@ -139,9 +139,9 @@ def test_an_unusable_archive_is_an_error(src, tmp_path, monkeypatch, name, spoil
 
 @pytest.mark.parametrize("field, labels", [("cls", ["0", "1"]), ("json", ["a", "b"])])
 def test_a_new_webdataset_shard_is_read_and_an_old_one_is_not(src, out, opened, field, labels):
-    for shard in range(3):
+    for shard in range(7):  # Each build looks at the start of four of them.
         put(src / f"pets-{shard:04}.tar", webdataset(range(shard * 4, shard * 4 + 4), field))
-        if shard == 1:
+        if shard == 5:
             build(src, out)
             before = splits(out)
     opened.clear()

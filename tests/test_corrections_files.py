@@ -5,9 +5,9 @@ from helpers import build, index, label_folders, put
 
 from beam_pipeline import corrections_file
 from beam_pipeline.cli import main
-from beam_pipeline.corrections_file import Rule
-from beam_pipeline.steps.reconcile import rule_matching
-from beam_pipeline.steps.reconcile.rule_matching import Candidate
+from beam_pipeline.corrections_file import CorrectionEntry
+from beam_pipeline.steps.reconcile import correction_matching
+from beam_pipeline.steps.reconcile.correction_matching import Candidate
 from shardmill import ShardmillError
 from shardmill.format.stored_corrections import Correction
 
@@ -48,8 +48,10 @@ def test_an_audits_copies_undo_nothing_unless_they_were_edited(tmp_path):
 )
 def test_keep_finds_the_same_image_as_the_row_that_it_takes_back(rows, today, dropped):
     cells = (row.split() for row in rows)
-    rules = [Rule(Correction(source, "", action, "", digest.strip("-")), 2) for source, digest, action in cells]
-    matches, _ = rule_matching.match(rules, [Candidate(today, "P", 0, "cat", b"")], [])
+    rules = [
+        CorrectionEntry(Correction(source, "", action, "", digest.strip("-")), 2) for source, digest, action in cells
+    ]
+    matches, _ = correction_matching.match(rules, [Candidate(today, "P", 0, "cat", b"")], [])
     assert "".join(row.source for row in matches) == dropped
 
 

@@ -134,8 +134,8 @@ def test_checks_of_the_labels_names(names, expected):
 def test_a_new_copy_joins_a_record_rather_than_what_was_dropped_or_is_gone():
     rows = table(
         {"source": "new"},
-        {"source": "kept", "split": "eval", "status": Status.SUPERSEDED, "age": Age.LAST_VERSION},
-        {"source": "dropped", "split": "train", "status": Status.SUPERSEDED, "age": Age.LONG_GONE},
+        {"source": "kept", "split": "eval", "status": Status.REMOVED, "age": Age.LAST_VERSION},
+        {"source": "dropped", "split": "train", "status": Status.REMOVED, "age": Age.LONG_GONE},
         cluster="a",
     )
     assert column(by_hash.inherit_cluster_splits(rows), "split")["new"] == "eval"

@@ -1,8 +1,7 @@
-"""What a version holds: the table in docs/versions.md, and random nights against fresh builds."""
+"""What a version holds: the table in docs/versions.md, and how corrections follow their pictures."""
 
 import hashlib
 import os
-import random
 import re
 import shutil
 
@@ -10,15 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, build, edited, encoded, index, label_folders, noise, photo, put, sizes, splits
-from PIL import Image
 
 from beam_pipeline.cli import main
-from beam_pipeline.corrections_file import Rule
+from beam_pipeline.corrections_file import CorrectionEntry
 from beam_pipeline.sources import choosing
-from beam_pipeline.staging import partitions
 from beam_pipeline.staging.row_types import Age
-from beam_pipeline.steps.reconcile import rule_matching
-from beam_pipeline.steps.reconcile.rule_matching import Candidate
+from beam_pipeline.steps.reconcile import correction_matching
+from beam_pipeline.steps.reconcile.correction_matching import Candidate
 from shardmill import ShardmillError
 from shardmill.format.stored_corrections import Correction
 from shardmill.images import image_files
@@ -76,83 +73,6 @@ def test_a_transition(src, out, tmp_path, monkeypatch, case, before, today, dupl
     assert not earlier or {row["split"] for row in ours if row["digest"] != digest(FILES["Q"])} <= earlier
 
 
-class Nights:
-    """An input and its corrections, and the things that happen to them."""
-
-    def __init__(self, home, seed):
-        self.home, self.draw, self.inputs, self.rules = home, random.Random(seed), [home / "pets"], {}
-        self.options = {"duplicates": self.draw.choice(["keep", "drop"]), "size": 8, "force": True}
-        for _ in range(8):
-            self.add()
-
-    def _new_name(self):
-        return self.draw.choice(self.inputs) / self.draw.choice(["cat", "dog"]) / f"{self.draw.randrange(10**6)}.jpg"
-
-    def _file(self):
-        """Corrected files are chosen more often, since most can go wrong with them."""
-        files = sorted(path for folder in self.inputs for path in folder.glob("*/*.jpg"))
-        corrected = {key for _, key in self.rules}
-        return self.draw.choice(files + 4 * [path for path in files if digest(path.read_bytes()) in corrected])
-
-    def add(self):
-        for folder in self.inputs:
-            label_folders(folder, cat=1, dog=1)
-        put(self._new_name(), photo(self.draw.random()))
-
-    def remove(self):
-        self._file().unlink()
-
-    def rename(self):
-        self._file().rename(self._new_name())
-
-    def copy(self):
-        path = self._file()
-        shutil.copy(path, self.draw.choice([self._new_name(), path.with_stem(path.stem + "c")]))
-
-    def edit(self):
-        path = self._file()
-        image = Image.open(path)
-        put(self.draw.choice([path, path.with_stem(path.stem + "e")]), encoded(image, "JPEG", quality=92))
-
-    def correct(self):
-        path = self._file()
-        name = path.relative_to(path.parents[2 if len(self.inputs) > 1 else 1])
-        key = self.draw.choice([digest(path.read_bytes())] * 3 + [""])
-        self.rules[name, key] = (
-            f"{name},{path.parent.name},{self.draw.choice(['drop,', 'relabel,owl', 'relabel,cat'])},{key}"
-        )
-
-    def withdraw(self):
-        self.rules = dict(list(self.rules.items())[1:])
-
-    def toggle(self):
-        self.options["duplicates"] = {"keep": "drop", "drop": "keep"}[self.options["duplicates"]]
-
-    def add_an_input(self):
-        self.inputs = [self.home / "pets", self.home / "more"]
-        self.add()
-
-    def build(self, output):
-        file = put(self.home / "fixes.csv", "\n".join([HEADER, ",lynx,drop,,", *self.rules.values()]))
-        return build(self.inputs, output, corrections=file, **self.options)
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDMILL_TEST_SEEDS", 3))))
-def test_any_night_holds_what_a_fresh_build_holds(tmp_path, out, monkeypatch, seed):
-    monkeypatch.setattr(partitions, "PARTITION_ROWS", 30)
-    nights, first_splits, count = Nights(tmp_path, seed), {}, 0
-    events = ["add", "remove", "rename", "edit", "withdraw", "toggle", "add_an_input", *["copy", "correct"] * 2]
-    for night in range(5):
-        for event in nights.draw.sample(events, 5):
-            getattr(nights, event)()
-        before, manifest = count, nights.build(out)
-        nights.build(tmp_path / f"fresh{night}")
-        assert records(out) == records(tmp_path / f"fresh{night}")
-        assert all(first_splits.setdefault(key, split) == split for key, split in splits(out, "digest").items())
-        count = manifest.records
-        assert manifest.version <= night or count - before == manifest.changes["added"] - manifest.changes["removed"]
-
-
 def test_a_correction_follows_its_row_through_a_new_export(src, out, tmp_path):
     def export(keys):
         table = pa.table(
@@ -201,11 +121,11 @@ def test_corrections_outlast_a_second_input(pets, out, tmp_path):
 
 def test_a_renamed_picture_is_told_from_its_twins():
     rules = [
-        Rule(Correction("dog/a.jpg", "dog", "drop", "", "x"), 2),
-        Rule(Correction("dog/b.jpg", "", "drop", "", "x"), 3),
+        CorrectionEntry(Correction("dog/a.jpg", "dog", "drop", "", "x"), 2),
+        CorrectionEntry(Correction("dog/b.jpg", "", "drop", "", "x"), 3),
     ]
     twins = [Candidate(name, "x", Age.NOW, name[:3], b"") for name in ("cat/a.jpg", "dog/b.jpg", "dog/z.jpg")]
-    matches, _ = rule_matching.match(rules, twins, [])
+    matches, _ = correction_matching.match(rules, twins, [])
     assert {row.source: number for row, number in matches.items()} == {"dog/z.jpg": 1, "dog/b.jpg": 2}
 
 

@@ -20,7 +20,7 @@ class Histograms(NamedTuple):
 
 def divided_histograms(manifest: Manifest) -> Histograms:
     """Tells the histogram that has a bin for each class from the others."""
-    unit, found = getattr(TARGETS[manifest.target], "unit", None), manifest.histograms
+    unit, found = TARGETS[manifest.target].unit, manifest.histograms
     return Histograms(*({title: found[title] for title in found if (title == unit) is side} for side in (True, False)))
 
 

@@ -89,4 +89,6 @@ def run(
         dataset = Dataset.open(job.output)
         is_new = dataset.manifest.build_id == job.build_id
         repeated = [] if is_new else [f"Warning: {warning}" for warning in job.warnings]
-        return Outcome(dataset, is_new, [job.reading, *(dataset.manifest.notes if is_new else job.notes), *repeated])
+        return Outcome(
+            dataset, is_new, [job.opening_line, *(dataset.manifest.notes if is_new else job.notes), *repeated]
+        )

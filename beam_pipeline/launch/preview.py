@@ -8,7 +8,7 @@ from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import base
 from beam_pipeline.staging import rows
-from beam_pipeline.staging.row_types import InputRow
+from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.steps import ingest
 from beam_pipeline.steps.plan.statistics import Statistics
 from beam_pipeline.steps.plan.version_plan import VersionPlan
@@ -65,7 +65,7 @@ def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, optio
         for source, label, split in base.sample_evenly(list(request.source.examples()), _EXAMPLES)
     ]
     warnings = [*request.warnings, *(f"In a sample: {warning}" for warning in _sample_warnings(request))]
-    return Preview(request.reading, request.split, list(request.notes), warnings, examples)
+    return Preview(request.opening_line, request.split, list(request.notes), warnings, examples)
 
 
 def _sample_warnings(request: Request) -> list[str]:
@@ -76,7 +76,7 @@ def _sample_warnings(request: Request) -> list[str]:
             read.append(ingest.image_columns(pictures.prepare(image, request.options)))
         except Rejected as reason:
             reasons.append(str(reason))
-    stats = Statistics.from_rows(rows.update(InputRow.new(len(read)), read), TARGETS["class"])
+    stats = Statistics.from_rows(rows.update(InputRow.new(len(read), status=Status.PRESENT), read), TARGETS["class"])
     stats.classes = {"": source.sampled_classes()}
     stats.passed_over.update(map(image_names.extension, source.sampled_other_files()))
     plan = VersionPlan(stats, sorted(stats.per_label) if source.has_labels else [], [], source.target, source.columns)

@@ -23,8 +23,8 @@ def publish(job: PredictJob, parts: list[steps.Part]) -> list[str]:
     store, path = storage.at(job.output), job.path(PREDICTIONS)
     if not store.stat(path):
         summary = _summary(job, parts)
-        doubts = steps.least_certain(doubt for part in parts for doubt in part.doubts)
-        storage.write(job.path(REPORT), report.page(job, summary, doubts))
+        candidates = steps.least_certain(candidate for part in parts for candidate in part.candidates)
+        storage.write(job.path(REPORT), report.page(job, summary, candidates))
         storage.write(job.path(SUMMARY), json.dumps(summary, indent=1).encode())
         ordered = sorted(parts, key=lambda part: part.number)
         with store.create(path) as file, pq.ParquetWriter(file, steps.schema(job), compression="zstd") as writer:

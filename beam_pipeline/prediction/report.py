@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from beam_pipeline.prediction.job import IMAGES, PredictJob
-from beam_pipeline.prediction.steps import Doubt
+from beam_pipeline.prediction.steps import ReviewCandidate
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import InputRow
 from shardmill import pages, storage
@@ -16,11 +16,11 @@ from shardmill.review import cards
 from shardmill.review.cards import Card, Review
 
 
-def page(job: PredictJob, summary: dict[str, Any], doubts: list[Doubt]) -> bytes:
+def page(job: PredictJob, summary: dict[str, Any], candidates: list[ReviewCandidate]) -> bytes:
     """Returns the whole page. The pictures that it shows are copied out of containers, so a table can name them."""
-    found = dict(_cards(job, doubts))
+    found = dict(_cards(job, candidates))
     familiar, unfamiliar = (
-        [found[one.source] for one in doubts if one.source in found and bool(one.answer["unfamiliar"]) is side]
+        [found[one.source] for one in candidates if one.source in found and bool(one.answer["unfamiliar"]) is side]
         for side in (False, True)
     )
     review = Review(job.job_id, job.description.target, job.description.labels, saves_labels=True)
@@ -35,12 +35,12 @@ def page(job: PredictJob, summary: dict[str, Any], doubts: list[Doubt]) -> bytes
     )
 
 
-def _cards(job: PredictJob, doubts: list[Doubt]) -> Iterator[tuple[str, Card]]:
+def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple[str, Card]]:
     """Reads the pictures again, and yields the card of each by its source. One that has gone since is left out."""
     info = job.source.recorded()
     by_batch: dict[storage.Range, dict[str, Any]] = collections.defaultdict(dict)
-    for doubt in doubts:
-        by_batch[doubt.where][doubt.source] = doubt.answer
+    for candidate in candidates:
+        by_batch[candidate.where][candidate.source] = candidate.answer
     thumbnail_options = ImageOptions.pick(
         {
             "size": pages.LARGE_SIDE,

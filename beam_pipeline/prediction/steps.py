@@ -16,7 +16,7 @@ from beam_pipeline.prediction.job import PredictJob
 from beam_pipeline.sources import base
 from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.batches import RowBatch
-from beam_pipeline.staging.row_types import InputRow, Status
+from beam_pipeline.staging.row_types import InputRow, Kind
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected, ShardmillError
 from shardmill.prediction.predictor import Predictor
@@ -39,7 +39,7 @@ class PredictTask:
         return "Predicting", self.batch.rows
 
 
-class Doubt(NamedTuple):
+class ReviewCandidate(NamedTuple):
     """A picture that the page may show. The least certain comes first."""
 
     certainty: float
@@ -56,24 +56,23 @@ class Part:
     file: str
     totals: collections.Counter[str]  # Of images, errors and unfamiliar ones.
     classes: collections.Counter[str]
-    doubts: list[Doubt]
+    candidates: list[ReviewCandidate]
     span: tuple[float, float]  # When it began and ended.
 
 
 def scan(job: PredictJob, task: Any) -> list[RowBatch]:
     """Lists the images of one task, and stages their rows."""
-    tables = (
-        rows.select(table, "status", Status.UNREAD, Status.REJECTED) for table in job.source.scan(task, job.staging)
-    )
+    listed = (rows.select(table, "kind", Kind.INPUT) for table in job.source.scan(task, job.staging))
+    tables = map(InputRow.from_listed, listed)
     ordered = (rows.ordered(table, "position", "source") for table in tables if len(table))
     found = batches.save(job.staging, (batch for table in ordered for batch in batches.for_reading(table)), True)
     # With no element at all, Beam would skip the later steps and report success.
-    return found or [RowBatch(Range("", 0, 0), 0, {}, 0, [], [])]
+    return found or [RowBatch(Range("", 0, 0))]
 
 
 def predict_tasks(job: PredictJob, listed: list[RowBatch]) -> list[PredictTask]:
     """Numbers the batches by their first rows, so that every runner gives one order."""
-    ordered = sorted((batch for batch in listed if batch.rows), key=lambda batch: batch.sample)
+    ordered = sorted((batch for batch in listed if batch.rows), key=lambda batch: list(batch.sample))
     if not ordered:
         raise job.no_images()
     return [PredictTask(*numbered) for numbered in enumerate(ordered)]
@@ -98,14 +97,15 @@ def predict(job: PredictJob, task: PredictTask, predictor: Predictor) -> Part:
     target = TARGETS[job.description.target]
     named = (np.atleast_1d(answer[target.key]).tolist() for answer in answered if job.description.labels)
     classes = collections.Counter(itertools.chain.from_iterable(named))
-    doubts = (
-        Doubt(target.certainty(one), one["source"], task.batch.where, one | {"features": None}) for one in answered
+    candidates = (
+        ReviewCandidate(target.certainty(one), one["source"], task.batch.where, one | {"features": None})
+        for one in answered
     )
-    return Part(task.number, name, totals, classes, least_certain(doubts), (began, time.time()))
+    return Part(task.number, name, totals, classes, least_certain(candidates), (began, time.time()))
 
 
 def _answers(job: PredictJob, table: Rows, predictor: Predictor) -> Iterable[dict[str, Any]]:
-    unread, rejected = rows.partition(table, rows.isin(table, "status", Status.UNREAD))
+    unread, rejected = rows.partition(table, rows.are_empty(table, "problem"))
     images = list(zip(unread["source"].to_pylist(), job.source.read(unread) if len(unread) else (), strict=True))
     readable = [image for _, image in images if not isinstance(image, Rejected)]
     answers = iter(predictor(readable, top=max(2, job.options.top), features=job.options.features))
@@ -113,7 +113,7 @@ def _answers(job: PredictJob, table: Rows, predictor: Predictor) -> Iterable[dic
         if not isinstance(image, base.NotAnImage):
             answer = {"error": str(image)} if isinstance(image, Rejected) else next(answers)
             yield answer | {"source": source}
-    yield from ({"source": source, "error": reason} for source, reason in rows.tuples(rejected, "source", "reason"))
+    yield from ({"source": source, "error": reason} for source, reason in rows.tuples(rejected, "source", "problem"))
 
 
 def schema(job: PredictJob) -> pa.Schema:
@@ -143,13 +143,13 @@ def _row(job: PredictJob, answer: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def least_certain(doubts: Iterable[Doubt]) -> list[Doubt]:
+def least_certain(candidates: Iterable[ReviewCandidate]) -> list[ReviewCandidate]:
     """Returns those that the page has room for: the familiar ones, and then the unfamiliar."""
-    found = list(doubts)
+    found = list(candidates)
     return [
-        doubt
+        candidate
         for is_unfamiliar, most in MOST_SHOWN.items()
-        for doubt in heapq.nsmallest(
+        for candidate in heapq.nsmallest(
             most, (one for one in found if bool(one.answer["unfamiliar"]) is is_unfamiliar), key=lambda one: one[:2]
         )
     ]

@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 AS_TAGS = Choice("--target=tags", "gives each image any number of tags")
 
 
-class Finding(NamedTuple):
+class InputWarning(NamedTuple):
     """Something that a reading leaves unused or in doubt, and the flags that might use it."""
 
     problem: str
@@ -81,7 +81,7 @@ def refusal(error: AmbiguousInput, trial: Trial) -> ShardmillError:
     return ShardmillError("\n".join(map(printable, [error.problem + (" Give one of these:" if lines else ""), *lines])))
 
 
-def warning(finding: Finding, trial: Trial, current: Callable[[], Result]) -> str:
+def warning(finding: InputWarning, trial: Trial, current: Callable[[], Result]) -> str:
     """Returns the problem, and a sentence for each choice that works and changes the result."""
     offers = (
         f"{flags} {meaning or 'uses it'}, and gives {result}."

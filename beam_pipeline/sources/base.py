@@ -5,16 +5,21 @@ import collections
 import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from beam_pipeline.sources.advice import Finding
+import msgspec
+
+from beam_pipeline.sources.advice import InputWarning
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected
 from shardmill.format.manifest import Column, InputInfo
 from shardmill.images.decoding import Pixels
-from shardmill.targets import TARGETS, Target
+from shardmill.targets import TARGETS, Target, tags
 from shardmill.text import abbreviate
+
+if TYPE_CHECKING:
+    from beam_pipeline.sources.spec import InputSpec
 
 SAMPLED_IMAGES = 16
 CHUNK_ROWS = 16_384
@@ -52,11 +57,18 @@ class Source(abc.ABC, Generic[Task]):
     has_groups = False
     splits: Mapping[str, str] = {}  # The split of each part that the input names.
     target: Target = TARGETS["class"]
+    class_list: Sequence[str] = ()  # The classes that the input lists, in its order.
+    tag_separator = tags.PUNCTUATION  # A regex. It is empty where the tags come as lists.
     is_sorted_by_label = False  # If so, `--split_by=order` cuts each class by itself.
     columns: list[Column] = []
     warnings: Sequence[str] = ()
-    findings: Sequence[Finding] = ()  # Warnings whose advice has yet to be tried.
+    findings: Sequence[InputWarning] = ()  # Warnings whose advice has yet to be tried.
     containers: Mapping[str, str] = {}  # If all the images lie in containers: the name and size and stamp of each.
+    opened: Mapping[str, str] = {}  # The same for each file beside them that says how to read them, by its path.
+
+    def each_input(self) -> "Mapping[str, Source[Any]]":
+        """Returns the source of each input by its name, which is empty if there is only one."""
+        return {"": self}
 
     @property
     def has_own_split(self) -> bool:
@@ -97,7 +109,7 @@ class Source(abc.ABC, Generic[Task]):
 
     @abc.abstractmethod
     def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
-        """Yields an InputRow for each input of the task, in tables of bounded size."""
+        """Yields a ListedRow for each input of the task, in tables of bounded size."""
 
     @abc.abstractmethod
     def read(self, table: Rows) -> Iterator[Image]:
@@ -110,9 +122,13 @@ class Source(abc.ABC, Generic[Task]):
     def labelled(self, values: Sequence[str]) -> tuple[str, str]:
         """Returns the label for the values that the input gives one image, and the reason why there is none."""
         try:
-            return self.target.label(values) if self.has_labels else "", ""
+            return self.target.label(values, self.tag_separator) if self.has_labels else "", ""
         except Rejected as reason:
             return "", str(reason)
+
+    def corrected_label(self, record: str, text: str) -> str:
+        """Returns the label that a correction's text gives the record of this name. Raises Rejected."""
+        return self.target.label([text], self.tag_separator or tags.PUNCTUATION)
 
     def origin(self, task: Task) -> str:
         """Returns the one of `containers` that alone decides a task's rows.
@@ -125,9 +141,10 @@ class Source(abc.ABC, Generic[Task]):
         """Returns this source, with anything that lives only in this process's memory moved to staging."""
         return self
 
-    def reading(self) -> dict[str, Any]:
-        """Returns the choices that were made, as JSON. The next build gets them back, and keeps to them."""
-        return {}
+    @property
+    @abc.abstractmethod
+    def spec(self) -> "InputSpec":
+        """The choices that were made. The next build gets them back, and keeps to them."""
 
     def details(self) -> dict[str, Any]:
         """Returns what else the manifest should say about it."""
@@ -135,10 +152,8 @@ class Source(abc.ABC, Generic[Task]):
 
     def recorded(self) -> InputInfo:
         """Returns its entry in the manifest."""
-        containers = dict(self.containers)
-        return InputInfo(
-            self.kind, self.root, self.description, self.reading(), containers=containers, **self.details()
-        )
+        containers, spec = dict(self.containers), msgspec.to_builtins(self.spec)
+        return InputInfo(self.kind, self.root, self.description, spec, containers=containers, **self.details())
 
     @property
     def schema(self) -> dict[str, str]:

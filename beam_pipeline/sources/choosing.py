@@ -10,17 +10,18 @@ from collections.abc import Callable
 from typing import Any
 
 from beam_pipeline.options import ANNOTATED, SPLITS, TABLE_FLAGS, BuildOptions
-from beam_pipeline.sources import advice, loose_images, multiple
-from beam_pipeline.sources.annotations import finding as annotations
+from beam_pipeline.sources import advice, keeping, loose_images, multiple
+from beam_pipeline.sources.annotations import discovery as annotations
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
 from beam_pipeline.sources.containers import tfrecords, webdataset
-from beam_pipeline.sources.evidence import Evidence, PreviousReading, Samples
 from beam_pipeline.sources.files import archives
-from beam_pipeline.sources.table import columns, finding, table_files
+from beam_pipeline.sources.input_sample import InputSample, SampledTrees
+from beam_pipeline.sources.last_version import LastVersion
+from beam_pipeline.sources.table import columns, selection, table_files
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format.manifest import Manifest
+from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images import image_names
 
 _FILES_SNIFFED = 10
@@ -35,17 +36,17 @@ _UNREADABLE = {
 }
 
 
-def _in_archives(evidence: Evidence) -> Source[Any] | None:
-    inside = evidence.inside_archives()
+def _in_archives(sample: InputSample) -> Source[Any] | None:
+    inside = sample.inside_archives()
     return _found(inside) if inside else None
 
 
-# Each examines the evidence and gives a Source, or None if the input is not of its kind.
-_FINDERS: list[Callable[[Evidence], Source[Any] | None]] = [
-    finding.given_table,
+# Each examines the sample and gives a Source, or None if the input is not of its kind.
+_FINDERS: list[Callable[[InputSample], Source[Any] | None]] = [
+    selection.given_table,
     idx.find,
     cifar.find,
-    finding.parquet_shards,
+    selection.parquet_shards,
     tfrecords.find,
     webdataset.find,
     _in_archives,
@@ -56,28 +57,30 @@ _FINDERS: list[Callable[[Evidence], Source[Any] | None]] = [
 def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Manifest | None = None) -> Source[Any]:
     """Returns the source for these paths or DataFrames, or an error that says what was looked for."""
     paths = [storage.normalise(data) if isinstance(data, str | os.PathLike) else None for data in inputs]
+    dataset = Dataset(output, previous) if previous else None
+    last = functools.partial(LastVersion.of_input, dataset, is_alone=len(inputs) == 1, options=options)
     if len(inputs) == 1:
-        return _one(paths[0] or inputs[0], options, output, _earlier(previous, paths[0], is_alone=True))
+        return _one(paths[0] or inputs[0], options, output, last(paths[0]))
     if not (paths and all(paths)):
         raise UsageError("Several inputs must all be paths. Join DataFrames with pandas.concat.")
     first, *further = given = list(filter(None, paths))
     names = multiple.input_names(given)
-    sources = [_one(first, options, output, _earlier(previous, first, is_alone=False))]
-    sources += [_further(path, options, output, _earlier(previous, path, is_alone=False)) for path in further]
+    sources = [_one(first, options, output, last(first))]
+    sources += [_further(path, options, output, last(path)) for path in further]
     return multiple.MultiSource(dict(zip(names, sources, strict=True)))
 
 
-def _further(path: str, options: BuildOptions, output: str, previous: PreviousReading) -> Source[Any]:
+def _further(path: str, options: BuildOptions, output: str, last: LastVersion) -> Source[Any]:
     """Returns the source for an input after the first.
 
     A table of just paths and labels, as the page of `predict` saves, is read without the flags for other columns.
     """
     try:
-        return _one(path, options, output, previous)
+        return _one(path, options, output, last)
     except columns.MissingColumn as error:
         if error.names != ["path", "label"]:
             raise
-        source = _further(path, dataclasses.replace(options, **{error.flag: None}), output, previous)  # type: ignore[arg-type]
+        source = _further(path, dataclasses.replace(options, **{error.flag: None}), output, last)  # type: ignore[arg-type]
         if error.flag == "group":
             warning = (
                 f"It has no column {options.group!r}, so its pictures have no group, and may land in another split "
@@ -87,25 +90,12 @@ def _further(path: str, options: BuildOptions, output: str, previous: PreviousRe
         return source
 
 
-def _earlier(previous: Manifest | None, path: str | None, is_alone: bool) -> PreviousReading:
-    """Returns how the last version read an input. One that stands alone may have moved, and others go by their path."""
-    if previous is None:
-        return PreviousReading()
-    info = previous.source_info
-    entries = list(info.inputs.values()) or [info]
-    entry = next((one for one in entries if one.path == path or (is_alone and len(entries) == 1)), None)
-    if entry is None:
-        return PreviousReading()
-    labels, names = frozenset(previous.labels), frozenset(column.name for column in previous.columns)
-    return PreviousReading(entry.kind, entry.reading, entry.labels, info.split, labels, names, previous.has_images)
-
-
-def _one(data: Any, options: BuildOptions, output: str, previous: PreviousReading) -> Source[Any]:
+def _one(data: Any, options: BuildOptions, output: str, last: LastVersion) -> Source[Any]:
     """Returns the source for one input. The advice in its warnings, or in its refusal, has been tried."""
-    samples = Samples()
-    trial = functools.partial(_trial, data, options, output, previous, Samples(samples.trees, is_trial=True))
+    trees = SampledTrees()
+    trial = functools.partial(_trial, data, options, output, last, SampledTrees(trees.known, is_trial=True))
     try:
-        source = _read(data, options, output, previous, samples)
+        source = keeping.as_specified(lambda version: _read(data, options, output, version, trees), last)
     except advice.AmbiguousInput as error:
         raise advice.refusal(error, trial) from None
     current = functools.cache(lambda: _result(source, options))
@@ -114,50 +104,50 @@ def _one(data: Any, options: BuildOptions, output: str, previous: PreviousReadin
     return source
 
 
-def _read(data: Any, options: BuildOptions, output: str, previous: PreviousReading, samples: Samples) -> Source[Any]:
+def _read(data: Any, options: BuildOptions, output: str, last: LastVersion, trees: SampledTrees) -> Source[Any]:
     if not isinstance(data, str):
-        return finding.from_dataframe(data, output, options, previous)
+        return selection.from_dataframe(data, output, options, last)
     if data == output:
         raise UsageError(f"--input and --output are both {output}. Give the dataset a folder of its own.")
-    evidence = Evidence.gather(data, output, options, previous, samples)
+    sample = InputSample.gather(data, output, options, last, trees)
     try:
-        return _found(evidence)
+        return _found(sample)
     except ShardmillError:
-        for name in () if samples.is_trial or evidence.tree.containers else evidence.other_paths[:_FILES_SNIFFED]:
+        for name in () if trees.is_trial or sample.tree.containers else sample.other_paths[:_FILES_SNIFFED]:
             with contextlib.suppress(OSError):
-                evidence.refuse_lfs_pointer(name)
+                sample.refuse_lfs_pointer(name)
         raise
 
 
-def _found(evidence: Evidence) -> Source[Any]:
+def _found(sample: InputSample) -> Source[Any]:
     """Boxes and masks are looked for if they are asked for, or if the input cannot be read as classes."""
-    options = evidence.options
+    options = sample.options
     if options.target in ANNOTATED or options.annotations:
-        return _in_archives(evidence) or annotations.find(evidence) or annotations.refuse(evidence)
-    may_work_out = not (options.target or options.labels or options.is_unlabelled or evidence.previous.kind)
+        return _in_archives(sample) or annotations.find(sample) or annotations.refuse(sample)
+    may_work_out = not (options.target or options.labels or options.is_unlabelled or sample.spec.kind)
     try:
-        source = next(filter(None, (finder(evidence) for finder in _FINDERS)), None)
+        source = next(filter(None, (finder(sample) for finder in _FINDERS)), None)
         if source is None:
-            raise _why_nothing(evidence)
+            raise _why_nothing(sample)
     except ShardmillError:
-        if may_work_out and (annotated := annotations.find(evidence)):
+        if may_work_out and (annotated := annotations.find(sample)):
             return annotated
         raise
-    if source.target.name != evidence.target.name and not may_work_out:
-        raise UsageError(f"--target={options.target} does not fit {evidence.path}, which has one class for each image.")
-    if may_work_out and source.kind == "folder" and not evidence.samples.is_trial:
-        source.findings = [*source.findings, *annotations.unused(evidence)]
+    if source.target.name != sample.target.name and not may_work_out:
+        raise UsageError(f"--target={options.target} does not fit {sample.path}, which has one class for each image.")
+    if may_work_out and source.kind == "folder" and not sample.trees.is_trial:
+        source.findings = [*source.findings, *annotations.unused(sample)]
     return source
 
 
 def _trial(
-    data: Any, options: BuildOptions, output: str, previous: PreviousReading, samples: Samples, flags: str
+    data: Any, options: BuildOptions, output: str, last: LastVersion, trees: SampledTrees, flags: str
 ) -> advice.Result:
     """Reads the sample as a build would with these flags added. An --input among them replaces the one given."""
     given = [word.removeprefix("--").split("=", 1) for word in shlex.split(flags)]
     options = dataclasses.replace(options, **{name: value for name, value in given if name != "input"})  # type: ignore[arg-type]
     inputs = [value for name, value in given if name == "input"] or [data]
-    sources = [_read(one, options, output, previous, samples) for one in inputs]
+    sources = [_read(one, options, output, last, trees) for one in inputs]
     source = (
         multiple.MultiSource(dict(zip(multiple.input_names(inputs), sources, strict=True)))
         if inputs[1:]
@@ -178,7 +168,7 @@ def _result(source: Source[Any], options: BuildOptions) -> advice.Result:
 
 def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
     """Returns the flags that were given and do not apply to this input, each with a message."""
-    sources = source.inputs.values() if isinstance(source, multiple.MultiSource) else [source]
+    sources = source.each_input().values()
     kinds, taken = {one.kind for one in sources}, {name for one in sources for name in one.table_flags}
     unused = {}
     for name in TABLE_FLAGS:
@@ -192,38 +182,38 @@ def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
     return unused
 
 
-def _why_nothing(evidence: Evidence) -> ShardmillError:
-    names = evidence.other_paths
+def _why_nothing(sample: InputSample) -> ShardmillError:
+    names = sample.other_paths
     formats = filter(None, (image_names.UNSUPPORTED.get(image_names.extension(name)) for name in names))
-    if unsupported := next(formats, None) or _dicom(evidence):
+    if unsupported := next(formats, None) or _dicom(sample):
         return ShardmillError(
-            f"{evidence.path} holds {unsupported} files, which Shardmill cannot read. Convert them to PNG or TIFF."
+            f"{sample.path} holds {unsupported} files, which Shardmill cannot read. Convert them to PNG or TIFF."
         )
     for name in names:
         extension = image_names.extension(name).partition("-")[0]  # As in .array_record-00000-of-00004.
-        if evidence.tree.containers and (
+        if sample.tree.containers and (
             archives.SUFFIX.search(name) or extension in (".tfrecord", ".tfrec", ".parquet")
         ):
             return ShardmillError(
-                f"{evidence.path} holds further containers, such as {name}. Unpack it, and give its folder."
+                f"{sample.path} holds further containers, such as {name}. Unpack it, and give its folder."
             )
         if extension in _UNREADABLE:
-            return ShardmillError(f"{evidence.tree.path(name)} {_UNREADABLE[extension]}")
+            return ShardmillError(f"{sample.tree.path(name)} {_UNREADABLE[extension]}")
     if tables := [name for name in names if table_files.is_table(name) and not name.lower().endswith(".txt")]:
-        choices = [advice.Choice(evidence.input_flag(name), "builds from that table") for name in tables]
-        return advice.AmbiguousInput(f"{evidence.path} holds no images, but it holds a table ({tables[0]}).", choices)
-    state = "holds no input" if names or evidence.top.folders else "does not exist or is empty"
+        choices = [advice.Choice(sample.input_flag(name), "builds from that table") for name in tables]
+        return advice.AmbiguousInput(f"{sample.path} holds no images, but it holds a table ({tables[0]}).", choices)
+    state = "holds no input" if names or sample.top.folders else "does not exist or is empty"
     return ShardmillError(
-        f"{evidence.path} {state}. Looked for images, archives, a table (CSV, TSV, Parquet or JSON Lines), WebDataset "
+        f"{sample.path} {state}. Looked for images, archives, a table (CSV, TSV, Parquet or JSON Lines), WebDataset "
         "shards, TFRecords, and IDX or CIFAR files. Check --input, and that its disk is mounted."
     )
 
 
-def _dicom(evidence: Evidence) -> str | None:
+def _dicom(sample: InputSample) -> str | None:
     """Returns "DICOM" if a file begins as one. Such files often have no extension."""
-    unknown = [name for name in evidence.other_paths if image_names.extension(name) not in image_names.OTHER_EXTENSIONS]
+    unknown = [name for name in sample.other_paths if image_names.extension(name) not in image_names.OTHER_EXTENSIONS]
     for name in unknown[:3]:
-        with evidence.tree.open(name) as file:
+        with sample.tree.open(name) as file:
             if file.read(132).endswith(b"DICM"):
                 return "DICOM"
     return None

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from beam_pipeline.sources import base, words
+from beam_pipeline.sources.spec import InputSpec
 from beam_pipeline.sources.table import survey
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
@@ -50,12 +51,11 @@ class MultiSource(base.Source[Task]):
                 raise UsageError(f"Only one of {first.root} and {other.root} has {what}. Build them apart.")
         self.target = first.target
         for other in others:
-            if other.target.name != first.target.name or not (joined := self.target.joined(other.target)):
+            if other.target is not first.target:
                 raise UsageError(
                     f"{first.root} ({first.target.name}) and {other.root} ({other.target.name}) have different "
-                    "targets, or give their ids different names. Give --target, or build them apart."
+                    "targets. Give --target, or build them apart."
                 )
-            self.target = joined
         self.root = ", ".join(source.root for source in sources)
         self.has_images, self.has_labels = first.has_images, first.has_labels
         self.has_groups = any(source.has_groups for source in sources)
@@ -107,8 +107,19 @@ class MultiSource(base.Source[Task]):
     def sampled_other_files(self) -> Iterator[str]:
         return (name for source in self.inputs.values() for name in source.sampled_other_files())
 
-    def reading(self) -> dict[str, Any]:
-        return {name: source.reading() for name, source in self.inputs.items()}
+    def each_input(self) -> dict[str, base.Source[Any]]:
+        return self.inputs
+
+    def corrected_label(self, record: str, text: str) -> str:
+        names = (
+            own + record.removeprefix(start) for start, own in [("", ""), *self.aliases] if record.startswith(start)
+        )
+        source = next(filter(None, (self.inputs.get(name.partition("/")[0]) for name in names)))
+        return source.corrected_label(record, text)
+
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.kind)
 
     def details(self) -> dict[str, Any]:
         return {"inputs": {name: source.recorded() for name, source in self.inputs.items()}}
@@ -130,7 +141,7 @@ class MultiSource(base.Source[Task]):
                 table,
                 source=pc.binary_join_element_wise(name, table["source"], "/"),
                 position=table["position"].to_numpy() + list(self.inputs).index(name) * _POSITIONS_PER_INPUT,
-                split=[self._split(name, split) for split in table["split"].to_pylist()],
+                input_split=[self._split(name, split) for split in table["input_split"].to_pylist()],
             )
 
     def read(self, table: Rows) -> Iterator[base.Image]:

@@ -1,4 +1,4 @@
-"""What the names of folders and files say about their purpose. A name is only evidence, for the caller to judge."""
+"""What the names of folders and files say about their purpose. A name is only a hint, for the caller to judge."""
 
 import collections
 import functools

@@ -1,12 +1,13 @@
 """Batches of rows in staging, which are the elements that the first phases pass on."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
+import pyarrow.compute as pc
 
-from beam_pipeline.staging import rows
+from beam_pipeline.staging import row_states, rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
@@ -24,17 +25,16 @@ class RowBatch:
     """Where some InputRows lie, with the counts that let one worker share out the work without loading them."""
 
     where: Range
-    rows: int
-    statuses: dict[str, int]
-    size: int  # Of the input files together.
-    rejects: list[tuple[str, str]]  # The first few, each with its reason.
-    sample: list[tuple[int, str]]  # The position and source of a few rows, for --split_by=order.
-    has_news: bool = False  # Whether the input differs from the last version.
-    is_partly_read: bool = False  # An older release left facts out. They are worth reading for only if there is news.
-
-    def count(self, status: str) -> int:
-        """Returns how many of the rows have this status."""
-        return self.statuses.get(status, 0)
+    rows: int = 0
+    unread: int = 0  # Images to decode, or annotations to fit.
+    accepted: int = 0
+    rejected: int = 0
+    dropped: int = 0
+    size: int = 0  # Of the input files together.
+    rejects: Sequence[tuple[str, str]] = ()  # The first few, each with its reason.
+    sample: Sequence[tuple[int, str]] = ()  # The position and source of a few rows, for --split_by=order.
+    has_changes: bool = False  # Whether the input differs from the last version.
+    is_partly_read: bool = False  # An older release left facts out. They are worth reading for only after a change.
 
 
 def save(staging: Staging, tables: Iterable[Rows], with_sample: bool) -> list[RowBatch]:
@@ -57,14 +57,20 @@ def for_reading(table: Rows) -> Iterator[Rows]:
 
 
 def _describe(table: Rows, with_sample: bool) -> RowBatch:
-    statuses = rows.counts(table["status"])
-    rejects, sample = [], []
-    if Status.REJECTED in statuses:
-        rejects = sorted(rows.tuples(rows.select(table, "status", Status.REJECTED), "source", "reason"))[:REJECTS_SHOWN]
+    is_dropped = rows.isin(table, "status", Status.DROPPED)
+    is_kept, problems = row_states.is_input(table) & ~is_dropped, row_states.problems(table)
+    is_rejected = is_kept & pc.not_equal(problems, "").to_numpy()
+    is_unread = row_states.needs_image(table) | row_states.needs_annotation(table)
+    masks = is_unread, is_kept & ~is_rejected, is_rejected, is_dropped
+    unread, accepted, rejected, dropped = (int(mask.sum()) for mask in masks)
+    named = zip(table["source"].filter(is_rejected).to_pylist(), problems.filter(is_rejected).to_pylist(), strict=True)
+    sample = []
     if with_sample:
         sample = list(rows.tuples(table.take(np.arange(0, len(table), _SAMPLE_EVERY)), "position", "source"))
     size = int(table["size"].to_numpy().sum())
-    return RowBatch(Range("", 0, 0), len(table), statuses, size, rejects, sample)
+    return RowBatch(
+        Range("", 0, 0), len(table), unread, accepted, rejected, dropped, size, sorted(named)[:REJECTS_SHOWN], sample
+    )
 
 
 def packed(items: Iterable[T], share: Callable[[T], float]) -> Iterator[list[T]]:

@@ -1,7 +1,17 @@
 """The rows that stand for inputs while their bytes wait in staging.
 
-Rows travel as Arrow tables. Each class here names the columns of such a table. A column means the same in every step,
-and is empty or zero until it is known.
+Rows travel as Arrow tables, and each class here names the columns of such a table. Facts are kept apart from decisions:
+a column has one meaning and one writer, and is empty or zero until that writer has run.
+
+| Columns | Written by | A later build |
+|---|---|---|
+| Listed | The input's `Source.scan`, in `steps/listing.py` | Makes them afresh |
+| DecodedImage | `steps/ingest.py` | Copies them while the file and the image options are the same |
+| FittedAnnotation | `steps/annotations.py` | Copies them while the annotation and the class corrections are too |
+| Remembered | `steps/reconcile/reuse.py`, which also does that copying | Makes them afresh |
+| Decided | The modules that the class names | Reads only `split`, `shard` and `place`, and `same_as` as a cache |
+
+A row of the last index is loaded whole, by `staging/index_rows.py`, and is known by its `kind`.
 """
 
 import enum
@@ -12,21 +22,26 @@ import pyarrow as pa
 
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.rows import Rows
-from shardmill.format import index, upgrade
+from shardmill.format import index
+
+
+class Kind:
+    """The values of `kind`, which says what a row stands for."""
+
+    INPUT = "input"  # An image, or a row of a plain table.
+    SKIPPED = "skipped"  # Any other file.
+    LABEL_FOLDER = "label folder"  # It may turn out to be empty.
+    EARLIER = "earlier"  # A row of the last version's index.
+    NOTED_STAMP = "noted stamp"  # A later build found this picture under this size and stamp, and made no version.
 
 
 class Status:
-    """The values of `status`. Only the first four reach the index."""
+    """The values of `status`. It is empty for a file that is no input."""
 
     PRESENT = index.PRESENT  # It becomes a record.
     REJECTED = index.REJECTED
     DROPPED = index.DROPPED  # A correction or --duplicates=drop leaves it out.
-    REMOVED = index.REMOVED  # An earlier version's row, which is remembered in case its picture returns.
-    UNREAD = "unread"
-    UNFITTED = "unfitted"  # Its image is unchanged, and its boxes or its mask have to be read.
-    SKIPPED = "skipped"  # It is not an image. Its `reason` is its extension, or a word such as "hidden".
-    CLASS = "class"  # A label folder, which may turn out to be empty, or a class whose id is in `reason`.
-    SUPERSEDED = "superseded"  # An earlier version's row whose picture is still present.
+    REMOVED = index.REMOVED  # An earlier row, which is remembered in case its picture returns.
 
 
 class Age(enum.IntEnum):
@@ -37,7 +52,6 @@ class Age(enum.IntEnum):
     JUST_GONE = 2  # It was a record, and no input has its name any more.
     DROPPED = 3
     LONG_GONE = 4  # It was gone before the last version.
-    RESTAMP = 5  # A later build found this picture under this size and stamp, and made no version.
 
 
 class RowType:
@@ -56,7 +70,8 @@ class RowType:
     @classmethod
     def cast(cls, table: Rows) -> Rows:
         """Returns rows of another type as this one."""
-        return upgrade.columns(table, cls.schema)
+        blank, known = rows.blank(cls.schema, len(table)), set(table.column_names)
+        return pa.table([(table if name in known else blank)[name] for name in cls.schema.names], schema=cls.schema)
 
     @classmethod
     def concat(cls, tables: Iterable[Rows]) -> Rows:
@@ -64,28 +79,95 @@ class RowType:
         return pa.concat_tables(list(tables) or [cls.schema.empty_table()])
 
 
-class InputRow(RowType, index.IndexColumns):
-    """The index's columns, and those that only a running build needs."""
+class Listed(index.ListedColumns):
+    """What today's input says."""
 
+    kind: str
+    problem: str  # Why it cannot be used, if that is known without opening it.
+    skipped_as: str  # Of a skipped file: its extension, or a word such as "hidden".
     position: int  # Its number within a table or a file of records, which is its natural order.
     # Where the input's bytes are, if it is not a file of its own.
     container: str
     offset: int
     packed_size: int  # Of a member of a zip.
     annotation: bytes  # The boxes or the mask, or where to find them. Only the row's source can read it.
-    # A table's other columns are packed together and wait in staging, as a fitted annotation does.
-    values_file: str
-    values_offset: int
-    # A newly read payload waits in staging. An unchanged one is still at `shard` and `place`.
-    payload_file: str
+    # A table's other columns are packed together, and wait in staging.
+    cells_file: str
+    cells_offset: int
+    cells_size: int
+    cells_hash: int
+
+
+class DecodedImage(index.ImageColumns):
+    """What the image holds. A plain table has no images, so its `digest` is the `row_digest` of its ListedRow."""
+
+    is_no_image: int  # Neither its name nor its first bytes are an image's.
+    is_unavailable: int  # Its problem is not the file's fault, so the next build tries again.
+    payload_file: str  # A newly read payload waits in staging. An unchanged one is in `earlier_shard`.
     payload_offset: int
+
+
+class FittedAnnotation(index.AnnotationColumns):
+    """What the boxes or the mask hold, once they have followed their picture."""
+
+    annotation_problem: str
+    annotation_label: str  # The classes that it holds, as the input names them.
+    fitted_file: str  # A newly fitted one waits in staging. An unchanged one is in `earlier_shard`.
+    fitted_offset: int
+    fitted_size: int
+    fitted_hash: int
+
+
+class Remembered:
+    """What the last version knew under the row's name."""
+
+    earlier_shard: str
+    earlier_place: int
+    earlier_same_as: str
+    earlier_split: str  # Of an edited JPEG that only its name identifies.
+    is_restamped: int  # Whether its size or stamp is not the one that the last index has.
     age: int
-    is_restamped: int  # Whether its size or stamp is not the one that the last version's index has.
+
+
+class Decided(index.DecidedColumns):
+    """What this build decides. The writers lie in `steps/`.
+
+    | Columns | Writer |
+    |---|---|
+    | `correction` | `reconcile/corrections.py` |
+    | `same_as`, `kept_instead` | `reconcile/duplicates.py`, which also lends a `correction` to a picture's copies |
+    | `status`, `reason`, `label`, `values_hash`, `values_size` | `reconcile/verdicts.py`, from the columns above |
+    | `change`, `is_superseded` | `reconcile/history.py` |
+    | `set` | `plan/near_duplicates.py` |
+    | `cluster`, `copy_split` | `plan/by_hash.py` |
+    | `split` | The first of `input_split`, `plan/by_order.py`, `reconcile/history.py`, `plan/by_hash.py` |
+    | `flags` | `plan/flags.py` |
+    | `conflicts`, `group_size` | `plan/conflicts.py`, but `moved` by `history.py` and `in_cut_chain` with `set` |
+    | `order` | `plan/sharding.py` |
+    | `shard`, `place` | `write/shards.py` |
+    """
+
+    correction: int  # The number of the correction that applies to this image, counted from 1.
     change: str  # How it differs from the last version, such as added or renamed.
-    correction: int  # The number of the rule that applies to this image, counted from 1.
-    fallback_split: str  # Where it belongs, unless its cluster has a split already.
+    is_superseded: int  # Of an earlier row: whether its picture is still present, so that it can be forgotten.
+    copy_split: str  # Of a row with a group: where an earlier version had one of its near-duplicates.
     group_size: int  # The size of this (group, split) on its first row, and 0 on the others.
     order: int  # Records are written in the order of this hash.
+
+
+class ListedRow(RowType, Listed):
+    """What a Source gives. It has no other columns, so a Source cannot write them."""
+
+    row_digest: str
+
+
+class InputRow(RowType, Decided, Remembered, FittedAnnotation, DecodedImage, Listed):
+    """What the steps pass on."""
+
+    @classmethod
+    def from_listed(cls, listed: Rows) -> Rows:
+        """Returns ListedRows as InputRows."""
+        return rows.put(cls.cast(listed), digest=listed["row_digest"])
 
 
 class HashRow(RowType):

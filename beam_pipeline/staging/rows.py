@@ -49,6 +49,11 @@ def isin(table: Rows, column: str, *values: str | bytes | int) -> Mask:
     return pc.is_in(table[column], pa.array(values, table[column].type)).to_numpy()
 
 
+def are_empty(table: Rows, *columns: str) -> Mask:
+    """Returns a mask of the rows in which all these columns of text or bytes are empty."""
+    return np.logical_and.reduce([pc.binary_length(table[name]).to_numpy() == 0 for name in columns])
+
+
 def select(table: Rows, column: str, *values: str | int) -> Rows:
     """Returns the rows that have one of these values in the column."""
     mask = isin(table, column, *values)

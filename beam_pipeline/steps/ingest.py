@@ -8,13 +8,13 @@ import numpy as np
 
 from beam_pipeline.job import Job
 from beam_pipeline.sources.base import NotAnImage
-from beam_pipeline.staging import batches, rows
+from beam_pipeline.staging import batches, row_states, rows
 from beam_pipeline.staging.batches import RowBatch
-from beam_pipeline.staging.row_types import InputRow, Status
+from beam_pipeline.staging.row_types import InputRow
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import annotations
 from shardmill.errors import Rejected, Unavailable
-from shardmill.images import image_names, perceptual_hash, pictures
+from shardmill.images import perceptual_hash, pictures
 from shardmill.images.decoding import Pixels
 from shardmill.images.pictures import Picture
 
@@ -47,14 +47,10 @@ class ReadResult:
 
 def read_tasks(job: Job, listed: list[RowBatch]) -> list[ReadTask]:
     """Packs the batches that need reading into even tasks. One more task carries all the others along."""
-    has_news = not job.repeats_last_build or any(batch.has_news for batch in listed)
+    has_changes = not job.repeats_last_build or any(batch.has_changes for batch in listed)
 
     def count(batch: RowBatch) -> int:
-        return (
-            batch.rows
-            if batch.is_partly_read and has_news
-            else batch.count(Status.UNREAD) + batch.count(Status.UNFITTED)
-        )
+        return batch.rows if batch.is_partly_read and has_changes else batch.unread
 
     unread = list(filter(count, listed))
     _LOG.info("List: %d inputs of %s need reading.", sum(map(count, unread)), job.source.root)
@@ -70,16 +66,14 @@ def read_images(job: Job, task: ReadTask) -> list[ReadResult]:
     if task.unread:
         table = job.staging.load(InputRow, (batch.where for batch in done))
         is_partly_read = np.repeat([batch.is_partly_read for batch in done], [batch.rows for batch in done])
-        unread, others = rows.partition(table, rows.isin(table, "status", Status.UNREAD) | is_partly_read)
-        unfitted, others = rows.partition(others, rows.isin(others, "status", Status.UNFITTED))
-        new = rows.concat(read(job, unread), unfitted) if len(unread) else unfitted
-        done = job.save([rows.concat(annotations.fit(job, new), others)])
-    rejected = sum(batch.count(Status.REJECTED) for batch in done)
+        unread, others = rows.partition(table, row_states.needs_image(table) | is_partly_read)
+        done = job.save([annotations.fit(job, rows.concat(read(job, unread), others) if len(unread) else others)])
+    rejected = sum(batch.rejected for batch in done)
     return [ReadResult(done, {"images_read": task.unread, "images_rejected": rejected})]
 
 
 def read(job: Job, table: Rows) -> Rows:
-    """Decodes the images of these rows, stages their payloads, and returns the rows with their ImageColumns."""
+    """Decodes the images of these rows, stages their payloads, and returns the rows with their DecodedImage columns."""
     found: list[dict[str, Any]] = []
     thumbnails: list[Pixels | None] = [None] * len(table)
     offset = 0
@@ -90,13 +84,10 @@ def read(job: Job, table: Rows) -> Rows:
                     raise image
                 picture = pictures.prepare(image, job.options)
             except NotAnImage:
-                found.append(
-                    {"status": Status.SKIPPED, "reason": image_names.extension(table["source"][place].as_py())}
-                )
+                found.append({"is_no_image": 1})
             except Rejected as reason:
-                # If the file is not at fault, a stamp of 0 makes the next build try it again.
-                retry = {"stamp": 0} if isinstance(reason, Unavailable) else {}
-                found.append({"status": Status.REJECTED, "reason": str(reason), "digest": "", **retry})
+                is_unavailable = int(isinstance(reason, Unavailable))
+                found.append({"image_problem": str(reason), "digest": "", "is_unavailable": is_unavailable})
             else:
                 found.append(image_columns(picture, offset))
                 thumbnails[place] = picture.thumbnail
@@ -108,7 +99,6 @@ def image_columns(picture: Picture, payload_offset: int = 0) -> dict[str, Any]:
     """Returns what a row gains once its image has been read."""
     width, height = picture.geometry.original_size
     return {
-        "status": Status.PRESENT,
         "digest": picture.digest,
         "original_width": width,
         "original_height": height,

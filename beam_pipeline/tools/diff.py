@@ -46,7 +46,7 @@ class Change(NamedTuple):
 def changes(old: Dataset, new: Dataset) -> Iterator[Change]:
     """Yields every difference, in no particular order. Records are paired by their picture, and else by their name."""
     count = math.ceil((old.manifest.records + new.manifest.records) / PARTITION_ROWS) or 1
-    records = (record for is_new, dataset in ((False, old), (True, new)) for record in _records(dataset, is_new))
+    records = (record for is_new, dataset in ((False, old), (True, new)) for record in _records(dataset, is_new, new))
     with tempfile.TemporaryDirectory() as folder:
         by_picture, by_name = (_Partitions(Path(folder, key), key, count) for key in ("digest", "source"))
         by_picture.add(records)
@@ -63,11 +63,20 @@ def changes(old: Dataset, new: Dataset) -> Iterator[Change]:
                 yield Change("added", one.source, after=place) if one.is_new else Change("removed", one.source, place)
 
 
-def _records(dataset: Dataset, is_new: bool) -> Iterator[Record]:
-    describe = TARGETS[dataset.manifest.target].describe
+def _records(dataset: Dataset, is_new: bool, named_as: Dataset) -> Iterator[Record]:
+    """Yields a version's records, under the names that they would have in the version `named_as`."""
+    describe, ours, theirs = TARGETS[dataset.manifest.target].describe, _prefixes(dataset), _prefixes(named_as)
+    renamed = {own: theirs[path] for path, own in ours.items() if path in theirs}
     for table in index.records(dataset, Record._fields[1:]):
         for source, digest, label, *others in rows.tuples(table, *table.column_names):
-            yield Record(is_new, source, digest, describe(label), *others)
+            prefix = source[: source.find("/") + 1] if len(ours) > 1 else ""
+            yield Record(is_new, renamed.get(prefix, prefix) + source[len(prefix) :], digest, describe(label), *others)
+
+
+def _prefixes(dataset: Dataset) -> dict[str, str]:
+    """Returns what the names of each input's records begin with, by the input's path. That depends on the others."""
+    info = dataset.manifest.source_info
+    return {one.path: f"{name}/" for name, one in info.inputs.items()} or {info.path: ""}
 
 
 class _Partitions:

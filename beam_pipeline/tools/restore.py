@@ -62,10 +62,8 @@ def _named(records: RecordFiles, extension: str, layout: str) -> Iterator[tuple[
 
 
 def _sidecars(records: RecordFiles, name: str, features: Features) -> dict[str, bytes]:
-    if not isinstance(records.target, AnnotatedTarget):
-        return {}
-    ending, content = records.target.sidecar(features)
-    return {name.rpartition(".")[0] + ending: content}
+    stem = name.rpartition(".")[0]
+    return {stem + ending: content for ending, content in records.target.sidecars(features).items()}
 
 
 def _own_number(features: Features, first_numbers: dict[str, int]) -> int | None:

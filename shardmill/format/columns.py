@@ -7,13 +7,11 @@ from shardmill.errors import UsageError, suggestion
 from shardmill.format.manifest import Manifest
 from shardmill.images import shapes
 from shardmill.images.shapes import Shape
-from shardmill.targets import TARGETS, AnnotatedTarget
+from shardmill.targets import TARGETS
 from shardmill.targets.base import Features
 from shardmill.text import abbreviate
 
 MISSING = {"int64": 0, "float": float("nan"), "bytes": b""}
-_LARGEST_ANNOTATED_SIDE = 1024  # Small objects would vanish at the size that suits classes.
-
 Wanted = str | Sequence[str] | None
 
 
@@ -52,11 +50,7 @@ def target_batch(manifest: Manifest, records: list[Features], shape: Shape | Non
 
 def batch_shape(manifest: Manifest, image_size: str | None) -> Shape | None:
     """Returns the shape in which the readers give a dataset's images, if it has any."""
-    largest = (
-        _LARGEST_ANNOTATED_SIDE
-        if isinstance(TARGETS[manifest.target], AnnotatedTarget)
-        else shapes.LARGEST_DEFAULT_SIDE
-    )
+    largest = TARGETS[manifest.target].largest_default_side
     return shapes.for_batches(manifest.shape_range, image_size, largest) if manifest.has_images else None
 
 

@@ -40,27 +40,26 @@ class Flag(enum.IntFlag):
     oddly_shaped = 8
 
 
-# Each column is declared once, here. The pipeline's rows extend these classes, and docs/format.md follows them.
-class FileColumns:
-    """What listing finds out about an input, without opening the image."""
+# The stored columns. beam_pipeline/staging/row_types.py adds those that only a running build needs, and says which step
+# writes each.
+class ListedColumns:
+    """What the input says about an image, without the image being opened."""
 
     source: str  # A path relative to --input, or FILE#RECORD.
     size: int
-    stamp: int  # Changes when the file does. With 0 it is read again by every build.
+    stamp: int  # Changes when the file does. It is stored as 0 for a file that every build must read again.
     origin: str  # The container that it was listed from, if that alone decides the row.
-    status: str
-    reason: str  # Why it is rejected or dropped.
-    label: str
+    input_label: str  # It is stored only if a correction has replaced it.
+    class_id: str  # The number that a record gives beside the name of its class.
     group: str
     input_split: str  # The split that the input names for it, if any.
-    values_hash: int  # Of a table's other columns, or of the boxes or the mask as they are stored.
-    values_size: int
     annotation_stamp: int  # Changes when the boxes or the mask do, or the way in which they are read.
 
 
 class ImageColumns:
-    """What decoding finds out. A later build copies these for a file that has not changed."""
+    """What decoding an image finds out."""
 
+    image_problem: str  # Why it cannot be decoded.
     digest: str  # Identifies the picture, or the row of a plain table.
     original_width: int
     original_height: int
@@ -77,21 +76,34 @@ class ImageColumns:
     payload_hash: int
 
 
-class IndexColumns(FileColumns, ImageColumns):
-    """Adds what the build decides."""
+class AnnotationColumns:
+    """What fitting the boxes or the mask to the picture finds out."""
 
-    annotation_counts: str  # What the boxes or the mask add to the histograms, as JSON.
+    annotation_counts: str  # What they add to the histograms, as JSON.
     repairs: int  # Bits of `targets.annotated.Repair`.
-    input_label: str  # The label that the input gave, if a correction has replaced it.
-    set: str  # Names the picture's set of near-duplicates, if it is in one.
+
+
+class DecidedColumns:
+    """What the build decides."""
+
+    status: str
+    reason: str  # Why it is rejected or dropped.
+    label: str
+    values_hash: int  # Of a table's other columns, or of the boxes or the mask, as they are stored.
+    values_size: int
     same_as: str  # Under --duplicates=drop, pictures that are the same beyond doubt share this key.
     kept_instead: str  # The source of the copy for which it is dropped.
+    set: str  # Names the picture's set of near-duplicates, if it is in one.
     cluster: str  # Rows that belong together: a group, or else a picture with its near-duplicates.
     split: str
     flags: int
     conflicts: int
-    shard: str  # Where the latest version that has the record stores it.
+    shard: str  # Where this version stores the record.
     place: int
+
+
+class IndexColumns(DecidedColumns, AnnotationColumns, ImageColumns, ListedColumns):
+    """All the columns of the index."""
 
 
 def arrow_schema(columns: type) -> pa.Schema:

@@ -76,12 +76,17 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
     kind: str
     path: str
     description: str
-    reading: dict[str, Any]  # The choices that later builds keep to. Each kind has its own.
+    spec: dict[str, Any] = msgspec.field(name="reading")  # The InputSpec, which later builds keep to.
     labels: str | None = None  # Of a folder: where its labels are, as --labels says it.
     image_root: str | None = None  # Of a table: the folder that its paths start from.
     first_numbers: dict[str, int] = {}  # Of IDX and CIFAR files: the number of each file's first record.
     containers: dict[str, str] = {}  # The size and stamp of each, if all the images lie in containers.
+    other_files: dict[str, str] | None = None  # Likewise its other files, and those outside it that were opened.
     inputs: dict[str, "InputInfo"] = {}  # Where several were given: each of them, by its name.
+
+    def each_input(self) -> dict[str, "InputInfo"]:
+        """Returns each input by its name, which is empty if there is only one."""
+        return self.inputs or {"": self}
 
 
 class SourceInfo(InputInfo, kw_only=True):
@@ -89,7 +94,6 @@ class SourceInfo(InputInfo, kw_only=True):
 
     split: str  # Shares such as 70/30, `none`, or `input`.
     grouped: bool
-    signature: str  # A hash of the names, sizes and stamps of an input that is all containers.
     corrections: str  # A hash of the corrections' effects.
     containers_to_list: list[str] | None = None  # Those that hold dropped images. None means all.
     records: dict[str, dict[str, int]] = {}  # Where several inputs were given: the records of each, by split.

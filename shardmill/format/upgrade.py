@@ -11,6 +11,7 @@ What only older runs need is in trainer/run/upgrade.py.
 
 import dataclasses
 import posixpath
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -69,7 +70,6 @@ def manifest_source(manifest: Fields) -> Fields:
     readings = {"idx": {"is_transposed": False}, "table": {"groups_copies": False}}
     implied = {
         "description": source["kind"],
-        "signature": "",
         "corrections": "",
         "reading": readings.get(source["kind"], {}),
         "grouped": bool(given["group"] or "?P<group>" in (given["labels"] or "")),
@@ -78,6 +78,23 @@ def manifest_source(manifest: Fields) -> Fields:
         root = given["image_root"]
         implied["image_root"] = storage.normalise(root) if root else posixpath.dirname(source["path"])
     return implied | source
+
+
+def input_spec(kind: str, stored: Fields, labels: Collection[str], columns: list[str], has_images: bool) -> Fields:
+    """Returns an input's `reading` with the fields of InputSpec. Up to 2278293 each kind had fields of its own."""
+    if "kind" in stored:
+        return stored
+    if kind == "folder":
+        return {"kind": kind, "layout": stored or None}
+    old_names = {"separator": "tag_separator", "places": "annotations"}
+    spec = {old_names.get(name, name): value for name, value in stored.items()} | {"kind": kind}
+    if kind == "table":
+        spec["tables"] = [table | {"path_patterns": table["ways"]} for table in stored.get("tables", [])]
+        has_decimals = any(re.fullmatch(r"-?[0-9]+\.0+", label) for label in labels)
+        spec |= {"features": columns, "is_plain_table": not has_images, "keeps_decimals": has_decimals}
+    if kind in ("webdataset", "tfrecord"):
+        spec["class_names"] = {"": stored.get("class_names", {})}
+    return spec
 
 
 def first_release_parts(folders: list[str], by_folder: bool, labels: Collection[str], split: str) -> dict[str, str]:
@@ -101,11 +118,8 @@ def index_columns(table: Any, schema: Any) -> Any:
 
 
 def is_partly_read(rows: Any) -> Any:
-    """Returns a mask of the index's rows that lack some of their ImageColumns.
-
-    The first release made no perceptual hashes, and the second did not open the images that corrections dropped.
-    """
-    return (rows["original_width"].to_numpy() == 0) & (rows["status"].to_numpy() != "rejected")
+    """Returns a mask of the rows that the first release decoded. It made no perceptual hashes."""
+    return (rows["original_width"].to_numpy() == 0) & (rows["width"].to_numpy() > 0)
 
 
 def columns(table: Any, schema: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`shardmill.Predictor`: an exported model that answers for images."""
+"""`shardmill.Predictor` runs an exported ONNX or LiteRT model on images."""
 
 import concurrent.futures
 import functools

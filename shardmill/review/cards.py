@@ -9,7 +9,7 @@ from shardmill import storage
 from shardmill.format.manifest import InputInfo, Manifest
 from shardmill.format.stored_corrections import Correction
 from shardmill.options import as_list
-from shardmill.targets import TARGETS, AnnotatedTarget
+from shardmill.targets import TARGETS
 
 MOST_LABELS, MOST_CORRECTIONS = 10_000, 2000
 
@@ -68,7 +68,7 @@ def for_version(manifest: Manifest, in_use: Sequence[Correction]) -> Review:
         manifest.build_id,
         manifest.target,
         manifest.present_labels,
-        may_relabel=manifest.has_labels and not isinstance(TARGETS[manifest.target], AnnotatedTarget),
+        may_relabel=manifest.has_labels and TARGETS[manifest.target].may_relabel_one_image,
         corrections=as_list(manifest.options.get("corrections")),
         in_use=in_use,
         in_use_cards=[

@@ -5,13 +5,13 @@ import colorsys
 import enum
 import hashlib
 import json
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from shardmill.images.decoding import Pixels
 from shardmill.images.geometry import Geometry, Size
 from shardmill.targets.base import Counts, Features, Target
+from shardmill.targets.vocabulary import Vocabulary
 
 
 class Repair(enum.IntFlag):
@@ -49,23 +49,17 @@ class AnnotatedTarget(Target):
         "image/width": ("int64", "width"),
     }
     default_fit = "pad"
-    unit: ClassVar[str]  # The title of the histogram by class.
+    largest_default_side = 1024  # Small objects would vanish at the size that suits classes.
+    may_relabel_one_image = False
+    disagreement = "the same picture appears with two different annotations"
 
     @abc.abstractmethod
-    def fit(self, annotation: Any, geometry: Geometry) -> Fitted:
+    def fit(self, annotation: Any, geometry: Geometry, vocabulary: Vocabulary) -> Fitted:
         """Checks what a reader gave, and moves it as the picture was moved. Raises Rejected."""
 
     @abc.abstractmethod
-    def stored_value(self, features: Features) -> bytes:
-        """Returns the `value` that a stored record was made from."""
-
-    @abc.abstractmethod
-    def draw(self, pixels: Pixels, value: bytes) -> Pixels:
-        """Returns a colour picture with the annotation drawn on it. It may be smaller than the stored one."""
-
-    @abc.abstractmethod
-    def sidecar(self, features: Features) -> tuple[str, bytes]:
-        """Returns the end of the name, and the content, of the file that `restore` puts beside an image."""
+    def agree(self, first: bytes, second: bytes, size: Size, is_resized: bool) -> bool:
+        """Whether two values that were fitted to `size` say the same. Those of a resized copy may be rounded."""
 
     def summarise(self, records: pa.Table) -> Counts:
         total = Counts()

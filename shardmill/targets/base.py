@@ -2,31 +2,27 @@
 
 import abc
 import collections
-import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.images import shapes
+from shardmill.images.decoding import Pixels
 from shardmill.images.geometry import Size
-from shardmill.text import natural_key
+from shardmill.targets.vocabulary import Vocabulary
 
 Features = dict[str, Any]  # A decoded Example: an array of values for each name.
 Counts = collections.Counter[tuple[str, str]]  # By a histogram's title and then by its bin.
 
 
-@dataclasses.dataclass(frozen=True)
 class Target(abc.ABC):
     """A row's `label` is its target as text, and only the Target knows what that text means.
 
-    The defaults here suit a label that is a set of classes, written as a JSON list.
+    A Target holds no state. The defaults here suit a label that is a set of classes, written as a JSON list.
     """
-
-    declared: tuple[str, ...] = ()  # The classes that the input lists, in its order.
-    # What corrections do to whole classes: a new name, or an empty one for a class that is dropped.
-    renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     name: ClassVar[str]  # As --target gives it.
     key: ClassVar[str]  # Its name among the readers' columns.
@@ -42,10 +38,17 @@ class Target(abc.ABC):
     }
     is_one_class: ClassVar[bool] = False  # Whether the label is itself the name of the record's only class.
     default_fit: ClassVar[str] = "crop"
+    largest_default_side: ClassVar[int] = shapes.LARGEST_DEFAULT_SIDE  # Readers scale larger pictures down to it.
+    may_relabel_one_image: ClassVar[bool] = True
+    unit: ClassVar[str] = ""  # What the histogram by class counts, such as objects. Empty if there is none.
+    disagreement: ClassVar[str] = "the same picture, or nearly the same, appears under two labels"
     predicted_type: ClassVar[pa.DataType] = pa.string()  # Of what `prediction` gives under `key`.
 
-    def label(self, values: Sequence[str]) -> str:
-        """Returns the label for the values that an input gives one image. Raises Rejected."""
+    def label(self, values: Sequence[str], separator: str = "") -> str:
+        """Returns the label for the values that an input gives one image. Raises Rejected.
+
+        `separator` is a regex that divides one value into several, for a target that takes several.
+        """
         return json.dumps(sorted(set(values)), ensure_ascii=False)
 
     def classes(self, label: str) -> list[str]:
@@ -56,10 +59,9 @@ class Target(abc.ABC):
         """Returns a label as people read it."""
         return ", ".join(self.classes(label))
 
-    def corrected(self, label: str) -> str | None:
+    def corrected(self, label: str, vocabulary: Vocabulary) -> str | None:
         """Returns a label once whole classes have been renamed or dropped. None drops the record."""
-        names = [self.renamed.get(name, name) for name in self.classes(label)]
-        return label and Target.label(self, list(filter(None, names)))
+        return label and Target.label(self, list(filter(None, map(vocabulary.corrected, self.classes(label)))))
 
     def strata(self, labels: list[str]) -> list[list[str]]:
         """Returns, for each of some records, the strata that each split should have its share of."""
@@ -73,14 +75,9 @@ class Target(abc.ABC):
                 counts[name] += records
         return counts
 
-    def class_names(self, found: Iterable[str], previous: list[str]) -> list[str]:
-        """Returns all the classes, each at the position that is its id. An id that was published never changes."""
-        declared = [self.renamed.get(name, name) for name in self.declared]
-        return list(filter(None, dict.fromkeys([*previous, *declared, *sorted(found, key=natural_key)])))
-
-    def joined(self, other: Self) -> Self | None:
-        """Returns the target for two inputs together, or None if they do not fit."""
-        return dataclasses.replace(self, declared=tuple(dict.fromkeys(self.declared + other.declared)))
+    def class_names(self, vocabulary: Vocabulary, found: Iterable[str]) -> list[str]:
+        """Returns all the classes of a version whose records have those `found`, each at the position of its id."""
+        return vocabulary.names(found)
 
     def summarise(self, records: pa.Table) -> Counts:
         """Returns counts about some rows of the index. They add up, and their size is bounded."""
@@ -92,6 +89,18 @@ class Target(abc.ABC):
 
     def files(self, class_names: list[str]) -> dict[str, str]:
         """Returns the further files of a version, by name."""
+        return {}
+
+    def stored_annotation(self, features: Features) -> bytes:
+        """Returns a stored record's boxes or mask in the form that `encode` takes, if the target has those."""
+        return b""
+
+    def draw(self, pixels: Pixels, annotation: bytes, class_names: list[str]) -> Pixels:
+        """Returns a colour picture with its annotation drawn on it. It may be smaller than the stored one."""
+        return pixels
+
+    def sidecars(self, features: Features) -> dict[str, bytes]:
+        """Returns the content of each file that `restore` puts beside an image, by the end of its name."""
         return {}
 
     def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:

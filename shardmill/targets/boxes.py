@@ -19,6 +19,7 @@ from shardmill.images.decoding import Pixels
 from shardmill.images.geometry import Geometry, Size
 from shardmill.targets.annotated import AnnotatedTarget, Fitted, Repair, colour, stored_size
 from shardmill.targets.base import Counts, Features, lists
+from shardmill.targets.vocabulary import Vocabulary
 
 SIDES = ("xmin", "ymin", "xmax", "ymax")
 _ID, _NAME = "image/object/class/label", "image/object/class/text"
@@ -68,7 +69,7 @@ class Boxes(AnnotatedTarget):
         **dict.fromkeys(_FLAGS, "int64"),
     }
 
-    def fit(self, annotation: BoxAnnotation, geometry: Geometry) -> Fitted:
+    def fit(self, annotation: BoxAnnotation, geometry: Geometry, vocabulary: Vocabulary) -> Fitted:
         if annotation.problem:
             raise Rejected(annotation.problem)
         is_turned = all(annotation.stated_size) and geometry.needs_turning(annotation.stated_size)
@@ -79,13 +80,25 @@ class Boxes(AnnotatedTarget):
             box = upright and _placed(upright, geometry)
             placed += [box] if box else []
             repairs |= repair | (Repair.cropped_boxes if upright and not box else 0)
-        renamed = (box._replace(name=self.renamed[box.name]) if box.name in self.renamed else box for box in placed)
-        kept = [box for box in renamed if box.name]
+        if vocabulary.renamed:
+            kept = [box._replace(name=name) for box in placed if (name := vocabulary.corrected(box.name))]
+        else:
+            kept = placed
         counts, area = collections.Counter((self.unit, box.name) for box in kept), math.prod(geometry.size)
         for box in kept:
             side = math.sqrt((box.xmax - box.xmin) * (box.ymax - box.ymin) * area)
             counts[_BY_SIZE, _SIZES[bisect.bisect(_SIZE_EDGES, side)]] += 1
         return Fitted(msgspec.msgpack.encode(kept), self.label([box.name for box in placed]), counts, int(repairs))
+
+    def agree(self, first: bytes, second: bytes, size: Size, is_resized: bool) -> bool:
+        unmatched, most_pixels = _DECODER.decode(second), 1.5 if is_resized else 0.01
+        for box in _DECODER.decode(first):
+            alike = (other for other in unmatched if (other.name, other.is_crowd) == (box.name, box.is_crowd))
+            gaps = {other: np.abs(np.subtract(other[1:5], box[1:5]) * (size * 2)).max() for other in alike}
+            if min(gaps.values(), default=math.inf) > most_pixels:
+                return False
+            unmatched.remove(min(gaps, key=gaps.__getitem__))
+        return not unmatched
 
     def histograms(self, counts: Counts) -> dict[str, dict[str, int]]:
         return super().histograms(counts) | {_BY_SIZE: {name: counts[_BY_SIZE, name] for name in _SIZES}}
@@ -116,7 +129,7 @@ class Boxes(AnnotatedTarget):
             **{name: field(place, pa.int64(), int) for place, name in enumerate(_FLAGS, 5)},
         }
 
-    def stored_value(self, features: Features) -> bytes:
+    def stored_annotation(self, features: Features) -> bytes:
         return msgspec.msgpack.encode(_stored_boxes(features))
 
     def decode(self, features: Features, class_names: list[str]) -> str:
@@ -136,17 +149,17 @@ class Boxes(AnnotatedTarget):
                 boxes[row, place], classes[row, place], crowds[row, place] = box[1:5], number, box.is_crowd
         return {"boxes": boxes, "classes": classes, "is_crowd": crowds}
 
-    def draw(self, pixels: Pixels, value: bytes) -> Pixels:
+    def draw(self, pixels: Pixels, annotation: bytes, class_names: list[str]) -> Pixels:
         image = Image.fromarray(pixels)
         canvas = ImageDraw.Draw(image)
-        for box in _DECODER.decode(value):
+        for box in _DECODER.decode(annotation):
             corners = (np.array(box[1:5]) * (image.size * 2)).tolist()
             name = "".join(filter(str.isprintable, box.name[:20]))
             canvas.rectangle(corners, outline=colour(box.name), width=2)
             canvas.text((corners[0] + 3, corners[1] + 1), name, "white", stroke_width=1, stroke_fill=colour(box.name))
         return np.asarray(image)
 
-    def sidecar(self, features: Features) -> tuple[str, bytes]:
+    def sidecars(self, features: Features) -> dict[str, bytes]:
         """Returns a Pascal VOC file."""
         width, height = size = stored_size(features)
         lines = [f"<annotation><size><width>{width}</width><height>{height}</height></size>"]
@@ -154,7 +167,7 @@ class Boxes(AnnotatedTarget):
             corners = "".join(f"<{side}>{box[n + 1] * size[n % 2]:.2f}</{side}>" for n, side in enumerate(SIDES))
             about = f"<name>{escape(box.name)}</name><difficult>{box.is_difficult:d}</difficult>"
             lines.append(f"<object>{about}<bndbox>{corners}</bndbox></object>")
-        return ".xml", "\n".join([*lines, "</annotation>\n"]).encode()
+        return {".xml": "\n".join([*lines, "</annotation>\n"]).encode()}
 
 
 def _within_original(

@@ -1,22 +1,24 @@
 """Semantic segmentation: a class id for each pixel."""
 
-import functools
 import io
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
+from shardmill.errors import Rejected
 from shardmill.images import pictures
 from shardmill.images.decoding import Pixels
 from shardmill.images.geometry import Geometry, Size, turn_upright
 from shardmill.targets.annotated import AnnotatedTarget, Fitted, Repair, colour, stored_size
 from shardmill.targets.base import Counts, Features
+from shardmill.targets.vocabulary import Vocabulary
 
 IGNORE = 255
+_MOST_ROUNDED = 0.02  # The share of its pixels that resizing a mask twice may change.
 _FEATURE = "image/segmentation/class/encoded"
 
 Ids = NDArray[np.uint8]  # height x width
@@ -26,74 +28,71 @@ class MaskAnnotation(NamedTuple):
     """The mask of one image, as its input gives it."""
 
     ids: Ids
+    class_list: Sequence[str] = ()  # The name of each of its ids. One beyond the list is named by its number.
     repairs: int = 0
 
 
 class Mask(AnnotatedTarget):
-    """A value is a PNG file of ids. `declared` has the name of each id, and a gap is named by its number."""
+    """A value is a PNG file of the dataset's ids, which need not be the input's."""
 
     name = key = "mask"
     unit = "pixels"
     features = {_FEATURE: "bytes"}
 
-    @functools.cached_property
-    def _input_names(self) -> list[str]:
-        return [name or str(number) for number, name in enumerate([*self.declared, *[""] * IGNORE][:IGNORE])]
+    def class_names(self, vocabulary: Vocabulary, found: Iterable[str]) -> list[str]:
+        named = (name for name in map(vocabulary.corrected, vocabulary.listed) if not name.isdigit())
+        needed, names = {*found, *named}, vocabulary.numbered[:IGNORE]
+        used = (number + 1 for number, name in enumerate(names) if name in needed)
+        return names[: max(len(vocabulary.published), *used, 0)]
 
-    @functools.cached_property
-    def _corrected(self) -> tuple[Ids, list[str]]:
-        """The id that each id becomes, and the name of each. A class that takes another's name takes its id too."""
-        before = self._input_names
-        after = [self.renamed.get(name, name) for name in before]
-        owners = {name: number for number, name in reversed(list(enumerate(after)))}
-        owners |= {name: number for number, name in enumerate(after) if name == before[number]} | {"": IGNORE}
-        names = [name if owners[name] == number else before[number] for number, name in enumerate(after)]
-        return np.array([*map(owners.__getitem__, after), IGNORE], np.uint8), names
-
-    def class_names(self, found: Iterable[str], previous: list[str]) -> list[str]:
-        names, found = self._corrected[1], set(found)
-        used = (number + 1 for number, name in enumerate(names) if name in found)
-        return names[: max(len(previous), len(self.declared), *used)]
-
-    def joined(self, other: Self) -> Self | None:
-        shorter, longer = sorted((self, other), key=lambda target: len(target.declared))
-        return longer if longer.declared[: len(shorter.declared)] == shorter.declared else None
-
-    def fit(self, annotation: MaskAnnotation, geometry: Geometry) -> Fitted:
-        ids, repairs = annotation
+    def fit(self, annotation: MaskAnnotation, geometry: Geometry, vocabulary: Vocabulary) -> Fitted:
+        ids, class_list, repairs = annotation
         if geometry.needs_turning((ids.shape[1], ids.shape[0])):
             ids, repairs = turn_upright(ids, geometry.orientation), repairs | Repair.turned_annotation
-        ids, (new_ids, names) = _placed(ids, geometry), self._corrected
+        ids = _placed(ids, geometry)
         pixels = {number: count for number, count in enumerate(Image.fromarray(ids).histogram()[:IGNORE]) if count}
-        counts = Counts()
-        for number in (number for number in pixels if new_ids[number] != IGNORE):
-            counts[self.unit, names[new_ids[number]]] += pixels[number]
-        value = pictures.encode((new_ids[ids] if self.renamed else ids)[..., None], "png")
-        return Fitted(value, self.label([self._input_names[number] for number in pixels]), counts, int(repairs))
+        names = {number: class_list[number] if number < len(class_list) else str(number) for number in pixels}
+        counts, stored_ids = Counts(), np.full(IGNORE + 1, IGNORE, np.uint8)
+        for number, input_name in names.items():
+            if name := vocabulary.corrected(input_name):
+                if name not in vocabulary.numbered[:IGNORE]:
+                    raise Rejected(f"its class {name} would get an id over {IGNORE - 1}, which no mask can hold")
+                stored_ids[number] = vocabulary.numbered.index(name)
+                counts[self.unit, name] += pixels[number]
+        is_renumbered = any(stored_ids[number] != number for number in names)
+        value = pictures.encode((stored_ids[ids] if is_renumbered else ids)[..., None], "png")
+        return Fitted(value, self.label(list(names.values())), counts, int(repairs))
+
+    def agree(self, first: bytes, second: bytes, size: Size, is_resized: bool) -> bool:
+        one, other = _ids(first), _ids(second)
+        has_same_classes = np.array_equal(np.unique(one), np.unique(other))
+        return has_same_classes and bool(np.mean(one != other) <= (_MOST_ROUNDED if is_resized else 0))
 
     def encode(self, records: pa.Table, annotations: list[bytes], class_names: list[str]) -> dict[str, pa.Array]:
         return {_FEATURE: pa.array(annotations, pa.large_binary())}
 
-    def stored_value(self, features: Features) -> bytes:
+    def stored_annotation(self, features: Features) -> bytes:
         return features[_FEATURE][0]
 
     def decode(self, features: Features, class_names: list[str]) -> str:
-        found = np.unique(_ids(self.stored_value(features)))
+        found = np.unique(_ids(self.stored_annotation(features)))
         return self.label([class_names[number] for number in found if number != IGNORE])
 
     def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
-        masks = [_placed(_ids(self.stored_value(one)), Geometry(1, stored_size(one), size, fit)) for one in records]
+        masks = [
+            _placed(_ids(self.stored_annotation(one)), Geometry(1, stored_size(one), size, fit)) for one in records
+        ]
         return np.array(masks, np.uint8).reshape(-1, size[1], size[0])
 
-    def draw(self, pixels: Pixels, value: bytes) -> Pixels:
+    def draw(self, pixels: Pixels, annotation: bytes, class_names: list[str]) -> Pixels:
         """Tints each class but the first, which is usually the background."""
-        ids = _ids(value)
+        ids = _ids(annotation)
         ids = _placed(ids, Geometry(1, (ids.shape[1], ids.shape[0]), (pixels.shape[1], pixels.shape[0]), "stretch"))
-        tints = np.array([*map(colour, self._corrected[1]), (0, 0, 0)], np.uint8)[ids]
+        tints = np.array([*map(colour, class_names), (0, 0, 0)], np.uint8)[np.minimum(ids, len(class_names))]
         return np.where(np.isin(ids, (0, IGNORE))[..., None], pixels, pixels // 2 + tints // 2).astype(np.uint8)
 
-    def sidecar(self, features: Features) -> tuple[str, bytes]:
-        return "_mask.png", self.stored_value(features)
+    def sidecars(self, features: Features) -> dict[str, bytes]:
+        return {"_mask.png": self.stored_annotation(features)}
 
 
 def _ids(png: bytes) -> Ids:

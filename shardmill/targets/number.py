@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardmill.errors import Rejected
 from shardmill.images.geometry import Size
 from shardmill.targets.base import Counts, Features, Target, column
+from shardmill.targets.vocabulary import Vocabulary
 from shardmill.text import abbreviate, number_text
 
 _PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -31,7 +32,7 @@ class Number(Target):
     features = {"number": "float"}
     predicted_type = pa.float64()
 
-    def label(self, values: Sequence[str]) -> str:
+    def label(self, values: Sequence[str], separator: str = "") -> str:
         if len(values) != 1:
             raise Rejected(f"it has several numbers ({abbreviate(values)})" if values else "its number is missing")
         if not is_plain(values[0]) or abs(float(values[0])) > _LARGEST:
@@ -44,7 +45,7 @@ class Number(Target):
     def describe(self, label: str) -> str:
         return label
 
-    def corrected(self, label: str) -> str | None:
+    def corrected(self, label: str, vocabulary: Vocabulary) -> str | None:
         return label
 
     def strata(self, labels: list[str]) -> list[list[str]]:
@@ -57,9 +58,6 @@ class Number(Target):
         return [
             [label if is_own else f"range {at}"] for label, at, is_own in zip(labels, ranges, is_common, strict=True)
         ]
-
-    def class_names(self, found: Iterable[str], previous: list[str]) -> list[str]:
-        return []
 
     def summarise(self, records: pa.Table) -> Counts:
         """Rounds to four digits, which bounds how many values differ."""

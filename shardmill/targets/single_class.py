@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from shardmill.errors import Rejected
 from shardmill.images.geometry import Size
 from shardmill.targets.base import Features, Target, column, likeliest
+from shardmill.targets.vocabulary import Vocabulary
 from shardmill.text import abbreviate
 
 _SMALL_NUMBER = re.compile(r"0|[1-9][0-9]{0,2}")
@@ -23,7 +24,7 @@ class SingleClass(Target):
     features = {"label": "int64"}
     is_one_class = True
 
-    def label(self, values: Sequence[str]) -> str:
+    def label(self, values: Sequence[str], separator: str = "") -> str:
         if len(values) != 1:
             raise Rejected(f"it has several labels ({abbreviate(values)})" if values else "its label is empty")
         return values[0]
@@ -31,12 +32,12 @@ class SingleClass(Target):
     def classes(self, label: str) -> list[str]:
         return [label]
 
-    def corrected(self, label: str) -> str | None:
-        return label and (self.renamed.get(label.strip(), label) or None)
+    def corrected(self, label: str, vocabulary: Vocabulary) -> str | None:
+        return label and (vocabulary.renamed.get(label.strip(), label) or None)
 
-    def class_names(self, found: Iterable[str], previous: list[str]) -> list[str]:
-        names = super().class_names(found, previous)
-        if names and not previous and all(map(_SMALL_NUMBER.fullmatch, names)):  # Digit 7 gets the id 7.
+    def class_names(self, vocabulary: Vocabulary, found: Iterable[str]) -> list[str]:
+        names = vocabulary.names(found)
+        if names and not vocabulary.published and all(map(_SMALL_NUMBER.fullmatch, names)):  # Digit 7 gets the id 7.
             return [str(number) for number in range(max(map(int, names)) + 1)]
         return names
 

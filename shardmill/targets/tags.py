@@ -1,21 +1,25 @@
 """Multi-label classification: any number of classes for each record."""
 
+import ast
 import collections
-import dataclasses
 import json
 import re
+import unicodedata
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import Rejected
 from shardmill.images.geometry import Size
 from shardmill.targets.base import Counts, Features, Target, likeliest, lists
+from shardmill.text import abbreviate
 
 PUNCTUATION, SPACES = r"[,;|]", r"[,;|\s]"
 _WRITTEN_LIST = re.compile(r"\[\s*(?:(['\"]).*\1|[0-9, ]*)\s*\]|\{\s*(['\"]).*\2\s*\}", re.DOTALL)
-_ITEM = re.compile(r"'([^']*)'|\"([^\"]*)\"|([0-9]+)")
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[0-9]+""", re.DOTALL)
 _PER_IMAGE = "Images by their number of tags"
 
 
@@ -24,30 +28,40 @@ def is_written_list(text: str) -> bool:
     return _WRITTEN_LIST.fullmatch(text) is not None
 
 
+def _divided(value: str, separator: str) -> list[str]:
+    if is_written_list(value):  # Item by item, since NumPy writes no commas between them.
+        return [unicodedata.normalize("NFC", _unquoted(item)) for item in _ITEM.findall(value)]
+    return re.split(separator, value.strip("[]")) if separator else [value]
+
+
+def _unquoted(item: str) -> str:
+    """Returns the text of one item of a list, whose escapes are Python's or JSON's. Raises Rejected."""
+    if "\\" not in item:
+        return item if item.isdigit() else item[1:-1]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python keeps a backslash that escapes nothing, and warns.
+            text = ast.literal_eval(item.replace("\\/", "/"))
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")  # JSON writes an emoji as two escapes.
+    except (ValueError, SyntaxError):
+        raise Rejected(f"its tag {abbreviate([item])} has a backslash that begins no valid escape") from None
+
+
 def as_cell(tags: list[str]) -> str:
     """Returns text that is read as these tags again. It is a JSON list if commas would not do."""
     is_plain = tags and not re.search(rf"{PUNCTUATION}|[\[\]]", "".join(tags))
     return ", ".join(tags) if is_plain else json.dumps(tags, ensure_ascii=False)
 
 
-@dataclasses.dataclass(frozen=True)
 class Tags(Target):
-    """`separator` is a regex that divides a value into tags. It is empty where the values come as lists."""
-
-    separator: str = PUNCTUATION
+    """A value is divided at the separator, unless it is a written list."""
 
     name = key = "tags"
     features = {"tags": "int64"}
     list_features = frozenset(features)
     predicted_type = pa.list_(pa.string())
 
-    def label(self, values: Sequence[str]) -> str:
-        return super().label([tag.strip() for value in values for tag in self._divided(value) if tag.strip()])
-
-    def _divided(self, value: str) -> list[str]:
-        if is_written_list(value):
-            return ["".join(groups) for groups in _ITEM.findall(value)]
-        return re.split(self.separator, value.strip("[]")) if self.separator else [value]
+    def label(self, values: Sequence[str], separator: str = "") -> str:
+        return super().label([tag.strip() for value in values for tag in _divided(value, separator) if tag.strip()])
 
     def summarise(self, records: pa.Table) -> Counts:
         return collections.Counter((_PER_IMAGE, str(len(self.classes(one)))) for one in records["label"].to_pylist())

@@ -1,1 +1,1 @@
-"""Images with boxes or masks. `finding` chooses a reader, and `source` joins what it reads with the images."""
+"""Images with boxes or masks. `discovery` chooses a reader, and `source` joins what it reads with the images."""

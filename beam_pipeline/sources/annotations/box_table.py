@@ -12,14 +12,14 @@ from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
 from beam_pipeline.sources.annotations import documents
 from beam_pipeline.sources.annotations.documents import Entry
-from beam_pipeline.sources.annotations.reader import Found
+from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.table import column_types, columns, group_hints, roles, table_files
 from beam_pipeline.sources.table.column_types import names_in
 from shardmill.errors import ShardmillError
 from shardmill.targets import number
-from shardmill.targets.boxes import Box, BoxAnnotation, Boxes
+from shardmill.targets.boxes import Box, BoxAnnotation
 from shardmill.text import abbreviate
 
 # The names of the four columns, and what the numbers are.
@@ -161,10 +161,10 @@ def _columns(where: str, first: pa.Table, options: BuildOptions) -> Columns | No
     return Columns(image, box, form, label, size if len(size) == 2 else [], split, given("group"))
 
 
-def find(scope: Scope) -> Found | None:
+def find(scope: Scope) -> AnnotationSet | None:
     """Returns the tables that have the columns of a box, and name images."""
-    tree, options = scope.evidence.tree, scope.evidence.options
-    reader, found, unused = BoxTable(Boxes(), {}, {}, options.table_encoding), [], []
+    tree, options = scope.sample.tree, scope.sample.options
+    reader, found, unused = BoxTable({}, {}, options.table_encoding), [], []
     for name in scope.documents((".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")):
         try:
             first = next(filter(len, table_files.read(tree, name, options.table_encoding)), None)

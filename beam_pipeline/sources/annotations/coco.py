@@ -10,11 +10,11 @@ import msgspec
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.annotations import documents
 from beam_pipeline.sources.annotations.documents import Entry
-from beam_pipeline.sources.annotations.reader import Found
+from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
 from beam_pipeline.sources.files.tree import Tree
 from shardmill.errors import ShardmillError
-from shardmill.targets.boxes import Box, BoxAnnotation, Boxes
+from shardmill.targets.boxes import Box, BoxAnnotation
 
 T = TypeVar("T")
 _OTHER_TASKS = frozenset("captions keypoints panoptic stuff info densepose".split())
@@ -121,7 +121,7 @@ def _decoded(tree: Tree, name: str, kind: type[T]) -> T:
         ) from None
 
 
-def find(scope: Scope) -> Found | None:
+def find(scope: Scope) -> AnnotationSet | None:
     """Returns the JSON files that name images and categories. COCO's files for other tasks are left alone."""
     names = [
         name
@@ -130,14 +130,14 @@ def find(scope: Scope) -> Found | None:
     ]
     found, classes = [], {}
     for name in names[:_MOST_FILES]:
-        header = _decoded(scope.evidence.tree, name, _Header)
+        header = _decoded(scope.sample.tree, name, _Header)
         if header.categories and (
             document := documents.located(scope, name, {one.file_name: "" for one in header.images})
         ):
             found.append(document)
             classes[name] = _names(header)[1:]
-    reader = Coco(Boxes(), {})
+    reader = Coco({})
     if not (result := documents.chosen(found, reader)):
         return None
-    reader.target = Boxes(tuple(dict.fromkeys(one for name in reader.documents for one in classes[name][0])))
+    reader.class_list = tuple(dict.fromkeys(one for name in reader.documents for one in classes[name][0]))
     return result._replace(warnings=list(dict.fromkeys(text for name in reader.documents for text in classes[name][1])))

@@ -29,7 +29,7 @@ def find(scope: Scope, mask: str) -> tuple[dict[int, str], dict[int, int]]:
             lines = [line.replace('"', "").strip() for line in scope.text(file).splitlines()]
             rows = [row for line in lines if (row := _ROWS[0].fullmatch(line) or _ROWS[1].fullmatch(line))]
             if rows:
-                return _by_colour(scope.evidence.tree.path(file), rows)
+                return _by_colour(scope.sample.tree.path(file), rows)
             if names := {int(row[1]): row["name"] for row in map(_ID_ROW.fullmatch, lines) if row}:
                 return names, {}
     return {}, {}

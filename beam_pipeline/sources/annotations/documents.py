@@ -3,14 +3,15 @@
 import abc
 import collections
 import dataclasses
+import functools
 import posixpath
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.annotations.reader import Found, Pair, Reader
+from beam_pipeline.sources.annotations.reader import AnnotationSet, Pair, Reader
 from beam_pipeline.sources.annotations.scope import Scope
 from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.sources.table import image_paths
@@ -55,6 +56,9 @@ class DocumentReader(Reader):
     def folders(self) -> list[str]:
         return [pattern.folder for patterns in self.documents.values() for pattern in patterns]
 
+    def choices(self) -> dict[str, Any]:
+        return {"path_patterns": {name: tuple(patterns) for name, patterns in self.documents.items()}}
+
     def pairs(self, tree: Tree, files: Mapping[str, File]) -> Iterator[Pair]:
         spellings = {base.label_name(name): name for name in files if not name.isascii()}
         for document, patterns in self.documents.items():
@@ -79,7 +83,12 @@ def located(scope: Scope, name: str, parts: Mapping[str, str]) -> Document | Non
     search = image_paths.Search(scope.images, folder, words.part_in_path(name))
     parts = {_relative(value): part for value, part in parts.items()}
     values = [value for value in parts if search.has_seen(value)]
-    patterns = [one._replace(folder=scope.prefix + one.folder) for one in search.path_patterns(values)]
+    patterns = image_paths.kept_or_guessed(
+        scope.sample.spec.path_patterns.get(name, ()),
+        lambda: [one._replace(folder=scope.prefix + one.folder) for one in search.path_patterns(values)],
+        values,
+        functools.partial(scope.sample.last.has_namesakes, scope.sample.tree),
+    )
     by_part = collections.defaultdict(list)
     for value in values if patterns else ():
         part = parts[value] or words.part_in_path(name)
@@ -87,7 +96,7 @@ def located(scope: Scope, name: str, parts: Mapping[str, str]) -> Document | Non
     return Document(name, patterns, [pair for pairs in by_part.values() for pair in pairs]) if patterns else None
 
 
-def chosen(documents: list[Document], reader: DocumentReader) -> Found | None:
+def chosen(documents: list[Document], reader: DocumentReader) -> AnnotationSet | None:
     """Gives the reader the documents that describe different images. Those named for a part are preferred."""
     owners: dict[str, Document] = {}
     rivals, is_tie, sample = [], False, []
@@ -100,4 +109,4 @@ def chosen(documents: list[Document], reader: DocumentReader) -> Found | None:
         owners |= {pair.image: document for pair in document.sample}
         reader.documents[document.name] = document.patterns
         sample += document.sample
-    return Found(reader, sample, rivals, is_tie) if sample else None
+    return AnnotationSet(reader, sample, rivals, is_tie) if sample else None

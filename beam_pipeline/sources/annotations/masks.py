@@ -12,10 +12,11 @@ from PIL import Image, ImageOps
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.annotations import colour_tables, settings, sidecars
-from beam_pipeline.sources.annotations.reader import Found, Pair
+from beam_pipeline.sources.annotations.reader import AnnotationSet, Pair
 from beam_pipeline.sources.annotations.scope import Scope
 from shardmill.errors import Rejected, ShardmillError
 from shardmill.images import decoding, image_names
+from shardmill.targets import TARGETS
 from shardmill.targets.annotated import Repair
 from shardmill.targets.mask import IGNORE, Ids, Mask, MaskAnnotation
 
@@ -35,24 +36,30 @@ class Masks(sidecars.SidecarReader):
     is_black_and_white: bool = False
     colours: dict[int, int] = dataclasses.field(default_factory=dict)  # The id of each 0xRRGGBB.
 
-    title, extensions = "masks", image_names.IMAGE_EXTENSIONS
+    target, title, extensions = TARGETS["mask"], "masks", image_names.IMAGE_EXTENSIONS
 
-    def reading(self) -> dict[str, Any]:
-        return {"is_black_and_white": self.is_black_and_white, "colours": sorted(map(list, self.colours.items()))}
+    def choices(self) -> dict[str, Any]:
+        return super().choices() | {"is_black_and_white": self.is_black_and_white}
+
+    def settings(self) -> object:
+        names = {number: name for number, name in enumerate(self.class_list) if name != str(number)}
+        return self.title, names, self.is_black_and_white, self.colours
 
     def parse(self, data: bytes) -> MaskAnnotation:
         pixels, is_lossy = _pixels(data, in_colour=bool(self.colours))
         if self.is_black_and_white and pixels.ndim == 2:
             if not is_lossy and 1 < pixels.max() < 128:
                 raise Rejected("its mask has class ids, and the others are black and white (see --target=auto)")
-            return MaskAnnotation((pixels > (127 if is_lossy or pixels.max() > 1 else 0)).astype(np.uint8))
+            return MaskAnnotation(
+                (pixels > (127 if is_lossy or pixels.max() > 1 else 0)).astype(np.uint8), self.class_list
+            )
         if is_lossy:
             raise Rejected("its mask is a JPEG, which blurs class ids; save it as PNG from its original")
         if self.colours:
             return self._by_colour(pixels)
         if pixels.ndim == 3:
             raise Rejected(f"its mask is in colour, and {colour_tables.MISSING}")
-        return MaskAnnotation(pixels)
+        return MaskAnnotation(pixels, self.class_list)
 
     def _by_colour(self, pixels: Ids) -> MaskAnnotation:
         packed = pixels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
@@ -64,7 +71,7 @@ class Masks(sidecars.SidecarReader):
         ids = np.where(
             is_known, np.array([self.colours[colour] for colour in known.tolist()], np.uint8)[places], IGNORE
         )
-        return MaskAnnotation(ids.astype(np.uint8), 0 if is_known.all() else Repair.unknown_colours)
+        return MaskAnnotation(ids.astype(np.uint8), self.class_list, 0 if is_known.all() else Repair.unknown_colours)
 
 
 def _pixels(data: bytes, in_colour: bool = False) -> tuple[Ids, bool]:
@@ -107,12 +114,12 @@ def _opaque(image: Image.Image) -> Image.Image:
 
 
 def _fits(match: sidecars.Match) -> bool:
-    rule = match.rule
+    pattern = match.pattern
     own, others = (
-        words.tokens(f"{rule.annotations} {rule.annotation_ending}"),
-        words.tokens(f"{rule.images} {rule.image_ending}"),
+        words.tokens(f"{pattern.annotations} {pattern.annotation_ending}"),
+        words.tokens(f"{pattern.images} {pattern.image_ending}"),
     )
-    is_whole_input = not rule.annotations and rule.images.startswith("../")
+    is_whole_input = not pattern.annotations and pattern.images.startswith("../")
     is_named = own & _OF_MASKS - others or is_whole_input and not others & _OF_MASKS
     return (
         bool(is_named)
@@ -125,7 +132,7 @@ def _sampled(scope: Scope, sample: list[Pair]) -> Iterator[tuple[Ids, bool]]:
     """Yields masks that are not all black. Most of a medical set's may be."""
     for pair in [*base.sample_evenly(sample, _MASKS_SAMPLED), *sample[:_MOST_SAMPLED]]:
         try:
-            with scope.evidence.tree.open(pair.file) as file:
+            with scope.sample.tree.open(pair.file) as file:
                 pixels, is_lossy = _pixels(file.read())
         except (Rejected, ShardmillError):
             continue
@@ -151,25 +158,28 @@ def _classes(scope: Scope, folder: str) -> tuple[dict[int, str], dict[int, int]]
     return names or configured or (listed if begins_at_zero else {}), colours
 
 
-def find(scope: Scope) -> Found | None:
+def find(scope: Scope) -> AnnotationSet | None:
     """Returns the images that are named as others are, in a folder of masks or with an ending such as `_mask`."""
     if not (pairing := sidecars.pair_folders(scope, Masks.extensions, _fits)):
         return None
-    first, previous = pairing.sample[0].file, scope.evidence.previous.reading
+    first, kept = pairing.sample[0].file, scope.sample.spec.is_black_and_white
     masks = list(itertools.islice(_sampled(scope, pairing.sample), _MASKS_SAMPLED))
     are_photos = any(is_lossy for _, is_lossy in masks) and not _look_black_and_white(masks)
-    if (are_photos or not masks) and scope.evidence.options.target != Mask.name:
+    if (are_photos or not masks) and scope.sample.options.target != Mask.name:
         return None
     names, colours = settings.shared_classes(scope, pairing.sample, functools.partial(_classes, scope))
     is_coloured = sum(pixels.ndim == 3 for pixels, _ in masks) * 2 > len(masks)
     if is_coloured and not colours:
         raise ShardmillError(
-            f"The masks of {scope.evidence.path}, such as {first}, are in colour, and {colour_tables.MISSING}."
+            f"The masks of {scope.sample.path}, such as {first}, are in colour, and {colour_tables.MISSING}."
         )
     declared, warnings = settings.by_position({number: name for number, name in names.items() if number < IGNORE})
-    is_two_tone = previous.get("is_black_and_white", not is_coloured and _look_black_and_white(masks))
+    is_two_tone = not is_coloured and _look_black_and_white(masks) if kept is None else kept
     # A PNG's colour type. The indices of its palette need not be in the table's order.
     has_palette = scope.read(first)[25:26] == b"\3"
     uses_colours = is_coloured or (has_palette and not is_two_tone)
-    reader = Masks(Mask(declared), pairing.rules, is_two_tone, colours if uses_colours else {})
-    return Found(reader, *pairing[1:], warnings)
+    seen = (int(pixels[pixels != IGNORE].max(initial=0)) for pixels, _ in masks if not uses_colours)
+    highest = 1 if is_two_tone else max(seen, default=0)
+    class_list = [name or str(n) for n, name in itertools.zip_longest(range(max(highest + 1, len(declared))), declared)]
+    reader = Masks(pairing.patterns, is_two_tone, colours if uses_colours else {}, class_list=class_list)
+    return AnnotationSet(reader, *pairing[1:], warnings)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from beam_pipeline.sources.files.tree import File, Tree
-from shardmill.targets import Target
+from shardmill.targets import TARGETS, Target
 
 
 class Pair(NamedTuple):
@@ -25,10 +25,10 @@ class Pair(NamedTuple):
 
 @dataclasses.dataclass
 class Reader(abc.ABC):
-    """One set of annotations. It travels in the job graph, so it holds rules and no lists of files."""
+    """One set of annotations. It travels in the job graph, so it holds patterns and no lists of files."""
 
-    target: Target
-
+    class_list: Sequence[str] = dataclasses.field(default=(), kw_only=True)
+    target: ClassVar[Target] = TARGETS["boxes"]
     title: ClassVar[str]  # Such as "YOLO boxes".
     table_flags: ClassVar[Sequence[str]] = ("image_root", "group")
 
@@ -54,12 +54,16 @@ class Reader(abc.ABC):
         """Whether a listed file is an annotation, although it may look like an image."""
         return False
 
-    def reading(self) -> dict[str, Any]:
-        """Returns the choices that `parse` rests on, as JSON."""
+    def choices(self) -> dict[str, Any]:
+        """Returns its own fields of the InputSpec."""
         return {}
 
+    def settings(self) -> object:
+        """Returns all that `parse` rests on besides its argument. When that changes, every annotation is read again."""
+        return self.title, self.class_list
 
-class Found(NamedTuple):
+
+class AnnotationSet(NamedTuple):
     """A reader, with what the sample showed."""
 
     reader: Reader

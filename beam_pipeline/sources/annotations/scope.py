@@ -7,9 +7,9 @@ import posixpath
 from collections.abc import Iterator
 
 from beam_pipeline.sources.advice import Choice, flag
-from beam_pipeline.sources.evidence import STRAY_IMAGES, Evidence
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.input_sample import STRAY_IMAGES, InputSample
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 
@@ -18,9 +18,9 @@ _MOST_SMALL_FILE_BYTES = 1 << 20
 
 @dataclasses.dataclass
 class Scope:
-    """The images are sought in `images`, whose root lies at `prefix` from the root of the evidence's tree."""
+    """The images are sought in `images`, whose root lies at `prefix` from the root of the sample's tree."""
 
-    evidence: Evidence
+    sample: InputSample
     images: Tree
     prefix: str = ""
     within: str = ""  # The folder of `images` to which the search is confined.
@@ -37,23 +37,23 @@ class Scope:
     @functools.cached_property
     def chosen(self) -> str:
         """The file or folder to which the annotations are confined: that of --annotations, or else the input."""
-        evidence = self.evidence
-        if not (given := evidence.options.annotations):
-            return evidence.file or evidence.top.path
+        sample = self.sample
+        if not (given := sample.options.annotations):
+            return sample.file or sample.top.path
         for path in (
-            posixpath.normpath(evidence.top.path + given),
-            posixpath.relpath(storage.normalise(given), evidence.tree.root),
+            posixpath.normpath(sample.top.path + given),
+            posixpath.relpath(storage.normalise(given), sample.tree.root),
         ):
-            if path in evidence.other_paths or path == evidence.file:
+            if path in sample.other_paths or path == sample.file:
                 return path
-            if any(folder.path == f"{path}/" for folder in evidence.top.walk()):
+            if any(folder.path == f"{path}/" for folder in sample.top.walk()):
                 return f"{path}/"
-        raise UsageError(f"--annotations={given} was not found in {evidence.path}. Give its path from there.")
+        raise UsageError(f"--annotations={given} was not found in {sample.path}. Give its path from there.")
 
     def annotation_folders(self) -> Iterator[Folder]:
         """Yields the folders that may hold a file for each image. A YAML file as the input stands for its folder."""
         start = self.chosen[: self.chosen.rfind("/") + 1] if self.chosen.endswith((".yaml", ".yml")) else self.chosen
-        return (folder for folder in self.evidence.top.walk() if folder.path.startswith(start))
+        return (folder for folder in self.sample.top.walk() if folder.path.startswith(start))
 
     def documents(self, extensions: tuple[str, ...], most_in_a_folder: int = 12) -> list[str]:
         """Returns the files that may describe many images. A folder with more of them has one for each image."""
@@ -67,62 +67,59 @@ class Scope:
 
     def nearby(self, folder: str) -> list[str]:
         """Returns the files that are not images in a folder and in those above it, the nearest first."""
-        above = [one for one in self.evidence.tree.top.walk() if folder.startswith(one.path)]
+        above = [one for one in self.sample.tree.top.walk() if folder.startswith(one.path)]
         own = [self.chosen] if self.chosen.endswith((".yaml", ".yml")) else []
         return own + [one.path + name for one in reversed(above) for name in sorted(one.others)]
 
     def choice(self, place: str) -> Choice:
         """Returns the flag that confines the annotations to a file or folder."""
-        return Choice(flag("annotations", place.removeprefix(self.evidence.top.path).rstrip("/") or "."))
+        return Choice(flag("annotations", place.removeprefix(self.sample.top.path).rstrip("/") or "."))
 
     def read(self, name: str) -> bytes:
         """Returns the start of a file that should be small."""
-        with self.evidence.tree.open(name) as file:
+        with self.sample.tree.open(name) as file:
             return file.read(_MOST_SMALL_FILE_BYTES)
 
     def text(self, name: str) -> str:
         """Returns a whole file of names, such as a list of classes."""
-        encoding = self.evidence.options.table_encoding
-        with self.evidence.tree.open(name) as file:
+        encoding = self.sample.options.table_encoding
+        with self.sample.tree.open(name) as file:
             try:
                 return file.read().decode("utf-8-sig" if encoding == "utf-8" else encoding)
             except UnicodeError:
                 raise ShardmillError(
-                    f"{self.evidence.tree.path(name)} is not {encoding} text. Save it as UTF-8, or give "
-                    "--table_encoding."
+                    f"{self.sample.tree.path(name)} is not {encoding} text. Save it as UTF-8, or give --table_encoding."
                 ) from None
 
     def real_path(self, name: str) -> str:
         """Returns one path for a place that links give several."""
-        path = self.evidence.tree.path(name)
+        path = self.sample.tree.path(name)
         return path if storage.is_remote(path) else os.path.realpath(path)
 
 
-def scopes(evidence: Evidence) -> Iterator[Scope]:
+def scopes(sample: InputSample) -> Iterator[Scope]:
     """Yields where the images may be: under --image_root, or in the input, or else in the folder above it."""
-    tree, root = evidence.tree, evidence.options.image_root
+    tree, root = sample.tree, sample.options.image_root
     if root:
         if tree.containers or storage.is_remote(root) != storage.is_remote(tree.root):
             raise UsageError(
                 "--image_root must lie on the same disk or in the same bucket as the unpacked annotations."
             )
         relative = posixpath.relpath(storage.normalise(root), tree.root)
-        yield Scope(evidence, Tree(storage.normalise(root), tree.output), "" if relative == "." else f"{relative}/")
+        yield Scope(sample, Tree(storage.normalise(root), tree.output), "" if relative == "." else f"{relative}/")
         return
-    yield Scope(evidence, tree, within=evidence.within)
-    if evidence.within:
-        yield Scope(evidence, tree)
+    yield Scope(sample, tree, within=sample.within)
+    if sample.within:
+        yield Scope(sample, tree)
     elif (
         not tree.containers
         and tree.root.count("/") > (2 if storage.is_remote(tree.root) else 1)
-        and _lacks_photos(evidence)
+        and _lacks_photos(sample)
     ):
-        yield Scope(evidence, evidence.samples.shared(Tree(posixpath.dirname(tree.root), tree.output)), "../")
+        yield Scope(sample, sample.trees.shared(Tree(posixpath.dirname(tree.root), tree.output)), "../")
 
 
-def _lacks_photos(evidence: Evidence) -> bool:
+def _lacks_photos(sample: InputSample) -> bool:
     """Whether the input holds annotations alone, as a folder of masks and its configuration does."""
-    has_settings = any(path.endswith((".yaml", ".yml")) for path in evidence.other_paths)
-    return (
-        bool(evidence.file) or has_settings or evidence.top.total <= STRAY_IMAGES or evidence.options.target == "mask"
-    )
+    has_settings = any(path.endswith((".yaml", ".yml")) for path in sample.other_paths)
+    return bool(sample.file) or has_settings or sample.top.total <= STRAY_IMAGES or sample.options.target == "mask"

@@ -34,7 +34,7 @@ def configuration(scope: Scope, folder: str) -> dict[Any, Any]:
             except (yaml.YAMLError, RecursionError) as error:
                 problem = " ".join(str(error).split())
                 raise ShardmillError(
-                    f"{scope.evidence.tree.path(name)} is not valid YAML ({problem}). Correct it."
+                    f"{scope.sample.tree.path(name)} is not valid YAML ({problem}). Correct it."
                 ) from None
             if isinstance(found, dict):
                 return found
@@ -64,7 +64,7 @@ def shared_classes(scope: Scope, sample: list[Pair], read: Callable[[str], T]) -
     if len(alike) > 1:
         places = [posixpath.commonpath(together) for together in alike.values()]
         raise AmbiguousInput(
-            f"In {scope.evidence.path}, {abbreviate(places)} number their classes differently. To join them by their "
+            f"In {scope.sample.path}, {abbreviate(places)} number their classes differently. To join them by their "
             "names, give each as an --input of its own.",
             map(scope.choice, places),
         )
@@ -112,7 +112,7 @@ def own_split(scope: Scope, folder: str, is_of_masks: bool) -> OwnSplit:
         for path in value if isinstance(value, list) else [value]:
             if words.is_part(key) and isinstance(path, str) and (end := re.sub(r"^[./]+", "", image_paths.tidy(path))):
                 folders[end] = words.part(key)
-    by_folder = [lists for one in scope.evidence.top.walk() if len(lists := _lists(one.path, one.others)) > 1]
+    by_folder = [lists for one in scope.sample.top.walk() if len(lists := _lists(one.path, one.others)) > 1]
     # VOC has lists for several tasks.
     wanted = "segmentation" if is_of_masks else "main"
     lists = min(by_folder, key=lambda lists: wanted not in next(iter(lists)).lower(), default={})

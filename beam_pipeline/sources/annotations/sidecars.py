@@ -6,7 +6,7 @@ import itertools
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.annotations.reader import Pair, Reader
@@ -14,12 +14,12 @@ from beam_pipeline.sources.annotations.scope import Scope
 from beam_pipeline.sources.files.tree import File, Tree
 from shardmill.images import image_names
 
-_MANY_PARENTS = 8  # So many folders that are laid out alike make a rule for all their siblings.
+_MANY_PARENTS = 8  # So many folders that are laid out alike make a pattern for all their siblings.
 _FEWEST_IN_A_SAMPLE = 500  # The samples of two larger folders may share few names.
 _ENDING = re.compile(r"(?=([_. -][A-Za-z].*))")
 
 
-class Rule(NamedTuple):
+class PairingPattern(NamedTuple):
     """PARENT/IMAGES/x/NAME.jpg has its annotation at PARENT/ANNOTATIONS/x/NAME.txt. The names may have endings."""
 
     parent: str | None  # None stands for any folder.
@@ -29,7 +29,7 @@ class Rule(NamedTuple):
     annotation_ending: str = ""
 
     def key(self, path: str, is_image: bool) -> tuple[str, str] | None:
-        """Returns what an image shares with its annotation, or None if the rule is not about this file."""
+        """Returns what an image shares with its annotation, or None if the pattern is not about this file."""
         own, ending = (self.images, self.image_ending) if is_image else (self.annotations, self.annotation_ending)
         stem = base.label_name(posixpath.splitext(path)[0])
         start = len(self.parent) if self.parent is not None else f"/{stem}".find(f"/{own}")
@@ -42,9 +42,9 @@ class Rule(NamedTuple):
 
 @dataclasses.dataclass
 class SidecarReader(Reader):
-    """Pairs files by its rules."""
+    """Pairs files by its patterns."""
 
-    rules: list[Rule]
+    patterns: list[PairingPattern]
 
     # What an image without a file gets, in a folder where others have one. With None it is left out.
     if_missing: ClassVar[bytes | None] = None
@@ -52,27 +52,38 @@ class SidecarReader(Reader):
 
     @property
     def places(self) -> list[str]:
-        starts = (("*/" if rule.parent is None else rule.parent) + rule.annotations for rule in self.rules)
+        starts = (
+            ("*/" if pattern.parent is None else pattern.parent) + pattern.annotations for pattern in self.patterns
+        )
         return list(
-            dict.fromkeys(f"{start}*{rule.annotation_ending}" for start, rule in zip(starts, self.rules, strict=True))
+            dict.fromkeys(
+                f"{start}*{pattern.annotation_ending}" for start, pattern in zip(starts, self.patterns, strict=True)
+            )
         )
 
     @property
     def folders(self) -> list[str]:
-        return ["" if rule.parent is None else rule.parent + own for rule in self.rules for own in rule[1:3]]
+        return [
+            "" if pattern.parent is None else pattern.parent + own for pattern in self.patterns for own in pattern[1:3]
+        ]
+
+    def choices(self) -> dict[str, Any]:
+        return {"pairing_patterns": tuple(self.patterns)}
 
     def is_annotation(self, name: str) -> bool:
-        return image_names.extension(name) in self.extensions and any(rule.key(name, False) for rule in self.rules)
+        return image_names.extension(name) in self.extensions and any(
+            pattern.key(name, False) for pattern in self.patterns
+        )
 
     def pairs(self, tree: Tree, files: Mapping[str, File]) -> Iterator[Pair]:
         annotations = set(filter(self.is_annotation, files))
         images = [name for name in sorted(files.keys() - annotations) if tree.is_image(name)]
         unused, paired, missing = set(annotations), set(), []
-        for rule in self.rules:
-            by_key = {key: name for name in sorted(annotations) if (key := rule.key(name, False))}
+        for pattern in self.patterns:
+            by_key = {key: name for name in sorted(annotations) if (key := pattern.key(name, False))}
             annotated_folders = {(parent, posixpath.dirname(name)) for parent, name in by_key}
             for image in (image for image in images if image not in paired):
-                if (key := rule.key(image, True)) in by_key:
+                if (key := pattern.key(image, True)) in by_key:
                     yield Pair(image, files[by_key[key]])
                     paired.add(image)
                     unused.discard(by_key[key])
@@ -95,23 +106,23 @@ def is_about_the_dataset(name: str) -> bool:
 class Match(NamedTuple):
     """A folder of images and a folder of annotations that share some names."""
 
-    rule: Rule
+    pattern: PairingPattern
     closeness: int  # How alike the two paths are.
     pairs: list[Pair]
     folder: str  # Of the annotations.
 
 
 class Pairing(NamedTuple):
-    """The rules that the sample suggests."""
+    """The patterns that the sample suggests."""
 
-    rules: list[Rule]
+    patterns: list[PairingPattern]
     sample: list[Pair]
     rivals: list[str]
     is_tie: bool
 
 
 def pair_folders(scope: Scope, extensions: frozenset[str], fits: Callable[[Match], bool]) -> Pairing | None:
-    """Returns rules for the matches that fit. The closest come first, and no file is paired twice."""
+    """Returns patterns for the matches that fit. The closest come first, and no file is paired twice."""
     matches = sorted(_matches(scope, extensions), key=lambda match: (-match.closeness, -len(match.pairs), match.folder))
     chosen: list[Match] = []
     images: dict[tuple[str, str], Match] = {}
@@ -120,7 +131,11 @@ def pair_folders(scope: Scope, extensions: frozenset[str], fits: Callable[[Match
     for match in matches:
         real = scope.real_path(posixpath.dirname(match.pairs[0].image))
         own = [(real, posixpath.basename(pair.image)) for pair in match.pairs]
-        if any(pair.annotation in annotations for pair in match.pairs) or not fits(match):
+        if (
+            any(pair.annotation in annotations for pair in match.pairs)
+            or not fits(match)
+            or _moves_labels(scope, match)
+        ):
             continue
         if winner := next(filter(None, map(images.get, own)), None):
             losers.append((match, winner))
@@ -129,14 +144,24 @@ def pair_folders(scope: Scope, extensions: frozenset[str], fits: Callable[[Match
         images |= dict.fromkeys(own, match)
         annotations.update(pair.annotation for pair in match.pairs)
     losers = [(loser, winner) for loser, winner in losers if loser.pairs[0].annotation not in annotations]
-    rivals = [(match.rule.parent or "") + match.rule.annotations for match, _ in losers]
+    rivals = [(match.pattern.parent or "") + match.pattern.annotations for match, _ in losers]
     is_tie = any((one.closeness, len(one.pairs)) == (other.closeness, len(other.pairs)) for one, other in losers)
     sample = [pair for match in chosen for pair in base.sample_evenly(match.pairs, 50)]
     return (
-        Pairing(_generalised([match.rule for match in chosen]), sample, list(dict.fromkeys(rivals)), is_tie)
+        Pairing(_generalised([match.pattern for match in chosen]), sample, list(dict.fromkeys(rivals)), is_tie)
         if chosen
         else None
     )
+
+
+def _moves_labels(scope: Scope, match: Match) -> bool:
+    """Whether the last version paired these annotations with images elsewhere, of which these are only namesakes."""
+    kept, new_names = list(map(PairingPattern._make, scope.sample.spec.pairing_patterns)), {}
+    for pattern, pair in itertools.product([] if match.pattern in kept else kept, match.pairs):
+        if key := pattern.key(pair.file, is_image=False):
+            ending = pattern.image_ending + posixpath.splitext(pair.image)[1]
+            new_names[key[0] + pattern.images + key[1] + ending] = pair.image
+    return scope.sample.last.has_namesakes(scope.sample.tree, new_names)
 
 
 def _matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
@@ -160,9 +185,9 @@ def _matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
                 or len(names) >= _FEWEST_IN_A_SAMPLE
             )
             if len(parts) < 2 and is_enough and not is_itself:
-                rule, closeness = _rule_between(folder, own.path)
+                pattern, closeness = _pattern_between(folder, own.path)
                 yield Match(
-                    rule._replace(image_ending=endings[0], annotation_ending=endings[1]),
+                    pattern._replace(image_ending=endings[0], annotation_ending=endings[1]),
                     closeness,
                     sorted(pairs),
                     own.path,
@@ -179,19 +204,21 @@ def _stems(names: list[str], may_have_endings: bool) -> Iterator[tuple[str, str,
         yield from ((stem.removesuffix(ending), ending, name) for name, stem in stems.items() if stem.endswith(ending))
 
 
-def _rule_between(images: str, annotations: str) -> tuple[Rule, int]:
-    """Returns the rule that leads from one folder to the other, and how many of their names the paths share."""
+def _pattern_between(images: str, annotations: str) -> tuple[PairingPattern, int]:
+    """Returns the pattern that leads from one folder to the other, and how many of their names the paths share."""
     one, other = (re.findall("[^/]+/", base.label_name(path)) for path in (images, annotations))
     start = len(posixpath.commonprefix([one, other]))
     end = len(posixpath.commonprefix([one[start:][::-1], other[start:][::-1]]))
     differing = ("".join(names[start : len(names) - end]) for names in (one, other))
-    return Rule("".join(one[:start]), *differing), start + end + (one == other)
+    return PairingPattern("".join(one[:start]), *differing), start + end + (one == other)
 
 
-def _generalised(rules: list[Rule]) -> list[Rule]:
-    """Returns each rule once. The sample lists only some of many folders, so their rule must cover the others too."""
-    rules = list(dict.fromkeys(rules))
-    counts = collections.Counter(rule._replace(parent=None) for rule in rules)
+def _generalised(patterns: list[PairingPattern]) -> list[PairingPattern]:
+    """Returns each pattern once. The sample lists only some of many folders, so a pattern must cover the others."""
+    patterns = list(dict.fromkeys(patterns))
+    counts = collections.Counter(pattern._replace(parent=None) for pattern in patterns)
     return list(
-        dict.fromkeys(wide if counts[wide := rule._replace(parent=None)] >= _MANY_PARENTS else rule for rule in rules)
+        dict.fromkeys(
+            wide if counts[wide := pattern._replace(parent=None)] >= _MANY_PARENTS else pattern for pattern in patterns
+        )
     )

@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.annotations import sidecars
-from beam_pipeline.sources.annotations.reader import Found
+from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
 from shardmill.errors import Rejected
-from shardmill.targets.boxes import SIDES, Box, BoxAnnotation, Boxes
+from shardmill.targets.boxes import SIDES, Box, BoxAnnotation
 
 
 class Voc(sidecars.SidecarReader):
@@ -47,11 +47,11 @@ def _box(element: Any) -> Box:
     return Box(name, xmin, ymin, xmax, ymax, is_difficult=_text(element, "difficult").lower() in ("1", "true"))
 
 
-def find(scope: Scope) -> Found | None:
+def find(scope: Scope) -> AnnotationSet | None:
     """Returns the XML files that have the names of images."""
 
     def fits(match: sidecars.Match) -> bool:
         return any(b"<annotation" in scope.read(pair.file).replace(b"\0", b"") for pair in match.pairs[:3])
 
     pairing = sidecars.pair_folders(scope, Voc.extensions, fits)
-    return Found(Voc(Boxes(), pairing.rules), *pairing[1:]) if pairing else None
+    return AnnotationSet(Voc(pairing.patterns), *pairing[1:]) if pairing else None

@@ -2,14 +2,13 @@
 
 import dataclasses
 import re
-from typing import Any
 
 from beam_pipeline.sources.annotations import settings, sidecars
-from beam_pipeline.sources.annotations.reader import Found
+from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
 from shardmill.errors import Rejected
 from shardmill.targets.annotated import Repair
-from shardmill.targets.boxes import Box, BoxAnnotation, Boxes
+from shardmill.targets.boxes import Box, BoxAnnotation
 
 _NO_FILE = b"\0"
 _LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[0-9.]+([ \t,]+[-+0-9.eE]+){4,}\s*$", re.MULTILINE)
@@ -23,8 +22,8 @@ class Yolo(sidecars.SidecarReader):
 
     title, extensions, if_missing = "YOLO boxes", frozenset([".txt"]), _NO_FILE
 
-    def reading(self) -> dict[str, Any]:
-        return {"has_keypoints": self.has_keypoints}
+    def settings(self) -> object:
+        return super().settings(), self.has_keypoints
 
     def parse(self, data: bytes) -> BoxAnnotation:
         if data == _NO_FILE:
@@ -38,7 +37,7 @@ class Yolo(sidecars.SidecarReader):
         return BoxAnnotation(boxes, is_relative=True)
 
     def _box(self, class_id: float, *numbers: float) -> Box:
-        names = self.target.declared
+        names = self.class_list
         if not (class_id.is_integer() and class_id >= 0) or (names and not any(names[int(class_id) :][:1])):
             raise ValueError(f"class {class_id:g} is not among the {len(names)} names, which count from 0")
         name = names[int(class_id)] if names else str(int(class_id))
@@ -50,7 +49,7 @@ class Yolo(sidecars.SidecarReader):
         return Box(name, min(numbers[::2]), min(numbers[1::2]), max(numbers[::2]), max(numbers[1::2]))
 
 
-def find(scope: Scope) -> Found | None:
+def find(scope: Scope) -> AnnotationSet | None:
     """Returns the text files that have the names of images, and hold lines of numbers."""
 
     def fits(match: sidecars.Match) -> bool:
@@ -69,4 +68,4 @@ def find(scope: Scope) -> Found | None:
     numbered, has_keypoints = settings.shared_classes(scope, pairing.sample, classes)
     names, warnings = settings.by_position(numbered)
     warnings += [] if names else ["No data.yaml or classes.txt names the classes, so they are named by their numbers."]
-    return Found(Yolo(Boxes(names), pairing.rules, has_keypoints), *pairing[1:], warnings)
+    return AnnotationSet(Yolo(pairing.patterns, has_keypoints, class_list=names), *pairing[1:], warnings)

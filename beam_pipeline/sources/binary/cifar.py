@@ -7,7 +7,7 @@ import numpy as np
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.binary.records import BinarySource, RecordFile, home
-from beam_pipeline.sources.evidence import Evidence
+from beam_pipeline.sources.input_sample import InputSample
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images.decoding import Pixels
@@ -44,9 +44,9 @@ class CifarSource(BinarySource):
         return np.ascontiguousarray(planes.transpose(1, 2, 0))
 
 
-def find(evidence: Evidence) -> CifarSource | None:
+def find(sample: InputSample) -> CifarSource | None:
     """Returns the set in this input, if there is one."""
-    folder, entries = home(evidence, _ANY_FILE)
+    folder, entries = home(sample, _ANY_FILE)
     for pattern, label_bytes, names_file in _VARIANTS:
         size, files = label_bytes + _PIXEL_BYTES, []
         for name in sorted(filter(pattern.fullmatch, entries), key=natural_key):
@@ -71,7 +71,7 @@ def find(evidence: Evidence) -> CifarSource | None:
         entries.keys() >= {"train", "meta"}
     ):
         raise ShardmillError(
-            f"{evidence.path} is the Python version of CIFAR. Its pickles could run code, so they are never loaded. "
+            f"{sample.path} is the Python version of CIFAR. Its pickles could run code, so they are never loaded. "
             "Download and unpack the binary version: cifar-10-binary.tar.gz or cifar-100-binary.tar.gz."
         )
     return None

@@ -4,13 +4,13 @@ import dataclasses
 import math
 import re
 import struct
-from typing import Any
 
 import numpy as np
 
 from beam_pipeline.sources import words
 from beam_pipeline.sources.binary.records import BinarySource, RecordFile, files_in, home, opened
-from beam_pipeline.sources.evidence import Evidence
+from beam_pipeline.sources.input_sample import InputSample
+from beam_pipeline.sources.spec import InputSpec
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 from shardmill.images.decoding import Pixels
@@ -30,8 +30,9 @@ class IdxSource(BinarySource):
     shapes: dict[str, tuple[int, ...]]
     is_transposed: bool  # EMNIST stores its images column by column.
 
-    def reading(self) -> dict[str, Any]:
-        return {"is_transposed": self.is_transposed}
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.kind, is_transposed=self.is_transposed)
 
     def labels(self, file: RecordFile, start: int, stop: int) -> list[str]:
         name = self.label_files[file.name]
@@ -73,9 +74,9 @@ def _part(set_name: str) -> str:
     return next((words.PARTS[word] for word in _words(set_name) if word in words.PARTS), "")
 
 
-def find(evidence: Evidence) -> IdxSource | None:
+def find(sample: InputSample) -> IdxSource | None:
     """Returns the set in this input, if there is one."""
-    folder, entries = home(evidence, _NAME)
+    folder, entries = home(sample, _NAME)
     images = _by_set(entries, "images")
     if not images:
         return None
@@ -105,10 +106,6 @@ def find(evidence: Evidence) -> IdxSource | None:
                 f"{folder}/{entry.name} has images of shape {shape}, which is not a grey or RGB picture."
             )
         files.append(RecordFile(entry.name, entry.stamp, _part(name), count, 8 + 4 * len(shape), math.prod(shape)))
-    is_emnist, earlier = sets[0].startswith("emnist"), evidence.previous
-    is_transposed = earlier.reading.get("is_transposed", is_emnist)
+    is_transposed = sets[0].startswith("emnist") and sample.spec.is_transposed is not False
     label_files = {entry.name: labels[name].name for name, entry in images.items()}
-    source = IdxSource(folder, files, label_files, shapes, is_transposed)
-    if is_emnist and not is_transposed:
-        source.warnings = ["EMNIST's images stay transposed, as in the last version. A new --output has them upright."]
-    return source
+    return IdxSource(folder, files, label_files, shapes, is_transposed)

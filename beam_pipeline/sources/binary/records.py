@@ -16,10 +16,11 @@ from isal.igzip_lib import IsalError
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice
-from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files import archives, sampling
+from beam_pipeline.sources.input_sample import InputSample
+from beam_pipeline.sources.spec import InputSpec
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import InputRow, Status
+from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import ShardmillError
@@ -78,6 +79,10 @@ class BinarySource(base.Source[RecordRange]):
             for number, label in enumerate(self.labels(file, 0, min(_EXAMPLES, file.count))):
                 yield base.Example(f"{file.name}#{number}", label, self.splits.get(file.part, ""))
 
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.kind)
+
     def details(self) -> dict[str, Any]:
         return {"first_numbers": self._first_numbers()}
 
@@ -106,7 +111,7 @@ class BinarySource(base.Source[RecordRange]):
     def scan(self, task: RecordRange, staging: Staging) -> Iterator[Rows]:
         file = task.file
         numbers = np.arange(task.start, min(file.count, task.start + base.CHUNK_ROWS))
-        yield InputRow.new(
+        yield ListedRow.new(
             len(numbers),
             source=[f"{file.name}#{number}" for number in numbers.tolist()],
             position=numbers + self._first_numbers()[file.name],
@@ -114,9 +119,9 @@ class BinarySource(base.Source[RecordRange]):
             offset=file.header_bytes + numbers * file.record_bytes,
             size=file.record_bytes,
             stamp=file.stamp,
-            status=Status.UNREAD,
-            label=self.labels(file, task.start, task.start + len(numbers)),
-            split=self.splits.get(file.part, ""),
+            kind=Kind.INPUT,
+            input_label=self.labels(file, task.start, task.start + len(numbers)),
+            input_split=self.splits.get(file.part, ""),
         )
 
     def read(self, table: Rows) -> Iterator[base.Image]:
@@ -132,21 +137,21 @@ class BinarySource(base.Source[RecordRange]):
             yield self.pixels(file, record)
 
 
-def home(evidence: Evidence, pattern: re.Pattern[str]) -> tuple[str, dict[str, storage.Entry]]:
+def home(sample: InputSample, pattern: re.Pattern[str]) -> tuple[str, dict[str, storage.Entry]]:
     """Returns the highest folder of the input that has a file whose name fits, and the input's files in that folder."""
-    found = [path for path in evidence.other_paths if pattern.fullmatch(posixpath.basename(path))]
-    if not found or ("/" in found[0] and not evidence.lacks_loose_images):
+    found = [path for path in sample.other_paths if pattern.fullmatch(posixpath.basename(path))]
+    if not found or ("/" in found[0] and not sample.lacks_loose_images):
         return "", {}
-    if evidence.tree.containers:
+    if sample.tree.containers:
         raise ShardmillError(
-            f"{evidence.path} holds binary records, such as {found[0]}. Unpack it, and give its folder as --input."
+            f"{sample.path} holds binary records, such as {found[0]}. Unpack it, and give its folder as --input."
         )
     folders = sorted({posixpath.dirname(path) for path in found})
     if len(folders) > 1 and folders[0] and not all(f"{other}/".startswith(f"{folders[0]}/") for other in folders):
-        choices = [Choice(evidence.input_flag(folder)) for folder in folders]
-        raise AmbiguousInput(f"{evidence.path} holds binary records in several folders.", choices[:8])
-    folder = evidence.tree.path(folders[0])
-    return folder, {name: entry for name, entry in files_in(folder).items() if evidence.file in ("", name)}
+        choices = [Choice(sample.input_flag(folder)) for folder in folders]
+        raise AmbiguousInput(f"{sample.path} holds binary records in several folders.", choices[:8])
+    folder = sample.tree.path(folders[0])
+    return folder, {name: entry for name, entry in files_in(folder).items() if sample.file in ("", name)}
 
 
 def files_in(folder: str) -> dict[str, storage.Entry]:

@@ -4,19 +4,19 @@ import abc
 import collections
 import dataclasses
 import itertools
-import posixpath
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AS_TAGS, AmbiguousInput, Choice, flag
-from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File, Tree
+from beam_pipeline.sources.input_sample import InputSample
+from beam_pipeline.sources.spec import InputSpec
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import InputRow, Status
+from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.storage import Entry
@@ -28,7 +28,7 @@ _RECORDS_PER_SHARD = 1 << 40  # Spaces out the positions of the records of sever
 
 
 class Record(NamedTuple):
-    """One image of a shard. `data` is None if the file has a `container` already, or a `reason`."""
+    """One image of a shard. `data` is None if the file has a `container` already, or a `problem`."""
 
     file: File
     data: bytes | None
@@ -61,7 +61,8 @@ class ShardSource(base.Source[str]):
     warnings: Sequence[str] = ()
 
     target: Target = TARGETS["class"]
-    is_new: bool = True  # Whether this is the first build, which samples more widely.
+    opened: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    class_names: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # By folder, and then by id.
     format_name = ""
 
     @abc.abstractmethod
@@ -74,21 +75,21 @@ class ShardSource(base.Source[str]):
         return ("",) if self.target.name == "number" else ("", "-1")
 
     @classmethod
-    def from_shards(cls, evidence: Evidence, shards: dict[str, Entry]) -> Self:
+    def from_shards(cls, sample: InputSample, shards: dict[str, Entry]) -> Self:
         """Returns these shards, each in the part that its name gives."""
-        options = evidence.options
+        options = sample.options
         file_versions = {name: tree.file_version(entry) for name, entry in shards.items()}
         parts = {name: words.part_in_path(name) for name in shards}
-        has_labels, is_new = not options.is_unlabelled, not evidence.previous.kind
+        has_labels = not options.is_unlabelled
         return cls(
-            evidence.path,
-            evidence.tree,
+            sample.path,
+            sample.tree,
             options.label_column,
             parts,
             file_versions,
             has_labels,
-            target=evidence.target,
-            is_new=is_new,
+            target=sample.target,
+            opened=sample.opened,
         )
 
     def checked(self) -> Self:
@@ -143,7 +144,7 @@ class ShardSource(base.Source[str]):
         return {
             part: [
                 record
-                for name in base.sample_evenly(names, _SHARDS_SAMPLED if self.is_new else 1)
+                for name in base.sample_evenly(names, _SHARDS_SAMPLED)
                 for record in itertools.islice(self.records(name), _RECORDS_SAMPLED)
             ]
             for part, names in self._shards_by_part().items()
@@ -167,14 +168,15 @@ class ShardSource(base.Source[str]):
     def sampled_images(self) -> Iterator[bytes]:
         for record in itertools.islice(self.records(next(iter(self.parts))), base.SAMPLED_IMAGES):
             file = record.file
-            if not file.reason:
+            if not file.problem:
                 yield record.data or storage.at(file.container).read(file.container, file.offset, file.size)
 
     def _label(self, record: Record) -> str:
         return self.labelled(list(map(base.label_name, record.labels)))[0]
 
-    def reading(self) -> dict[str, Any]:
-        return {"splits": self.splits}
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.kind, splits=dict(self.splits), class_names=self.class_names)
 
     def tasks(self, staging: Staging) -> Iterator[str]:
         return iter(self.containers)
@@ -184,7 +186,6 @@ class ShardSource(base.Source[str]):
 
     def scan(self, task: str, staging: Staging) -> Iterator[Rows]:
         start = list(self.containers).index(task) * _RECORDS_PER_SHARD
-        class_ids = set()
         with Copies(staging) as copies:
             staged = (
                 (self._staged(task, record, copies), self._label(record), record.class_id)
@@ -192,30 +193,21 @@ class ShardSource(base.Source[str]):
             )
             for chunk in base.chunks(staged, base.CHUNK_ROWS):
                 files, labels, numbers = zip(*chunk, strict=True)
-                class_ids |= {
-                    (label, number)
-                    for label, number in zip(labels, numbers, strict=True)
-                    if label and number and self.target.is_one_class
-                }
-                yield InputRow.new(
+                yield ListedRow.new(
                     len(chunk),
                     **tree.columns(files),
                     position=range(start, start + len(chunk)),
-                    status=[Status.REJECTED if file.reason else Status.UNREAD for file in files],
-                    label=labels,
-                    split=self.splits.get(self.parts[task], ""),
+                    kind=Kind.INPUT,
+                    input_label=labels,
+                    class_id=numbers,
+                    input_split=self.splits.get(self.parts[task], ""),
                 )
                 start += len(chunk)
-        # Two classes of one name may lie in different shards, so only the plan can tell.
-        names, numbers = zip(*sorted(class_ids), strict=True) if class_ids else ((), ())
-        yield InputRow.new(
-            len(names), source=posixpath.dirname(task) + "/", status=Status.CLASS, label=names, reason=numbers
-        )
 
     def _staged(self, shard: str, record: Record, copies: Copies) -> File:
         file = record.file._replace(stamp=rows.hash_bytes(self.containers[shard].encode()))
-        file = file._replace(reason=file.reason or self.labelled(record.labels)[1])
-        return file if file.reason or record.data is None else copies.add(file, record.data)
+        file = file._replace(problem=file.problem or self.labelled(record.labels)[1])
+        return file if file.problem or record.data is None else copies.add(file, record.data)
 
     def read(self, table: Rows) -> Iterator[base.Image]:
         return archives.read_within(table)

@@ -4,19 +4,17 @@ import json
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice
 from beam_pipeline.sources.containers.shards import Record, ShardSource
-from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files.tree import File
+from beam_pipeline.sources.input_sample import InputSample
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
 from shardmill.format import examples, tfrecord
 from shardmill.format.manifest import MANIFEST, Dataset
 from shardmill.images import pictures
-from shardmill.targets.tags import Tags
 from shardmill.text import abbreviate
 
 _SHARD = re.compile(r"(\.(tfrecords?|tfrec|record)|(?<!array_record)-[0-9]{5}-of-[0-9]{5})(\.gz|\.zz)?$", re.IGNORECASE)
@@ -28,13 +26,7 @@ class TfRecords(ShardSource):
 
     kind, format_name = "tfrecord", "TFRecord"
     table_flags = ("label_column",)
-    class_names: dict[str, dict[str, str]] = {}  # By the folder of the shards, and then by id.
     keeps_names = False
-
-    def reading(self) -> dict[str, Any]:
-        first, *others = self.class_names.values()
-        differing = {"class_names_by_folder": self.class_names} if any(names != first for names in others) else {}
-        return super().reading() | {"class_names": first} | differing
 
     def records(self, shard: str) -> Iterator[Record]:
         names = self.class_names[posixpath.dirname(shard)]
@@ -45,7 +37,9 @@ class TfRecords(ShardSource):
             except RuntimeError:
                 features = None
             yield (
-                self._record(file, features, names) if features else Record(file._replace(reason="it is damaged"), None)
+                self._record(file, features, names)
+                if features
+                else Record(file._replace(problem="it is damaged"), None)
             )
 
     def _record(self, file: File, features: examples.Features, names: dict[str, str]) -> Record:
@@ -54,7 +48,7 @@ class TfRecords(ShardSource):
             for label in examples.labels(features, self.label_key)
             if label not in self._no_label
         ]
-        has_both = not self.label_key and examples.CLASS_NAME_KEY in features
+        has_both = len(labels) == 1 and not self.label_key and examples.CLASS_NAME_KEY in features
         class_id = ",".join(examples.labels(features, examples.CLASS_ID_KEY)) if has_both else ""
         if self.keeps_names:
             file = File(features["source"][0].decode())
@@ -62,64 +56,62 @@ class TfRecords(ShardSource):
         try:
             image = examples.image(features)
         except Rejected as reason:
-            return record._replace(file=file._replace(reason=str(reason)))
+            return record._replace(file=file._replace(problem=str(reason)))
         return record._replace(data=image if isinstance(image, bytes) else pictures.as_pnm(image))
 
 
-def find(evidence: Evidence) -> TfRecords | None:
+def find(sample: InputSample) -> TfRecords | None:
     """Returns the shards of this input."""
-    shards = evidence.containers(_SHARD)
+    shards = sample.containers(_SHARD)
     if not shards:
         return None
-    store = storage.at(evidence.path)
-    if not evidence.file and b"build_id" in (store.read_if_present(storage.join(evidence.path, MANIFEST)) or b""):
-        return _from_dataset(evidence, shards)
-    source = TfRecords.from_shards(evidence, shards)
-    source.class_names, source.warnings = _names_by_folder(evidence, source.parts)
+    store = storage.at(sample.path)
+    if not sample.file and b"build_id" in (store.read_if_present(storage.join(sample.path, MANIFEST)) or b""):
+        return _from_dataset(sample, shards)
+    source = TfRecords.from_shards(sample, shards)
+    source.class_names, source.warnings = _names_by_folder(sample, source.parts)
     return source.checked()
 
 
-def _from_dataset(evidence: Evidence, shards: dict[str, storage.Entry]) -> TfRecords:
-    dataset = Dataset.open(evidence.path)
+def _from_dataset(sample: InputSample, shards: dict[str, storage.Entry]) -> TfRecords:
+    dataset = Dataset.open(sample.path)
     manifest = dataset.manifest
     if not manifest.has_images:
-        raise ShardmillError(f"{evidence.path} is a dataset without images. Build from its table instead.")
-    if manifest.target != evidence.target.name and not evidence.options.is_unlabelled:
+        raise ShardmillError(f"{sample.path} is a dataset without images. Build from its table instead.")
+    if manifest.target != sample.target.name and not sample.options.is_unlabelled:
         choices = [Choice(f"--target={manifest.target}"), Choice("--labels=none", "stores the images alone")]
-        raise AmbiguousInput(f"{evidence.path} is a dataset with the target {manifest.target}.", choices)
+        raise AmbiguousInput(f"{sample.path} is a dataset with the target {manifest.target}.", choices)
     for shard in manifest.shards:
         if damage := dataset.damage(shard, checksum=False):
             raise tfrecord.DamagedFile(dataset.path(shard.path), damage)
     current = {dataset.path(shard.path) for shard in manifest.shards}
     source = TfRecords.from_shards(
-        evidence, {name: entry for name, entry in shards.items() if evidence.tree.path(name) in current}
+        sample, {name: entry for name, entry in shards.items() if sample.tree.path(name) in current}
     )
     names = {str(number): name for number, name in enumerate(manifest.labels)}
     source.class_names, source.keeps_names = dict.fromkeys(map(posixpath.dirname, source.parts), names), True
     source.has_labels &= manifest.has_labels
-    source.label_key = source.label_key or evidence.target.key
-    source.target = Tags(separator="") if isinstance(source.target, Tags) else source.target
+    source.label_key = source.label_key or sample.target.key
+    source.tag_separator = ""
     if manifest.columns or manifest.options["group"] or "group" in (manifest.options["labels"] or ""):
-        source.warnings = [
-            f"Only the images, labels and splits of {evidence.path} are read, not its groups or columns."
-        ]
+        source.warnings = [f"Only the images, labels and splits of {sample.path} are read, not its groups or columns."]
     return source.checked()
 
 
-def _names_by_folder(evidence: Evidence, shards: Iterable[str]) -> tuple[dict[str, dict[str, str]], list[str]]:
+def _names_by_folder(sample: InputSample, shards: Iterable[str]) -> tuple[dict[str, dict[str, str]], list[str]]:
     """Returns the class names for each folder of shards, and warnings. Raises if the folders are several datasets."""
     folders, warnings = {}, []
     for folder in dict.fromkeys(map(posixpath.dirname, shards)):
-        found = _class_names(evidence.tree.path(folder), evidence.options.label_column)
+        found = _class_names(sample, sample.tree.path(folder))
         folders[folder], shared = base.distinct_class_names(found)
         warnings += shared
     named = next(filter(None, folders.values()), {})
     folders = {folder: names or (named if words.part_in_path(folder) else {}) for folder, names in folders.items()}
     datasets = [folder for folder in folders if not words.part_in_path(folder)]
-    if len({frozenset(folders[folder].values()) for folder in datasets}) > 1 and not evidence.previous.kind:
-        flags = [evidence.input_flag(folder) for folder in datasets if folder]
+    if len({frozenset(folders[folder].values()) for folder in datasets}) > 1 and not sample.spec.kind:
+        flags = [sample.input_flag(folder) for folder in datasets if folder]
         raise AmbiguousInput(
-            f"The folders {abbreviate(datasets, 3)} of {evidence.path} hold shards with different class names.",
+            f"The folders {abbreviate(datasets, 3)} of {sample.path} hold shards with different class names.",
             [Choice(" ".join(flags[:50]), "joins them by the names of their classes")]
             + [Choice(one, "reads that folder alone") for one in flags],
         )
@@ -128,13 +120,13 @@ def _names_by_folder(evidence: Evidence, shards: Iterable[str]) -> tuple[dict[st
     return folders, list(dict.fromkeys(warnings))
 
 
-def _class_names(folder: str, key: str | None) -> dict[str, str]:
+def _class_names(sample: InputSample, folder: str) -> dict[str, str]:
     """Returns the class names by number, from the files that TFDS and TF-slim put beside their shards."""
 
     def text(name: str) -> str:
-        return (storage.at(folder).read_if_present(storage.join(folder, name)) or b"").decode("utf-8-sig", "replace")
+        return sample.text_at(storage.join(folder, name))
 
-    lines = (text(f"{key or 'label'}.labels.txt") or text("labels.txt")).splitlines()
+    lines = (text(f"{sample.options.label_column or 'label'}.labels.txt") or text("labels.txt")).splitlines()
     if not lines and (listed := re.search(r'"names":\s*(\[.*?"\s*\])', text("features.json"), re.DOTALL)):
         lines = json.loads(listed[1])
     pairs = (_SLIM_NAME.fullmatch(line) or (line, str(number), line) for number, line in enumerate(lines))

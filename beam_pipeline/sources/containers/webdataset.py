@@ -9,9 +9,9 @@ from typing import Any
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.containers.shards import Record, ShardSource
-from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.tree import File
+from beam_pipeline.sources.input_sample import InputSample
 from shardmill import storage
 from shardmill.images import image_names
 
@@ -28,11 +28,7 @@ class WebDataset(ShardSource):
 
     kind, format_name = "webdataset", "WebDataset"
     table_flags = ("label_column", "path_column")
-    class_names: dict[str, str] = {}
     image_field: str | None = None  # The value of --path_column.
-
-    def reading(self) -> dict[str, Any]:
-        return super().reading() | ({"class_names": self.class_names} if self.class_names else {})
 
     def records(self, shard: str) -> Iterator[Record]:
         members = (one for one in archives.members(self.tree.path(shard)) if _is_part_of_a_record(one))
@@ -50,14 +46,14 @@ class WebDataset(ShardSource):
                 fields |= _json_fields(text) if field == "json" else {field: text}
                 continue
             if file.size > image_names.MAX_FILE_BYTES:
-                file = file._replace(reason=f"it is over {image_names.MAX_FILE_BYTES:,} bytes")
-            images[field] = file, None if file.container or file.reason else content()
+                file = file._replace(problem=f"it is over {image_names.MAX_FILE_BYTES:,} bytes")
+            images[field] = file, None if file.container or file.problem else content()
         if not images:
             return None
         main, *others = sorted(images, key=self._rank)
         image, data = images[main]
         if self.image_field and self._rank(main)[0]:
-            image = image._replace(reason=f"its sample has no image called {self.image_field}")
+            image = image._replace(problem=f"its sample has no image called {self.image_field}")
         image = image._replace(source=tree.as_utf8(f"{shard}/{image.source}"))
         return Record(image, data, self._labels(fields), list(fields), others)
 
@@ -75,7 +71,7 @@ class WebDataset(ShardSource):
             if len(labels) == 1 and key == "cls" and re.fullmatch(r"[0-9]+([\s,]+[0-9]+)+", labels[0]):
                 labels = re.findall("[0-9]+", labels[0])
             if labels:
-                return [self.class_names.get(label, label) for label in labels]
+                return [self.class_names[""].get(label, label) for label in labels]
         return []
 
 
@@ -99,33 +95,33 @@ def _json_fields(text: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {"json": value}
 
 
-def find(evidence: Evidence) -> WebDataset | None:
+def find(sample: InputSample) -> WebDataset | None:
     """Returns the shards of this input. A tar of folders is not one: it is read as the folders would be."""
-    shards = evidence.containers(_SHARD)
+    shards = sample.containers(_SHARD)
     if not shards:
         return None
     first = next(iter(shards))
-    members = filter(_is_part_of_a_record, archives.members(evidence.tree.path(first)))
+    members = filter(_is_part_of_a_record, archives.members(sample.tree.path(first)))
     names = [member.file.source for member in itertools.islice(members, _MEMBERS_LOOKED_AT)]
     keys = [_key_and_field(name)[0] for name in names]
     has_images = any(image_names.extension(name) in image_names.IMAGE_EXTENSIONS for name in names)
     has_pairs = sum(key == following for key, following in itertools.pairwise(keys)) * 3 > len(keys)
-    is_marked = _NUMBERED.search(first) or evidence.options.label_column or any(name.endswith(".cls") for name in names)
+    is_marked = _NUMBERED.search(first) or sample.options.label_column or any(name.endswith(".cls") for name in names)
     if not (has_images and has_pairs and is_marked):
         return None
-    source = WebDataset.from_shards(evidence, shards)
-    source.image_field = evidence.options.path_column
+    source = WebDataset.from_shards(sample, shards)
+    source.image_field = sample.options.path_column
     # A dataset that began with numbers as its labels keeps them.
-    if evidence.previous.kind != source.kind or "class_names" in evidence.previous.reading:
-        source.class_names, source.warnings = base.distinct_class_names(_class_names(evidence.tree.path(first)))
+    is_numbered = sample.spec.kind == source.kind and not sample.spec.class_names[""]
+    class_names, source.warnings = base.distinct_class_names({} if is_numbered else _class_names(sample, first))
+    source.class_names = {"": class_names}
     return source.checked()
 
 
-def _class_names(shard: str) -> dict[str, str]:
+def _class_names(sample: InputSample, shard: str) -> dict[str, str]:
     """Returns the names by number, from a `classnames.txt` beside a shard or in the folder above."""
-    folder = posixpath.dirname(shard)
+    folder = posixpath.dirname(sample.tree.path(shard))
     for place in (folder, *([posixpath.dirname(folder)] if words.part(posixpath.basename(folder)) else [])):
-        if text := storage.at(place).read_if_present(storage.join(place, "classnames.txt")):
-            lines = text.decode("utf-8-sig", "replace").splitlines()
+        if lines := sample.text_at(storage.join(place, "classnames.txt")).splitlines():
             return {str(number): line for number, line in enumerate(lines) if line.strip()}
     return {}

@@ -14,7 +14,7 @@ from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File, Tree, Walk
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import InputRow
+from beam_pipeline.staging.row_types import ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
@@ -39,7 +39,7 @@ class ArchiveTree(Tree):
     """`root` is an archive or a folder. In a folder, the members of `a/b.zip` are named as if they lay in `a/b/`."""
 
     file_versions: dict[str, str]  # By the archive's name. That is "." if the root is the archive.
-    catalogue: tuple[Staging, list[Range]] | None = None  # Where the InputRows of all the members are staged.
+    catalogue: tuple[Staging, list[Range]] | None = None  # Where the ListedRows of all the members are staged.
 
     @property
     def containers(self) -> dict[str, str]:
@@ -67,7 +67,7 @@ class ArchiveTree(Tree):
             is_image = images < _IMAGES_KEPT and self.is_image(name)
             is_image = is_image and len(folder_at(folder).images) <= _IMAGES_KEPT_PER_FOLDER
             is_wanted = is_image or name.lower().endswith(_DATA_EXTENSIONS) and len(sample.kept) < _FILES_KEPT
-            if is_wanted and not file.reason and (file.container or file.size <= room):
+            if is_wanted and not file.problem and (file.container or file.size <= room):
                 sample.kept[file.source] = file if file.container else content()
                 room, images = room - (0 if file.container else file.size), images + is_image
         return sample
@@ -85,7 +85,7 @@ class ArchiveTree(Tree):
         with Copies(staging) as copies:
             for file, content in self._members(walk.archive):
                 if hash(file.source) in seen:
-                    file = file._replace(reason="the archive holds an earlier file of this name")
+                    file = file._replace(problem="the archive holds an earlier file of this name")
                 seen.add(hash(file.source))
                 if not file.container and _may_be_needed(file):
                     if file.offset not in copied:
@@ -101,17 +101,17 @@ class ArchiveTree(Tree):
 
     def indexed(self, staging: Staging) -> "ArchiveTree":
         files = (file for walk in self.walks([]) for file in self.files(walk, staging) if _may_be_needed(file))
-        tables = (InputRow.new(len(chunk), **tree.columns(chunk)) for chunk in base.chunks(files, base.CHUNK_ROWS))
+        tables = (ListedRow.new(len(chunk), **tree.columns(chunk)) for chunk in base.chunks(files, base.CHUNK_ROWS))
         return dataclasses.replace(self, catalogue=(staging, staging.save(tables)))
 
     def find(self, names: list[str]) -> list[File | None]:
         if not (self.catalogue and names):  # The launcher asks only whether a file is there.
             return [File(name) if hash(name) in self._seen.names else None for name in names]
         staging, places = self.catalogue
-        wanted = InputRow.new(len(names), source=names)
+        wanted = ListedRow.new(len(names), source=names)
         found: dict[str, File] = {}
         for place in places:
-            members = staging.load(InputRow, [place])
+            members = staging.load(ListedRow, [place])
             matches = members.filter(rows.look_up(members, wanted, "source")[0])
             found |= {file.source: file for file in map(File._make, rows.tuples(matches, *File._fields))}
         return [found.get(name) for name in names]
@@ -162,6 +162,6 @@ class ArchiveTree(Tree):
 def _may_be_needed(file: File) -> bool:
     """Whether a member could be an image, a table or an annotation."""
     name, extension = file.source, image_names.extension(file.source)
-    if file.reason or file.size > image_names.MAX_FILE_BYTES or name.endswith("/") or image_names.is_hidden(name):
+    if file.problem or file.size > image_names.MAX_FILE_BYTES or name.endswith("/") or image_names.is_hidden(name):
         return False
     return (extension in _DATA_EXTENSIONS or extension not in image_names.OTHER_EXTENSIONS) and tree.is_utf8(name)

@@ -24,12 +24,12 @@ _FILES_ANNOUNCED = 128
 
 
 class File(NamedTuple):
-    """A file, as the columns of its InputRow. A name that ends in a slash is a folder's."""
+    """A file, as the columns of its ListedRow. A name that ends in a slash is a folder's."""
 
     source: str
     size: int = 0
     stamp: int = 0
-    reason: str = ""
+    problem: str = ""
     container: str = ""
     offset: int = 0
     packed_size: int = 0
@@ -116,7 +116,7 @@ class Tree:
         for name, size, stamp, _ in storage.at(self.root).walk_span(self.root, self.output, span):
             if "//" in f"/{name}":
                 shown = posixpath.basename(self.root) + "/" + name if name.startswith("/") else name
-                yield File(shown, reason="its name has a doubled slash, which leaves its folder in doubt; rename it")
+                yield File(shown, problem="its name has a doubled slash, which leaves its folder in doubt; rename it")
                 continue
             folder = name[: name.rfind("/") + 1]
             if folder != last_folder and not image_names.is_hidden(folder):
@@ -174,13 +174,19 @@ class Tree:
 
 
 def columns(files: Iterable[File]) -> dict[str, tuple[Any, ...]]:
-    """Returns files as columns for `InputRow.new`."""
+    """Returns files as columns for `ListedRow.new`."""
     return dict(zip(File._fields, zip(*files, strict=True), strict=True))
 
 
 def file_version(entry: storage.Entry) -> str:
     """Returns a file's size and stamp as text, which changes when the file does."""
     return f"{entry.size}-{entry.stamp}"
+
+
+def version_at(path: str) -> str:
+    """Returns the `file_version` of the file at a path, or nothing if there is none."""
+    entry = storage.at(path).stat(path)
+    return file_version(entry) if entry else ""
 
 
 def is_utf8(name: str) -> bool:

@@ -6,10 +6,10 @@ import posixpath
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
-from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.folder import masks, name_labels, packaging, structure
 from beam_pipeline.sources.folder.layout import LABEL, Layout
+from beam_pipeline.sources.input_sample import InputSample
 from beam_pipeline.sources.words import ANY
 from shardmill.text import abbreviate
 
@@ -18,10 +18,10 @@ _OTHER_SET = "they are another held-out set than the one beside them"
 _BY_LAST_FOLDERS = Choice(flag("labels", "(?P<split>[^/]+)/(?P<label>[^/]+)/[^/]+$"), "reads them all as one")
 
 
-def detect_layout(evidence: Evidence) -> Layout:
+def detect_layout(sample: InputSample) -> Layout:
     """Returns the layout of an input that holds images."""
-    asked = "none" if evidence.options.is_unlabelled else evidence.options.labels
-    top = packaging.unpacked(evidence)
+    asked = "none" if sample.options.is_unlabelled else sample.options.labels
+    top = packaging.unpacked(sample)
     # With --labels=folder, the folders at the top are classes unless they plainly wrap or split the data.
     start = top if asked == "folder" and _only_leaves(top) else structure.unwrapped(top)
     parts = structure.parts(start, asked)
@@ -30,17 +30,17 @@ def detect_layout(evidence: Evidence) -> Layout:
     parts = {folder: part for folder, part in parts.items() if folder.name not in extra}
     ranked = sorted(parts, key=lambda part: (not structure.holds_labels(part), parts[part] != "train", -part.total))
     roots = structure.pieces(structure.unwrapped(ranked[0]) if parts else start)
-    labels = asked or _method(evidence, roots[0], has_parts=bool(parts))
+    labels = asked or _method(sample, roots[0], has_parts=bool(parts))
     if labels == "folder":
-        layout = _by_folder(evidence, start, roots, parts, ranked[1:], is_forced=bool(asked))
+        layout = _by_folder(sample, start, roots, parts, ranked[1:], is_forced=bool(asked))
     else:
         layout = _by_name(labels, [top] if asked and not parts else roots, parts, ranked)
-    paths = evidence.top.image_paths(20)
+    paths = sample.top.image_paths(20)
     return dataclasses.replace(
         layout,
         left_out=_left_out(top, layout) | left_out,
-        groups_copies=evidence.options.may_group and any(name_labels.exported_from(path, "") for path in paths),
-        regex_splits=words.named_splits(name_labels.parts_in(evidence.top.image_paths(), labels))
+        groups_copies=sample.options.may_group and any(name_labels.exported_from(path, "") for path in paths),
+        regex_splits=words.named_splits(name_labels.parts_in(sample.top.image_paths(), labels))
         if "(?P<split>" in labels
         else {},
     )
@@ -50,12 +50,12 @@ def _only_leaves(folder: Folder) -> bool:
     return not any(one.with_images for one in folder.with_images)
 
 
-def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
+def _method(sample: InputSample, root: Folder, has_parts: bool) -> str:
     """Returns where the labels are, when no flag says so."""
-    by_name, classes, here = name_labels.method(root.images), structure.inner(root), evidence.input_flag(root.path)
+    by_name, classes, here = name_labels.method(root.images), structure.inner(root), sample.input_flag(root.path)
     if classes and (by_name == "filename" or (by_name and not root.is_nested)):
         raise AmbiguousInput(
-            f"{evidence.tree.path(root.path)} holds both files named {name_labels.NAMES[by_name]} "
+            f"{sample.tree.path(root.path)} holds both files named {name_labels.NAMES[by_name]} "
             f"({abbreviate(root.images[:2])}) and folders of images ({abbreviate([one.name for one in classes], 2)}).",
             [
                 Choice(f"--labels={by_name}", "takes the labels from the names"),
@@ -63,9 +63,9 @@ def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
             ],
         )
     if classes and (len(classes) > 1 or root.is_nested or len(root.images) < classes[0].total):
-        _check_classes(evidence, classes)
+        _check_classes(sample, classes)
         return "folder"
-    described = masks.recognised(evidence.top)
+    described = masks.recognised(sample.top)
     if by_name and not described:
         return by_name
     choices = [Choice("--labels=none", "stores the images alone")]
@@ -73,27 +73,27 @@ def _method(evidence: Evidence, root: Folder, has_parts: bool) -> str:
         choices.append(Choice(f"--labels={method}", "takes the labels from the names"))
     if described:
         raise AmbiguousInput(
-            f"{evidence.path} holds images with {described}, which cannot be read or paired with them.", choices
+            f"{sample.path} holds images with {described}, which cannot be read or paired with them.", choices
         )
-    if not has_parts and here == evidence.input_flag("") and words.could_be_a_class(posixpath.basename(evidence.path)):
+    if not has_parts and here == sample.input_flag("") and words.could_be_a_class(posixpath.basename(sample.path)):
         hint = " If this folder is one class of several, give the folder above it as --input."
     else:
         hint = ""
     raise AmbiguousInput(
-        f"The images in {evidence.tree.path(root.path)} have no labels: they are not in label folders, no table "
+        f"The images in {sample.tree.path(root.path)} have no labels: they are not in label folders, no table "
         f"beside them gives any, and names such as {abbreviate(sorted(root.images)[:2])} do not plainly hold "
         f"one.{hint}",
-        [*choices, *field_choices(evidence, root.images)],
+        [*choices, *field_choices(sample, root.images)],
     )
 
 
-def field_choices(evidence: Evidence, names: list[str]) -> list[Choice]:
+def field_choices(sample: InputSample, names: list[str]) -> list[Choice]:
     """Returns a choice for each field of the files' names that could be the label."""
-    regexes = name_labels.field_regexes(names, must_repeat=evidence.options.target != "number").items()
+    regexes = name_labels.field_regexes(names, must_repeat=sample.options.target != "number").items()
     return [Choice(flag("labels", regex), f"takes field {number} of the names") for number, regex in regexes]
 
 
-def _check_classes(evidence: Evidence, classes: list[Folder]) -> None:
+def _check_classes(sample: InputSample, classes: list[Folder]) -> None:
     """Stops at folders that stand where classes would, but look like something else."""
     shared = structure.shared_folders(classes)
     suspects = [one for one in classes if words.is_structural(one.name)]
@@ -109,9 +109,9 @@ def _check_classes(evidence: Evidence, classes: list[Folder]) -> None:
                      and one.is_nested and len(one.with_images) > 1]  # fmt: skip
     if suspects:
         names = abbreviate([one.name for one in classes], 4)
-        alone = [Choice(evidence.input_flag(one.path), "reads that folder alone") for one in dict.fromkeys(suspects)]
+        alone = [Choice(sample.input_flag(one.path), "reads that folder alone") for one in dict.fromkeys(suspects)]
         raise AmbiguousInput(
-            f"The folders {names} of {evidence.path} do not look like classes.",
+            f"The folders {names} of {sample.path} do not look like classes.",
             [
                 *alone[:6],
                 *([_BY_LAST_FOLDERS] if structure.parts_below(classes) else []),
@@ -121,7 +121,7 @@ def _check_classes(evidence: Evidence, classes: list[Folder]) -> None:
 
 
 def _by_folder(
-    evidence: Evidence,
+    sample: InputSample,
     start: Folder,
     roots: list[Folder],
     parts: dict[Folder, str],
@@ -212,9 +212,9 @@ def _left_out(top: Folder, layout: Layout) -> dict[str, str]:
     return dict(sorted(left_out.items()))
 
 
-def try_detect_layout(evidence: Evidence) -> Layout | AmbiguousInput:
+def try_detect_layout(sample: InputSample) -> Layout | AmbiguousInput:
     """Returns the layout, or else the error about its ambiguity, which a table or an earlier version may yet settle."""
     try:
-        return detect_layout(evidence)
+        return detect_layout(sample)
     except AmbiguousInput as error:
         return error

@@ -4,25 +4,25 @@ import collections
 import posixpath
 
 from beam_pipeline.sources import words
-from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files import archives
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.folder.structure import folded
+from beam_pipeline.sources.input_sample import InputSample
 
 
-def pieces(evidence: Evidence) -> list[Folder]:
+def pieces(sample: InputSample) -> list[Folder]:
     """Returns the folders that stand for archives which are to be read as if unpacked into one place."""
     siblings = collections.defaultdict(list)
-    for name in sorted(evidence.tree.containers.keys() - {"."}):
-        siblings[posixpath.dirname(name)].append(evidence.tree.top.below(archives.SUFFIX.sub("", name)))
+    for name in sorted(sample.tree.containers.keys() - {"."}):
+        siblings[posixpath.dirname(name)].append(sample.tree.top.below(archives.SUFFIX.sub("", name)))
     return [folder for together in siblings.values() if _are_pieces(together) for folder in together]
 
 
-def unpacked(evidence: Evidence) -> Folder:
+def unpacked(sample: InputSample) -> Folder:
     """Returns the sample with such archives merged into one folder, whose name is a pattern for any of theirs."""
-    merged = set(pieces(evidence))
+    merged = set(pieces(sample))
     if not merged:
-        return evidence.top
+        return sample.top
 
     def copy(folder: Folder, into: Folder) -> None:
         into.images += folder.images
@@ -33,7 +33,7 @@ def unpacked(evidence: Evidence) -> Folder:
                 copy(inner, into.below(words.ANY if inner in merged else name))
 
     top = Folder()
-    copy(evidence.top, top)
+    copy(sample.top, top)
     return top
 
 

@@ -6,20 +6,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.advice import Finding
+from beam_pipeline.sources.advice import InputWarning
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, Tree, Walk
 from beam_pipeline.sources.folder import layout, name_labels
 from beam_pipeline.sources.folder.layout import Layout
+from beam_pipeline.sources.spec import InputSpec
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import InputRow, Status
+from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill.images import image_names
 from shardmill.targets import TARGETS, Target
 from shardmill.text import abbreviate
 
 _EXAMPLES = 2000
-_COLUMNS = (*File._fields, "status", "label", "group", "split")
+_COLUMNS = (*File._fields, "kind", "input_label", "group", "input_split", "skipped_as")
 
 
 @dataclasses.dataclass
@@ -32,12 +33,13 @@ class FolderSource(base.Source[Walk]):
     layout: Layout
     within: str = ""
     warnings: Sequence[str] = ()
-    findings: Sequence[Finding] = ()
+    findings: Sequence[InputWarning] = ()
     target: Target = TARGETS["class"]
 
     def __post_init__(self) -> None:
         labels = self.layout.labels
-        self.has_labels, self.is_sorted_by_label = labels != "none", labels in ("folder", "prefix")
+        self.has_labels = labels != "none"
+        self.is_sorted_by_label = labels in ("folder", "prefix") and self.target.is_one_class
         self.splits = self.layout.splits
         self._only_part = "" if self.has_own_split else next(iter(self.splits), "")
         self.has_groups = self.layout.groups_copies or "group" in name_labels.pattern(labels).groupindex
@@ -68,8 +70,9 @@ class FolderSource(base.Source[Walk]):
     def sampled_other_files(self) -> list[str]:
         return self.tree.top.below(self.within).other_paths()
 
-    def reading(self) -> dict[str, Any]:
-        return dataclasses.asdict(self.layout)
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.kind, layout=self.layout)
 
     def details(self) -> dict[str, Any]:
         return {"labels": self.layout.labels}
@@ -83,7 +86,7 @@ class FolderSource(base.Source[Walk]):
     def scan(self, task: Walk, staging: Staging) -> Iterator[Rows]:
         files = (file for file in self.tree.files(task, staging) if file.source.startswith(self.within))
         for chunk in base.chunks(filter(None, map(self._row, files)), base.CHUNK_ROWS):
-            yield InputRow.new(len(chunk), **dict(zip(_COLUMNS, zip(*chunk, strict=True), strict=True)))
+            yield ListedRow.new(len(chunk), **dict(zip(_COLUMNS, zip(*chunk, strict=True), strict=True)))
 
     def read(self, table: Rows) -> Iterator[base.Image]:
         return self.tree.read(table, others_may_be_there=True)
@@ -96,21 +99,21 @@ class FolderSource(base.Source[Walk]):
         if extension in image_names.OTHER_EXTENSIONS:
             return _skipped(name, extension)
         found = self.layout.place(name)
-        problem = file.reason or (found.problem if tree.is_utf8(name) else "its name is not valid UTF-8; rename it")
+        problem = file.problem or (found.problem if tree.is_utf8(name) else "its name is not valid UTF-8; rename it")
         if not name or name.endswith("/"):
             is_label_folder = (
                 self.layout.labels == "folder" and found.label and not problem and self.target.is_one_class
             )
-            return (*File(name), Status.CLASS, found.label, "", "") if is_label_folder else None
-        if found.is_left_out and not file.reason:
+            return (*File(name), Kind.LABEL_FOLDER, found.label, "", "", "") if is_label_folder else None
+        if found.is_left_out and not file.problem:
             return _skipped(name, "left out")
         label, problem = ("", problem) if problem else self.labelled([found.label])
         if not problem:
-            return *file, Status.UNREAD, label, found.group, found.split or self._only_part
+            return *file, Kind.INPUT, label, found.group, found.split or self._only_part, ""
         if self.tree.is_image(name):
-            return *File(tree.as_utf8(name), reason=tree.as_utf8(problem)), Status.REJECTED, "", "", ""
+            return *File(tree.as_utf8(name), problem=tree.as_utf8(problem)), Kind.INPUT, "", "", "", ""
         return _skipped(name, extension)
 
 
 def _skipped(source: str, file_type: str) -> tuple[Any, ...]:
-    return *File(tree.as_utf8(source), reason=tree.as_utf8(file_type)), Status.SKIPPED, "", "", ""
+    return *File(tree.as_utf8(source)), Kind.SKIPPED, "", "", "", tree.as_utf8(file_type)

@@ -9,11 +9,10 @@ import pyarrow as pa
 
 from beam_pipeline.sources import words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
-from beam_pipeline.sources.evidence import Evidence
 from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.input_sample import InputSample
 from beam_pipeline.sources.table import column_types, columns, image_paths
 from beam_pipeline.sources.table.image_paths import PathPattern
-from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 
 _ID_NAMES = ("imageid", "imagename", "imagefile", "img", "imgid", "imgname", "imgpath", "fname")
@@ -42,23 +41,21 @@ def image_bytes(column: pa.ChunkedArray | pa.Array) -> list[bytes | None]:
     return column.to_pylist() if column_types.is_bytes(column.type) else []
 
 
-def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> ImageColumn | None:
+def find(sample: InputSample, images: Tree, table: str, first: pa.Table) -> ImageColumn | None:
     """Returns the column of images, judged by the first chunk.
 
     `table` is its name in the tree, or empty for a DataFrame.
     """
-    wanted, earlier = evidence.options.path_column, evidence.previous
-    if wanted == "none" or (not wanted and earlier.kind == "table" and not earlier.has_images):
+    wanted, kept = sample.options.path_column, sample.spec.table(table or "dataframe")
+    if wanted == "none" or (not wanted and sample.spec.is_plain_table):
         return None
-    kept = next((one for one in earlier.reading.get("tables", []) if one["name"] == table), None)
-    if kept and kept["image"] and not wanted and kept["image"] in first.column_names:
-        wanted = kept["image"]
+    if kept and not wanted and kept.image in first.column_names:
+        wanted = kept.image
     names = [columns.named(first, "path_column", wanted)] if wanted else first.column_names
     if table.endswith(".parquet") and (held := embedded(first.select(names))):
         return ImageColumn(held[0])
 
-    folder = "" if images is not evidence.tree else table[: table.rfind("/") + 1]
-    known = [PathPattern(0, folder)], [PathPattern(*pattern) for pattern in kept["ways"]] if kept else []
+    folder = "" if images is not sample.tree else table[: table.rfind("/") + 1]
     search = functools.cache(lambda: image_paths.Search(images, folder, words.part_in_path(table)))
     usual = [name for name in columns.usual(names, columns.PATH_NAMES) if column_types.is_text(first[name])]
     plain = list(dict.fromkeys([*usual, *filter(functools.partial(_has_extensions, first), names)]))
@@ -72,12 +69,11 @@ def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> Image
     found = []
     for name in [*likely, *others]:
         values = [image_paths.tidy(value) for value in column_types.names_in(first, name) if value]
-        tried = known if name in likely else ()
-        path_patterns = next(
-            (path_patterns for path_patterns in tried if image_paths.lead_to_files(images, values, path_patterns)), None
+        guess = functools.partial(_guessed, images, search, values, [PathPattern(0, folder)] if name in likely else [])
+        earlier = kept.path_patterns if kept and kept.image == name else ()
+        path_patterns = image_paths.kept_or_guessed(
+            earlier, guess, values, functools.partial(sample.last.has_namesakes, images)
         )
-        if path_patterns is None or path_patterns != known[0]:
-            path_patterns = _with_new_patterns(path_patterns, search, values)
         if path_patterns:
             found.append(ImageColumn(name, tuple(path_patterns)))
             if wanted or name in usual:
@@ -86,20 +82,15 @@ def find(evidence: Evidence, images: Tree, table: str, first: pa.Table) -> Image
     found = [one for one in informative if not words.tokens(one.name) & words.MASKS] or found
     if len(found) > 1:
         choices = [Choice(flag("path_column", one.name)) for one in found]
-        raise AmbiguousInput(f"Several columns of {evidence.tree.path(table)} name images.", choices)
+        raise AmbiguousInput(f"Several columns of {sample.tree.path(table)} name images.", choices)
     return found[0] if found else ImageColumn(likely[0], (PathPattern(0, folder),), is_found=False) if likely else None
 
 
-def _with_new_patterns(
-    kept: list[PathPattern] | None, search: Callable[[], image_paths.Search], values: list[str]
+def _guessed(
+    images: Tree, search: Callable[[], image_paths.Search], values: list[str], usual: list[PathPattern]
 ) -> list[PathPattern]:
-    """Returns the last version's patterns, and then any that a new folder of images adds."""
-    try:
-        return list(dict.fromkeys([*(kept or []), *search().path_patterns(values)]))
-    except ShardmillError:
-        if kept:
-            return kept
-        raise
+    """Returns the usual pattern if it leads to the images, and otherwise those that a search finds."""
+    return usual if image_paths.lead_to_files(images, values, usual) else search().path_patterns(values)
 
 
 def _has_extensions(first: pa.Table, name: str) -> bool:

@@ -3,12 +3,13 @@
 import collections
 import itertools
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
 from beam_pipeline.sources.files.tree import File, Tree
+from shardmill.errors import ShardmillError
 
 _VALUES_TRIED, _MAX_PATTERNS_TRIED, _MOST_MATCHES = 20, 40, 2000
 
@@ -61,6 +62,34 @@ def files(
         for row, file in zip(names, tree.find(list(names.values())), strict=True):
             found[row] = file
     return found
+
+
+def kept_or_guessed(
+    kept: Sequence[PathPattern],
+    guess: Callable[[], list[PathPattern]],
+    values: list[str],
+    has_namesakes: Callable[[dict[str, str]], bool],
+) -> list[PathPattern]:
+    """Returns the patterns that a first build would guess, unless they move labels to other files of the same names.
+
+    Then the last version's patterns, which are `kept`, stay, and the files that they do not find are rejected.
+    """
+    try:
+        guessed = guess()
+    except ShardmillError:
+        if not kept:
+            raise
+        guessed = []
+    unsafe = {
+        new
+        for new in guessed
+        if has_namesakes(
+            {old.name(one): new.name(one) for old in kept if old not in guessed or new not in kept for one in values}
+        )
+    }
+    if guessed and not unsafe:
+        return guessed
+    return list(dict.fromkeys([*kept, *(pattern for pattern in guessed if pattern not in unsafe)]))
 
 
 class Search:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AS_TAGS, AmbiguousInput, Choice, flag
-from beam_pipeline.sources.evidence import Evidence
+from beam_pipeline.sources.input_sample import InputSample
 from beam_pipeline.sources.table import column_types, columns, image_column
 from beam_pipeline.sources.table.column_types import names_in
 from shardmill.errors import UsageError
@@ -49,14 +49,14 @@ class Roles:
         return [list(filter(None, map(column_types.as_name, labels))) for labels in lists]
 
 
-def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> Roles:
+def find(sample: InputSample, where: str, first: pa.Table, image: str | None) -> Roles:
     """Returns the roles, judged by the table's first chunk.
 
     `image` is its column of images, and `where` is for messages.
     """
-    options, earlier = evidence.options, evidence.previous
+    options, spec = sample.options, sample.spec
     # A column that the last version stored as a feature does not gain a role unasked.
-    free = [name for name in first.column_names if name != image and not (image and name in earlier.columns)]
+    free = [name for name in first.column_names if name != image and not (image and name in spec.features)]
     group = columns.named(first, "group", options.group) if options.group not in (None, "none") else None
     if options.split_column:
         split = None if options.split_column == "none" else columns.named(first, "split_column", options.split_column)
@@ -75,17 +75,17 @@ def find(evidence: Evidence, where: str, first: pa.Table, image: str | None) -> 
         is_one = "," not in wanted or wanted in first.column_names
         labels = [columns.named(first, "label_column", name) for name in ([wanted] if is_one else wanted.split(","))]
     elif image:
-        kept = [one["labels"] for one in earlier.reading.get("tables", []) if set(one["labels"]) <= set(free)]
+        kept = [list(one.labels) for one in spec.tables if set(one.labels) <= set(free)]
         single = [labels for labels in kept if len(labels) == 1]
         labels = (
             single[0]
             if single
-            else _GUESSES[evidence.target.name](where, first, [n for n in free if n not in (split, group)])
+            else _GUESSES[sample.target.name](where, first, [n for n in free if n not in (split, group)])
         )
     else:  # In a plain table, a `label` may be a measurement.
         labels = [name for name in columns.usual(free, LABEL_NAMES) if _are_categories(first, name)][:1]
     roles = Roles(tuple(labels), split, group, are_tags=options.target == "tags")
-    if evidence.target.is_one_class:
+    if sample.target.is_one_class:
         _refuse_several(where, first, roles)
     elif not (image and labels) or (len(labels) > 1 and not roles.are_tags):
         need = "one --label_column" if image else "images, and a plain table keeps its columns as features"

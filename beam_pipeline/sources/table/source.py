@@ -19,13 +19,14 @@ from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.sources.folder import name_labels
+from beam_pipeline.sources.spec import InputSpec, TableSpec
 from beam_pipeline.sources.table import chunking, column_types, image_paths, roles, table_files
 from beam_pipeline.sources.table.column_types import column_in, names_in
 from beam_pipeline.sources.table.image_paths import PathPattern
 from beam_pipeline.sources.table.roles import Roles
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import InputRow, Status
+from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.format.manifest import Column
@@ -87,6 +88,9 @@ class TableSource(base.Source[Piece]):
     splits: dict[str, str] = dataclasses.field(default_factory=dict)
     columns: list[Column] = dataclasses.field(default_factory=list)
     whole_numbers: list[str] = dataclasses.field(default_factory=list)  # Columns that have both 1 and 1.0.
+    keeps_decimals: bool = False
+    features: tuple[str, ...] = ()  # Its own columns among `columns`, which several inputs share.
+    chosen_separator: str | None = None  # None until a cell shows which one divides the tags.
     groups_copies: bool = False
     classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # Of the first few.
     warnings: Sequence[str] = ()
@@ -108,7 +112,7 @@ class TableSource(base.Source[Piece]):
         main = self.tables[0]
         labels = abbreviate([repr(name) for name in main.roles.labels], 3)
         labels += " (one-hot)" if len(main.roles.labels) > 1 and self.target.is_one_class else ""
-        labels += " (divided at spaces)" if self._separator == tags.SPACES else ""
+        labels += " (divided at spaces)" if self.tag_separator == tags.SPACES else ""
         labels = "the names of their folders" if main.roles.labels_are_folders else labels
         pattern = (
             abbreviate([pattern.folder + "*" + pattern.extension for pattern in main.path_patterns], 3)
@@ -136,7 +140,7 @@ class TableSource(base.Source[Piece]):
         for number, table in enumerate(self.tables):
             chunk = next(filter(len, self.chunks(table, table.files[0]))).slice(0, 4)
             listed = self._listed(Piece(number, 0, 0, None), chunk)
-            yield from map(base.Example._make, rows.tuples(listed, "source", "label", "split"))
+            yield from map(base.Example._make, rows.tuples(listed, "source", "input_label", "input_split"))
 
     def sampled_classes(self) -> collections.Counter[str]:
         return self.classes
@@ -149,22 +153,19 @@ class TableSource(base.Source[Piece]):
             files = filter(None, image_paths.files(self.images, values, main.path_patterns))
             yield from self.images.sampled_images([file.source for file in files])
 
-    def reading(self) -> dict[str, Any]:
-        tables = [
-            {
-                "name": one.files[0],
-                "image": one.image,
-                "labels": list(one.roles.labels),
-                "ways": [*map(list, one.path_patterns)],
-            }
-            for one in self.tables
-        ]
-        separator = {} if self._separator is None else {"separator": self._separator}
-        return {"tables": tables, "groups_copies": self.groups_copies} | separator
-
     @property
-    def _separator(self) -> str | None:
-        return self.target.separator if isinstance(self.target, tags.Tags) else None
+    def spec(self) -> InputSpec:
+        return InputSpec(
+            self.kind,
+            tables=tuple(
+                TableSpec(one.files[0], one.image, one.roles.labels, one.path_patterns) for one in self.tables
+            ),
+            is_plain_table=not self.has_images,
+            features=self.features,
+            tag_separator=self.chosen_separator,
+            keeps_decimals=self.keeps_decimals,
+            groups_copies=self.groups_copies,
+        )
 
     def details(self) -> dict[str, Any]:
         return {"image_root": self.images.root} if self.has_images else {}
@@ -207,7 +208,7 @@ class TableSource(base.Source[Piece]):
         return self.images.read(table, others_may_be_there=False)
 
     def _listed(self, task: Piece, chunk: pa.Table) -> Rows:
-        """Returns an InputRow for each row of a chunk."""
+        """Returns a ListedRow for each row of a chunk."""
         table = self.tables[task.table]
         found = table.labels_in(chunk)
         labels, reasons = zip(
@@ -219,24 +220,22 @@ class TableSource(base.Source[Piece]):
         numbers = np.arange(len(chunk)) + task.start
         own_name = table.files[task.file] if table.image else posixpath.basename(table.files[task.file])
         files = self._files(task, chunk, [File(f"{own_name}#{number}") for number in numbers.tolist()], list(labels))
-        problems = [file.reason or reason for file, reason in zip(files, reasons, strict=True)]
+        problems = [file.problem or reason for file, reason in zip(files, reasons, strict=True)]
         if self.groups_copies:
             groups = [
                 name_labels.exported_from(file.source, label if self.target.is_one_class else "")
                 for file, label in zip(files, labels, strict=True)
             ]
-        usable = Status.UNREAD if self.has_images else Status.PRESENT
         files_before = sum(len(earlier.files) for earlier in self.tables[: task.table]) + task.file
         return rows.put(
-            InputRow.new(len(chunk), **tree.columns(files)),
+            ListedRow.new(len(chunk), **tree.columns(files)),
             position=numbers + files_before * _ROWS_PER_FILE,
-            stamp=[0 if problem else file.stamp for file, problem in zip(files, problems, strict=True)],
-            status=[Status.REJECTED if problem else usable for problem in problems],
-            reason=problems,
-            label=labels,
+            kind=Kind.INPUT,
+            problem=problems,
+            input_label=labels,
             group=groups,
-            split=[self.splits.get(part, "") for part in table.parts_in(chunk)],
-            digest="" if self.has_images else _row_digests(chunk),
+            input_split=[self.splits.get(part, "") for part in table.parts_in(chunk)],
+            row_digest="" if self.has_images else _row_digests(chunk),
         )
 
     def _normalise_numbers(self, names: list[str], column: str | None = None, *_: str) -> list[str]:
@@ -255,10 +254,10 @@ class TableSource(base.Source[Piece]):
             values, image_paths.files(images, values, table.path_patterns, labels), own, strict=True
         ):
             if not value:
-                file = row._replace(reason="its path is empty")
+                file = row._replace(problem="its path is empty")
             elif not file:
                 name = table.path_patterns[0].name(value)
-                file = File(name, reason=f"there is no file at {images.path(name)} (see --image_root)")
+                file = File(name, problem=f"there is no file at {images.path(name)} (see --image_root)")
             files.append(file)
         return files
 
@@ -277,7 +276,7 @@ class TableSource(base.Source[Piece]):
             file.writelines(values)
         hashes = [rows.hash_bytes(row) for row in values]
         return rows.put(
-            listed, values_file=name, values_offset=sizes.cumsum() - sizes, values_size=sizes, values_hash=hashes
+            listed, cells_file=name, cells_offset=sizes.cumsum() - sizes, cells_size=sizes, cells_hash=hashes
         )
 
 

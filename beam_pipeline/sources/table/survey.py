@@ -6,8 +6,8 @@ import re
 from typing import Any
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import Choice, Finding, flag
-from beam_pipeline.sources.evidence import Evidence
+from beam_pipeline.sources.advice import Choice, InputWarning, flag
+from beam_pipeline.sources.input_sample import InputSample
 from beam_pipeline.sources.table import chunking, column_types, columns, delimited, group_hints
 from beam_pipeline.sources.table.source import WHOLE_FLOAT, TableSource
 from shardmill.errors import ShardmillError
@@ -19,7 +19,7 @@ _MOST_CLASSES = 2000  # That are kept, since they travel in the job graph.
 _WHOLE = re.compile(r"-?[0-9]+")
 
 
-def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -> TableSource:
+def completed(source: TableSource, sample: InputSample, dtypes: dict[str, str]) -> TableSource:
     """Gives the source its columns and its own split. `dtypes` are those of a DataFrame."""
     types: dict[str, column_types.ColumnType] = {}
     unusable: dict[str, str] = {}
@@ -27,13 +27,13 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
     spellings: dict[str, set[re.Pattern[str]]] = collections.defaultdict(set)
     owners: dict[str, group_hints.GroupCandidate] = collections.defaultdict(group_hints.GroupCandidate)
     class_ids: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
-    is_split = evidence.options.split != "none" and (source.has_images or source.has_labels or evidence.options.split)
-    may_hint = is_split and evidence.options.may_group and not source.has_groups
+    is_split = sample.options.split != "none" and (source.has_images or source.has_labels or sample.options.split)
+    may_hint = is_split and sample.options.may_group and not source.has_groups
     for table in source.tables:
         roles = table.roles
         consumed = {table.image, roles.split, *roles.labels} if table.image else set()
         chunks = (chunk for file in table.files for chunk in source.chunks(table, file))
-        for chunk in itertools.islice(chunks, 1 if evidence.samples.is_trial else None):
+        for chunk in itertools.islice(chunks, 1 if sample.trees.is_trial else None):
             if len(source.classes) < _MOST_CLASSES:
                 sampled = (source.labelled(values)[0] for values in table.labels_in(chunk))
                 source.classes.update(base.count_values(source.target, sampled))
@@ -60,7 +60,7 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
             for name in filter(group_hints.looks_like_group_column, chunk.column_names if may_hint else ()):
                 if name not in (table.image, *roles.labels):
                     owners[name].see(column_types.names_in(chunk, name), table.parts_in(chunk), table.labels_in(chunk))
-            if not evidence.options.split:
+            if not sample.options.split:
                 parts |= _parts(source.root, roles.split, set(column_types.names_in(chunk, roles.split)), table.part)
 
     types = {name: found for name, found in types.items() if name not in unusable}
@@ -78,14 +78,12 @@ def completed(source: TableSource, evidence: Evidence, dtypes: dict[str, str]) -
     if shared := [(column, label) for (column, label), numbers in class_ids.items() if len(numbers) > 1]:
         column, label = shared[0]
         problem = f"The label {label!r} has several values of {column!r}, and became one class."
-        source.findings = [Finding(problem, [Choice(flag("label_column", column), "keeps them apart")])]
-    source.whole_numbers = sorted(name for name, forms in spellings.items() if len(forms) > 1)
-    if apart := sorted(filter(WHOLE_FLOAT.fullmatch, evidence.previous.labels)) if source.whole_numbers else []:
-        source.whole_numbers = [name for name in source.whole_numbers if name not in source.tables[0].roles.labels]
-        source.warnings.append(
-            f"The label {apart[0]} stays apart from {apart[0].partition('.')[0]}, as in the last version. A build "
-            "into a new --output would join them."
-        )
+        source.findings = [InputWarning(problem, [Choice(flag("label_column", column), "keeps them apart")])]
+    source.features, label = tuple(types), next(iter(source.tables[0].roles.labels), "")
+    mixed = (name for name, forms in spellings.items() if len(forms) > 1)
+    source.whole_numbers = sorted(name for name in mixed if not (name == label and sample.spec.keeps_decimals))
+    has_classes = source.target.name != "number"
+    source.keeps_decimals = has_classes and WHOLE_FLOAT in spellings[label] and label not in source.whole_numbers
     return source
 
 

@@ -9,14 +9,17 @@ import dataclasses
 from collections.abc import Iterable
 from fractions import Fraction
 
+import pyarrow.compute as pc
+
 from beam_pipeline.job import Job
 from beam_pipeline.options import SPLITS
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.partitions import PartitionId
-from beam_pipeline.staging.row_types import Status
+from beam_pipeline.staging.row_types import InputRow, Kind, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import flags, quotas
 from beam_pipeline.steps.plan.quotas import Composition
+from beam_pipeline.steps.reconcile import verdicts
 from shardmill.storage import Range
 
 # The clusters that have no split yet, in order and by their composition. Each is a list of row numbers.
@@ -45,6 +48,14 @@ class Quota:
     shares: list[float]
     clusters: dict[Composition, list[int]]
     usual: flags.MedianSize  # It comes along because it too needs all the partitions' counts.
+
+
+def load_decided(job: Job, places: list[Range]) -> Rows:
+    """Returns ingested rows with their verdicts, and with the splits that the input names."""
+    table = verdicts.decide(job, job.staging.load(InputRow, places))
+    is_compared = job.options.duplicates == "drop"  # Otherwise no step reads an annotation again.
+    split = rows.coalesce(table["split"], pc.if_else(pc.equal(table["kind"], Kind.INPUT), table["input_split"], ""))
+    return rows.put(table, split=split, annotation=table["annotation"] if is_compared else "")
 
 
 def count(

@@ -26,7 +26,7 @@ def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[ScatterTask
 
 def by_picture(job: Job, task: ScatterTask) -> list[Scattered]:
     """Sends the copies of a picture, and its rows from earlier versions, to one partition."""
-    table = job.staging.load(InputRow, task.places)
+    table = assignment.load_decided(job, task.places)
     return partitions.scatter_by(job.staging, table, table["digest"], task.partitions, job.options.seed)
 
 
@@ -66,7 +66,9 @@ def mark_leaks(job: Job, partition: Partition) -> list[Scattered]:
 def _clustered(job: Job, partition: Partition) -> Rows:
     """Reconciles a partition of pictures, and gives each row its cluster."""
     table = reconcile(job, job.staging.load(InputRow, partition.places))
-    table = rows.put(table, cluster=rows.picture_keys(table))
+    table = rows.put(
+        table, cluster=pc.if_else(pc.equal(table["status"], Status.REJECTED), "", rows.picture_keys(table))
+    )
     return _with_group_clusters(table) if job.is_grouped else table
 
 
@@ -82,8 +84,7 @@ def _with_group_clusters(table: Rows) -> Rows:
         table, rows.ordered(table.filter(~rows.isin(table, "split", "")), "age", "split"), "cluster"
     )
     cluster = pc.if_else(pc.equal(group, ""), table["cluster"], pc.binary_join_element_wise("group", group, " "))
-    fallback_split = rows.coalesce(earlier["split"], table["fallback_split"])
-    return rows.concat(rows.put(table, cluster=cluster, fallback_split=fallback_split), unread)
+    return rows.concat(rows.put(table, cluster=cluster, copy_split=earlier["split"]), unread)
 
 
 def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
@@ -108,12 +109,13 @@ def _with_quota_labels(job: Job, partition: PartitionId, table: Rows) -> Rows:
 def inherit_cluster_splits(table: Rows) -> Rows:
     """Gives a row with no split that of its cluster: where most of it lay in the last version, or else before, or now.
 
-    If none of the cluster has a split, its rows' fallbacks decide.
+    If none of the cluster has a split, its rows' copies decide, or else their names.
     """
     pinned, free = rows.partition(table, ~rows.isin(table, "split", ""))
     voters = pinned.filter(rows.look_up(pinned, free, "cluster")[0])
     ballots = (
-        (free.filter(~rows.isin(free, "fallback_split", "")), "fallback_split"),
+        (free.filter(~rows.isin(free, "earlier_split", "")), "earlier_split"),
+        (free.filter(~rows.isin(free, "copy_split", "")), "copy_split"),
         (rows.select(voters, "age", Age.NOW), "split"),
         (voters.filter(~rows.isin(voters, "age", Age.NOW)), "split"),
         (rows.select(voters, "age", Age.LAST_VERSION), "split"),

@@ -39,7 +39,7 @@ def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[RangeTask]:
 
 def by_position(job: Job, task: RangeTask) -> list[Scattered]:
     """Sends each row to the partition of its range."""
-    table = job.staging.load(InputRow, task.rows.places)
+    table = assignment.load_decided(job, task.rows.places)
     targets = np.array([bisect.bisect(task.boundaries, key) for key in _sort_keys(table)])
     return partitions.scatter(job.staging, table, targets, task.rows.partitions)
 
@@ -72,5 +72,5 @@ def _free_rows(job: Job, table: Rows) -> FreeClusters:
     free: FreeClusters = collections.defaultdict(list)
     for row, (status, split, label) in enumerate(rows.tuples(table, "status", "split", "label")):
         if status == Status.PRESENT and not split:
-            free[((label if job.source.is_sorted_by_label and job.target.is_one_class else "", 1),)].append([row])
+            free[((label if job.source.is_sorted_by_label else "", 1),)].append([row])
     return free

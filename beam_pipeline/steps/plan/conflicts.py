@@ -24,7 +24,12 @@ def mark_pictures(table: Rows) -> Rows:
     marks = {
         Conflict.duplicate: rows.occurrences(copies["digest"]) > 1,
         Conflict.near_duplicate: _differ(keys, copies["digest"]),
-        Conflict.two_labels: _differ(keys, copies["label"]),
+        Conflict.two_labels: np.where(
+            rows.isin(copies, "fitted_size", 0),
+            _differ(keys, copies["label"]),
+            # The boxes and masks of alike pictures, such as neighbouring frames, differ with good reason.
+            _differ(rows.coalesce(copies["same_as"], copies["digest"]), rows.joined(copies, "fitted_hash")),
+        ),
         Conflict.picture_in_two_splits: leaks,
         Conflict.parted_by_groups: leaks & ~pc.is_in(keys, keys.filter(group_is_parted).combine_chunks()).to_numpy(),
     }

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 from beam_pipeline.job import Job
 from beam_pipeline.staging.batches import REJECTS_SHOWN, RowBatch
-from beam_pipeline.staging.row_types import Status
 from beam_pipeline.steps.ingest import ReadResult
 from shardmill.errors import ShardmillError
 from shardmill.format import examples
@@ -18,9 +17,9 @@ _LOG = logging.getLogger(__name__)
 def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
     """Returns all the batches, unless they hold too few records or too many rejects."""
     batches = [batch for result in ingested for batch in result.batches]
-    accepted, rejected = (sum(batch.count(status) for batch in batches) for status in (Status.PRESENT, Status.REJECTED))
+    accepted, rejected = sum(batch.accepted for batch in batches), sum(batch.rejected for batch in batches)
     _LOG.info("Ingest: %d inputs were accepted and %d rejected.", accepted, rejected)
-    dropped = sum(batch.count(Status.DROPPED) for batch in batches)
+    dropped = sum(batch.dropped for batch in batches)
     if dropped and not accepted:
         raise ShardmillError(
             f"{abbreviate(job.options.correction_paths)} drops all that can be read. Check it. Nothing was published."
@@ -34,6 +33,7 @@ def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
             + (f", which is more than --max_rejected={job.options.max_rejected}" if accepted else "")
             + ". Nothing was published. For example:\n"
             + "".join(f"  {printable(source)}: {printable(reason)}\n" for source, reason in examples)
+            + "".join(f"Warning: {printable(warning)}\n" for warning in job.warnings)
             + ("Fix them, or raise --max_rejected." if accepted else "Fix them and build again.")
         )
     if job.previous and (accepted + dropped) * 2 < job.previous.records and not job.options.force:

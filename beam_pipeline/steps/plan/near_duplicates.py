@@ -62,7 +62,9 @@ class SetTask:
 def collect(job: Job, partition: Partition) -> list[Collected]:
     """Stages one hash for each picture. Those of earlier versions count, since new copies must join them."""
     table = job.staging.load(InputRow, partition.places).select(["digest", "status", "label", "likeness"])
-    table = rows.select(table, "status", Status.PRESENT, Status.DROPPED) if job.options.resplit else table
+    table = rows.select(
+        table, "status", Status.PRESENT, Status.DROPPED, *([] if job.options.resplit else [Status.REMOVED])
+    )
     table = table.filter(~rows.isin(table, "likeness", b""))
     table = table if job.target.is_one_class else rows.put(table, label="")
     is_record = rows.isin(table, "status", Status.PRESENT)
@@ -88,10 +90,10 @@ def by_band(job: Job, task: BandTask) -> list[Scattered]:
     if task.searches <= BANDS:
         return [Scattered(PartitionId(number, task.searches), task.hashes) for number in range(task.searches)]
     table = job.staging.load(HashRow, [task.hashes])
-    poses, ranges = _poses(table), task.searches // BANDS
+    rotations, ranges = _rotated_hashes(table), task.searches // BANDS
     scattered = []
     for number in range(BANDS):
-        buckets, _ = matching.buckets(Band(number, ranges * SEARCH_PICTURES), *poses)
+        buckets, _ = matching.buckets(Band(number, ranges * SEARCH_PICTURES), *rotations)
         targets = (buckets % ranges).astype(np.int64) * BANDS + number
         scattered += partitions.scatter(job.staging, table, targets, task.searches)
     return scattered
@@ -103,10 +105,10 @@ def search(job: Job, partition: Partition) -> list[Pairs]:
     table = table.take(np.argsort(table["picture"].to_numpy()))
     number, searches = partition.id
     pictures = len(table) if searches <= BANDS else searches // BANDS * SEARCH_PICTURES
-    poses, pairs = _poses(table), PairRow.concat([])
+    rotations, pairs = _rotated_hashes(table), PairRow.concat([])
     table = table.drop_columns("likeness")
     for band in range(number % BANDS, BANDS, searches):
-        one, other, distance = matching.in_band(Band(band, pictures), *poses)
+        one, other, distance = matching.in_band(Band(band, pictures), *rotations)
         first, second = table.take(np.minimum(one, other)), table.take(np.maximum(one, other))
         columns = [first["picture"], second["picture"], first["label_hash"], second["label_hash"], distance]
         pairs = rows.concat(pairs, pa.table(columns, schema=PairRow.schema))
@@ -147,7 +149,7 @@ def _pictures(job: Job, table: Rows) -> rows.Ints:
     return rows.hashes(table["digest"].to_pylist(), job.options.seed)
 
 
-def _poses(table: Rows) -> tuple[perceptual_hash.Words, perceptual_hash.Words]:
+def _rotated_hashes(table: Rows) -> tuple[perceptual_hash.Words, perceptual_hash.Words]:
     packed = table["likeness"].combine_chunks().cast(pa.binary(perceptual_hash.BYTES))
     straight = perceptual_hash.words(memoryview(packed.buffers()[1]), len(table))
     return straight, perceptual_hash.transposed(straight)

@@ -61,7 +61,9 @@ def sort(job: Job, partition: Partition) -> list[SortedPartition]:
     }
     inputs = rows.isin(table, "status", Status.PRESENT, Status.REJECTED, Status.DROPPED)
     restamped = table.filter(inputs & rows.isin(table, "is_restamped", 1) & ~rows.isin(table, "stamp", 0))
-    absent = rows.select(table, "status", Status.REJECTED, Status.DROPPED, Status.REMOVED)
+    absent = rows.select(
+        rows.select(table, "status", Status.REJECTED, Status.DROPPED, Status.REMOVED), "is_superseded", 0
+    )
     places = (job.staging.save([found])[0] if len(found) else None for found in (absent, restamped))
     has_read = not rows.isin(restamped, "payload_file", "").all()
     return [SortedPartition(partition.id.number, splits, next(places), next(places), has_read, stats)]
@@ -75,9 +77,9 @@ def _staged(job: Job, split: str, table: Rows) -> StagedSplit:
     if not _may_extend(job):
         return StagedSplit(RowSlice(job.staging.save([table])[0], 0, len(table)), in_ranges)
     # A record whose name was in another split is new to this one.
-    is_in_split = rows.isin(table, "shard", *(shard.path for shard in earlier))
-    previous_shards = pc.if_else(is_in_split, table["shard"], "")
-    is_in_main = rows.isin(table, "shard", *(shard.path for shard in main))
+    is_in_split = rows.isin(table, "earlier_shard", *(shard.path for shard in earlier))
+    previous_shards = pc.if_else(is_in_split, table["earlier_shard"], "")
+    is_in_main = rows.isin(table, "earlier_shard", *(shard.path for shard in main))
     by_previous_shard, by_shard = (
         table.take(pc.sort_indices(previous_shards)),
         dict(sorted(rows.counts(previous_shards).items())),
@@ -112,10 +114,9 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
     stats = Statistics.total(part.stats for part in parts)
     guards.enough_is_kept(job, stats.changes)
     guards.classes_are_distinct(job, stats.class_ids)
-    previous, target = job.previous, job.target
-    names = target.class_names(stats.per_label, previous.labels if previous and previous.target == target.name else [])
+    names = job.target.class_names(job.vocabulary, stats.per_label)
     splits = [name for name in (*SPLITS, "all") if name in stats.classes or name in job.shares]
-    plan = VersionPlan(stats, names, splits, target, job.source.columns)
+    plan = VersionPlan(stats, names, splits, job.target, job.source.columns)
     if not _is_unchanged(job, plan):
         absent = [IndexTask(part.number, part.absent) for part in parts if part.absent]
         plan = dataclasses.replace(plan, tasks=[*_shard_tasks(job, plan, parts), *absent])

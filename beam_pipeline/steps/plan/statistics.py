@@ -3,17 +3,19 @@
 import collections
 import dataclasses
 import heapq
+import posixpath
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow.compute as pc
 
-from beam_pipeline.staging import rows
-from beam_pipeline.staging.row_types import Status
+from beam_pipeline.staging import row_states, rows
+from beam_pipeline.staging.row_types import Kind, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import example_sets
 from beam_pipeline.steps.plan.example_sets import ExampleSets
 from shardmill.format.index import Conflict, Flag
+from shardmill.images import image_names
 from shardmill.targets import Target
 from shardmill.targets.annotated import Repair
 from shardmill.targets.base import Counts
@@ -113,31 +115,31 @@ class Statistics:
     @classmethod
     def from_rows(cls, table: Rows, target: Target, by_input: bool = False, has_history: bool = False) -> "Statistics":
         """Counts InputRows that are sorted by `order`. With `by_input`, each name begins with that of its input."""
-        present, rejected, passed_over, folders = (
-            table.filter(rows.isin(table, "status", status))
-            for status in (Status.PRESENT, Status.REJECTED, Status.SKIPPED, Status.CLASS)
+        present, rejected, dropped = (
+            rows.select(table, "status", status) for status in (Status.PRESENT, Status.REJECTED, Status.DROPPED)
         )
+        inputs, passed_over = rows.concat(present, rejected, dropped), rows.select(table, "kind", Kind.SKIPPED)
+        no_images = map(image_names.extension, rows.select(table, "is_no_image", 1)["source"].to_pylist())
+        numbered = rows.tuples(inputs.filter(~rows.are_empty(inputs, "class_id")), "input_label", "origin", "class_id")
         stats = cls(
-            passed_over=collections.Counter(rows.counts(passed_over["reason"])),
-            label_folders=set(rows.select(folders, "reason", "")["label"].to_pylist()),
-            class_ids={row for row in rows.tuples(folders, "label", "source", "reason") if row[2]},
+            passed_over=collections.Counter(rows.counts(passed_over["skipped_as"])) + collections.Counter(no_images),
+            label_folders=set(rows.select(table, "kind", Kind.LABEL_FOLDER)["input_label"].to_pylist()),
+            class_ids={(label, posixpath.dirname(shard), number) for label, shard, number in set(numbered)},
             rejected=len(rejected),
             records=collections.Counter(rows.counts(present["split"])),
             target_counts=target.summarise(present),
             turned=int(np.sum(present["orientation"].to_numpy() > 1)),
             unpaired={
                 reason: heapq.nsmallest(
-                    _UNPAIRED_NAMED, rows.select(passed_over, "reason", reason)["source"].to_pylist()
+                    _UNPAIRED_NAMED, rows.select(passed_over, "skipped_as", reason)["source"].to_pylist()
                 )
                 for reason in UNPAIRED
             },
             rejects=heapq.nsmallest(MAX_REJECTS_LISTED, rows.tuples(rejected, "source", "reason")),
         )
-        counted = table.select(["status", "change"])
-        counted = rows.select(counted, "status", Status.PRESENT, Status.DROPPED, Status.REMOVED, Status.SUPERSEDED)
-        stats.changes.update({change: count for change, count in rows.counts(counted["change"]).items() if change})
-        dropped = rows.select(table, "status", Status.DROPPED)
-        described = rows.joined(rows.concat(present, rejected), *RECORD_CONTENT, "digest", "group", "split", "status")
+        stats.changes.update({change: count for change, count in rows.counts(table["change"]).items() if change})
+        undropped = rows.concat(present, rows.put(rejected, digest=""))
+        described = rows.joined(undropped, *RECORD_CONTENT, "digest", "group", "split", "status")
         texts = described.to_pylist() + rows.joined(dropped, "source", "label").to_pylist()
         # The widths are 0 in an index that has no perceptual hashes yet, so gaining these counts as a change.
         stats.rows_hash = sum(rows.hashes(texts).tolist()) + int(present["original_width"].to_numpy().sum())
@@ -150,7 +152,7 @@ class Statistics:
                 (name.partition("/")[0], split) for name, split in rows.tuples(present, "source", "split")
             )
         stats._count_kinds(present, has_history)
-        stats._count_corrections(rows.concat(present, rejected, dropped), target)
+        stats._count_corrections(inputs, target)
         if len(present) and present["encoding"][0].as_py():
             stats._count_images(present, target)
         stats._prune()
@@ -188,11 +190,10 @@ class Statistics:
         is_copy = ~rows.isin(dropped, "kept_instead", "")
         self.dropped.update({"corrections": int((~is_copy).sum()), "duplicates": int(is_copy.sum())})
         self.dropped_labels.update(target.count_classes(rows.counts(dropped["label"])))
-        self.relabelled = int((~rows.isin(inputs, "input_label", "")).sum())
+        given = row_states.given_labels(inputs)
+        self.relabelled = int(pc.not_equal(given, inputs["label"]).to_numpy().sum())
         self.origins_with_drops.update(filter(None, dropped["origin"].unique().to_pylist()))
-        self.input_labels.update(
-            target.count_classes(rows.counts(rows.coalesce(inputs["input_label"], inputs["label"])))
-        )
+        self.input_labels.update(target.count_classes(rows.counts(given)))
 
     def _count_images(self, present: Rows, target: Target) -> None:
         sides = ("height", "width", "channels")

@@ -28,15 +28,15 @@ _REPAIRS = {
     "no_annotation_file": "There is no label file, which was taken to mean no objects",
     "unknown_colours": "Pixels whose colour is not in the colour table became 255, which means ignore",
 }
-_CONFLICTS = {
-    "two_labels": "the same picture, or nearly the same, appears under two labels",
-    "moved": "a picture changed split, as the input's own split or the order demands",
-}
 
 
 def _conflicts(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    for kind, count in plan.stats.counts(_CONFLICTS).items():
-        yield f"In {count:,} of the records {_CONFLICTS[kind]}. For example: {plan.stats.example(kind)}."
+    texts = {
+        "two_labels": plan.target.disagreement,
+        "moved": "a picture changed split, as the input's own split or the order demands",
+    }
+    for kind, count in plan.stats.counts(texts).items():
+        yield f"In {count:,} of the records {texts[kind]}. For example: {plan.stats.example(kind)}."
 
 
 def _cut_chains(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from beam_pipeline import corrections_file
 from beam_pipeline.job import Job
-from beam_pipeline.steps.reconcile.rule_matching import Outcome
+from beam_pipeline.steps.reconcile.correction_matching import Outcome
 from shardmill.format import stored_corrections
 from shardmill.format.manifest import Dataset
 from shardmill.format.stored_corrections import KEEP, Correction
@@ -48,10 +48,10 @@ def _name(one: Correction) -> tuple[bool, str]:
 def _unmatched(job: Job, input_labels: set[str], outcome: Outcome) -> list[str]:
     classes, lost = {label.strip() for label in input_labels}, set(outcome.unmatched)
     unmatched = [
-        rule
-        for number, rule in enumerate(job.rules, 1)
-        if rule.correction.action != KEEP
-        and (number in lost if rule.correction.is_about_an_image else rule.correction.label not in classes)
+        entry
+        for number, entry in enumerate(job.corrections, 1)
+        if entry.correction.action != KEEP
+        and (number in lost if entry.correction.is_about_an_image else entry.correction.label not in classes)
     ]
     names = abbreviate(list(map(str, unmatched)), 10)
     warning = (

@@ -36,8 +36,8 @@ class Section(NamedTuple):
     marked_by: str  # How to find them all.
 
 
-def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rules: Sequence[Correction]) -> bytes:
-    """Returns the whole page. `thumbnails` are by the records' `order`, and `rules` are the corrections in use."""
+def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], entries: Sequence[Correction]) -> bytes:
+    """Returns the whole page. `thumbnails` are by the records' `order`. `entries` are the corrections in use."""
     per_label, target = stats.per_label, TARGETS[manifest.target]
     sections = _sections(manifest, stats, thumbnails) if manifest.has_images else []
     return pages.render(
@@ -57,7 +57,7 @@ def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], rule
         shapes=list(manifest.shapes.items())[:MAX_SHAPES],
         original_sizes=commonest(stats.original_sizes, MAX_SHAPES).items(),
         rejects=stats.rejects[:MAX_REJECTS],
-        review=cards.for_version(manifest, rules),
+        review=cards.for_version(manifest, entries),
     )
 
 

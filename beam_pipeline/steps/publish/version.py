@@ -1,6 +1,5 @@
 """Makes what was written the current version. Doing it twice is harmless."""
 
-import collections
 import datetime
 import hashlib
 import logging
@@ -13,7 +12,7 @@ from beam_pipeline.steps.plan.statistics import commonest
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks, correction_notes, leaks, other_readers, report
 from beam_pipeline.steps.reconcile import corrections
-from beam_pipeline.steps.reconcile.rule_matching import Outcome
+from beam_pipeline.steps.reconcile.correction_matching import Outcome
 from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
 from shardmill import storage
 from shardmill.errors import ShardmillError
@@ -74,11 +73,11 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
     outcome = correction_notes.completed(job, plan.stats.input_labels, corrections.read_outcome(job))
     manifest = _manifest(job, plan, shards, list(index), outcome)
     thumbnails = {order: uri for item in shards for order, uri in item.thumbnails.items()}
-    rules = outcome.in_use
+    entries = outcome.in_use
     own_files = {
         "rejected.csv": csv_text([("source", "reason"), *plan.stats.rejects]).encode(),
-        "report.html": report.page(manifest, plan.stats, thumbnails, rules),
-        **({stored_corrections.NAME: stored_corrections.content(rules)} if rules else {}),
+        "report.html": report.page(manifest, plan.stats, thumbnails, entries),
+        **({stored_corrections.NAME: stored_corrections.content(entries)} if entries else {}),
         **other_readers.files(manifest),
         MANIFEST: manifest.to_json(),
     }
@@ -103,7 +102,10 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         splits[name] = Split(sum(shard.records for shard in own), stats.split_bytes[name], classes, own)
     content = [(item.split, item.shard.fingerprint) for item in shards]
     found_leaks = leaks.find_leaks(job, stats)
-    changes = stats.changes + collections.Counter(removed=stats.changes["dropped"])
+    changes = {change: stats.changes[change] for change in CHANGES}
+    # A record is also removed when its file is still there, and has been dropped or rejected.
+    carried_over = sum(changes[change] for change in ("changed", "renamed", "unchanged"))
+    changes["removed"] = max(0, (job.previous.records if job.previous else 0) - carried_over)
     return Manifest(
         version=job.claim.version,
         build_id=job.claim.build_id,
@@ -123,7 +125,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         index=index,
         rejected=stats.rejected,
         passed_over=dict(sorted(stats.passed_over.items())),
-        changes={change: changes[change] for change in CHANGES},
+        changes=changes,
         conflicts=stats.counts(sorted(Conflict.__members__)),
         warnings=[
             *job.warnings,
@@ -146,12 +148,11 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
 
 
 def _source_info(job: Job, plan: VersionPlan) -> SourceInfo:
-    recorded, by_input = job.source.recorded(), plan.stats.by_input
+    recorded, by_input = job.recorded_input(), plan.stats.by_input
     return SourceInfo(
         **msgspec.structs.asdict(recorded),
         split=job.split,
         grouped=job.is_grouped,
-        signature=job.signature,
         corrections=job.corrections_fingerprint,
         containers_to_list=sorted(plan.stats.origins_with_drops),
         records={name: {split: by_input[name, split] for split in plan.splits} for name in recorded.inputs},

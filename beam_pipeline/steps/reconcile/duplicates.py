@@ -1,22 +1,26 @@
-"""`--duplicates=drop`: of the pictures that are the same beyond doubt and have one label, one stays."""
+"""`--duplicates=drop`: of the pictures that are the same beyond doubt and have one target, one stays."""
 
 import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
 from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
-from beam_pipeline.steps.reconcile import corrections
+from beam_pipeline.steps import annotations
+from beam_pipeline.steps.reconcile import verdicts
 from shardmill.errors import Rejected
 from shardmill.format.index import KEY_LENGTH
 from shardmill.images import matching, perceptual_hash, pictures, pixel_comparison
 from shardmill.images.pictures import Picture
+from shardmill.targets import AnnotatedTarget
 
 _OPENED_AT_ONCE = 4096
 _CANDIDATES = 3  # A picture is compared with so many others, the closest by perceptual hash.
@@ -26,44 +30,74 @@ def drop_duplicates(job: Job, table: Rows) -> Rows:
     """Takes today's readable rows, with all the near-duplicates of each, and marks the copies that go."""
     table = _with_same_as(job, table)
     copies, alone = rows.partition(table, rows.occurrences(table["same_as"]) > 1)
-    copies = _share_corrections(job, copies)
+    copies = _share_corrections(job, copies.append_column("copy_key", _copy_keys(job, copies)))
     present, dropped = rows.partition(copies, rows.isin(copies, "status", Status.PRESENT))
-    return rows.concat(alone, dropped, _keep_best(present))
+    decided = rows.concat(dropped, verdicts.decide(job, _keep_best(present)))
+    return rows.concat(alone, decided.drop_columns("copy_key"))
+
+
+def _copy_keys(job: Job, copies: Rows) -> pa.Array:
+    """Returns a key that the copies of a picture share if their boxes or masks, if any, say the same."""
+    keys = rows.joined(copies, "same_as", "fitted_hash").to_pylist()
+    # For each picture, a row with each of its annotations.
+    variants: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    ranked = _largest_first(rows.put(copies, order=np.arange(len(copies))), np.zeros(len(copies)))
+    for row, picture in rows.tuples(ranked.filter(~rows.isin(ranked, "fitted_hash", 0)), "order", "same_as"):
+        variants[picture].setdefault(keys[row], row)
+    merged: dict[str, str] = {}
+    for found in (found for found in variants.values() if len(found) > 1):
+        merged |= zip(found, np.take(list(found), _first_agreeing(job, copies.take(list(found.values())))), strict=True)
+    return pa.array([merged.get(key, key) for key in keys], pa.string())
+
+
+def _first_agreeing(job: Job, copies: Rows) -> list[int]:
+    """Returns, for each copy of one picture, the first copy whose annotation says the same as its own."""
+    target, sizes = cast(AnnotatedTarget, job.target), list(rows.tuples(copies, "original_width", "original_height"))
+    smallest = min(sizes)
+    fitted = list(annotations.read(job, copies, [smallest] * len(sizes), "stretch"))
+
+    def agree(first: int, second: int) -> bool:
+        one, other = fitted[first], fitted[second]
+        if isinstance(one, Rejected) or isinstance(other, Rejected):
+            return False
+        return target.agree(one.value, other.value, smallest, sizes[first] != sizes[second])
+
+    firsts: list[int] = []
+    for number in range(len(fitted)):
+        firsts.append(next((first for first in dict.fromkeys(firsts) if agree(first, number)), number))
+    return firsts
 
 
 def _share_corrections(job: Job, copies: Rows) -> Rows:
-    """Applies each image's rule to its copies of the same label too, since a person is shown only one of them.
+    """Applies each image's correction to its copies of the same label too, since a person is shown only one of them.
 
-    The rules apply in order, and a copy's own rule outranks the others unless it gave the copy that label.
+    The corrections apply in order, and a copy's own correction outranks the others unless it gave the copy that label.
     """
     numbers = copies["correction"].to_pylist()
     if not any(numbers):
         return copies
-    copies = rows.put(copies, label=rows.coalesce(copies["input_label"], copies["label"]))
-    copies = rows.put(copies, input_label="", status=Status.PRESENT, reason="")
-    labels = corrections.corrected(job, rows.put(copies, correction=0))["label"].to_pylist()
+    labels = verdicts.decide(job, rows.put(copies, correction=0))["label"].to_pylist()
     members = collections.defaultdict(list)
-    for row, key in enumerate(copies["same_as"].to_pylist()):
+    for row, key in enumerate(copies["copy_key"].to_pylist()):
         members[key].append(row)
     shared = list(numbers)
     for together in members.values():
         for number, owner in sorted((numbers[row], row) for row in together if numbers[row]):
-            label, new_label = labels[owner], job.rules[number - 1].label
+            label, new_label = labels[owner], job.corrections[number - 1].label
             for row in together:
                 if row == owner or (labels[row] == label and numbers[row] < number):
                     shared[row], labels[row] = number, new_label or None
-    return corrections.corrected(job, rows.put(copies, correction=shared))
+    return verdicts.decide(job, rows.put(copies, correction=shared))
 
 
 def _keep_best(copies: Rows) -> Rows:
     """Keeps the held-out copy of each picture and label, or else the largest, or else the first by name."""
     held_out = 2 * rows.isin(copies, "split", "test") + rows.isin(copies, "split", "eval").astype(np.int64)
     copies = _largest_first(copies, -held_out)
-    is_kept = rows.first_occurrences(rows.joined(copies, "same_as", "label"))
+    is_kept = rows.first_occurrences(rows.joined(copies, "copy_key", "label"))
     kept, dropped = rows.partition(copies, is_kept)
-    names = rows.look_up(dropped, kept, "same_as", "label")[1]["source"]
-    reason = pc.binary_join_element_wise("it is a duplicate of", names, " ")
-    return rows.concat(kept, rows.put(dropped, status=Status.DROPPED, kept_instead=names, reason=reason))
+    names = rows.look_up(dropped, kept, "copy_key", "label")[1]["source"]
+    return rows.concat(kept, rows.put(dropped, kept_instead=names))
 
 
 def _largest_first(table: Rows, rank: np.ndarray) -> Rows:
@@ -75,6 +109,7 @@ def _largest_first(table: Rows, rank: np.ndarray) -> Rows:
 
 def _with_same_as(job: Job, table: Rows) -> Rows:
     """Gives pictures that are the same one key. Only the sets that have gained or lost such a key are opened."""
+    table = rows.put(table, same_as=table["earlier_same_as"])
     own_keys = pc.utf8_slice_codeunits(table["digest"], 0, KEY_LENGTH)
     is_known, _ = rows.look_up(table, rows.put(table, same_as=own_keys), "set", "same_as")
     is_stale = rows.isin(table, "set", *table["set"].filter(~is_known).unique().to_pylist())

@@ -27,7 +27,7 @@ def restore_splits(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
     inputs = rows.put(inputs, split=split, conflicts=inputs["conflicts"].to_numpy() | moved * int(Conflict.moved))
     # A name that a correction has lost is remembered, in case another picture takes it.
     is_superseded = rows.look_up(history, inputs, "digest", "group")[0] & rows.isin(history, "correction", 0)
-    return inputs, rows.put(history, status=np.where(is_superseded, Status.SUPERSEDED, Status.REMOVED))
+    return inputs, rows.put(history, is_superseded=is_superseded.astype(np.int64))
 
 
 def name_changes(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
@@ -40,8 +40,7 @@ def name_changes(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
     is_listed = rows.isin(history, "age", Age.LAST_VERSION)
     is_same, _ = rows.look_up(inputs, history.filter(is_listed), "digest", "source", "label", "values_hash")
     is_dropped = rows.isin(inputs, "status", Status.DROPPED)
-    # A row of a plain table has no stamp. Its number passes to another row when one above it is deleted.
-    had_name = ~rows.isin(inputs, "shard", "") & (is_same | ~is_dropped | ~rows.isin(inputs, "stamp", 0))
+    had_name = ~rows.isin(inputs, "earlier_shard", "")
     changes = np.select([is_same, had_name], ["unchanged", "changed"], "added").astype(object)
     fates = np.where(is_listed & ~rows.look_up(history, inputs, "digest")[0], "replaced", "").astype(object)
 
@@ -52,5 +51,5 @@ def name_changes(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
     for row in sorted(np.flatnonzero(changes == "added").tolist(), key=is_dropped.item) if gone else []:
         if same_picture := gone.get(inputs["digest"][row].as_py()):
             changes[row], fates[same_picture.pop()] = "renamed", ""
-    changes[is_dropped] = np.where(changes[is_dropped] == "added", "", "dropped")
+    changes[is_dropped] = ""
     return rows.put(inputs, change=changes), rows.put(history, change=fates)

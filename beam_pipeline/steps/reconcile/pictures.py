@@ -5,7 +5,7 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import ingest
-from beam_pipeline.steps.reconcile import duplicates, history
+from beam_pipeline.steps.reconcile import duplicates, history, verdicts
 
 
 def reconcile(job: Job, table: Rows) -> Rows:
@@ -17,16 +17,18 @@ def reconcile(job: Job, table: Rows) -> Rows:
         inputs = duplicates.drop_duplicates(job, inputs)
     inputs, past = history.name_changes(inputs, past)
     if job.options.resplit:
-        past = rows.put(past, status=Status.SUPERSEDED, split="")
+        past = rows.put(past, is_superseded=1, split="")
     elif len(past):
         inputs, past = history.restore_splits(inputs, past)
     return rows.concat(_with_payloads(job, inputs), past, rows.put(others, split=""))
 
 
 def _with_payloads(job: Job, table: Rows) -> Rows:
-    """Reads the records that the last version dropped, since no shard holds them."""
+    """Reads the records that the last version dropped or rejected, since no shard holds them."""
     is_record = rows.isin(table, "status", Status.PRESENT) & job.source.has_images
     returning, others = rows.partition(
-        table, is_record & rows.isin(table, "payload_file", "") & rows.isin(table, "shard", "")
+        table, is_record & rows.isin(table, "payload_file", "") & rows.isin(table, "earlier_shard", "")
     )
-    return rows.concat(others, ingest.read(job, rows.ordered(returning, "position"))) if len(returning) else table
+    if not len(returning):
+        return table
+    return rows.concat(others, verdicts.decide(job, ingest.read(job, rows.ordered(returning, "position"))))

@@ -1,4 +1,4 @@
-"""Joins today's rows with the last version's by name, so that an unchanged file is not read again."""
+"""The last version as a cache: a file whose name, size and stamp are in its index is not decoded again."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,17 +8,15 @@ import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.staging import batches, partitions, rows
+from beam_pipeline.staging import batches, partitions, row_states, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.partitions import Partition, Scattered, ScatterTask
-from beam_pipeline.staging.row_types import Age, InputRow, Status
-from beam_pipeline.staging.rows import Mask, Rows
+from beam_pipeline.staging.row_types import Age, InputRow, Kind, Status
+from beam_pipeline.staging.rows import Rows
 from shardmill.format import index, upgrade
-from shardmill.targets import AnnotatedTarget
 
 _SAME_FILE = ("source", "size", "stamp")
-_CACHED = (*index.arrow_schema(index.ImageColumns).names, "same_as", "shard", "place")
-_CACHED_ANNOTATION = ("label", "values_hash", "values_size", "annotation_counts", "repairs")
+_IMAGE_COLUMNS = index.arrow_schema(index.ImageColumns).names
 
 
 def make_scatter_tasks(job: Job, listed: list[RowBatch]) -> list[ScatterTask]:
@@ -32,101 +30,85 @@ def by_source(job: Job, task: ScatterTask) -> list[Scattered]:
     return partitions.scatter_by(job.staging, table, table["source"], task.partitions, job.options.seed)
 
 
-def compare(job: Job, partition: Partition) -> list[RowBatch]:
-    """Returns batches of today's rows, of which only new and changed files are unread, and of the history."""
+def look_up(job: Job, partition: Partition) -> list[RowBatch]:
+    """Returns batches of today's rows, filled in from the cache, and of the earlier rows that know a picture."""
     table = job.staging.load(InputRow, partition.places)
-    listed, previous = _apply_noted_stamps(*rows.partition(table, rows.isin(table, "age", Age.NOW)))
-    last = previous.filter(~rows.isin(previous, "status", Status.REMOVED))
-    last = last.sort_by([("shard", "descending"), ("place", "ascending")])  # Records come first.
-    history = _history(previous, listed)
-    has_news = _has_news(listed, last) or Age.JUST_GONE in rows.counts(history["age"])
+    earlier, table = rows.partition(table, rows.isin(table, "kind", Kind.EARLIER))
+    noted, listed = rows.partition(table, rows.isin(table, "kind", Kind.NOTED_STAMP))
+    cache = earlier.filter(~rows.isin(earlier, "status", Status.REMOVED))
+    cache = cache.sort_by([("shard", "descending"), ("place", "ascending")])  # Records come first.
+    listed = rows.put(listed, is_restamped=(~rows.look_up(listed, cache, *_SAME_FILE)[0]).astype(np.int64))
+    cache, history = _with_noted_stamps(cache, noted, listed), _history(earlier, listed)
+    has_changes = _has_changes(listed, cache) or Age.JUST_GONE in rows.counts(history["age"])
+    table = _from_cache(job, _with_record_of_same_name(job, listed, cache), cache)
+    partly_read, table = rows.partition(table, upgrade.is_partly_read(table))
+    unread, table = rows.partition(table, row_states.needs_image(table) | row_states.needs_annotation(table))
+    found = job.save([rows.concat(table, history), *_in_order(unread)])
+    found += (dataclasses.replace(one, is_partly_read=True) for one in job.save(_in_order(partly_read)))
+    return [dataclasses.replace(batch, has_changes=has_changes) for batch in found]
 
-    listed = _with_previous_record(job, listed, last)
-    cached, is_cached = _from_index(job, listed, last)
-    is_partly_read = is_cached & upgrade.is_partly_read(cached)
-    unread, others = rows.partition(listed.filter(~is_cached), rows.isin(listed, "status", Status.UNREAD)[~is_cached])
-    whole = cached.filter(is_cached & ~is_partly_read)
-    unfitted, whole = rows.partition(whole, rows.isin(whole, "status", Status.UNFITTED))
-    found = job.save([rows.concat(whole, history, others), *_in_order(unread), *_in_order(unfitted)])
-    found += (
-        dataclasses.replace(one, is_partly_read=True) for one in job.save(_in_order(cached.filter(is_partly_read)))
+
+def _from_cache(job: Job, listed: Rows, cache: Rows) -> Rows:
+    """Fills in the images that are unchanged, and the annotations that a shard holds unchanged."""
+    is_same_file, cached = rows.look_up(listed, cache, *_SAME_FILE)
+    is_hit = is_same_file & row_states.needs_image(listed) & ~rows.isin(listed, "stamp", 0) & job.reuses_payloads
+    (hits, misses), cached = rows.partition(listed, is_hit), rows.partition(cached, is_hit)[0]
+    # Which pictures are the same is known only within the sets that the last build made.
+    searched = job.previous is not None and BuildOptions.recorded_in(job.previous)["near_duplicates"]
+    hits = rows.put(
+        hits,
+        **{name: cached[name] for name in _IMAGE_COLUMNS},
+        earlier_shard=cached["shard"],
+        earlier_place=cached["place"],
+        earlier_same_as=cached["same_as"] if searched == job.options.near_duplicates else "",
     )
-    return [dataclasses.replace(batch, has_news=has_news) for batch in found]
+    is_stored = rows.isin(cached, "status", Status.PRESENT) & row_states.needs_annotation(hits)
+    is_stored &= hits["annotation_stamp"].to_numpy() == cached["annotation_stamp"].to_numpy()
+    (fitted, hits), cached = rows.partition(hits, is_stored), cached.filter(is_stored)
+    fitted = rows.put(
+        fitted,
+        annotation_label=cached["input_label"],
+        fitted_hash=cached["values_hash"],
+        fitted_size=cached["values_size"],
+        annotation_counts=cached["annotation_counts"],
+        repairs=cached["repairs"],
+    )
+    return rows.concat(fitted, hits, misses)
 
 
-def _in_order(table: Rows) -> Iterator[Rows]:
-    return batches.for_reading(rows.ordered(table, "position", "container", "offset", "source"))
-
-
-def _apply_noted_stamps(listed: Rows, previous: Rows) -> tuple[Rows, Rows]:
-    """Marks the inputs that the index has under another stamp, and updates its rows where a note vouches for that."""
-    notes, previous = rows.partition(previous, rows.isin(previous, "age", Age.RESTAMP))
-    in_index, _ = rows.look_up(listed, previous.filter(~rows.isin(previous, "status", Status.REMOVED)), *_SAME_FILE)
-    if len(notes):
-        notes = notes.filter(rows.look_up(notes, listed, *_SAME_FILE)[0])
-        is_noted, note = rows.look_up(previous, notes, "source", "digest")
-        previous = rows.put(
-            previous, **{name: np.where(is_noted, note[name], previous[name]) for name in _SAME_FILE[1:]}
-        )
-    return rows.put(listed, is_restamped=(~in_index).astype(np.int64)), previous
-
-
-def _history(previous: Rows, listed: Rows) -> Rows:
-    """Returns the index's rows that know a picture, each as REMOVED and with its age."""
-    history = previous.filter(~rows.isin(previous, "digest", "") & ~rows.isin(previous, "status", Status.REJECTED))
-    is_listed, _ = rows.look_up(history, listed, "source")
-    was_record, was_dropped = (rows.isin(history, "status", status) for status in (Status.PRESENT, Status.DROPPED))
-    ages = [Age.LAST_VERSION, Age.JUST_GONE, Age.DROPPED]
-    age = np.select([was_record & is_listed, was_record, was_dropped], ages, Age.LONG_GONE)
-    return rows.put(history, status=Status.REMOVED, age=age, reason="", kept_instead="", same_as="")
-
-
-def _has_news(listed: Rows, last: Rows) -> bool:
-    last = rows.put(last, label=rows.coalesce(last["input_label"], last["label"]))
-    images = rows.select(listed, "status", Status.UNREAD)
-    return not rows.look_up(images, last, *_SAME_FILE, "label", "group", "values_hash")[0].all()
-
-
-def _with_previous_record(job: Job, listed: Rows, last: Rows) -> Rows:
+def _with_record_of_same_name(job: Job, listed: Rows, cache: Rows) -> Rows:
     """Gives each row the shard that held a record of its name, if any did."""
-    _, by_name = rows.look_up(listed, last, "source")
+    _, by_name = rows.look_up(listed, cache, "source")
     # Editing a JPEG's tags changes its digest. Without a perceptual hash, only its name says that it is the same.
     is_jpeg = pc.match_substring_regex(listed["source"], r"\.jpe?g$", ignore_case=True).to_numpy()
     has_no_hash = rows.isin(by_name, "likeness", b"") | (not job.options.near_duplicates)
     may_keep = job.previous is not None and job.has_same_input(job.previous) and not job.options.resplit
     keeps_split = rows.isin(by_name, "status", Status.PRESENT) & is_jpeg & has_no_hash & may_keep
-    return rows.put(listed, shard=by_name["shard"], fallback_split=pc.if_else(keeps_split, by_name["split"], ""))
+    return rows.put(listed, earlier_shard=by_name["shard"], earlier_split=pc.if_else(keeps_split, by_name["split"], ""))
 
 
-def _from_index(job: Job, listed: Rows, last: Rows) -> tuple[Rows, Mask]:
-    """Returns the rows filled in from the previous index, and a mask of the files that need no re-read."""
-    is_same_file, before = rows.look_up(listed, last, *_SAME_FILE)
-    was_rejected = rows.isin(before, "status", Status.REJECTED)
-    cached = rows.put(
-        listed,
-        status=np.where(was_rejected, Status.REJECTED, Status.PRESENT),
-        reason=pc.if_else(was_rejected, before["reason"], ""),
-        **{name: before[name] for name in _CACHED},
-    )
-    # Which pictures are the same is known only within the sets that the last build made.
-    searched = job.previous is not None and BuildOptions.recorded_in(job.previous)["near_duplicates"]
-    if job.options.duplicates != "drop" or searched != job.options.near_duplicates:
-        cached = rows.put(cached, same_as="")
-    if isinstance(job.target, AnnotatedTarget):
-        is_same_annotation = listed["annotation_stamp"].to_numpy() == before["annotation_stamp"].to_numpy()
-        cached = _with_annotations(cached, before, is_same_annotation)
-        is_same_file = is_same_file & (is_same_annotation | ~was_rejected)
-    is_unread = rows.isin(listed, "status", Status.UNREAD)
-    return cached, is_same_file & is_unread & ~rows.isin(listed, "stamp", 0) & job.reuses_payloads
+def _with_noted_stamps(cache: Rows, noted: Rows, listed: Rows) -> Rows:
+    """Gives the cache the sizes and stamps under which a later build found the same pictures."""
+    if not len(noted):
+        return cache
+    is_noted, note = rows.look_up(cache, noted.filter(rows.look_up(noted, listed, *_SAME_FILE)[0]), "source", "digest")
+    return rows.put(cache, **{name: np.where(is_noted, note[name], cache[name]) for name in _SAME_FILE[1:]})
 
 
-def _with_annotations(cached: Rows, before: Rows, is_same: Mask) -> Rows:
-    """Fills in the boxes and masks that a shard holds unchanged, and marks the others as unfitted."""
-    is_stored = is_same & rows.isin(before, "status", Status.PRESENT)
-    before = rows.put(before, label=rows.coalesce(before["input_label"], before["label"]))
-    return rows.put(
-        cached,
-        status=pc.if_else(is_stored | rows.isin(cached, "status", Status.REJECTED), cached["status"], Status.UNFITTED),
-        annotation=pc.if_else(is_stored, b"", cached["annotation"]),
-        **{name: pc.if_else(is_stored, before[name], cached[name]) for name in _CACHED_ANNOTATION},
-    )
+def _history(earlier: Rows, listed: Rows) -> Rows:
+    """Returns the index's rows that know a picture, each with its age."""
+    history = earlier.filter(~rows.isin(earlier, "digest", "") & ~rows.isin(earlier, "status", Status.REJECTED))
+    is_listed, _ = rows.look_up(history, listed, "source")
+    was_record, was_dropped = (rows.isin(history, "status", status) for status in (Status.PRESENT, Status.DROPPED))
+    ages = [Age.LAST_VERSION, Age.JUST_GONE, Age.DROPPED]
+    age = np.select([was_record & is_listed, was_record, was_dropped], ages, Age.LONG_GONE)
+    return rows.put(history, age=age, status=Status.REMOVED, kept_instead="", same_as="")
+
+
+def _has_changes(listed: Rows, cache: Rows) -> bool:
+    images, cache = listed.filter(row_states.needs_image(listed)), rows.put(cache, cells_hash=cache["values_hash"])
+    return not rows.look_up(images, cache, *_SAME_FILE, "input_label", "group", "cells_hash")[0].all()
+
+
+def _in_order(table: Rows) -> Iterator[Rows]:
+    return batches.for_reading(rows.ordered(table, "position", "container", "offset", "source"))

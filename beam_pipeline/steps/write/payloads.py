@@ -9,12 +9,13 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import ShardmillError
 from shardmill.format import examples, tfrecord
-from shardmill.targets import AnnotatedTarget
 
 
 def staged(job: Job, table: Rows, kind: str) -> list[bytes]:
-    """Returns each row's `payload` or `values` from staging. They are empty where the row has none there."""
+    """Returns each row's `payload`, `cells` or `fitted` annotation from staging, or empty bytes if it has none."""
     is_staged = ~rows.isin(table, f"{kind}_file", "")
+    if not is_staged.any():
+        return [b""] * len(table)
     places = table.select([f"{kind}_file", f"{kind}_offset", f"{kind}_size"]).filter(is_staged)
     found = iter(job.staging.read(rows.tuples(places, *places.column_names)))
     return [next(found) if is_there else b"" for is_there in is_staged.tolist()]
@@ -33,15 +34,14 @@ class Payloads:
 
     def fetch(self, table: Rows) -> tuple[list[bytes], list[bytes]]:
         """Returns the payload of each row, and its boxes or mask if the target has those."""
-        target, images = self._job.source.target, staged(self._job, table, "payload")
-        annotations = staged(self._job, table, "values") if isinstance(target, AnnotatedTarget) else []
+        images, annotations = staged(self._job, table, "payload"), staged(self._job, table, "fitted")
         earlier = np.flatnonzero(rows.isin(table, "payload_file", ""))
-        places = rows.tuples(table.take(earlier), "shard", "place", "payload_hash", "values_hash")
-        for row, (shard, place, payload_hash, values_hash) in zip(earlier.tolist(), places, strict=True):
+        places = rows.tuples(table.take(earlier), "earlier_shard", "earlier_place", "payload_hash", "fitted_hash")
+        for row, (shard, place, payload_hash, fitted_hash) in zip(earlier.tolist(), places, strict=True):
             features = self._record(shard, place)
             images[row] = self._checked(examples.picture(features).payload, payload_hash, shard)
-            if isinstance(target, AnnotatedTarget) and not annotations[row]:
-                annotations[row] = self._checked(target.stored_value(features), values_hash, shard)
+            if fitted_hash and not annotations[row]:
+                annotations[row] = self._checked(self._job.target.stored_annotation(features), fitted_hash, shard)
         return images, annotations
 
     def _record(self, shard: str, place: int) -> examples.Features:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
-from beam_pipeline.staging import rows
+from beam_pipeline.staging import index_rows, rows
 from beam_pipeline.staging.row_types import InputRow
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan.statistics import RECORD_CONTENT
@@ -24,7 +24,6 @@ from shardmill import pages
 from shardmill.format import examples, index, tfrecord
 from shardmill.format.manifest import Shard
 from shardmill.images.pictures import Picture
-from shardmill.targets import AnnotatedTarget
 
 BATCH_BYTES = 1 << 20
 _RECORD_OVERHEAD = 256
@@ -69,7 +68,7 @@ def write(job: Job, task: ShardTask | IndexTask) -> list[WrittenShard | WrittenI
 
 def _write_index(job: Job, name: str, table: Rows) -> WrittenIndex:
     with job.staging.create(durable=True) as (temporary, file):
-        index.write(file, table)
+        index.write(file, index_rows.to_index(table))
     return WrittenIndex(name, job.staging.path(temporary))
 
 
@@ -84,9 +83,7 @@ def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
     shard = Shard(task.path, len(table), size, sha256, fingerprint, f"{table['order'][0].as_py():016x}", task.addition)
     places = pc.index_in(pa.array(sorted(task.thumbnails), pa.int64()), table["order"].combine_chunks())
     shown = table.take(places.drop_null())
-    return WrittenShard(
-        task.split, shard, path, _thumbnails(job, shown, task.thumbnails), {"images_written": len(table)}
-    )
+    return WrittenShard(task.split, shard, path, _thumbnails(job, shown, task), {"images_written": len(table)})
 
 
 def _fingerprint(job: Job, table: Rows, class_names: list[str]) -> str:
@@ -126,15 +123,17 @@ def _encoded(job: Job, table: Rows, class_names: list[str]) -> Iterator[list[byt
 
 def _values(job: Job, batch: Rows) -> list[list[Any]]:
     """Returns the cells of each row. Among several inputs, some may have none."""
-    return [msgpack.unpackb(packed) if packed else [] for packed in staged(job, batch, "values")]
+    return [msgpack.unpackb(packed) if packed else [] for packed in staged(job, batch, "cells")]
 
 
-def _thumbnails(job: Job, table: Rows, sides: dict[int, int]) -> dict[int, str]:
-    thumbnails, target = {}, job.target
+def _thumbnails(job: Job, table: Rows, task: ShardTask) -> dict[int, str]:
+    thumbnails, sides = {}, task.thumbnails
     with contextlib.closing(Payloads(job)) as payloads:
         for batch in _batches(table):
             described = rows.tuples(batch, "order", "height", "width", "channels", "encoding")
             for payload, annotation, (order, *form) in itertools.zip_longest(*payloads.fetch(batch), described):
-                draw = functools.partial(target.draw, value=annotation) if isinstance(target, AnnotatedTarget) else None
-                thumbnails[order] = pages.thumbnail(Picture(payload, *form).pixels(sides[order]), sides[order], draw)
+                draw = functools.partial(job.target.draw, annotation=annotation, class_names=task.labels)
+                thumbnails[order] = pages.thumbnail(
+                    Picture(payload, *form).pixels(sides[order]), sides[order], draw if annotation else None
+                )
     return thumbnails

@@ -13,10 +13,11 @@ from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice
 from beam_pipeline.sources.containers.shards import held_out_sets
-from beam_pipeline.sources.evidence import Evidence, PreviousReading
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder import name_labels
+from beam_pipeline.sources.input_sample import InputSample
+from beam_pipeline.sources.last_version import LastVersion
 from beam_pipeline.sources.table import (
     chunking,
     column_types,
@@ -54,24 +55,24 @@ class Candidate(NamedTuple):
         return words.part_in_path(self.files[0])
 
 
-def given_table(evidence: Evidence) -> TableSource | None:
+def given_table(sample: InputSample) -> TableSource | None:
     """Returns the source for an input that is one table."""
-    if not table_files.is_table(evidence.file):
+    if not table_files.is_table(sample.file):
         return None
-    candidate = _candidate(evidence, [evidence.file])
-    if evidence.file.lower().endswith(".txt") and not candidate.image:
+    candidate = _candidate(sample, [sample.file])
+    if sample.file.lower().endswith(".txt") and not candidate.image:
         return None
-    return source(evidence, [candidate])
+    return source(sample, [candidate])
 
 
-def parquet_shards(evidence: Evidence) -> TableSource | None:
+def parquet_shards(sample: InputSample) -> TableSource | None:
     """Returns the source for a folder of Parquet files that hold images, as a download from Hugging Face is."""
-    names = list(evidence.containers(_PARQUET))
+    names = list(sample.containers(_PARQUET))
     extra, warnings = held_out_sets(names)
-    found = [_candidate(evidence, files) for files in _as_tables([name for name in names if name not in extra])]
+    found = [_candidate(sample, files) for files in _as_tables([name for name in names if name not in extra])]
     if not (found and all(one.image and not one.image.path_patterns for one in found)):
         return None
-    parquet = source(evidence, found)
+    parquet = source(sample, found)
     parquet.warnings = [*warnings, *parquet.warnings]
     return parquet
 
@@ -84,7 +85,7 @@ def _as_tables(shards: list[str]) -> list[list[str]]:
     return list(tables.values())
 
 
-def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: PreviousReading) -> TableSource:
+def from_dataframe(frame: Any, output: str, options: BuildOptions, last: LastVersion) -> TableSource:
     """Returns the source for a pandas DataFrame. An index with a name becomes a column."""
     import pandas as pd
 
@@ -94,17 +95,17 @@ def from_dataframe(frame: Any, output: str, options: BuildOptions, earlier: Prev
         frame = frame.reset_index(allow_duplicates=True)
     arrays = [table_files.to_array(str(name), values, from_pandas=True) for name, values in frame.items()]
     table = pa.table(arrays, [str(name) for name in frame.columns])
-    evidence = Evidence("dataframe", Tree(os.getcwd(), output), options, earlier)
+    sample = InputSample("dataframe", Tree(os.getcwd(), output), options, last)
     first = _checked("dataframe", next(filter(len, chunking.split_table(table)), None))
-    candidate = Candidate(["dataframe"], first, image_column.find(evidence, _images(evidence), "", first))
+    candidate = Candidate(["dataframe"], first, image_column.find(sample, _images(sample), "", first))
     dtypes = {str(name): str(dtype) for name, dtype in frame.dtypes.items()}
-    return source(evidence, [candidate], table, dtypes)
+    return source(sample, [candidate], table, dtypes)
 
 
-def beside_images(evidence: Evidence) -> tuple[list[Candidate], list[ShardmillError]]:
+def beside_images(sample: InputSample) -> tuple[list[Candidate], list[ShardmillError]]:
     """Returns the tables in a folder that name its images, and why others could not be read."""
-    names, shards = [], [name for name in evidence.other_paths if _PARQUET_SHARD.search(name)]
-    for folder in evidence.top.walk():
+    names, shards = [], [name for name in sample.other_paths if _PARQUET_SHARD.search(name)]
+    for folder in sample.top.walk():
         tables = [name for name in sorted(folder.others) if table_files.is_table(name) and not NOT_DATA.search(name)]
         if len(tables) > _MOST_IN_ONE_FOLDER:  # One text file for each image is a note about it.
             tables = [name for name in tables if not name.endswith(".txt") or words.is_part(name[:-4])]
@@ -112,7 +113,7 @@ def beside_images(evidence: Evidence) -> tuple[list[Candidate], list[ShardmillEr
     found, errors = [], []
     for files in [*([name] for name in names[:_MOST_TABLES] if name not in shards), *_as_tables(shards)]:
         try:
-            candidate = _candidate(evidence, files)
+            candidate = _candidate(sample, files)
             is_of_corrections = columns.usual(candidate.first.column_names, ["newlabel"])
             found += [candidate] if candidate.image and candidate.image.is_found and not is_of_corrections else []
         except ShardmillError as error:
@@ -120,17 +121,17 @@ def beside_images(evidence: Evidence) -> tuple[list[Candidate], list[ShardmillEr
     return found, errors
 
 
-def _images(evidence: Evidence) -> Tree:
+def _images(sample: InputSample) -> Tree:
     """Returns the tree that a table's paths start from."""
-    if not evidence.options.image_root:
-        return evidence.tree
-    return Tree(storage.normalise(evidence.options.image_root), evidence.tree.output)
+    if not sample.options.image_root:
+        return sample.tree
+    return Tree(storage.normalise(sample.options.image_root), sample.tree.output)
 
 
-def _candidate(evidence: Evidence, files: list[str]) -> Candidate:
-    chunks = table_files.read(evidence.tree, files[0], evidence.options.table_encoding)
-    first = _checked(evidence.tree.path(files[0]), next(filter(len, chunks), None))
-    return Candidate(files, first, image_column.find(evidence, _images(evidence), files[0], first))
+def _candidate(sample: InputSample, files: list[str]) -> Candidate:
+    chunks = table_files.read(sample.tree, files[0], sample.options.table_encoding)
+    first = _checked(sample.tree.path(files[0]), next(filter(len, chunks), None))
+    return Candidate(files, first, image_column.find(sample, _images(sample), files[0], first))
 
 
 def _checked(where: str, first: pa.Table | None) -> pa.Table:
@@ -144,54 +145,67 @@ def _checked(where: str, first: pa.Table | None) -> pa.Table:
 
 
 def source(
-    evidence: Evidence, candidates: list[Candidate], frame: pa.Table | None = None, dtypes: dict[str, str] | None = None
+    sample: InputSample,
+    candidates: list[Candidate],
+    frame: pa.Table | None = None,
+    dtypes: dict[str, str] | None = None,
 ) -> TableSource:
     """Returns the source that reads these tables, or those of them that belong together."""
-    tables, warnings = _labelled(evidence, candidates)
-    tables = _belonging_together(evidence, tables, warnings)
-    images, main = _images(evidence), tables[0]
-    names = table_files.class_names(evidence.tree, main.files[0], main.roles.labels) if main.image else ()
+    tables, warnings = _labelled(sample, candidates)
+    tables = _belonging_together(sample, tables, warnings)
+    images, main = _images(sample), tables[0]
+    names = table_files.class_names(sample.tree, main.files[0], main.roles.labels) if main.image else ()
     warnings += base.distinct_class_names({str(number): name for number, name in enumerate(names)})[1]
     kind = ParquetImages if main.image and not main.path_patterns else TableSource
-    found = kind(
-        evidence.path, evidence.tree, images, tables, evidence.options.table_encoding, frame, warnings=warnings
-    )
-    found.target = tag_columns.target(found, evidence) if main.roles.are_tags else evidence.target
+    found = kind(sample.path, sample.tree, images, tables, sample.options.table_encoding, frame, warnings=warnings)
+    found.target = sample.target
+    if main.roles.are_tags:
+        tag_columns.complete(found, sample)
     if kind is ParquetImages:
-        entries = evidence.containers(_PARQUET)
+        entries = sample.containers(_PARQUET)
         if not entries:
-            raise ShardmillError(f"{evidence.path} lies inside an archive. Unpack it, and give its folder as --input.")
+            raise ShardmillError(f"{sample.path} lies inside an archive. Unpack it, and give its folder as --input.")
         found.containers = {name: tree.file_version(entries[name]) for table in tables for name in table.files}
     elif main.image:
         found.containers = images.containers
-        found.groups_copies = _groups_copies(evidence, candidates[0]) and not found.has_groups
+        warnings += _other_folder(candidates[0])
+        found.groups_copies = _groups_copies(sample, candidates[0]) and not found.has_groups
         found.has_groups |= found.groups_copies
         warnings += (
-            _unnamed_folders(evidence, tables)
-            if not (evidence.file or evidence.samples.is_trial) and frame is None
-            else []
+            _unnamed_folders(sample, tables) if not (sample.file or sample.trees.is_trial) and frame is None else []
         )
-    return survey.completed(found, evidence, dtypes or {})
+    return survey.completed(found, sample, dtypes or {})
 
 
-def _groups_copies(evidence: Evidence, candidate: Candidate) -> bool:
+def _other_folder(candidate: Candidate) -> list[str]:
+    """Returns a warning if a table's paths name one folder, and its images were found in another."""
+    if image := candidate.image:
+        value = image_paths.tidy(next(filter(None, column_types.names_in(candidate.first[:100], image.name)), ""))
+        names = [pattern.name(value) for pattern in image.path_patterns]
+        own, *found = (path.split("/")[-2:-1] for path in (value, *names))
+        if own and all(found) and own not in found and not words.is_filler(found[0][0]):
+            return [f"There is no {value}, so {names[0]} was read in its place, and likewise for the other rows."]
+    return []
+
+
+def _groups_copies(sample: InputSample, candidate: Candidate) -> bool:
     """Whether an export named its copies after their source. A dataset that began without such groups goes on so."""
     names = column_types.names_in(candidate.first.slice(0, 100), candidate.image.name if candidate.image else None)
-    is_allowed = evidence.options.may_group and evidence.previous.reading.get("groups_copies", True)
+    is_allowed = sample.options.may_group and sample.spec.groups_copies is not False
     return is_allowed and any(name_labels.exported_from(name, "") for name in names)
 
 
-def _labelled(evidence: Evidence, candidates: list[Candidate]) -> tuple[list[Table], list[str]]:
+def _labelled(sample: InputSample, candidates: list[Candidate]) -> tuple[list[Table], list[str]]:
     """Returns the tables that have labels, and a warning about the others.
 
     The train table, or the widest, sets the pattern.
     """
     main, *others = sorted(candidates, key=lambda one: (one.part != "train", -one.first.num_columns, one.files))
-    tables, unlabelled = [_table(evidence, main)], []
+    tables, unlabelled = [_table(sample, main)], []
     labels = tables[0].roles.labels
     for candidate in others:
         has_them = not labels or not set(labels).isdisjoint(candidate.first.column_names)
-        table = _table(evidence, candidate) if has_them else None
+        table = _table(sample, candidate) if has_them else None
         if table and (not labels or any(table.labels_in(candidate.first))):
             tables.append(table)
         else:
@@ -201,13 +215,13 @@ def _labelled(evidence: Evidence, candidates: list[Candidate]) -> tuple[list[Tab
     )
 
 
-def _table(evidence: Evidence, candidate: Candidate) -> Table:
+def _table(sample: InputSample, candidate: Candidate) -> Table:
     files, first, image = candidate
-    where = evidence.path if evidence.file or evidence.path == "dataframe" else evidence.tree.path(files[0])
+    where = sample.path if sample.file or sample.path == "dataframe" else sample.tree.path(files[0])
     if image and not image.is_found:
-        _refuse_lost_ids(evidence, where, first, image)
-    found = roles.find(evidence, where, first, image.name if image else None)
-    names = table_files.class_names(evidence.tree, files[0], found.labels) if image else ()
+        _refuse_lost_ids(sample, where, first, image)
+    found = roles.find(sample, where, first, image.name if image else None)
+    names = table_files.class_names(sample.tree, files[0], found.labels) if image else ()
     distinct, _ = base.distinct_class_names({str(number): name for number, name in enumerate(names)})
     return Table(
         files,
@@ -219,24 +233,24 @@ def _table(evidence: Evidence, candidate: Candidate) -> Table:
     )
 
 
-def _refuse_lost_ids(evidence: Evidence, where: str, first: pa.Table, image: ImageColumn) -> None:
+def _refuse_lost_ids(sample: InputSample, where: str, first: pa.Table, image: ImageColumn) -> None:
     """Raises if a column of ids leads to no files. Values that look like paths become rejects instead."""
     values = list(filter(None, column_types.names_in(first, image.name)))
-    if values and not evidence.options.path_column and not any(image_names.extension(value) for value in values[:20]):
+    if values and not sample.options.path_column and not any(image_names.extension(value) for value in values[:20]):
         raise AmbiguousInput(
             f"Column {image.name!r} of {where} seems to name images, such as {abbreviate(values[:2])}, but no such "
-            f"files were found in {_images(evidence).root}. If they lie elsewhere, name their folder with "
+            f"files were found in {_images(sample).root}. If they lie elsewhere, name their folder with "
             "--image_root.",
             [Choice("--path_column=none", "stores the table as it is")],
         )
 
 
-def _belonging_together(evidence: Evidence, tables: list[Table], warnings: list[str]) -> list[Table]:
+def _belonging_together(sample: InputSample, tables: list[Table], warnings: list[str]) -> list[Table]:
     """Returns one table for each part, or tables of one name in several folders.
 
     Anything else is a choice to be made.
     """
-    kept = {one["name"] for one in evidence.previous.reading.get("tables", [])}
+    kept = {one.name for one in sample.spec.tables}
     earlier = [table for table in tables if kept.intersection(table.files)]
     with_part = [table for table in tables if table.part]
     chosen = with_part if len({table.part for table in with_part}) > 1 else tables
@@ -252,26 +266,26 @@ def _belonging_together(evidence: Evidence, tables: list[Table], warnings: list[
             table.files[0] if table.path_patterns else posixpath.dirname(table.files[0]) or table.files[0]
             for table in tables
         )
-        choices = [Choice(evidence.input_flag(place)) for place in dict.fromkeys(places)]
-        raise AmbiguousInput(f"{evidence.path} holds several tables of images, which may overlap.", choices[:8])
+        choices = [Choice(sample.input_flag(place)) for place in dict.fromkeys(places)]
+        raise AmbiguousInput(f"{sample.path} holds several tables of images, which may overlap.", choices[:8])
     if unused := [table.files[0] for table in tables if table not in chosen]:
         warnings.append(f"These tables also name images, and are left out: {abbreviate(unused)}.")
     return chosen if len(chosen) > 1 else [dataclasses.replace(chosen[0], part="")]
 
 
-def _unnamed_folders(evidence: Evidence, tables: list[Table]) -> list[str]:
+def _unnamed_folders(sample: InputSample, tables: list[Table]) -> list[str]:
     """Returns a warning about the folders of images to which no row leads."""
     used = set()
     for table in tables:
         for chunk in (
             chunk
             for name in table.files
-            for chunk in table_files.read(evidence.tree, name, evidence.options.table_encoding)
+            for chunk in table_files.read(sample.tree, name, sample.options.table_encoding)
         ):
             values = map(image_paths.tidy, column_types.names_in(chunk, table.image))
             starts = {value[: value.rfind("/") + 1] + "x" for value in values}
             used |= {posixpath.dirname(pattern.name(start)) for pattern in table.path_patterns for start in starts}
-    folders = [folder.path for folder in evidence.top.walk() if folder.images and folder.path[:-1] not in used]
-    folders = [folder for folder in folders if folder and evidence.tree.path(folder) not in used]
-    is_known = folders and not evidence.options.image_root
+    folders = [folder.path for folder in sample.top.walk() if folder.images and folder.path[:-1] not in used]
+    folders = [folder for folder in folders if folder and sample.tree.path(folder) not in used]
+    is_known = folders and not sample.options.image_root
     return [f"The images at {abbreviate(folders)} are left out, as no table gives their labels."] if is_known else []

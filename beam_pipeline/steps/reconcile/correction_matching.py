@@ -1,7 +1,7 @@
 """Decides which image each correction is about.
 
-A rule with a digest is about the file that it names while that file holds this picture, and otherwise follows the
-picture. A rule without one is about whatever has its name. Of several rules about one image, the last wins.
+A correction with a digest is about the file that it names while that file holds this picture, and otherwise follows the
+picture. A correction without one is about whatever has its name. Of several corrections about one image, the last wins.
 Earlier versions never change a match. They only stop the build when a name has come to mean another picture.
 """
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from beam_pipeline.corrections_file import Rule, files_of, normalise_source
+from beam_pipeline.corrections_file import CorrectionEntry, files_of, normalise_source
 from beam_pipeline.staging.row_types import Age
 from shardmill.errors import ShardmillError
 from shardmill.format.stored_corrections import KEEP, Correction
@@ -24,7 +24,7 @@ _ROWS_NAMED = 10
 
 
 class Candidate(NamedTuple):
-    """A row whose name or digest some rule has. Unless its age is NOW, it comes from the last index."""
+    """A row whose name or digest some correction has. Unless its age is NOW, it comes from the last index."""
 
     source: str
     digest: str
@@ -34,32 +34,36 @@ class Candidate(NamedTuple):
 
 
 class Outcome(msgspec.Struct):
-    """What publishing needs to know about the rules."""
+    """What publishing needs to know about the corrections."""
 
-    in_use: list[Correction] = []  # The rules that apply, each with today's name and the digest of its image.
+    in_use: list[Correction] = []  # The corrections that apply, each with today's name and the digest of its image.
     taken_back: list[Correction] = []  # The rows that say `keep`.
-    unmatched: list[int] = []  # The numbers of the rules about images that match none.
+    unmatched: list[int] = []  # The numbers of the corrections about images that match none.
     notes: list[str] = []
     warnings: list[str] = []
 
 
 def possible_names(source: str, aliases: Aliases) -> list[str]:
-    """Returns the names in today's index that a rule's source may stand for, the most likely first."""
+    """Returns the names in today's index that a correction's source may stand for, the most likely first."""
     others = (new + source.removeprefix(old) for old, new in aliases if source.startswith(old))
     return list(dict.fromkeys([source, *others])) if source else []
 
 
-def match(rules: list[Rule], candidates: Iterable[Candidate], aliases: Aliases) -> tuple[dict[Candidate, int], Outcome]:
-    """Returns the number of the rule that applies to each matched row, and what to report.
+def match(
+    entries: list[CorrectionEntry], candidates: Iterable[Candidate], aliases: Aliases
+) -> tuple[dict[Candidate, int], Outcome]:
+    """Returns the number of the correction that applies to each matched row, and what to report.
 
-    An earlier row is matched too if a rule without a digest has lost its image, so that the index remembers it.
+    An earlier row is matched too if a correction without a digest has lost its image, so that the index remembers it.
     """
     by_name, by_digest = collections.defaultdict(list), collections.defaultdict(list)
     for row in sorted(candidates):
         by_name[normalise_source(row.source)].append(row)
         if row.age == Age.NOW:
             by_digest[row.digest].append(row)
-    numbered = {number: rule.correction for number, rule in enumerate(rules, 1) if rule.correction.is_about_an_image}
+    numbered = {
+        number: entry.correction for number, entry in enumerate(entries, 1) if entry.correction.is_about_an_image
+    }
     images: dict[int, list[Candidate]] = {}
     remembered, replaced = {}, []
     for number, one in numbered.items():
@@ -74,7 +78,7 @@ def match(rules: list[Rule], candidates: Iterable[Candidate], aliases: Aliases) 
             elif not any(
                 _is_edited_copy(image, row) for row in named if (row.source, row.age) == (before.source, before.age)
             ):
-                replaced.append((rules[number - 1], before, image))
+                replaced.append((entries[number - 1], before, image))
     if replaced:
         raise _names_mean_other_pictures(replaced)
 
@@ -92,7 +96,7 @@ def match(rules: list[Rule], candidates: Iterable[Candidate], aliases: Aliases) 
             taken.update(images[number])
             followed += [f"{one.source} to {images[number][0].source}"] if one.source and one.action != KEEP else []
     winners = {row: number for number, found in images.items() for row in found}
-    outcome = _outcome(rules, images, set(winners.values()))
+    outcome = _outcome(entries, images, set(winners.values()))
     if followed:
         outcome.notes.append(f"These corrections followed their picture to a new name: {abbreviate(followed)}.")
     return {row: number for row, number in (remembered | winners).items() if numbered[number].action != KEEP}, outcome
@@ -111,26 +115,28 @@ def _is_edited_copy(image: Candidate, before: Candidate) -> bool:
     return len(words) == 2 and perceptual_hash.distances(*words)[0] <= matching.MATCH_BITS
 
 
-def _names_mean_other_pictures(replaced: list[tuple[Rule, Candidate, Candidate]]) -> ShardmillError:
+def _names_mean_other_pictures(replaced: list[tuple[CorrectionEntry, Candidate, Candidate]]) -> ShardmillError:
     lines = [
-        printable(f"  {rule}: it was {before.digest}, and is now {image.digest}")
-        for rule, before, image in replaced[:_ROWS_NAMED]
+        printable(f"  {entry}: it was {before.digest}, and is now {image.digest}")
+        for entry, before, image in replaced[:_ROWS_NAMED]
     ]
     return ShardmillError(
-        f"{len(replaced):,} rows of {files_of(rule for rule, *_ in replaced)} name a file that now holds another "
+        f"{len(replaced):,} rows of {files_of(entry for entry, *_ in replaced)} name a file that now holds another "
         "picture. Nothing was published.\n"
         + "\n".join(lines)
         + "\nAdd a column `digest`, and give each row the digest of the picture that it is about. Or delete the row."
     )
 
 
-def _outcome(rules: list[Rule], images: dict[int, list[Candidate]], winners: set[int]) -> Outcome:
+def _outcome(entries: list[CorrectionEntry], images: dict[int, list[Candidate]], winners: set[int]) -> Outcome:
     outcome, mislabelled = Outcome(), []
     renamed = {
-        rule.correction.label: rule.correction.new_label for rule in rules if not rule.correction.is_about_an_image
+        entry.correction.label: entry.correction.new_label
+        for entry in entries
+        if not entry.correction.is_about_an_image
     }
-    for number, rule in enumerate(rules, 1):
-        one, found = rule.correction, images.get(number)
+    for number, entry in enumerate(entries, 1):
+        one, found = entry.correction, images.get(number)
         if found and number not in winners:
             continue
         today = one._replace(source=found[0].source, digest=found[0].digest) if found and one.source else one
@@ -142,7 +148,7 @@ def _outcome(rules: list[Rule], images: dict[int, list[Candidate]], winners: set
             outcome.unmatched.append(number)
         labels = {label for row in found or () for label in (row.label.strip(), renamed.get(row.label.strip()))}
         if labels and one.label and not one.digest and labels.isdisjoint({one.label, one.new_label} - {""}):
-            mislabelled.append(rule)
+            mislabelled.append(entry)
     if mislabelled:
         names = abbreviate(list(map(str, mislabelled)), _ROWS_NAMED)
         outcome.warnings.append(

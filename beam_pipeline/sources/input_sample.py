@@ -5,8 +5,6 @@ import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources.advice import flag
@@ -14,6 +12,8 @@ from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.archive_tree import ArchiveTree
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.last_version import LastVersion
+from beam_pipeline.sources.spec import InputSpec
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
@@ -26,65 +26,58 @@ STRAY_IMAGES = 10
 _LFS_POINTER_BYTES = 200
 
 
-@dataclasses.dataclass(frozen=True)
-class PreviousReading:
-    """How the last version read the input. It is empty for a first build."""
-
-    kind: str = ""
-    reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    label_method: str | None = None  # Of a folder, as --labels says it.
-    split: str = ""
-    labels: frozenset[str] = frozenset()
-    columns: frozenset[str] = frozenset()  # The table's columns that were stored as features.
-    has_images: bool = False
-
-
 @dataclasses.dataclass
-class Samples:
+class SampledTrees:
     """The trees that have been sampled, which the trials of advice share. A trial reads only the start of a table."""
 
-    trees: list[Tree] = dataclasses.field(default_factory=list)
+    known: list[Tree] = dataclasses.field(default_factory=list)
     is_trial: bool = False
 
     def shared(self, tree: Tree) -> Tree:
         """Returns the equal tree that has been sampled already, or else this one."""
-        if tree not in self.trees:
-            self.trees.append(tree)
-        return self.trees[self.trees.index(tree)]
+        if tree not in self.known:
+            self.known.append(tree)
+        return self.known[self.known.index(tree)]
 
 
 @dataclasses.dataclass
-class Evidence:
+class InputSample:
     """The input at `path` is the file `file` of the tree, or else its folder `within`."""
 
     path: str
     tree: Tree
     options: BuildOptions
-    previous: PreviousReading
+    last: LastVersion
     file: str = ""
     within: str = ""
-    samples: Samples = dataclasses.field(default_factory=Samples)
+    trees: SampledTrees = dataclasses.field(default_factory=SampledTrees)
+    opened: dict[str, str] = dataclasses.field(default_factory=dict)  # The version of each file that `text_at` read.
 
     @classmethod
     def gather(
-        cls, path: str, output: str, options: BuildOptions, previous: PreviousReading, samples: Samples
-    ) -> "Evidence":
-        """Returns the evidence for a folder, a file, or a place inside an archive, such as `pets.zip/train`."""
+        cls, path: str, output: str, options: BuildOptions, last: LastVersion, trees: SampledTrees
+    ) -> "InputSample":
+        """Returns the sample for a folder, a file, or a place inside an archive, such as `pets.zip/train`."""
         store, (folder, name) = storage.at(path), posixpath.split(path)
         if store.stat(path):
-            return cls(path, samples.shared(Tree(folder, output)), options, previous, name, "", samples)
+            return cls(path, trees.shared(Tree(folder, output)), options, last, name, "", trees)
         for slash in re.finditer("/", path):
             archive, inside = path[: slash.start()], path[slash.end() :]
             if archives.SUFFIX.search(archive) and (entry := store.stat(archive)):
-                opened = samples.shared(ArchiveTree(archive, output, {".": tree.file_version(entry)}))
+                opened = trees.shared(ArchiveTree(archive, output, {".": tree.file_version(entry)}))
                 file, within = (inside, "") if opened.find([inside])[0] else ("", inside)
-                return cls(path, opened, options, previous, file, within, samples)
-        return cls(path, samples.shared(Tree(path, output)), options, previous, samples=samples)
+                return cls(path, opened, options, last, file, within, trees)
+        return cls(path, trees.shared(Tree(path, output)), options, last, trees=trees)
 
     @property
     def top(self) -> Folder:
         """What was seen of the input's folder."""
         return self.tree.top.below(self.within)
+
+    @property
+    def spec(self) -> InputSpec:
+        """The choices to keep to. Those that it leaves open are made from the sample."""
+        return self.last.spec
 
     @property
     def target(self) -> Target:
@@ -119,6 +112,11 @@ class Evidence:
                 self.refuse_lfs_pointer(entry.name)
         return {entry.name: entry for entry in sorted(found, key=lambda entry: natural_key(entry.name))}
 
+    def text_at(self, path: str) -> str:
+        """Returns a small file beside the containers, or nothing. It may lie outside the input, so it is noted."""
+        self.opened[path] = tree.version_at(path)
+        return (storage.at(path).read_if_present(path) or b"").decode("utf-8-sig", "replace")
+
     def refuse_lfs_pointer(self, name: str) -> None:
         """Raises if a file of the tree is what Git leaves in the place of a large file."""
         with self.tree.open(name) as file:
@@ -128,7 +126,7 @@ class Evidence:
                     "`git lfs pull` in its repository."
                 )
 
-    def inside_archives(self) -> "Evidence | None":
+    def inside_archives(self) -> "InputSample | None":
         """Returns the same input as unpacking would leave it, if it is an archive or a folder of them."""
         file_versions = {name: tree.file_version(entry) for name, entry in self.containers(archives.SUFFIX).items()}
         if not file_versions:
@@ -136,7 +134,7 @@ class Evidence:
         opened = ArchiveTree(
             self.path, self.tree.output, {".": file_versions[self.file]} if self.file else file_versions
         )
-        return Evidence(self.path, self.samples.shared(opened), self.options, self.previous, samples=self.samples)
+        return InputSample(self.path, self.trees.shared(opened), self.options, self.last, trees=self.trees)
 
     def input_flag(self, name: str) -> str:
         """Returns the flag that makes a file or folder of the tree the input.
