@@ -53,7 +53,11 @@ class LastVersion:
             known = index.read(self.dataset.path(path), ["source", "size", "stamp"])  # type: ignore[union-attr]
             earlier = list(rows.tuples(rows.select(known, "source", *changed), "source", "size", "stamp"))
             files = tree.find([changed[source] for source, *_ in earlier])
-            moved = {row[0] for row, file in zip(earlier, files, strict=True) if not file or file[1:3] == row[1:]}
+            moved = {
+                row[0]
+                for row, file in zip(earlier, files, strict=True)
+                if not file or file.stamp and file[1:3] == row[1:]
+            }
             if any(source not in moved for source, *_ in earlier):
                 return True
         return False

@@ -5,13 +5,15 @@ a column has one meaning and one writer, and is empty or zero until that writer 
 
 | Columns | Written by | A later build |
 |---|---|---|
-| Listed | The input's `Source.scan`, in `steps/listing.py` | Makes them afresh |
+| Listed | `Source.scan`, through `steps/listing.py` | Makes them afresh, unless a container is unchanged |
 | DecodedImage | `steps/ingest.py` | Copies them while the file and the image options are the same |
 | FittedAnnotation | `steps/annotations.py` | Copies them while the annotation and the class corrections are too |
 | Remembered | `steps/reconcile/reuse.py`, which also does that copying | Makes them afresh |
 | Decided | The modules that the class names | Reads only `split`, `shard` and `place`, and `same_as` as a cache |
 
-A row of the last index is loaded whole, by `staging/index_rows.py`, and is known by its `kind`.
+A row of the last index is loaded whole, by `staging/index_rows.py`, and is known by its `kind`. The
+writers above are those of today's rows. `steps/listing.py` also adds the class corrections to `annotation_stamp`, and
+`reconcile/pictures.py` has ingest decode a picture that becomes a record again.
 """
 
 import enum
@@ -115,7 +117,7 @@ class FittedAnnotation(index.AnnotationColumns):
     fitted_file: str  # A newly fitted one waits in staging. An unchanged one is in `earlier_shard`.
     fitted_offset: int
     fitted_size: int
-    fitted_hash: int
+    fitted_hash: int  # Of the fitted annotation's bytes.
 
 
 class Remembered:
@@ -140,7 +142,7 @@ class Decided(index.DecidedColumns):
     | `change`, `is_superseded` | `reconcile/history.py` |
     | `set` | `plan/near_duplicates.py` |
     | `cluster`, `copy_split` | `plan/by_hash.py` |
-    | `split` | The first of `input_split`, `plan/by_order.py`, `reconcile/history.py`, `plan/by_hash.py` |
+    | `split` | The first of `input_split`, `plan/by_order.py`, `reconcile/history.py`, `plan/assignment.py` |
     | `flags` | `plan/flags.py` |
     | `conflicts`, `group_size` | `plan/conflicts.py`, but `moved` by `history.py` and `in_cut_chain` with `set` |
     | `order` | `plan/sharding.py` |

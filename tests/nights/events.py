@@ -59,7 +59,7 @@ class Nights:
             if self.second_form.group_options != form.group_options:  # One flag serves all the inputs.
                 self.second_form = form
         self.numbers, self.written, self.removed = itertools.count(seed * 1000 + 1), {}, []
-        self.inputs, self.image_rules, self.class_rules = [], [], {}
+        self.inputs, self.image_rules, self.class_rules, self.replaced = [], [], {}, set()
         self._start(form(home, "pets", self.target, archive), 8)
 
     def _start(self, input, count):
@@ -142,6 +142,7 @@ class Nights:
         """A correction with no digest would stop the build, so it is withdrawn."""
         _, item = self._pick()
         item.picture = item.picture._replace(scene=next(self.numbers))
+        self.replaced.add(item)
         self.image_rules = [rule for rule in self.image_rules if rule.picture or item.name not in rule.place[1]]
 
     def annotate(self):
@@ -154,13 +155,18 @@ class Nights:
 
     def damage(self):
         input, item = self._pick()
-        item.damage = self.draw.choice(input.damages)
+        self._damage(input, item, self.draw.choice(input.damages))
+
+    def _damage(self, input, item, damage):
+        """Most files stay, since a fresh build looks for a table's images elsewhere if half of them are missing."""
+        if sum(one.damage == "missing" for one in input.items) * 3 < len(input.items) or damage != "missing":
+            item.damage = damage
 
     def lose_a_day(self):
         day = self.draw.choice([1, 2])
         for input, item in self.items:
             if item.day == day and "missing" in input.damages:
-                item.damage = "missing"
+                self._damage(input, item, "missing")
 
     def mend(self):
         """Whoever mends a file may well take back the correction that dropped it."""
@@ -172,7 +178,8 @@ class Nights:
 
     def correct(self):
         input, item = self._pick()
-        picture = None if input.has_lasting_names and self.draw.random() < 0.4 else item.picture
+        needs_no_digest = input.has_lasting_names and self.draw.random() < 0.4 and item not in self.replaced
+        picture = None if needs_no_digest else item.picture
         new, cell = None, ""
         if self.target in ("class", "tags", "number") and self.draw.random() < 0.6:
             new = random_annotation(self.target, [*input.classes, "lynx"], self.draw) or ("lynx",)
