@@ -36,6 +36,7 @@ setup(
         "protobuf",
         "psutil",
         "pyarrow>=19",
+        "pycocotools>=2.0.9",  # Draws polygons and run lengths exactly as COCO means them.
         "pyyaml",
         "requests",
         "scipy",

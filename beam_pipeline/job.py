@@ -39,7 +39,7 @@ class Request:
     output: str
     options: BuildOptions
     has_history: bool  # Whether the output had a version, which decides the shape of the graph.
-    notes: tuple[str, ...] = ()  # What was inherited from the last version, and what differs from it.
+    notes: tuple[str, ...] = ()  # What was assumed, what was inherited from the last version, and what differs.
     # For each input that is all containers, by its path: the versions of its other files.
     other_files: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     build_id: str = ""
@@ -51,7 +51,7 @@ class Request:
         output = storage.normalise(output) if output else ""
         previous = versions.current(output) if output else None
         source, options, notes = inheritance.choose(inputs, output, options, previous)
-        request = Request(source, output, options, previous is not None, notes)
+        request = Request(source, output, options, previous is not None, (*source.assumptions, *notes))
         request._check_same_split(previous)
         request.read_corrections()  # A mistake in the file is reported before a job is submitted.
         return request
@@ -95,7 +95,8 @@ class Request:
         warning = (
             f"{abbreviate(idle)} had no effect, as the table names no images. If a column does, give --path_column."
         )
-        return [*self.source.warnings, *([warning] if idle and not self.source.has_images else [])]
+        of_input = (one.problem for one in self.source.warnings)
+        return [*of_input, *([warning] if idle and not self.source.has_images else [])]
 
     def start(self) -> "Job":
         """Claims the next version. Doing it twice gives the same claim."""
@@ -159,8 +160,7 @@ class Request:
         is_read_alike = same_options and (_specs(previous), before.split) == (self._specs, self.split)
         # The index does not say where in its container an image lies, and these two options need to know.
         needs_positions = options.split_by == "order" or options.duplicates == "drop"
-        # Nor does the index of a release without `other_files` say all that listing would.
-        is_complete = all(one.other_files is not None for one in before.each_input().values())
+        is_complete = previous.inventory is not None  # An earlier release did not store all that listing finds.
         if before.containers_to_list is None or needs_positions or not (is_read_alike and is_complete):
             return frozenset()
         unchanged = self.source.containers.items() & before.containers.items()

@@ -15,8 +15,12 @@ from shardmill.options import Options, as_list, one_of, option, switch, whole_nu
 SPLITS = ("train", "eval", "test")
 _OF_ONE_RUN = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
 TABLE_FLAGS = ("group", "path_column", "label_column", "split_column", "image_root")
+FORMAT_FLAGS = ("box_format", "mask_values")  # Each applies to some formats of annotations.
 # These decide labels and groups, so a later build that leaves one out gets the last version's value.
-INHERITED = ("target", "annotations", "labels", "group", "path_column", "label_column", "split_column", "corrections")
+INHERITED = (
+    *("target", "annotations", *FORMAT_FLAGS),
+    *("labels", "group", "path_column", "label_column", "split_column", "corrections"),
+)
 ANNOTATED = ("boxes", "mask")  # With the others, they repeat `shardmill.targets`, which `--help` must not load.
 _TARGETS = ("class", "tags", "number", *ANNOTATED)
 _LABEL_METHODS = ("folder", "filename", "prefix", "none")
@@ -49,6 +53,15 @@ def _share_or_count(text: str) -> str:
     raise ValueError("a share such as 10%, or a count such as 25")
 
 
+def _mask_values(text: str) -> str:
+    values = [value.strip() for value in text.split(",")]
+    if text == "auto":
+        return text
+    if not all(re.fullmatch("[0-9]{1,3}", value) and int(value) < 256 for value in values) or len(values) > 255:
+        raise ValueError("up to 255 pixel values from 0 to 255, such as 0,128,255")
+    return ",".join(dict.fromkeys(str(int(value)) for value in values))
+
+
 def _file_or_none(text: str) -> str:
     """Makes a path absolute, since later builds inherit it and may run in another folder."""
     return text if text in ("none", "auto") else storage.normalise(text)
@@ -77,7 +90,18 @@ class BuildOptions(ImageOptions):
         "What a record says: class, tags, number, boxes or mask. Boxes and masks are worked out.",
     )
     annotations: str | None = option(
-        None, str, "The file or folder of boxes or masks to use, if the input has several."
+        None,
+        str,
+        "The file or folder of boxes or masks to use, if the input has several, or a pattern such as '*_labelIds.png'.",
+    )
+    box_format: str | None = option(
+        None,
+        one_of("xyxy", "xywh", "cxcywh", "polygon", "auto"),
+        "What the numbers of a box are, where its file does not say: xyxy (two corners), xywh (a corner and a size), "
+        "cxcywh (the centre and a size) or polygon.",
+    )
+    mask_values: str | None = option(
+        None, _mask_values, "The pixel values of masks that are classes, such as 0,128,255. Others are ignored."
     )
     split: str | None = option(
         None,
@@ -170,6 +194,11 @@ class BuildOptions(ImageOptions):
     def is_unlabelled(self) -> bool:
         """Either flag says so, whatever the kind of input."""
         return "none" in (self.labels, self.label_column)
+
+    @property
+    def asks_for_annotations(self) -> bool:
+        """Whether a flag says that the input has boxes or masks."""
+        return self.target in ANNOTATED or any(getattr(self, name) for name in ("annotations", *FORMAT_FLAGS))
 
     @property
     def asks_for_a_table(self) -> bool:

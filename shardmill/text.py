@@ -54,6 +54,12 @@ def abbreviate(names: Sequence[str], limit: int = 5) -> str:
     return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
+def first_of(names: Sequence[str], count: int) -> str:
+    """Returns up to five names, and how many of all `count` were left out."""
+    shown = names[:5]
+    return abbreviate(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
+
+
 def aligned(rows: Sequence[Sequence[object]]) -> str:
     """Returns an indented table with the first column flush left and the others flush right."""
     cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]

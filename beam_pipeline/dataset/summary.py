@@ -3,6 +3,7 @@
 import shlex
 from typing import NamedTuple
 
+from shardmill.format.inventory import HIDDEN, Inventory
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.targets import TARGETS, AnnotatedTarget
 from shardmill.text import abbreviate, aligned, printable, size_text
@@ -65,6 +66,20 @@ def findings(manifest: Manifest) -> list[str]:
     return lines + [f"Warning: {printable(warning)}" for warning in manifest.warnings]
 
 
+def _files(inventory: Inventory) -> list[str]:
+    """Returns the counts of the input's files, and a line for each group of unused ones."""
+    unused = inventory.found - inventory.images - inventory.used
+    lines = [
+        f"Files: {inventory.found:,} found, of which {inventory.images:,} images, {inventory.used:,} used to read "
+        f"them and {unused:,} unused{':' if unused else '.'}"
+    ]
+    for group in inventory.unused_files:
+        pattern = f"{group.folder}*{group.extension}" if group.reason != HIDDEN else "files"
+        names = group.examples if group.count <= 3 else [f"{pattern}, such as {group.examples[0]}"]
+        lines.append(f"  {group.count:,}  {abbreviate(names)}" + (f" ({group.reason})" if group.reason else ""))
+    return lines if inventory.found else []
+
+
 def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: float) -> str:
     """Returns what `build` prints when it has finished."""
     manifest = dataset.manifest
@@ -74,7 +89,12 @@ def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: f
     lines += [f"Published {dataset.folder}: {headline(manifest)}, in {seconds:.1f} s.", counts(manifest)]
     for name, splits in manifest.source_info.records.items():
         lines.append(printable(f"From {name}: {', '.join(f'{count:,} {split}' for split, count in splits.items())}."))
-    if manifest.source_info.split == "input":
+    if unplaced := manifest.source_info.without_own_split:
+        lines.append(
+            f"The input names the split of {manifest.records - unplaced:,} records. The build placed the other "
+            f"{unplaced:,} in the same shares. To split them all afresh, give --split."
+        )
+    elif manifest.source_info.split == "input":
         lines.append("The input's own split was kept. To make a new one, give --split.")
     if manifest.changes["added"] != manifest.records or manifest.changes["removed"]:
         lines.append("Changes: " + ", ".join(f"{count:,} {change}" for change, count in manifest.changes.items()) + ".")
@@ -85,9 +105,7 @@ def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: f
     lines.append(
         f"Rejected: {manifest.rejected:,}" + (f", see {dataset.folder}/rejected.csv" if manifest.rejected else "")
     )
-    if manifest.passed_over:
-        kinds = [f"{count:,} {kind or 'with no extension'}" for kind, count in manifest.passed_over.items()]
-        lines.append(f"Skipped files: {sum(manifest.passed_over.values()):,} ({abbreviate(kinds)})")
+    lines += _files(manifest.inventory) if manifest.inventory else []
     lines += findings(manifest)
     is_annotated = isinstance(TARGETS[manifest.target], AnnotatedTarget)
     if (

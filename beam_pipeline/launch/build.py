@@ -55,6 +55,7 @@ def run(
         with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
             from beam_pipeline.launch import runners
             from beam_pipeline.pipeline import build_pipeline
+            from beam_pipeline.steps.publish import subtraction
             from beam_pipeline.up_to_date import UpToDate, make_request
         if is_slim:
             fast_start.end_stages_promptly()
@@ -88,7 +89,9 @@ def run(
             return None
         dataset = Dataset.open(job.output)
         is_new = dataset.manifest.build_id == job.build_id
-        repeated = [] if is_new else [f"Warning: {warning}" for warning in job.warnings]
+        repeated = (
+            [] if is_new else [f"Warning: {text}" for text in job.warnings + subtraction.collect_new_warnings(job)]
+        )
         return Outcome(
             dataset, is_new, [job.opening_line, *(dataset.manifest.notes if is_new else job.notes), *repeated]
         )

@@ -12,9 +12,11 @@ from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.steps import ingest
 from beam_pipeline.steps.plan.statistics import Statistics
 from beam_pipeline.steps.plan.version_plan import VersionPlan
-from beam_pipeline.steps.publish import checks
+from beam_pipeline.steps.publish import checks, subtraction
 from shardmill.errors import Rejected
-from shardmill.images import image_names, pictures
+from shardmill.format import inventory
+from shardmill.format.inventory import Inventory
+from shardmill.images import pictures
 from shardmill.targets import TARGETS, AnnotatedTarget
 from shardmill.text import printable
 
@@ -78,11 +80,11 @@ def _sample_warnings(request: Request) -> list[str]:
             reasons.append(str(reason))
     stats = Statistics.from_rows(rows.update(InputRow.new(len(read), status=Status.PRESENT), read), TARGETS["class"])
     stats.classes = {"": source.sampled_classes()}
-    stats.passed_over.update(map(image_names.extension, source.sampled_other_files()))
+    others = Inventory(unused=inventory.grouped((name, "") for name in source.sampled_other_files()))
     plan = VersionPlan(stats, sorted(stats.per_label) if source.has_labels else [], [], source.target, source.columns)
     rejects = (
         [f"{len(reasons)} of {len(read) + len(reasons)} images would be rejected, one as {reasons[0]}."]
         if reasons
         else []
     )
-    return rejects + checks.warnings(plan, request.options, checks.SAMPLE_CHECKS)
+    return [*rejects, *subtraction.warnings(others), *checks.warnings(plan, request.options, checks.SAMPLE_CHECKS)]

@@ -57,7 +57,7 @@ def _summary(job: PredictJob, parts: list[steps.Part]) -> dict[str, Any]:
         "unfamiliar": totals["unfamiliar"] if "unfamiliar" in job.description.outputs else None,
         "classes": {name: classes[name] for name in job.description.labels},
         "images_per_second": totals["images"] / max(1e-3, max(ended) - min(began)),
-        "warnings": list(job.source.warnings),
+        "warnings": [warning.problem for warning in job.source.warnings],
     }
 
 

@@ -23,14 +23,14 @@ AS_TAGS = Choice("--target=tags", "gives each image any number of tags")
 
 
 class InputWarning(NamedTuple):
-    """Something that a reading leaves unused or in doubt, and the flags that might use it."""
+    """Something about an input that is unused or in doubt, and the flags that might settle it."""
 
     problem: str
     choices: Sequence[Choice] = ()
 
 
 class AmbiguousInput(ShardmillError):
-    """An input that could be read in several ways. Its choices have not been tried yet."""
+    """An InputWarning that stops the build, since the input could be read in several ways."""
 
     def __init__(self, problem: str, choices: Iterable[Choice] = ()) -> None:
         super().__init__(problem)
@@ -58,10 +58,14 @@ class Result(NamedTuple):
     @property
     def is_useless(self) -> bool:
         """Whether nearly every image would be a class of its own, or none would have a tag or a number."""
-        count = self.classes.total()
         if self.target in ("tags", "number"):
-            return not count
-        return self.target == "class" and count >= _FEWEST_TO_JUDGE and len(self.classes) > 0.9 * count
+            return not self.classes
+        return self.target == "class" and are_all_different(self.classes)
+
+
+def are_all_different(classes: collections.Counter[str]) -> bool:
+    """Takes how often each class occurs in a sample, and returns whether nearly every image has a class of its own."""
+    return classes.total() >= _FEWEST_TO_JUDGE and len(classes) > 0.9 * classes.total()
 
 
 Trial = Callable[[str], Result]  # Reads the input with further flags. Raises ShardmillError if they fail.
@@ -81,14 +85,14 @@ def refusal(error: AmbiguousInput, trial: Trial) -> ShardmillError:
     return ShardmillError("\n".join(map(printable, [error.problem + (" Give one of these:" if lines else ""), *lines])))
 
 
-def warning(finding: InputWarning, trial: Trial, current: Callable[[], Result]) -> str:
-    """Returns the problem, and a sentence for each choice that works and changes the result."""
+def tried(warning: InputWarning, trial: Trial, current: Callable[[], Result]) -> InputWarning:
+    """Returns the warning with a sentence in place of each choice that works and changes the result."""
     offers = (
         f"{flags} {meaning or 'uses it'}, and gives {result}."
-        for (flags, meaning), result in _working(finding.choices, trial)
+        for (flags, meaning), result in _working(warning.choices, trial)
         if result != current()
     )
-    return " ".join([finding.problem, *offers])
+    return InputWarning(" ".join([warning.problem, *offers]))
 
 
 def _working(choices: Sequence[Choice], trial: Trial) -> list[tuple[Choice, Result]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from beam_pipeline.sources.advice import InputWarning
+from beam_pipeline.sources.advice import Choice, InputWarning
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected
@@ -19,6 +19,7 @@ from shardmill.targets import TARGETS, Target, tags
 from shardmill.text import abbreviate
 
 if TYPE_CHECKING:
+    from beam_pipeline.sources.files.tree import InputFiles
     from beam_pipeline.sources.spec import InputSpec
 
 SAMPLED_IMAGES = 16
@@ -51,8 +52,11 @@ class Source(abc.ABC, Generic[Task]):
 
     kind: str
     root: str
-    table_flags: Sequence[str] = ()  # Those of the flags for tables that apply to it.
+    own_flags: Sequence[str] = ()  # Those that it takes of the flags that apply only to some inputs.
+    files: "InputFiles | None" = None  # None for a DataFrame, and for several inputs.
     has_images = True
+    images_are_files = False  # Otherwise they lie in files of records.
+    lists_every_file = False  # Whether `scan` also gives rows for the files that are not images.
     has_labels = True
     has_groups = False
     splits: Mapping[str, str] = {}  # The split of each part that the input names.
@@ -61,10 +65,13 @@ class Source(abc.ABC, Generic[Task]):
     tag_separator = tags.PUNCTUATION  # A regex. It is empty where the tags come as lists.
     is_sorted_by_label = False  # If so, `--split_by=order` cuts each class by itself.
     columns: list[Column] = []
-    warnings: Sequence[str] = ()
-    findings: Sequence[InputWarning] = ()  # Warnings whose advice has yet to be tried.
+    warnings: Sequence[InputWarning] = ()
     containers: Mapping[str, str] = {}  # If all the images lie in containers: the name and size and stamp of each.
     opened: Mapping[str, str] = {}  # The same for each file beside them that says how to read them, by its path.
+
+    def warn(self, *problems: str, choices: Sequence[Choice] = ()) -> None:
+        """Adds warnings. Their choices are offered once they have been tried."""
+        self.warnings = [*self.warnings, *(InputWarning(problem, choices) for problem in problems)]
 
     def each_input(self) -> "Mapping[str, Source[Any]]":
         """Returns the source of each input by its name, which is empty if there is only one."""
@@ -86,6 +93,11 @@ class Source(abc.ABC, Generic[Task]):
     @abc.abstractmethod
     def description(self) -> str:
         """How the input is read, as words that follow "Read INPUT as"."""
+
+    @property
+    def assumptions(self) -> list[str]:
+        """Sentences on what the files do not say themselves, such as what the numbers of a box mean."""
+        return []
 
     @abc.abstractmethod
     def examples(self) -> Iterable[Example]:
@@ -114,6 +126,19 @@ class Source(abc.ABC, Generic[Task]):
     @abc.abstractmethod
     def read(self, table: Rows) -> Iterator[Image]:
         """Yields, for each row, a file's bytes, bare pixels, or the reason why there are none."""
+
+    @property
+    def used_paths(self) -> frozenset[str]:
+        """The files that it reads, other than images and those for which `scan` gives a row."""
+        return frozenset()
+
+    def unlisted_paths(self, image_folders: set[str]) -> Iterable[str]:
+        """Returns the input's files, unless `scan` accounts for them. Its images lie in the `image_folders`."""
+        return self.files.paths() if self.files and not self.lists_every_file else ()
+
+    def image_path(self, name: str) -> str:
+        """Returns the path of the image that has this name, as `unlisted_paths` would give it."""
+        raise NotImplementedError
 
     def annotations(self, table: Rows) -> Iterator[Any]:
         """Yields, for each row, what an AnnotatedTarget's `fit` takes, or a Rejected."""

@@ -9,13 +9,14 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from beam_pipeline.options import ANNOTATED, SPLITS, TABLE_FLAGS, BuildOptions
-from beam_pipeline.sources import advice, keeping, loose_images, multiple
+from beam_pipeline.options import FORMAT_FLAGS, SPLITS, TABLE_FLAGS, BuildOptions
+from beam_pipeline.sources import advice, keeping, loose_images, multiple, target_choice
 from beam_pipeline.sources.annotations import discovery as annotations
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
 from beam_pipeline.sources.containers import tfrecords, webdataset
 from beam_pipeline.sources.files import archives
+from beam_pipeline.sources.files.tree import InputFiles
 from beam_pipeline.sources.input_sample import InputSample, SampledTrees
 from beam_pipeline.sources.last_version import LastVersion
 from beam_pipeline.sources.table import columns, selection, table_files
@@ -86,7 +87,7 @@ def _further(path: str, options: BuildOptions, output: str, last: LastVersion) -
                 f"It has no column {options.group!r}, so its pictures have no group, and may land in another split "
                 "than the group that they belong to. If you know their groups, add that column."
             )
-            source.warnings = [*source.warnings, warning]
+            source.warn(warning)
         return source
 
 
@@ -99,8 +100,7 @@ def _one(data: Any, options: BuildOptions, output: str, last: LastVersion) -> So
     except advice.AmbiguousInput as error:
         raise advice.refusal(error, trial) from None
     current = functools.cache(lambda: _result(source, options))
-    source.warnings = [*source.warnings, *(advice.warning(finding, trial, current) for finding in source.findings)]
-    source.findings = ()
+    source.warnings = [advice.tried(warning, trial, current) for warning in source.warnings]
     return source
 
 
@@ -120,24 +120,29 @@ def _read(data: Any, options: BuildOptions, output: str, last: LastVersion, tree
 
 
 def _found(sample: InputSample) -> Source[Any]:
-    """Boxes and masks are looked for if they are asked for, or if the input cannot be read as classes."""
+    source = _in_archives(sample) if sample.options.asks_for_annotations else None
+    source = source or _by_target(sample)
+    source.files = source.files or InputFiles(sample.tree, sample.file, sample.within)
+    return source
+
+
+def _by_target(sample: InputSample) -> Source[Any]:
     options = sample.options
-    if options.target in ANNOTATED or options.annotations:
-        return _in_archives(sample) or annotations.find(sample) or annotations.refuse(sample)
+    if options.asks_for_annotations:
+        return target_choice.annotated(sample) or annotations.refuse(sample)
     may_work_out = not (options.target or options.labels or options.is_unlabelled or sample.spec.kind)
     try:
         source = next(filter(None, (finder(sample) for finder in _FINDERS)), None)
         if source is None:
             raise _why_nothing(sample)
-    except ShardmillError:
-        if may_work_out and (annotated := annotations.find(sample)):
-            return annotated
+    except ShardmillError as error:
+        if may_work_out:
+            return target_choice.without_classes(sample, error)
         raise
     if source.target.name != sample.target.name and not may_work_out:
         raise UsageError(f"--target={options.target} does not fit {sample.path}, which has one class for each image.")
-    if may_work_out and source.kind == "folder" and not sample.trees.is_trial:
-        source.findings = [*source.findings, *annotations.unused(sample)]
-    return source
+    is_decided = source.files is not None  # It was found inside an archive.
+    return target_choice.with_classes(sample, source) if may_work_out and not is_decided else source
 
 
 def _trial(
@@ -169,7 +174,7 @@ def _result(source: Source[Any], options: BuildOptions) -> advice.Result:
 def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
     """Returns the flags that were given and do not apply to this input, each with a message."""
     sources = source.each_input().values()
-    kinds, taken = {one.kind for one in sources}, {name for one in sources for name in one.table_flags}
+    kinds, taken = {one.kind for one in sources}, {name for one in sources for name in one.own_flags}
     unused = {}
     for name in TABLE_FLAGS:
         is_harmless = getattr(options, name) == "none" and (name == "group" or not source.has_labels)
@@ -177,6 +182,9 @@ def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
         if getattr(options, name) and not (name in taken or is_harmless or is_of_regex):
             hint = " For files, put (?P<group>...) in the --labels regex." if name == "group" else ""
             unused[name] = f"--{name} applies to a table, and {source.root} is not one.{hint}"
+    for name in FORMAT_FLAGS:
+        if getattr(options, name) and name not in taken:
+            unused[name] = f"--{name} does not apply to {source.root}, which is read as {source.description}."
     if options.labels and "folder" not in kinds and (options.labels != "none" or source.has_labels):
         unused["labels"] = f"--labels applies to a folder of images, and {source.root} has labels of its own."
     return unused

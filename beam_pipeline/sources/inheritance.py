@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from beam_pipeline.options import INHERITED, BuildOptions
+from beam_pipeline.options import FORMAT_FLAGS, INHERITED, BuildOptions
 from beam_pipeline.sources import choosing
 from beam_pipeline.sources.advice import flag
 from beam_pipeline.sources.base import Source
@@ -19,8 +19,8 @@ def inherited_options(options: BuildOptions, previous: Manifest | None) -> dict[
     before = BuildOptions.recorded_in(previous) if previous else {}
     # These two say the same thing in different ways, so giving one replaces both.
     replaced = {"labels", "label_column"} if options.labels or options.label_column else set()
-    replaced |= {"target", "annotations"} if options.is_unlabelled or options.target == "auto" else set()
-    replaced |= {"annotations"} if options.target and options.target != before.get("target") else set()
+    replaced |= {"target", "annotations", *FORMAT_FLAGS} if options.is_unlabelled or options.target == "auto" else set()
+    replaced |= {"annotations", *FORMAT_FLAGS} if options.target and options.target != before.get("target") else set()
     return {
         name: before[name]
         for name in INHERITED

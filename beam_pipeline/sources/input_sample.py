@@ -1,5 +1,6 @@
 """All that the choice of how to read an input may rest on."""
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -23,7 +24,7 @@ from shardmill.text import natural_key
 
 MOST_CONTAINERS = 50_000  # Their names travel in the job graph.
 STRAY_IMAGES = 10
-_LFS_POINTER_BYTES = 200
+_LFS_POINTER_BYTES, _BYTES_LOOKED_AT = 200, 1 << 18
 
 
 @dataclasses.dataclass
@@ -95,6 +96,35 @@ class InputSample:
     def other_paths(self) -> list[str]:
         """The input if it is a file, or else the files that were seen in it and are not images."""
         return [self.file] if self.file else self.top.other_paths()
+
+    @functools.cached_property
+    def _named_as_images(self) -> list[str]:
+        images = {name for folder in self.top.walk() for name in folder.images} if self.other_paths else set()
+        names = images | {posixpath.splitext(name)[0] for name in images}
+        return [path for path in self.other_paths if posixpath.splitext(posixpath.basename(path))[0] in names]
+
+    @functools.cached_property
+    def sidecars(self) -> dict[str, list[str]]:
+        """The files that are named as images are, by each extension that most of the images have such a file of."""
+        found = collections.defaultdict(list)
+        for path in self._named_as_images:
+            found[image_names.extension(path)].append(path)
+        stems = {posixpath.splitext(name)[0] for folder in self.top.walk() if found for name in folder.images}
+        return {extension: paths for extension, paths in sorted(found.items()) if len(paths) * 2 > len(stems)}
+
+    @functools.cached_property
+    def documents(self) -> list[str]:
+        """The other files that are not named as an image is."""
+        sidecars = set(self._named_as_images)
+        return [path for path in self.other_paths if path not in sidecars]
+
+    def start_of(self, name: str) -> str:
+        """Returns the start of a file as text, or nothing if it cannot be read."""
+        try:
+            with self.tree.open(name) as file:
+                return file.read(_BYTES_LOOKED_AT).decode("utf-8-sig", "replace")
+        except (OSError, ShardmillError):
+            return ""
 
     def containers(self, pattern: re.Pattern[str]) -> dict[str, Entry]:
         """Returns every file of the input whose name fits, in natural order, unless the input has loose images."""

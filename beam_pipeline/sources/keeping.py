@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from beam_pipeline.sources.advice import AmbiguousInput
+from beam_pipeline.sources.advice import AmbiguousInput, InputWarning
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.last_version import LastVersion
 from shardmill.errors import ShardmillError
@@ -36,7 +36,7 @@ def as_specified(read: Callable[[LastVersion], Source[Any]], last: LastVersion) 
         raise type(error)(f"{error} A first build would read it as {fresh.description}. {afresh}") from None
     if otherwise := _difference(source, fresh):
         warning = f"The input is read as the last version read it. A first build would {otherwise}. {afresh}"
-        source.warnings = [warning, *source.warnings]
+        source.warnings = [InputWarning(warning), *source.warnings]
     return source
 
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from beam_pipeline.sources import unused
-from beam_pipeline.sources.advice import AmbiguousInput
+from beam_pipeline.sources import side_files
+from beam_pipeline.sources.advice import AmbiguousInput, InputWarning
 from beam_pipeline.sources.base import Source
-from beam_pipeline.sources.folder import detection, previous_layout
+from beam_pipeline.sources.folder import detection, label_doubts, previous_layout
 from beam_pipeline.sources.folder.layout import Layout
 from beam_pipeline.sources.folder.source import FolderSource
 from beam_pipeline.sources.input_sample import InputSample
@@ -36,23 +36,37 @@ def _detect_source(sample: InputSample) -> Source[Any]:
     layout = detection.try_detect_layout(sample)
     wants_table = options.asks_for_a_table or (sample.spec.kind == "table" and not options.labels)
     tables, errors = selection.beside_images(sample) if wants_table or not options.labels else ([], [])
-    is_plain = isinstance(layout, Layout) and layout.labels in ("folder", "filename") and _has_classes(sample, layout)
+    is_plain = (
+        isinstance(layout, Layout) and layout.labels in ("folder", "filename") and len(_labels(sample, layout)) > 1
+    )
     informative = [table for table in tables if table.first.num_columns > 1]  # A bare list of names gives no labels.
     if (tables and wants_table) or (informative and not is_plain):
         source = selection.source(sample, informative or tables)
         used = [name for table in informative or tables for name in table.files]
-        source.findings = [*source.findings, *unused.unused_files(sample, source.sampled_classes(), used, tables)]
+        source.warnings = [
+            *source.warnings,
+            *side_files.about_many_images(sample, source.sampled_classes(), used, tables),
+        ]
         return source
     if errors and wants_table:
         raise errors[0]
     if isinstance(layout, AmbiguousInput):
-        found = list(unused.unused_files(sample, (), (), tables))
+        found = [*side_files.beside_each_image(sample), *side_files.about_many_images(sample, (), (), tables)]
         unreadable = [f"A table beside them cannot be read: {error}" for error in errors[:1]]
         problem = " ".join([layout.problem, *(one.problem for one in found), *unreadable])
         raise AmbiguousInput(problem, [*layout.choices, *(choice for one in found for choice in one.choices)])
-    findings = [] if options.labels or options.is_unlabelled else unused.check_layout(sample, layout, tables)
-    return FolderSource(sample.path, sample.tree, layout, sample.top.path, findings=findings, target=sample.target)
+    warnings = [] if options.labels or options.is_unlabelled else _checked(sample, layout, tables)
+    return FolderSource(sample.path, sample.tree, layout, sample.top.path, warnings=warnings, target=sample.target)
 
 
-def _has_classes(sample: InputSample, layout: Layout) -> bool:
-    return len({layout.place(path).label for path in sample.top.image_paths(20)} - {""}) > 1
+def _checked(sample: InputSample, layout: Layout, tables: list[selection.Candidate]) -> list[InputWarning]:
+    repeated = [table.files[0] for table in tables if side_files.repeats_the_labels(sample, layout, table)]
+    labels = _labels(sample, layout)
+    unused = list(side_files.about_many_images(sample, labels, repeated, tables))
+    if len(labels) == 1:  # The true labels may be in those.
+        unused += side_files.beside_each_image(sample)
+    return label_doubts.check_layout(sample, layout, unused)
+
+
+def _labels(sample: InputSample, layout: Layout) -> set[str]:
+    return {layout.place(path).label for path in sample.top.image_paths(20)} - {""}

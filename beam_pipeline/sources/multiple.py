@@ -66,7 +66,7 @@ class MultiSource(base.Source[Task]):
             for name, source in self.inputs.items()
         }
         self.splits = words.named_splits([*self._parts.values(), *(part for one in sources for part in one.splits)])
-        self.warnings = [f"{name}: {text}" for name, source in self.inputs.items() for text in source.warnings]
+        self.warn(*(f"{name}: {one.problem}" for name, source in self.inputs.items() for one in source.warnings))
         if all(source.containers for source in sources):
             self.containers = {
                 f"{name}/{container}": file_version
@@ -88,6 +88,10 @@ class MultiSource(base.Source[Task]):
         splits = {name: f" ({self.splits[part]})" for name, part in self._parts.items() if part and self.has_own_split}
         described = (f"{name}{splits.get(name, '')} as {source.description}" for name, source in self.inputs.items())
         return f"one dataset: {'; '.join(described)}"
+
+    @property
+    def assumptions(self) -> list[str]:
+        return [f"{name}: {text}" for name, source in self.inputs.items() for text in source.assumptions]
 
     def _split(self, name: str, named: str) -> str:
         """Returns the split of a row of the input `name`, for which that input names the split `named`."""

@@ -41,6 +41,7 @@ class InputSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     annotations: tuple[str, ...] = ()  # Their files or folders.
     pairing_patterns: tuple[tuple[str | None, str, str, str, str], ...] = ()  # Where the images of sidecar files lie.
     path_patterns: dict[str, tuple[PathPattern, ...]] = {}  # Where the images of each document lie.
+    box_format: str | None = None
     is_black_and_white: bool | None = None
 
     @property

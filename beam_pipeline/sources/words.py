@@ -15,7 +15,9 @@ IMAGES = frozenset("image images img imgs".split())
 DATA = frozenset("data dataset datasets".split())
 PIECES = frozenset("part batch chunk shard archive".split())
 FILLER = IMAGES | DATA | PIECES | frozenset("set split all files photos pictures pics raw jpg jpeg png v".split())
-MASKS = frozenset("mask masks label labels annotation annotations gt truth segmentation segmentations trimaps".split())
+MASKS = frozenset(
+    "mask masks label labels annot annotation annotations gt truth segmentation segmentations trimaps".split()
+)
 UNLABELLED = frozenset("pred predict prediction predictions inference unlabeled unlabelled submission".split())
 ILLUSTRATIONS = frozenset("doc docs assets figures figs sample samples example examples screenshots results".split())
 VARIANTS = frozenset(
@@ -29,7 +31,7 @@ _NO_LABEL = re.compile(
     r"(un|no|not|non|without|to|tobe|needs?)(label+(s|ed)?|sort(ed)?|classified|annotated|categori[sz]ed)"
 )
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_GLUED = re.compile(rf"\b({'|'.join(PARTS)}|jpeg|png)({'|'.join(sorted(FILLER - {'v'}))})\b")
+_GLUED = re.compile(rf"\b({'|'.join(PARTS)}|jpeg|png)({'|'.join(sorted((FILLER | MASKS) - {'v'}))})\b")
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -31,6 +31,7 @@ class Kind:
     """The values of `kind`, which says what a row stands for."""
 
     INPUT = "input"  # An image, or a row of a plain table.
+    USED = "used"  # A file that the reader needs, such as an annotation.
     SKIPPED = "skipped"  # Any other file.
     LABEL_FOLDER = "label folder"  # It may turn out to be empty.
     EARLIER = "earlier"  # A row of the last version's index.
@@ -86,7 +87,7 @@ class Listed(index.ListedColumns):
 
     kind: str
     problem: str  # Why it cannot be used, if that is known without opening it.
-    skipped_as: str  # Of a skipped file: its extension, or a word such as "hidden".
+    skipped_as: str  # Of a skipped file: one of the reasons in `format/inventory.py`, if it has one.
     position: int  # Its number within a table or a file of records, which is its natural order.
     # Where the input's bytes are, if it is not a file of its own.
     container: str

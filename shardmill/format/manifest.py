@@ -14,6 +14,7 @@ import msgspec
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format import upgrade
+from shardmill.format.inventory import Inventory, UnusedFiles
 from shardmill.images.options import ImageOptions
 
 MANIFEST = "manifest.json"
@@ -96,6 +97,8 @@ class SourceInfo(InputInfo, kw_only=True):
     grouped: bool
     corrections: str  # A hash of the corrections' effects.
     containers_to_list: list[str] | None = None  # Those that hold dropped images. None means all.
+    unused_in_containers: dict[str, list[UnusedFiles]] = {}  # For the nights on which they are not listed.
+    without_own_split: int = 0  # Records that the input's own split does not place.
     records: dict[str, dict[str, int]] = {}  # Where several inputs were given: the records of each, by split.
 
 
@@ -134,6 +137,7 @@ class Manifest:
     target: str = "class"
     histograms: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
     repairs: dict[str, int] = dataclasses.field(default_factory=dict)
+    inventory: Inventory | None = None
     format_version: int = 1
 
     @functools.cached_property

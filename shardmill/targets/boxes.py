@@ -4,6 +4,7 @@ import array
 import bisect
 import collections
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from xml.sax.saxutils import escape
@@ -49,8 +50,11 @@ class BoxAnnotation(msgspec.Struct, array_like=True, gc=False):
     is_relative: bool = False  # Whether the corners are shares of the picture, rather than pixels.
     problem: str = ""  # Why it cannot be used.
     repairs: int = 0
+    # If a mask is to be drawn: for each box, its polygons as lists of x and y, or COCO's run lengths, or None.
+    outlines: list[Any] = []
 
 
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _DECODER = msgspec.msgpack.Decoder(list[Box])
 
 
@@ -72,6 +76,8 @@ class Boxes(AnnotatedTarget):
     def fit(self, annotation: BoxAnnotation, geometry: Geometry, vocabulary: Vocabulary) -> Fitted:
         if annotation.problem:
             raise Rejected(annotation.problem)
+        if not all(math.isfinite(sum(box[1:5])) for box in annotation.boxes):
+            raise Rejected("one of its boxes has a corner that is not a number")
         is_turned = all(annotation.stated_size) and geometry.needs_turning(annotation.stated_size)
         repairs = annotation.repairs | (Repair.turned_annotation if is_turned else 0)
         repairs |= Repair.doubled_boxes if len(set(annotation.boxes)) < len(annotation.boxes) else 0
@@ -130,17 +136,17 @@ class Boxes(AnnotatedTarget):
         }
 
     def stored_annotation(self, features: Features) -> bytes:
-        return msgspec.msgpack.encode(_stored_boxes(features))
+        return msgspec.msgpack.encode(stored_boxes(features))
 
     def decode(self, features: Features, class_names: list[str]) -> str:
-        return self.label([box.name for box in _stored_boxes(features)])
+        return self.label([box.name for box in stored_boxes(features)])
 
     def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
         """Returns `boxes` as xmin, ymin, xmax and ymax from 0 to 1, and their `classes`, which are 0 for padding."""
         found = []
         for record in records:
             geometry = Geometry(1, stored_size(record), size, fit)
-            placed = (_placed(box, geometry) for box in _stored_boxes(record))
+            placed = (_placed(box, geometry) for box in stored_boxes(record))
             found.append([(box, number) for box, number in zip(placed, record.get(_ID, []), strict=True) if box])
         shape = len(records), max(map(len, found), default=0)
         boxes, classes, crowds = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64), np.zeros(shape, bool)
@@ -163,9 +169,10 @@ class Boxes(AnnotatedTarget):
         """Returns a Pascal VOC file."""
         width, height = size = stored_size(features)
         lines = [f"<annotation><size><width>{width}</width><height>{height}</height></size>"]
-        for box in _stored_boxes(features):
+        for box in stored_boxes(features):
             corners = "".join(f"<{side}>{box[n + 1] * size[n % 2]:.2f}</{side}>" for n, side in enumerate(SIDES))
-            about = f"<name>{escape(box.name)}</name><difficult>{box.is_difficult:d}</difficult>"
+            name = escape(_NOT_IN_XML.sub(lambda found: repr(found[0])[1:-1], box.name))
+            about = f"<name>{name}</name><difficult>{box.is_difficult:d}</difficult>"
             lines.append(f"<object>{about}<bndbox>{corners}</bndbox></object>")
         return {".xml": "\n".join([*lines, "</annotation>\n"]).encode()}
 
@@ -178,8 +185,6 @@ def _within_original(
     across, down = (1, 1) if annotation.is_relative else (width, height)
     outside = 0
     for box in annotation.boxes:
-        if not math.isfinite(sum(box[1:5])):
-            raise Rejected(f"its box of {box.name} has a corner that is not a number")
         repairs = Repair.swapped_corners if box.xmin > box.xmax or box.ymin > box.ymax else 0
         left, right = sorted((box.xmin / across, box.xmax / across))
         top, bottom = sorted((box.ymin / down, box.ymax / down))
@@ -208,7 +213,7 @@ def _placed(box: Box, geometry: Geometry) -> Box | None:
     )
 
 
-def _stored_boxes(features: Features) -> list[Box]:
+def stored_boxes(features: Features) -> list[Box]:
     columns = (features.get(name, []) for name in (_NAME, *_CORNERS, *_FLAGS))
     return [
         Box(name.decode(), float(xmin), float(ymin), float(xmax), float(ymax), bool(is_crowd), bool(is_difficult))

@@ -1,7 +1,7 @@
 """Semantic segmentation: a class id for each pixel."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +19,22 @@ from shardmill.targets.vocabulary import Vocabulary
 
 IGNORE = 255
 _MOST_ROUNDED = 0.02  # The share of its pixels that resizing a mask twice may change.
-_FEATURE = "image/segmentation/class/encoded"
+FEATURE = "image/segmentation/class/encoded"
 
 Ids = NDArray[np.uint8]  # height x width
+
+
+class Drawing(NamedTuple):
+    """A mask that is yet to be drawn, since its size may be known only from its picture."""
+
+    draw: Callable[[Size], Ids]  # Raises Rejected.
+    stated_size: Size = (0, 0)
 
 
 class MaskAnnotation(NamedTuple):
     """The mask of one image, as its input gives it."""
 
-    ids: Ids
+    ids: Ids | Drawing
     class_list: Sequence[str] = ()  # The name of each of its ids. One beyond the list is named by its number.
     repairs: int = 0
 
@@ -37,7 +44,7 @@ class Mask(AnnotatedTarget):
 
     name = key = "mask"
     unit = "pixels"
-    features = {_FEATURE: "bytes"}
+    features = {FEATURE: "bytes"}
 
     def class_names(self, vocabulary: Vocabulary, found: Iterable[str]) -> list[str]:
         named = (name for name in map(vocabulary.corrected, vocabulary.listed) if not name.isdigit())
@@ -47,6 +54,9 @@ class Mask(AnnotatedTarget):
 
     def fit(self, annotation: MaskAnnotation, geometry: Geometry, vocabulary: Vocabulary) -> Fitted:
         ids, class_list, repairs = annotation
+        if isinstance(ids, Drawing):
+            is_turned = all(ids.stated_size) and geometry.needs_turning(ids.stated_size)
+            ids = ids.draw(ids.stated_size if is_turned else geometry.original_size)
         if geometry.needs_turning((ids.shape[1], ids.shape[0])):
             ids, repairs = turn_upright(ids, geometry.orientation), repairs | Repair.turned_annotation
         ids = _placed(ids, geometry)
@@ -69,10 +79,10 @@ class Mask(AnnotatedTarget):
         return has_same_classes and bool(np.mean(one != other) <= (_MOST_ROUNDED if is_resized else 0))
 
     def encode(self, records: pa.Table, annotations: list[bytes], class_names: list[str]) -> dict[str, pa.Array]:
-        return {_FEATURE: pa.array(annotations, pa.large_binary())}
+        return {FEATURE: pa.array(annotations, pa.large_binary())}
 
     def stored_annotation(self, features: Features) -> bytes:
-        return features[_FEATURE][0]
+        return features[FEATURE][0]
 
     def decode(self, features: Features, class_names: list[str]) -> str:
         found = np.unique(_ids(self.stored_annotation(features)))

@@ -7,29 +7,29 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from beam_pipeline.options import TABLE_FLAGS, BuildOptions
+from beam_pipeline.options import TABLE_FLAGS
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
-from beam_pipeline.sources.annotations import documents
+from beam_pipeline.sources.annotations import conventions, documents
 from beam_pipeline.sources.annotations.documents import Entry
 from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
 from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.input_sample import InputSample
 from beam_pipeline.sources.table import column_types, columns, group_hints, roles, table_files
 from beam_pipeline.sources.table.column_types import names_in
-from shardmill.errors import ShardmillError
 from shardmill.targets import number
 from shardmill.targets.boxes import Box, BoxAnnotation
 from shardmill.text import abbreviate
 
 # The names of the four columns, and what the numbers are.
 _FORMS = {
-    "corners": (
+    "xyxy": (
         "xmin ymin xmax ymax, x1 y1 x2 y2, x0 y0 x1 y1, left top right bottom, roix1 roiy1 roix2 roiy2, "
         "bboxx1 bboxy1 bboxx2 bboxy2"
     ),
-    "centre and size": "xcenter ycenter w h, xcenter ycenter width height, cx cy w h, centerx centery width height",
-    "corner and size": (
+    "cxcywh": "xcenter ycenter w h, xcenter ycenter width height, cx cy w h, centerx centery width height",
+    "xywh": (
         "bboxx bboxy bboxwidth bboxheight, bboxx bboxy bboxw bboxh, x y w h, xmin ymin w h, x y width height, "
         "left top width height"
     ),
@@ -37,6 +37,8 @@ _FORMS = {
 _WITHOUT_HEADER = [f"column_{place}" for place in range(2, 7)]
 _IMAGE_NAMES = (*columns.PATH_NAMES, "imagename", "imageid", "img", "imgname", "frame", "id", "name")
 _SIZE_NAMES = (("imagewidth", "imgwidth", "width"), ("imageheight", "imgheight", "height"))
+_CROWD_NAMES, _YES = ("iscrowd", "isgroupof"), ("1", "true")
+_DECIMAL_COMMA = re.compile(r"-?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
 _ONE_CLASS = "object"
 
 
@@ -50,6 +52,7 @@ class Columns(NamedTuple):
     size: list[str]
     split: str | None
     group: str | None
+    crowd: str | None = None
 
 
 @dataclasses.dataclass
@@ -59,73 +62,87 @@ class BoxTable(documents.DocumentReader):
     columns: dict[str, Columns]  # By table.
     encoding: str
 
-    title, table_flags = "boxes in a table", TABLE_FLAGS
+    title, own_flags = "boxes in a table", (*TABLE_FLAGS, "box_format")
+
+    @property
+    def declares_its_format(self) -> bool:
+        return all(len(self.columns[name].box) == 4 for name in self.documents)
+
+    def settings(self) -> object:
+        return self.title  # The entries hold all that the columns decide.
 
     def entries(self, tree: Tree, document: str) -> Iterator[Entry]:
         found, images = self.columns[document], dict[str, Entry]()
         for chunk in table_files.read(tree, document, self.encoding):
-            about = (names_in(chunk, name) for name in (found.image, found.label, found.split, found.group))
+            about = (
+                names_in(chunk, name) for name in (found.image, found.label, found.split, found.group, found.crowd)
+            )
             sizes = zip(*(names_in(chunk, name) for name in found.size or (None, None)), strict=True)
-            for name, label, split, group, size, cells in zip(*about, sizes, _box_cells(chunk, found), strict=True):
+            for name, label, split, group, crowd, size, cells in zip(
+                *about, sizes, _box_cells(chunk, found), strict=True
+            ):
                 entry = images.setdefault(
                     name, Entry(name, BoxAnnotation([]), words.PARTS.get(split.lower(), ""), group)
                 )
                 try:
                     if (entry.part, entry.group) != (words.PARTS.get(split.lower(), ""), group):
                         raise ValueError("they differ in their split or their group")
-                    entry.annotation.stated_size = round(float(size[0] or 0)), round(float(size[1] or 0))
+                    entry.annotation.stated_size = conventions.stated_size(*map(_with_point, size))
                     if any(cell.lower() not in ("", "nan") for cell in cells):
-                        entry.annotation.boxes.append(_box(label if found.label else _ONE_CLASS, cells, found.form))
+                        entry.annotation.boxes.append(
+                            _box(label if found.label else _ONE_CLASS, cells, found.form, crowd)
+                        )
                 except (ValueError, OverflowError) as error:
                     entry.annotation.problem = f"its rows in {document} cannot be read ({error})"
         boxes = [box for entry in images.values() for box in entry.annotation.boxes]
-        is_relative = sum(max(box[1:5]) <= 1.5 for box in boxes) * 2 > len(boxes)
+        is_relative = conventions.are_shares(boxes)
         for entry in images.values():
             entry.annotation.is_relative = is_relative
             yield entry
 
 
+def _with_point(cell: str) -> str:
+    """Returns a number with a decimal point in place of a decimal comma."""
+    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+
+
 def _box_cells(chunk: pa.Table, found: Columns) -> Iterator[list[str]]:
     if len(found.box) == 1:
         return (re.findall(r"[^\s,;\[\]()]+", cell) for cell in names_in(chunk, found.box[0]))
-    return map(list, zip(*(names_in(chunk, name) for name in found.box), strict=True))
+    return map(list, zip(*(map(_with_point, names_in(chunk, name)) for name in found.box), strict=True))
 
 
-def _box(label: str, cells: list[str], form: str) -> Box:
+def _box(label: str, cells: list[str], form: str, crowd: str) -> Box:
     if not label:
         raise ValueError("a box has no class")
-    x, y, third, fourth = map(float, cells)
-    if form == "centre and size":
-        x, y = x - third / 2, y - fourth / 2
-    right, bottom = (third, fourth) if form == "corners" else (x + third, y + fourth)
-    return Box(base.label_name(label), x, y, right, bottom)
+    return conventions.box(base.label_name(label), list(map(float, cells)), form, crowd.lower() in _YES)
 
 
-def _box_columns(where: str, first: pa.Table) -> tuple[list[str], str] | None:
+def _box_columns(first: pa.Table) -> tuple[list[str], str] | None:
     names = first.column_names
     for form, spellings in _FORMS.items():
         for spelling in map(str.split, spellings.split(",")):
             if len(found := columns.usual(names, spelling)) == 4:
                 return found, form
-    if names[1:] == _WITHOUT_HEADER and all(any(map(number.is_plain, names_in(first, name))) for name in names[1:5]):
-        return names[1:5], "corners"
+    if names[1:] == _WITHOUT_HEADER and all(any(map(_is_number, names_in(first, name))) for name in names[1:5]):
+        return names[1:5], "xyxy"
     cell = columns.usual(names, ("bbox", "box"))[:1]
     rows = _box_cells(first, Columns("", cell, "", None, [], None, None)) if cell else ()
-    boxes = [list(map(float, cells)) for cells in rows if len(cells) == 4 and all(map(number.is_plain, cells))]
-    if boxes and sum(box[2] < box[0] or box[3] < box[1] for box in boxes) * 20 <= len(boxes):
-        raise ShardmillError(
-            f"The numbers in column {cell[0]!r} of {where} could be two corners, or a corner and a size. Put them in "
-            "four columns called xmin, ymin, xmax and ymax, or x, y, w and h."
-        )
-    return (cell, "corner and size") if boxes else None
+    return (cell, "xywh") if any(len(cells) == 4 and all(map(_is_number, cells)) for cells in rows) else None
 
 
-def _columns(where: str, first: pa.Table, options: BuildOptions) -> Columns | None:
+def _is_number(cell: str) -> bool:
+    return number.is_plain(_with_point(cell))
+
+
+def _columns(where: str, first: pa.Table, sample: InputSample) -> Columns | None:
+    options = sample.options
+
     def given(name: str) -> str | None:
         value = getattr(options, name)
         return columns.named(first, name, value) if value not in (None, "none") else None
 
-    box, form = _box_columns(where, first) or ([], "")
+    box, form = _box_columns(first) or ([], "")
     image = given("path_column") or next(iter(columns.usual(first.column_names, _IMAGE_NAMES)), None)
     if not (box and image):
         return None
@@ -138,15 +155,19 @@ def _columns(where: str, first: pa.Table, options: BuildOptions) -> Columns | No
         if options.split_column
         else next((one for one in free if roles.are_parts(first, one)), None)
     )
-    free = [name for name in free if name not in (*size, split, given("group"))]
+    crowd = next(iter(columns.usual(free, _CROWD_NAMES)), None)
+    free = [name for name in free if name not in (*size, split, given("group"), crowd)]
+    found = Columns(
+        image, box, conventions.chosen(sample, form), None, size if len(size) == 2 else [], split, given("group"), crowd
+    )
     if options.label_column == _ONE_CLASS and _ONE_CLASS not in first.column_names:
-        return Columns(image, box, form, None, size if len(size) == 2 else [], split, given("group"))
+        return found
     label = (
         given("label_column")
         or roles.usual_label(first, free)
         or next(iter(columns.usual(free, ("name", "type"))), None)
     )
-    texts = [name for name in free if not all(map(number.is_plain, filter(None, names_in(first, name))))]
+    texts = [name for name in free if not all(map(_is_number, filter(None, names_in(first, name))))]
     if not label and texts:
         (label, *others), named = (
             texts,
@@ -158,27 +179,23 @@ def _columns(where: str, first: pa.Table, options: BuildOptions) -> Columns | No
                 f"No column of {where} is plainly the class of its boxes.",
                 [*choices, Choice(f"--label_column={_ONE_CLASS}", "gives all the boxes one class")],
             )
-    return Columns(image, box, form, label, size if len(size) == 2 else [], split, given("group"))
+    return found._replace(label=label)
 
 
 def find(scope: Scope) -> AnnotationSet | None:
     """Returns the tables that have the columns of a box, and name images."""
     tree, options = scope.sample.tree, scope.sample.options
     reader, found, unused = BoxTable({}, {}, options.table_encoding), [], []
-    for name in scope.documents((".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")):
-        try:
-            first = next(filter(len, table_files.read(tree, name, options.table_encoding)), None)
-        except ShardmillError:
-            if name == scope.chosen:
-                raise
-            continue
-        if first is None or not (own := _columns(tree.path(name), first, options)):
+    for name, first in documents.tables(scope):
+        if not (own := _columns(tree.path(name), first, scope.sample)):
             continue
         reader.columns[name] = own
         if document := documents.located(scope, name, {one.name: one.part for one in reader.entries(tree, name)}):
             found.append(document)
             unused += [one for one in first.column_names if one not in (*own, *own.box, *own.size, "unnamed")]
     result, unused = documents.chosen(found, reader), list(dict.fromkeys(unused))
+    forms = {reader.columns[name].form for name in reader.documents}
+    reader.box_format = forms.pop() if len(forms) == 1 else None
     groups = [flag("group", name) for name in unused if group_hints.looks_like_group_column(name) and options.may_group]
     hint = f" {groups[0]} would keep the images of each in one split." if groups else ""
     return result and result._replace(

@@ -2,13 +2,14 @@
 
 import codecs
 import collections
+import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.annotations import documents
+from beam_pipeline.sources.annotations import conventions, documents, outlines
 from beam_pipeline.sources.annotations.documents import Entry
 from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
@@ -26,8 +27,8 @@ _SIGNS = (b'"images"', b'"annotations"', b'"categories"')
 class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str
-    width: float | None = 0
-    height: float | None = 0
+    width: float | str | None = 0
+    height: float | str | None = 0
 
 
 class _Category(msgspec.Struct):
@@ -36,12 +37,17 @@ class _Category(msgspec.Struct):
     supercategory: Any = None
 
 
+class _Attributes(msgspec.Struct, gc=False):
+    rotation: Any = 0  # CVAT's, in degrees.
+
+
 class _Object(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str | None = None
     bbox: msgspec.Raw = msgspec.Raw(b"null")
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     iscrowd: int | bool | None = 0
+    attributes: _Attributes | list[Any] | str | None = None
 
 
 class _Header(msgspec.Struct):
@@ -54,13 +60,16 @@ class _File(_Header):
 
 
 _NUMBERS = msgspec.json.Decoder(list[float] | None, strict=False)
-_POLYGONS = msgspec.json.Decoder(list[list[float]], strict=False)
+_OUTLINE = msgspec.json.Decoder(list[list[float]] | dict[str, Any] | None, strict=False)
+# Python's json writes these, and JSON does not allow them. In quotes they are read as numbers.
+_NOT_FINITE = re.compile(rb"(?<=[:,\[\s])(NaN|-?Infinity)(?=\s*[,\]}])")
 
 
 class Coco(documents.DocumentReader):
     """Category ids may have gaps, so classes go by their names."""
 
     title = "COCO boxes"
+    own_flags = (*documents.DocumentReader.own_flags, "box_format")
 
     def entries(self, tree: Tree, document: str) -> Iterator[Entry]:
         content = _decoded(tree, document, _File)
@@ -72,23 +81,29 @@ class Coco(documents.DocumentReader):
             try:
                 if ids[str(image.id)] > 1:
                     raise ValueError(f"several images have the id {image.id}")
-                size = round(image.width or 0), round(image.height or 0)
-                annotation = BoxAnnotation([_box(one, names) for one in objects.pop(str(image.id), ())], size)
-            except (ValueError, msgspec.ValidationError) as error:
+                own, size = objects.pop(str(image.id), []), conventions.stated_size(image.width, image.height)
+                boxes = [self._box(one, names) for one in own]
+                shapes = [_OUTLINE.decode(one.segmentation) for one in own] if self.draws_masks else []
+                is_relative = not self.draws_masks and conventions.are_shares(boxes)
+                annotation = outlines.largest_first(BoxAnnotation(boxes, size, is_relative, outlines=shapes))
+            except (ValueError, TypeError, msgspec.ValidationError) as error:
                 annotation = BoxAnnotation(problem=f"its objects in {document} cannot be read ({error})")
             yield Entry(image.file_name, annotation)
         yield from (Entry(f"image id {number}", BoxAnnotation()) for number in objects if number not in ids)
 
-
-def _box(one: _Object, names: dict[str, str]) -> Box:
-    if str(one.category_id) not in names:
-        raise ValueError(f"there is no category {one.category_id}")
-    name = names[str(one.category_id)]
-    if numbers := _NUMBERS.decode(one.bbox):
-        left, top, width, height = numbers
-        return Box(name, left, top, left + width, top + height, bool(one.iscrowd))
-    points = [number for polygon in _POLYGONS.decode(one.segmentation) for number in polygon]
-    return Box(name, min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2]), bool(one.iscrowd))
+    def _box(self, one: _Object, names: dict[str, str]) -> Box:
+        if str(one.category_id) not in names:
+            raise ValueError(f"there is no category {one.category_id}")
+        name, is_crowd = names[str(one.category_id)], bool(one.iscrowd)
+        if numbers := _NUMBERS.decode(one.bbox):
+            box = conventions.box(name, numbers, self.box_format, is_crowd)
+            degrees = float(one.attributes.rotation or 0) if isinstance(one.attributes, _Attributes) else 0
+            return outlines.around(name, outlines.rectangle(*box[1:5], degrees), is_crowd) if degrees else box
+        if isinstance(outline := _OUTLINE.decode(one.segmentation), list):
+            return outlines.around(name, [number for polygon in outline for number in polygon], is_crowd)
+        if not self.draws_masks:
+            raise ValueError("an object has neither a bbox nor a polygon")
+        return Box(name, 0, 0, 0, 0)
 
 
 def _names(header: _Header) -> tuple[dict[str, str], list[str], list[str]]:
@@ -113,6 +128,7 @@ def _decoded(tree: Tree, name: str, kind: type[T]) -> T:
     try:
         if kind is _Header and not all(sign in data for sign in _SIGNS):
             return kind()
+        data = _NOT_FINITE.sub(rb'"\1"', data) if b"NaN" in data or b"Infinity" in data else data
         start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
         return msgspec.json.decode(memoryview(data)[start:], type=kind, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -136,7 +152,7 @@ def find(scope: Scope) -> AnnotationSet | None:
         ):
             found.append(document)
             classes[name] = _names(header)[1:]
-    reader = Coco({})
+    reader = Coco({}, box_format=conventions.chosen(scope.sample, "xywh"), draws_masks=scope.draws_masks)
     if not (result := documents.chosen(found, reader)):
         return None
     reader.class_list = tuple(dict.fromkeys(one for name in reader.documents for one in classes[name][0]))

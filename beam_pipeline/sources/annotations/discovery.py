@@ -1,32 +1,34 @@
-"""Decides which boxes or masks of an input to read. A new format adds its finder to the list below."""
+"""Decides which boxes or masks of an input to read."""
 
 import collections
 import contextlib
 import re
-from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import AmbiguousInput, Choice, InputWarning
-from beam_pipeline.sources.annotations import box_table, coco, masks, settings, voc, yolo
-from beam_pipeline.sources.annotations.reader import AnnotationSet
+from beam_pipeline.sources.advice import AmbiguousInput, Choice
+from beam_pipeline.sources.annotations import (
+    box_table,
+    conventions,
+    mask_coding,
+    masks,
+    own_split,
+    unknown_formats,
+)
+from beam_pipeline.sources.annotations.formats import FINDERS
+from beam_pipeline.sources.annotations.reader import AnnotationSet, Reader
 from beam_pipeline.sources.annotations.scope import Scope, scopes
 from beam_pipeline.sources.annotations.source import AnnotatedSource
+from beam_pipeline.sources.files.tree import InputFiles
 from beam_pipeline.sources.folder import name_labels
 from beam_pipeline.sources.input_sample import InputSample
-from shardmill.errors import Rejected, ShardmillError, UsageError
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.images import image_names
+from shardmill.images.geometry import Size
 from shardmill.targets.boxes import BoxAnnotation
 from shardmill.text import abbreviate
 
-# Where a download has its boxes in several formats, the first one is read.
-_FINDERS: list[tuple[str, Callable[[Scope], AnnotationSet | None]]] = [
-    ("boxes", voc.find),
-    ("boxes", coco.find),
-    ("boxes", yolo.find),
-    ("boxes", box_table.find),
-    ("mask", masks.find),
-]
-_EXAMPLES, _EXAMPLES_READ = 40, 8
+_EXAMPLES, _SIZES_READ = 40, 40
 
 
 def find(sample: InputSample) -> AnnotatedSource | None:
@@ -38,7 +40,7 @@ def find(sample: InputSample) -> AnnotatedSource | None:
         if len({one.reader.target.name for one in found} | errors.keys()) > 1:
             choices = [Choice(f"--target={name}") for name in ("boxes", "mask")]
             raise AmbiguousInput(f"{sample.path} has both boxes and masks.", choices)
-        if found:
+        if found and not (errors and found[0].reader.draws_masks):  # Masks in doubt are not passed over for outlines.
             kept = sample.spec.format
             return _source(scope, *sorted(found, key=lambda one: one.reader.title != kept))
         for error in errors.values():
@@ -50,84 +52,96 @@ def refuse(sample: InputSample) -> NoReturn:
     """Raises the error for an input that lacks the annotations that were asked for."""
     raise ShardmillError(
         f"No {'masks' if sample.options.target == 'mask' else 'boxes'} with images were found in {sample.path}. "
-        "Looked for Pascal VOC, YOLO and "
-        "COCO files, a table with a row for each box, and masks named as their images, in a folder such as masks/ or "
-        "with an ending such as _mask. If the images lie elsewhere, give --image_root."
+        "Looked for Pascal VOC, YOLO, COCO, LabelMe and CVAT files, tables and records of boxes or masks, and masks "
+        "named as their images, in a folder such as masks/ or with an ending such as _mask. If the images lie "
+        f"elsewhere, give --image_root. {unknown_formats.problem(sample)}".strip()
     )
 
 
-def unused(sample: InputSample) -> Iterator[InputWarning]:
-    """Yields a finding if an input that is read as classes has boxes or masks too."""
-    if not _may_have_any(sample):
-        return
-    found, _ = _candidates(Scope(sample, sample.tree, within=sample.within))
-    if targets := sorted({one.reader.target.name for one in found}):
-        titles = abbreviate([one.reader.title for one in found])
-        yield InputWarning(
-            f"The input also has {titles}.", [Choice(f"--target={name}", "reads those") for name in targets]
-        )
-
-
-def _may_have_any(sample: InputSample) -> bool:
+def may_have_any(sample: InputSample) -> bool:
     """Spares an ordinary folder of classes the search."""
     names = (name for folder in sample.top.walk() for name in (folder.name, *folder.images[:20]))
-    return len(sample.other_paths) > 3 or any(words.tokens(name) & words.MASKS for name in names)
+    has_data = any(image_names.extension(path) not in (".md", "") for path in sample.other_paths)
+    return has_data or any(words.tokens(name) & masks.OF_MASKS for name in names)
 
 
 def _candidates(scope: Scope) -> tuple[list[AnnotationSet], dict[str, ShardmillError]]:
     """Returns the annotations that were found, and for each target the first error of a format that looked right."""
-    found, errors = list[AnnotationSet](), dict[str, ShardmillError]()
-    for target, finder in _FINDERS:
+    found, errors, options = list[AnnotationSet](), dict[str, ShardmillError](), scope.sample.options
+    asked = options.target or ("mask" if options.mask_values else "boxes" if options.box_format else None)
+    for targets, finder in FINDERS:
+        scope.used.clear()
         try:
-            found += filter(None, [finder(scope)] if scope.sample.options.target in (None, target) else [])
+            if asked in (None, *targets) and (one := finder(scope)) and _has_outlines(scope, one):
+                found.append(one._replace(used=frozenset(scope.used)))
         except ShardmillError as error:
-            if isinstance(error, UsageError) and scope.sample.options.annotations:
+            if isinstance(error, UsageError) and options.asks_for_annotations:
                 raise
-            errors.setdefault(target, error)
+            errors.setdefault(asked or targets[0], error)
     return found, errors
+
+
+def _has_outlines(scope: Scope, found: AnnotationSet) -> bool:
+    """Whether there is something to draw, if the reader is to draw masks."""
+    sampled = found.reader.sampled(scope.sample.tree, found.sample) if found.reader.draws_masks else None
+    return sampled is None or any(any(annotation.outlines) for _, annotation in sampled)
 
 
 def _source(scope: Scope, found: AnnotationSet, *other_formats: AnnotationSet) -> AnnotatedSource:
     sample, reader, options = scope.sample, found.reader, scope.sample.options
-    own = [place.partition("*")[0] for place in reader.places]
-    if found.is_tie and list(sample.spec.annotations) != reader.places:
-        choices = [scope.choice(place) for place in (*own[:1], *found.rivals)]
+    if scope.is_undecided(found):
+        choices = map(scope.choice, found.choices)
         raise AmbiguousInput(f"{sample.path} has several sets of {reader.title} for the same images.", choices)
-    own_split = settings.own_split(scope, own[0], is_of_masks=reader.target.name == "mask")
-    listed = own_split.read_lists(sample.tree)
-    parts = [pair.part or own_split.part(pair.image, listed) for pair in found.sample]
-    if not listed or not any(
-        own_split._replace(folders={}).part(pair.image.rpartition("/")[2], listed) for pair in found.sample
-    ):
-        own_split, listed = own_split._replace(lists={}), {}
-    splits = words.named_splits([*parts, *listed.values()])
+    classes, assumptions = collections.Counter(filter(None, reader.dataset_classes)), found.assumptions
+    if not isinstance(reader, masks.MaskFiles):
+        sampled = list(reader.sampled(sample.tree, found.sample))
+        _check_convention(scope, reader, sampled)
+        classes = classes or collections.Counter(box.name for _, annotation in sampled for box in annotation.boxes)
+        assumptions = [conventions.assumption((annotation for _, annotation in sampled), reader.box_format)]
+    if reader.draws_masks:
+        mask_coding.check_count(sample, len(reader.dataset_classes))
+    scope.used.clear()
+    split, listed_parts = own_split.find(scope, found)
+    listed = split.listed(sample.tree, (pair.image for pair in found.sample))
+    parts = [pair.part or split.part(pair.image, listed, listed_parts) or "" for pair in found.sample]
+    splits = words.named_splits([*parts, *listed_parts])
     shown = base.sample_evenly(list(zip(found.sample, parts, strict=True)), _EXAMPLES)
     source = AnnotatedSource(
         sample.path,
-        sample.tree,
+        InputFiles(sample.tree, sample.file, sample.within),
         reader,
-        own_split,
+        split,
         splits,
         [base.Example(pair.image, "", splits.get(part, "")) for pair, part in shown],
-        _sampled_classes(scope, found),
+        classes,
+        assumptions,
+        used_names=frozenset(
+            [*found.used, *scope.used, *split.lists, *(one for one in reader.places if "*" not in one)]
+        ),
+        leaves_out_unlisted=not options.split,
         group_regex=None if isinstance(reader, box_table.BoxTable) else _checked_regex(options.group, found),
         groups_copies=options.may_group and any(name_labels.exported_from(pair.image, "") for pair, _ in shown),
-        warnings=found.warnings,
     )
+    source.warn(*found.warnings)
     source.has_groups = source.groups_copies or options.group not in (None, "none")
     if others := [*found.rivals, *(one.reader.places[0].partition("*")[0] for one in other_formats)]:
-        problem = f"These other annotations are not used: {abbreviate(others)}. --annotations chooses among them."
-        source.warnings = [*source.warnings, problem]
+        source.warn(f"These other annotations are not used: {abbreviate(others)}. --annotations chooses among them.")
     return source
 
 
-def _sampled_classes(scope: Scope, found: AnnotationSet) -> collections.Counter[str]:
-    classes = collections.Counter(filter(None, found.reader.class_list))
-    for pair in base.sample_evenly([pair for pair in found.sample if pair.file and not classes], _EXAMPLES_READ):
-        with contextlib.suppress(Rejected):
-            annotation = found.reader.parse(scope.read(pair.file))
-            classes.update(box.name for box in annotation.boxes) if isinstance(annotation, BoxAnnotation) else None
-    return classes
+def _check_convention(scope: Scope, reader: Reader, sampled: list[tuple[str, BoxAnnotation]]) -> None:
+    def size(number: int, image: str, annotation: BoxAnnotation) -> Size:
+        # Opening an image of an archive may cost a pass through it.
+        if all(annotation.stated_size) or annotation.is_relative or tree.containers or number >= _SIZES_READ:
+            return annotation.stated_size
+        with contextlib.suppress(OSError), tree.open(image) as file:
+            return conventions.size_of(file.read(image_names.MAX_FILE_BYTES))
+        return 0, 0
+
+    tree = scope.sample.tree
+    if reader.box_format and not reader.draws_masks:
+        sized = ((annotation, size(number, image, annotation)) for number, (image, annotation) in enumerate(sampled))
+        conventions.check(scope.sample, sized, reader.box_format, reader.declares_its_format)
 
 
 def _checked_regex(group: str | None, found: AnnotationSet) -> str | None:

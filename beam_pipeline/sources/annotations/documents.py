@@ -4,20 +4,24 @@ import abc
 import collections
 import dataclasses
 import functools
+import itertools
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.annotations.reader import AnnotationSet, Pair, Reader
 from beam_pipeline.sources.annotations.scope import Scope
 from beam_pipeline.sources.files.tree import File, Tree
-from beam_pipeline.sources.table import image_paths
+from beam_pipeline.sources.table import image_paths, table_files
 from beam_pipeline.sources.table.image_paths import PathPattern
+from shardmill.errors import ShardmillError
 from shardmill.targets.boxes import BoxAnnotation
 
+_ENTRIES_SAMPLED = 200
 _DECODER = msgspec.msgpack.Decoder(BoxAnnotation)
 
 
@@ -60,16 +64,41 @@ class DocumentReader(Reader):
         return {"path_patterns": {name: tuple(patterns) for name, patterns in self.documents.items()}}
 
     def pairs(self, tree: Tree, files: Mapping[str, File]) -> Iterator[Pair]:
-        spellings = {base.label_name(name): name for name in files if not name.isascii()}
+        find = file_finder(files)
         for document, patterns in self.documents.items():
             for name, annotation, part, group in self.entries(tree, document):
-                paths = [pattern.name(_relative(name)) for pattern in patterns]
-                known = (spellings.get(base.label_name(path), path) for path in paths)
-                image = next(filter(files.__contains__, known), f"{name} in {document}")
+                image = find(name, patterns) or f"{name} in {document}"
                 yield Pair(image, msgspec.msgpack.encode(annotation), part or words.part_in_path(document), group)
 
-    def parse(self, data: bytes) -> BoxAnnotation:
+    def sampled(self, tree: Tree, pairs: list[Pair]) -> Iterator[tuple[str, Any]]:
+        document, patterns = next(reversed(self.documents.items()))  # A held-out part is usually the smallest.
+        for entry in itertools.islice(self.entries(tree, document), _ENTRIES_SAMPLED):
+            yield patterns[0].name(_relative(entry.name)), entry.annotation
+
+    def parse(self, data: bytes) -> Any:
         return _DECODER.decode(data)
+
+
+def file_finder(files: Mapping[str, File]) -> Callable[[str, list[PathPattern]], str | None]:
+    """Returns a function from a name in a document, and that document's patterns, to one of the files."""
+    spellings = {base.label_name(name): name for name in files if not name.isascii()}
+
+    def find(name: str, patterns: list[PathPattern]) -> str | None:
+        paths = (pattern.name(_relative(name)) for pattern in patterns)
+        return next(filter(files.__contains__, (spellings.get(base.label_name(path), path) for path in paths)), None)
+
+    return find
+
+
+def tables(scope: Scope) -> Iterator[tuple[str, pa.Table]]:
+    """Yields the name and the first chunk of each table that can be read."""
+    for name in scope.documents((".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")):
+        try:
+            chunks = table_files.read(scope.sample.tree, name, scope.sample.options.table_encoding)
+            yield from ((name, first) for first in itertools.islice(filter(len, chunks), 1))
+        except ShardmillError:
+            if name == scope.chosen:
+                raise
 
 
 def _relative(name: str) -> str:
@@ -77,14 +106,14 @@ def _relative(name: str) -> str:
     return image_paths.tidy(name).rpartition("://")[2].lstrip("/")
 
 
-def located(scope: Scope, name: str, parts: Mapping[str, str]) -> Document | None:
+def located(scope: Scope, name: str, parts: Mapping[str, str], may_keep: bool = True) -> Document | None:
     """Finds the images of a document. `parts` has each name in it, with its part if it gives one."""
     folder = "" if scope.prefix else name[: name.rfind("/") + 1]
     search = image_paths.Search(scope.images, folder, words.part_in_path(name))
     parts = {_relative(value): part for value, part in parts.items()}
     values = [value for value in parts if search.has_seen(value)]
     patterns = image_paths.kept_or_guessed(
-        scope.sample.spec.path_patterns.get(name, ()),
+        scope.sample.spec.path_patterns.get(name, ()) if may_keep else (),
         lambda: [one._replace(folder=scope.prefix + one.folder) for one in search.path_patterns(values)],
         values,
         functools.partial(scope.sample.last.has_namesakes, scope.sample.tree),
@@ -109,4 +138,5 @@ def chosen(documents: list[Document], reader: DocumentReader) -> AnnotationSet |
         owners |= {pair.image: document for pair in document.sample}
         reader.documents[document.name] = document.patterns
         sample += document.sample
-    return AnnotationSet(reader, sample, rivals, is_tie) if sample else None
+    choices = [next(iter(reader.documents)), *rivals] if is_tie else []
+    return AnnotationSet(reader, sample, rivals, choices) if sample else None

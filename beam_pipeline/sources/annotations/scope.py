@@ -1,12 +1,14 @@
 """Where to look for annotations and for their images, in the bounded sample of an input."""
 
 import dataclasses
+import fnmatch
 import functools
 import os
 import posixpath
 from collections.abc import Iterator
 
 from beam_pipeline.sources.advice import Choice, flag
+from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.input_sample import STRAY_IMAGES, InputSample
@@ -24,6 +26,27 @@ class Scope:
     images: Tree
     prefix: str = ""
     within: str = ""  # The folder of `images` to which the search is confined.
+    used: set[str] = dataclasses.field(default_factory=set)  # The files that have named classes.
+
+    @property
+    def draws_masks(self) -> bool:
+        """Whether a format that has outlines is to give masks."""
+        return self.sample.options.target == "mask"
+
+    @property
+    def pattern(self) -> str:
+        """The value of --annotations, if it has a wildcard."""
+        given = self.sample.options.annotations or ""
+        return given if "*" in given else ""
+
+    def allows(self, name: str) -> bool:
+        """Whether a file fits the pattern of --annotations, if there is one."""
+        own, pattern = name.removeprefix(self.sample.top.path), self.pattern.replace("[", "[[]").rstrip("/")
+        return not pattern or fnmatch.fnmatchcase(own, pattern) or fnmatch.fnmatchcase(own, f"{pattern}/*")
+
+    def is_undecided(self, found: AnnotationSet) -> bool:
+        """Whether the user has to choose between these annotations and their rivals."""
+        return bool(found.choices) and list(self.sample.spec.annotations) != found.reader.places
 
     @functools.cached_property
     def image_folders(self) -> dict[str, list[str]]:
@@ -38,7 +61,7 @@ class Scope:
     def chosen(self) -> str:
         """The file or folder to which the annotations are confined: that of --annotations, or else the input."""
         sample = self.sample
-        if not (given := sample.options.annotations):
+        if self.pattern or not (given := sample.options.annotations):
             return sample.file or sample.top.path
         for path in (
             posixpath.normpath(sample.top.path + given),
@@ -63,7 +86,7 @@ class Scope:
         for folder in self.annotation_folders():
             names = sorted(name for name in folder.others if name.lower().endswith(extensions))
             found += [folder.path + name for name in names] if len(names) <= most_in_a_folder else []
-        return found
+        return list(filter(self.allows, found))
 
     def nearby(self, folder: str) -> list[str]:
         """Returns the files that are not images in a folder and in those above it, the nearest first."""

@@ -1,6 +1,7 @@
 """Annotations with a file for each image, which has the image's name and lies beside it or in a parallel folder."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import posixpath
@@ -12,8 +13,10 @@ from beam_pipeline.sources import base, words
 from beam_pipeline.sources.annotations.reader import Pair, Reader
 from beam_pipeline.sources.annotations.scope import Scope
 from beam_pipeline.sources.files.tree import File, Tree
+from shardmill.errors import Rejected, ShardmillError
 from shardmill.images import image_names
 
+FILES_SAMPLED = 40
 _MANY_PARENTS = 8  # So many folders that are laid out alike make a pattern for all their siblings.
 _FEWEST_IN_A_SAMPLE = 500  # The samples of two larger folders may share few names.
 _ENDING = re.compile(r"(?=([_. -][A-Za-z].*))")
@@ -70,6 +73,11 @@ class SidecarReader(Reader):
     def choices(self) -> dict[str, Any]:
         return {"pairing_patterns": tuple(self.patterns)}
 
+    def sampled(self, tree: Tree, pairs: list[Pair]) -> Iterator[tuple[str, Any]]:
+        for pair in base.sample_evenly(pairs, FILES_SAMPLED):
+            with contextlib.suppress(OSError, ShardmillError, Rejected), tree.open(pair.file) as file:
+                yield pair.image, self.parse(file.read())
+
     def is_annotation(self, name: str) -> bool:
         return image_names.extension(name) in self.extensions and any(
             pattern.key(name, False) for pattern in self.patterns
@@ -91,16 +99,7 @@ class SidecarReader(Reader):
                     missing.append(image)
         if self.if_missing is not None:
             yield from (Pair(image, self.if_missing) for image in dict.fromkeys(missing) if image not in paired)
-        yield from (Pair(name, b"") for name in sorted(unused) if not is_about_the_dataset(name))
-
-
-def is_about_the_dataset(name: str) -> bool:
-    """Whether a file among the annotations is a list of classes or of images, or a README."""
-    stem = posixpath.splitext(posixpath.basename(name))[0].lower()
-    return (
-        words.is_part(stem)
-        or re.fullmatch(r"_?(classes|labels|class_names|trainval|readme.*|licen[sc]e)", stem) is not None
-    )
+        yield from (Pair(name, b"") for name in sorted(unused))
 
 
 class Match(NamedTuple):
@@ -118,24 +117,25 @@ class Pairing(NamedTuple):
     patterns: list[PairingPattern]
     sample: list[Pair]
     rivals: list[str]
-    is_tie: bool
+    choices: list[str]
 
 
 def pair_folders(scope: Scope, extensions: frozenset[str], fits: Callable[[Match], bool]) -> Pairing | None:
-    """Returns patterns for the matches that fit. The closest come first, and no file is paired twice."""
-    matches = sorted(_matches(scope, extensions), key=lambda match: (-match.closeness, -len(match.pairs), match.folder))
+    """Returns patterns for the files with these extensions, in the matches that fit."""
+    return paired(scope, list(filter(fits, matches(scope, extensions))))
+
+
+def paired(scope: Scope, found: list[Match], any_rival_ties: bool = False) -> Pairing | None:
+    """Returns patterns for some matches. The closest come first, and no file is paired twice."""
+    found = [match for match in found if scope.allows(match.pairs[0].file)]
     chosen: list[Match] = []
     images: dict[tuple[str, str], Match] = {}
     annotations: set[object] = set()
     losers = []
-    for match in matches:
+    for match in sorted(found, key=lambda match: (-match.closeness, -len(match.pairs), match.pairs[0].file)):
         real = scope.real_path(posixpath.dirname(match.pairs[0].image))
         own = [(real, posixpath.basename(pair.image)) for pair in match.pairs]
-        if (
-            any(pair.annotation in annotations for pair in match.pairs)
-            or not fits(match)
-            or _moves_labels(scope, match)
-        ):
+        if any(pair.annotation in annotations for pair in match.pairs) or _moves_labels(scope, match):
             continue
         if winner := next(filter(None, map(images.get, own)), None):
             losers.append((match, winner))
@@ -144,14 +144,36 @@ def pair_folders(scope: Scope, extensions: frozenset[str], fits: Callable[[Match
         images |= dict.fromkeys(own, match)
         annotations.update(pair.annotation for pair in match.pairs)
     losers = [(loser, winner) for loser, winner in losers if loser.pairs[0].annotation not in annotations]
-    rivals = [(match.pattern.parent or "") + match.pattern.annotations for match, _ in losers]
-    is_tie = any((one.closeness, len(one.pairs)) == (other.closeness, len(other.pairs)) for one, other in losers)
-    sample = [pair for match in chosen for pair in base.sample_evenly(match.pairs, 50)]
-    return (
-        Pairing(_generalised([match.pattern for match in chosen]), sample, list(dict.fromkeys(rivals)), is_tie)
-        if chosen
-        else None
+    is_tie = any(
+        any_rival_ties or (one.closeness, len(one.pairs)) == (other.closeness, len(other.pairs))
+        for one, other in losers
     )
+    rivals = _places([loser for loser, _ in losers])
+    sample = [pair for match in chosen for pair in base.sample_evenly(match.pairs, 50)]
+    choices = _places([*chosen, *(loser for loser, _ in losers)]) if is_tie else []
+    return Pairing(_generalised([match.pattern for match in chosen]), sample, rivals, choices) if chosen else None
+
+
+def _places(found: list[Match]) -> list[str]:
+    """Returns a value of --annotations for each kind of annotation among the matches. It covers all the splits."""
+    kinds = collections.defaultdict(list)
+    for match in found:
+        name = "/".join(one for one in match.pattern.annotations.split("/") if not words.is_part(one))
+        kinds[
+            re.sub("|".join(sorted(words.PARTS, reverse=True)), "", name.lower()), match.pattern.annotation_ending
+        ].append(match.folder)
+    places = []
+    for (_, ending), folders in kinds.items():
+        levels = zip(*(folder.split("/")[:-1] for folder in folders), strict=False)
+        places.append("".join(f"{_wildcard(names)}/" for names in levels) + (f"*{ending}.*" if ending else ""))
+    return places
+
+
+def _wildcard(names: tuple[str, ...]) -> str:
+    """Returns a pattern that all the names fit."""
+    start = posixpath.commonprefix(names)
+    end = posixpath.commonprefix([name[len(start) :][::-1] for name in names])[::-1]
+    return start if len(set(names)) == 1 else f"{start}*{end}"
 
 
 def _moves_labels(scope: Scope, match: Match) -> bool:
@@ -164,7 +186,8 @@ def _moves_labels(scope: Scope, match: Match) -> bool:
     return scope.sample.last.has_namesakes(scope.sample.tree, new_names)
 
 
-def _matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
+def matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
+    """Yields each folder of images with each folder whose files with these extensions are named as those are."""
     are_images = not extensions.isdisjoint(image_names.IMAGE_EXTENSIONS)
     images: dict[str, list[tuple[str, str, str]]] = collections.defaultdict(list)
     for folder, names in scope.image_folders.items():
@@ -172,7 +195,6 @@ def _matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
             images[stem].append((folder, ending, name))
     for own in scope.annotation_folders():
         names = [name for name in (*own.images, *own.others) if image_names.extension(name) in extensions]
-        names = [name for name in names if not is_about_the_dataset(name)]
         found = collections.defaultdict(list)
         for stem, ending, name in _stems(names, are_images):
             for folder, image_ending, image in images.get(stem, ()):

@@ -3,16 +3,16 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import msgpack
 
 from beam_pipeline.sources import base
+from beam_pipeline.sources.annotations.own_split import OwnSplit
 from beam_pipeline.sources.annotations.reader import Pair, Reader
-from beam_pipeline.sources.annotations.settings import OwnSplit
 from beam_pipeline.sources.files import tree
-from beam_pipeline.sources.files.tree import File, Tree
+from beam_pipeline.sources.files.tree import File, InputFiles
 from beam_pipeline.sources.folder import name_labels
 from beam_pipeline.sources.spec import InputSpec
 from beam_pipeline.staging import rows
@@ -20,11 +20,14 @@ from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected
+from shardmill.format import inventory
 from shardmill.images import image_names
 from shardmill.storage import Range
 from shardmill.text import abbreviate
 
-_ROWS_PER_TASK = 2048
+_ROWS_PER_TASK, _UNPAIRED_OPENED = 2048, 100
+_COLUMNS = ("kind", "input_split", "group", "annotation", "annotation_stamp", "skipped_as")
+_Row = tuple[File, str, str, str, bytes, int, str]  # A file, and those columns.
 
 
 @dataclasses.dataclass
@@ -32,29 +35,36 @@ class AnnotatedSource(base.Source[Range]):
     """A row's `annotation` is a packed File, or the packed bytes that the reader's `parse` takes."""
 
     kind = "annotated"
+    images_are_files = lists_every_file = True
 
     root: str
-    tree: Tree
-    reader: Reader
+    files: InputFiles = dataclasses.field()
+    reader: Reader = dataclasses.field()
     own_split: OwnSplit
     splits: dict[str, str] = dataclasses.field()  # It does not inherit the default.
     sample: list[base.Example]
     classes: collections.Counter[str]  # Of the sample.
+    assumed: list[str]
+    used_names: frozenset[str]  # The documents, and the files that name the classes or list the split.
+    leaves_out_unlisted: bool
     group_regex: str | None = None  # Its first group, or else all that it matches in an image's path, is the group.
     groups_copies: bool = False
     has_groups: bool = False
-    warnings: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self.target, self.table_flags = self.reader.target, self.reader.table_flags
-        self.containers, self.class_list = self.tree.containers, self.reader.class_list
+        self.tree = self.files.tree
+        self.target, self.own_flags = self.reader.target, self.reader.own_flags
+        self.containers, self.class_list = self.tree.containers, self.reader.dataset_classes
 
     @property
     def description(self) -> str:
-        two_tone = "black and white " if self.spec.is_black_and_white else ""
         lists = f", with the split in {abbreviate(list(self.own_split.lists), 3)}" if self.own_split.lists else ""
         copies = ", with the copies of one source as a group" if self.groups_copies else ""
-        return f"images with {two_tone}{self.reader.title}, from {abbreviate(self.reader.places, 4)}{lists}{copies}"
+        return f"images with {self.reader.description}, from {abbreviate(self.reader.places, 4)}{lists}{copies}"
+
+    @property
+    def assumptions(self) -> list[str]:
+        return self.assumed
 
     def examples(self) -> list[base.Example]:
         return self.sample
@@ -68,18 +78,18 @@ class AnnotatedSource(base.Source[Range]):
     @property
     def spec(self) -> InputSpec:
         reader = self.reader
-        return InputSpec(self.kind, format=reader.title, annotations=tuple(reader.places), **reader.choices())
+        return InputSpec(
+            self.kind,
+            format=reader.title,
+            annotations=tuple(reader.places),
+            box_format=reader.box_format,
+            **reader.choices(),
+        )
 
     def tasks(self, staging: Staging) -> Iterator[Range]:
         for chunk in base.chunks(self._rows(staging), _ROWS_PER_TASK):
             files, *columns = zip(*chunk, strict=True)
-            named = dict(
-                zip(
-                    ("kind", "input_split", "group", "annotation", "annotation_stamp", "skipped_as"),
-                    columns,
-                    strict=True,
-                )
-            )
+            named = dict(zip(_COLUMNS, columns, strict=True))
             yield from staging.save([ListedRow.new(len(chunk), **tree.columns(files), **named)])
 
     def scan(self, task: Range, staging: Staging) -> Iterator[Rows]:
@@ -97,33 +107,63 @@ class AnnotatedSource(base.Source[Range]):
             try:
                 if isinstance(data, Rejected):
                     raise type(data)(f"its annotation cannot be read: {data}")
-                yield self.reader.parse(bytes(data))
+                yield self.reader.annotation(bytes(data))
             except Rejected as reason:
                 yield reason
 
-    def _rows(self, staging: Staging) -> Iterator[tuple[File, str, str, str, bytes, int, str]]:
-        folders = sorted(set(self.reader.folders))
+    def _listing(self, staging: Staging) -> dict[str, File]:
+        """Returns the files of the input, and those of the folders outside it that the reader needs."""
+        folders = sorted({*self.reader.folders, *([] if self.files.file else [self.files.within])})
         outermost = [one for one in folders if not any(_lies_in(one, other) for other in folders)]
-        listed = (file for file in self.tree.files_under(outermost, staging) if file.source[-1:] not in "/")
-        files = {file.source: file for file in listed if not image_names.is_hidden(file.source.replace("../", ""))}
-        parts, unpaired = self.own_split.read_lists(self.tree), set(files)
-        settings = repr(self.reader.settings()).encode()
-        for pair in self.reader.pairs(self.tree, files):
+        return {file.source: file for file in self.tree.files_under(outermost, staging) if file.source[-1:] not in "/"}
+
+    def _rows(self, staging: Staging) -> Iterator[_Row]:
+        listing = self._listing(staging)
+        files = {name: file for name, file in listing.items() if not image_names.is_hidden(name.replace("../", ""))}
+        pairs = self.reader.pairs(
+            self.tree, {name: file for name, file in files.items() if name not in self.used_names}
+        )
+        images = (name for name in files if _is_image(name) and not self.reader.is_annotation(name))
+        listed = self.own_split.listed(self.tree, images)
+        listed_parts, settings = set(listed.values()), repr(self.reader.settings()).encode()
+        inputs, used, reasons = (
+            set[str](),
+            set(self.used_names),
+            dict.fromkeys(listing.keys() - files.keys(), inventory.HIDDEN),
+        )
+        for pair in pairs:
             file, annotation = files.get(pair.image), pair.annotation
-            unpaired -= {pair.image, pair.file}
-            if file is None or self.reader.is_annotation(pair.image):
-                yield _unused(pair.image, "no image")
-            elif file.problem or not tree.is_utf8(file.source):
-                problem = file.problem or "its name is not valid UTF-8; rename it"
-                yield File(tree.as_utf8(file.source), problem=problem), Kind.INPUT, "", "", b"", 0, ""
+            part = pair.part or self.own_split.part(pair.image, listed, listed_parts)
+            if file is None:
+                yield _other(pair.image, Kind.SKIPPED, inventory.NO_FILE)
+            elif self.reader.is_annotation(pair.image):
+                reasons[pair.image] = inventory.NO_IMAGE
+            elif part is None and self.leaves_out_unlisted:
+                reasons |= {pair.image: inventory.NOT_LISTED, pair.file: inventory.LEFT_OUT}
             else:
+                inputs.add(pair.image)
+                used.update(filter(None, [pair.file]))
+                if file.problem or not tree.is_utf8(file.source):
+                    problem = file.problem or "its name is not valid UTF-8; rename it"
+                    yield File(tree.as_utf8(file.source), problem=problem), Kind.INPUT, "", "", b"", 0, ""
+                    continue
                 version = annotation if isinstance(annotation, bytes) else repr(annotation[:3]).encode()
-                split = self.splits.get(pair.part or self.own_split.part(pair.image, parts), "")
-                stamp = rows.hash_bytes(settings + version)
+                stamp, split = rows.hash_bytes(settings + version), self.splits.get(part or "", "")
                 yield file, Kind.INPUT, split, self._group(pair), msgpack.packb(annotation), stamp, ""
-        for name in sorted(unpaired):
-            extension = image_names.extension(name)
-            yield _unused(name, "no annotation" if extension in image_names.IMAGE_EXTENSIONS else extension)
+        yield from (_other(name, Kind.USED) for name in sorted(used - inputs))
+        reasons |= dict.fromkeys(
+            self._not_annotations([files[one] for one in reasons if reasons[one] == inventory.NO_IMAGE]), ""
+        )
+        own_folders = tuple(self.reader.folders)
+        for name in sorted(listing.keys() - inputs - used):
+            lacks_one = _is_image(name) and name.startswith(own_folders)
+            yield _other(name, Kind.SKIPPED, reasons.get(name, inventory.NO_ANNOTATION if lacks_one else ""))
+
+    def _not_annotations(self, unpaired: list[File]) -> Iterator[str]:
+        """Yields those of a few files with no image that hold something else, as a README among labels does."""
+        if 0 < len(unpaired) <= _UNPAIRED_OPENED:
+            found = self.annotations(ListedRow.new(len(unpaired), annotation=list(map(msgpack.packb, unpaired))))
+            yield from (file.source for file, one in zip(unpaired, found, strict=True) if isinstance(one, Rejected))
 
     def _group(self, pair: Pair) -> str:
         if self.group_regex and (match := re.search(self.group_regex, pair.image)):
@@ -135,5 +175,9 @@ def _lies_in(folder: str, other: str) -> bool:
     return folder != other and folder.startswith(other) and not folder.removeprefix(other).startswith("../")
 
 
-def _unused(name: str, file_type: str) -> tuple[File, str, str, str, bytes, int, str]:
-    return File(tree.as_utf8(name)), Kind.SKIPPED, "", "", b"", 0, tree.as_utf8(file_type)
+def _is_image(name: str) -> bool:
+    return image_names.extension(name) in image_names.IMAGE_EXTENSIONS
+
+
+def _other(name: str, kind: str, reason: str = "") -> _Row:
+    return File(tree.as_utf8(name)), kind, "", "", b"", 0, reason

@@ -4,7 +4,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.annotations import sidecars
+from beam_pipeline.sources.annotations import conventions, outlines, sidecars
 from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
 from shardmill.errors import Rejected
@@ -12,7 +12,7 @@ from shardmill.targets.boxes import SIDES, Box, BoxAnnotation
 
 
 class Voc(sidecars.SidecarReader):
-    """The `part` elements of an object, such as a person's hands, are not objects."""
+    """The `part` elements of an object, such as a person's hands, are not objects, and nor are deleted ones."""
 
     title, extensions = "Pascal VOC boxes", frozenset([".xml"])
 
@@ -22,8 +22,9 @@ class Voc(sidecars.SidecarReader):
             root = ElementTree.fromstring(data.lstrip())
             if root.tag != "annotation":
                 raise ValueError(f"it begins with <{root.tag}>")
-            width, height = (round(float(_text(root, f"size/{side}") or 0)) for side in ("width", "height"))
-            return BoxAnnotation(list(map(_box, root.findall("object"))), (width, height))
+            boxes = [_box(one) for one in root.findall("object") if _text(one, "deleted") != "1"]
+            size = conventions.stated_size(_text(root, "size/width"), _text(root, "size/height"))
+            return BoxAnnotation(boxes, size, conventions.are_shares(boxes))
         except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
             raise Rejected(f"its XML file cannot be read as Pascal VOC ({error})") from None
 
@@ -36,15 +37,17 @@ def _box(element: Any) -> Box:
     if not (name := base.label_name(_text(element, "name"))):
         raise ValueError("an object has no name")
     if (box := element.find("bndbox")) is not None:
-        corners = [float(_text(box, side)) for side in SIDES]
+        left, top, right, bottom = (float(_text(box, side)) for side in SIDES)
+        found = Box(name, left, top, right, bottom)
+        if degrees := float(_text(element, "attributes/attribute[name='rotation']/value") or 0):  # As CVAT writes it.
+            found = outlines.around(name, outlines.rectangle(left, top, right, bottom, degrees))
     else:
         points = [one for one in element.findall("polygon//*") if one.tag.rstrip("0123456789") in ("x", "y")]
         if not points:
             raise ValueError("an object has neither a bndbox nor a polygon")
         xs, ys = ([float(one.text or "") for one in points if one.tag[0] == axis] for axis in "xy")
-        corners = [min(xs), min(ys), max(xs), max(ys)]
-    xmin, ymin, xmax, ymax = corners
-    return Box(name, xmin, ymin, xmax, ymax, is_difficult=_text(element, "difficult").lower() in ("1", "true"))
+        found = Box(name, min(xs), min(ys), max(xs), max(ys))
+    return found._replace(is_difficult=_text(element, "difficult").lower() in ("1", "true"))
 
 
 def find(scope: Scope) -> AnnotationSet | None:

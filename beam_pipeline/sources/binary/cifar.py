@@ -64,8 +64,8 @@ def find(sample: InputSample) -> CifarSource | None:
             names, warnings = base.distinct_class_names(
                 {str(n): name for n, name in enumerate(filter(str.strip, lines))}
             )
-            source = CifarSource(folder, files, list(names.values()))
-            source.warnings = warnings
+            source = CifarSource(folder, files, [names_file] if text else [], list(names.values()))
+            source.warn(*warnings)
             return source
     if any(re.fullmatch(r"data_batch_[0-9]+|test_batch", name) for name in entries) or (
         entries.keys() >= {"train", "meta"}

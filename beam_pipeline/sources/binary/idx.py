@@ -108,4 +108,4 @@ def find(sample: InputSample) -> IdxSource | None:
         files.append(RecordFile(entry.name, entry.stamp, _part(name), count, 8 + 4 * len(shape), math.prod(shape)))
     is_transposed = sets[0].startswith("emnist") and sample.spec.is_transposed is not False
     label_files = {entry.name: labels[name].name for name, entry in images.items()}
-    return IdxSource(folder, files, label_files, shapes, is_transposed)
+    return IdxSource(folder, files, list(label_files.values()), label_files, shapes, is_transposed)

@@ -56,11 +56,12 @@ class BinarySource(base.Source[RecordRange]):
     """Records are named FILE#NUMBER."""
 
     root: str
-    files: list[RecordFile]
+    record_files: list[RecordFile]
+    side_files: list[str]  # Those of the labels and of the classes' names.
 
     def __post_init__(self) -> None:
-        self.files = sorted(self.files, key=lambda file: file.part != "train")
-        self.splits = words.named_splits(file.part for file in self.files)
+        self.record_files = sorted(self.record_files, key=lambda file: file.part != "train")
+        self.splits = words.named_splits(file.part for file in self.record_files)
 
     @abc.abstractmethod
     def labels(self, file: RecordFile, start: int, stop: int) -> list[str]:
@@ -72,10 +73,10 @@ class BinarySource(base.Source[RecordRange]):
 
     @property
     def description(self) -> str:
-        return f"{self.kind.upper()} records, from {abbreviate([file.name for file in self.files], 3)}"
+        return f"{self.kind.upper()} records, from {abbreviate([file.name for file in self.record_files], 3)}"
 
     def examples(self) -> Iterator[base.Example]:
-        for file in self.files:
+        for file in self.record_files:
             for number, label in enumerate(self.labels(file, 0, min(_EXAMPLES, file.count))):
                 yield base.Example(f"{file.name}#{number}", label, self.splits.get(file.part, ""))
 
@@ -83,16 +84,22 @@ class BinarySource(base.Source[RecordRange]):
     def spec(self) -> InputSpec:
         return InputSpec(self.kind)
 
+    @property
+    def used_paths(self) -> frozenset[str]:
+        return frozenset(
+            f"{self.root}/{name}" for name in [*(file.name for file in self.record_files), *self.side_files]
+        )
+
     def details(self) -> dict[str, Any]:
         return {"first_numbers": self._first_numbers()}
 
     def _first_numbers(self) -> dict[str, int]:
         """Returns the number of each file's first record. The numbering runs on from one file to the next."""
-        starts = itertools.accumulate((file.count for file in self.files), initial=0)
-        return {file.name: start for file, start in zip(self.files, starts, strict=False)}
+        starts = itertools.accumulate((file.count for file in self.record_files), initial=0)
+        return {file.name: start for file, start in zip(self.record_files, starts, strict=False)}
 
     def tasks(self, staging: Staging) -> Iterator[RecordRange]:
-        for file in self.files:
+        for file in self.record_files:
             container = self._unpacked(file, staging)
             yield from (RecordRange(file, container, start) for start in range(0, file.count, base.CHUNK_ROWS))
 
@@ -125,7 +132,7 @@ class BinarySource(base.Source[RecordRange]):
         )
 
     def read(self, table: Rows) -> Iterator[base.Image]:
-        files = {file.name: file for file in self.files}
+        files = {file.name: file for file in self.record_files}
         for source, record in zip(table["source"].to_pylist(), archives.read_within(table), strict=True):
             name, _, number = source.rpartition("#")
             file = files[name]

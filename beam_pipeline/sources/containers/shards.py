@@ -3,9 +3,10 @@
 import abc
 import collections
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AS_TAGS, AmbiguousInput, Choice, flag
@@ -36,6 +37,8 @@ class Record(NamedTuple):
     fields: Sequence[str] = ()  # What else the record holds, for a message about a missing label.
     other_images: Sequence[str] = ()  # The fields that hold further images.
     class_id: str = ""  # The number that it gives beside the name of its class.
+    annotation: bytes = b""  # A packed BoxAnnotation, or the file of a mask.
+    group: str = ""
 
 
 def held_out_sets(shards: Iterable[str]) -> tuple[list[str], list[str]]:
@@ -58,8 +61,6 @@ class ShardSource(base.Source[str]):
     parts: dict[str, str]  # By shard.
     containers: dict[str, str] = dataclasses.field(default_factory=dict)
     has_labels: bool = True
-    warnings: Sequence[str] = ()
-
     target: Target = TARGETS["class"]
     opened: Mapping[str, str] = dataclasses.field(default_factory=dict)
     class_names: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # By folder, and then by id.
@@ -95,18 +96,19 @@ class ShardSource(base.Source[str]):
     def checked(self) -> Self:
         """Samples the records of each part, and leaves out the parts that have no labels."""
         extra, warnings = held_out_sets(self.parts)
-        self.warnings = [*self.warnings, *warnings]
+        self.warn(*warnings)
         self.parts = {name: part for name, part in self.parts.items() if name not in extra}
         shards, firsts = self._shards_by_part(), self._sample()
-        kept = [part for part, records in firsts.items() if any(one.labels for one in records) or not self.has_labels]
+        kept = [
+            part
+            for part, records in firsts.items()
+            if any(one.labels or one.annotation for one in records) or not self.has_labels
+        ]
         self._check_records([record for records in firsts.values() for record in records], has_labels=bool(kept))
         if len(set(kept) - {""}) > 1 and "" in kept:
             kept.remove("")
         if left_out := [names[0] for part, names in shards.items() if part not in kept]:
-            self.warnings = [
-                *self.warnings,
-                f"Shards with no labels or in no part are left out: {abbreviate(left_out)}.",
-            ]
+            self.warn(f"Shards with no labels or in no part are left out: {abbreviate(left_out)}.")
         self.parts = {name: part for name, part in self.parts.items() if part in kept}
         self.containers = {name: self.containers[name] for name in self.parts}
         self.splits = words.named_splits(self.parts.values())
@@ -128,10 +130,7 @@ class ShardSource(base.Source[str]):
                 f"The records of {self.root} have several labels, such as {abbreviate(several[0])}.", [AS_TAGS, without]
             )
         if others := sorted({field for record in records for field in record.other_images}):
-            self.warnings = [
-                *self.warnings,
-                f"Each record holds further images, which are not used: {abbreviate(others)}.",
-            ]
+            self.warn(f"Each record holds further images, which are not used: {abbreviate(others)}.")
 
     def _shards_by_part(self) -> dict[str, list[str]]:
         shards = collections.defaultdict(list)
@@ -178,6 +177,10 @@ class ShardSource(base.Source[str]):
     def spec(self) -> InputSpec:
         return InputSpec(self.kind, splits=dict(self.splits), class_names=self.class_names)
 
+    @functools.cached_property
+    def used_paths(self) -> frozenset[str]:
+        return frozenset([*map(self.tree.path, self.containers), *(path for path in self.opened if self.opened[path])])
+
     def tasks(self, staging: Staging) -> Iterator[str]:
         return iter(self.containers)
 
@@ -187,27 +190,22 @@ class ShardSource(base.Source[str]):
     def scan(self, task: str, staging: Staging) -> Iterator[Rows]:
         start = list(self.containers).index(task) * _RECORDS_PER_SHARD
         with Copies(staging) as copies:
-            staged = (
-                (self._staged(task, record, copies), self._label(record), record.class_id)
-                for record in self.records(task)
-            )
-            for chunk in base.chunks(staged, base.CHUNK_ROWS):
-                files, labels, numbers = zip(*chunk, strict=True)
+            for chunk in base.chunks((self._row(task, one, copies) for one in self.records(task)), base.CHUNK_ROWS):
                 yield ListedRow.new(
                     len(chunk),
-                    **tree.columns(files),
+                    **{name: [row[name] for row in chunk] for name in chunk[0]},
                     position=range(start, start + len(chunk)),
                     kind=Kind.INPUT,
-                    input_label=labels,
-                    class_id=numbers,
                     input_split=self.splits.get(self.parts[task], ""),
                 )
                 start += len(chunk)
 
-    def _staged(self, shard: str, record: Record, copies: Copies) -> File:
+    def _row(self, shard: str, record: Record, copies: Copies) -> dict[str, Any]:
+        """Copies a record's image to staging, and returns its own columns of a ListedRow."""
         file = record.file._replace(stamp=rows.hash_bytes(self.containers[shard].encode()))
         file = file._replace(problem=file.problem or self.labelled(record.labels)[1])
-        return file if file.problem or record.data is None else copies.add(file, record.data)
+        file = file if file.problem or record.data is None else copies.add(file, record.data)
+        return file._asdict() | {"input_label": self._label(record), "class_id": record.class_id, "group": record.group}
 
     def read(self, table: Rows) -> Iterator[base.Image]:
         return archives.read_within(table)

@@ -27,7 +27,7 @@ class WebDataset(ShardSource):
     """A label is a member such as `17.cls`, or a key of `17.json`."""
 
     kind, format_name = "webdataset", "WebDataset"
-    table_flags = ("label_column", "path_column")
+    own_flags = ("label_column", "path_column")
     image_field: str | None = None  # The value of --path_column.
 
     def records(self, shard: str) -> Iterator[Record]:
@@ -113,8 +113,9 @@ def find(sample: InputSample) -> WebDataset | None:
     source.image_field = sample.options.path_column
     # A dataset that began with numbers as its labels keeps them.
     is_numbered = sample.spec.kind == source.kind and not sample.spec.class_names[""]
-    class_names, source.warnings = base.distinct_class_names({} if is_numbered else _class_names(sample, first))
+    class_names, warnings = base.distinct_class_names({} if is_numbered else _class_names(sample, first))
     source.class_names = {"": class_names}
+    source.warn(*warnings)
     return source.checked()
 
 

@@ -95,9 +95,24 @@ class ArchiveTree(Tree):
 
     def files_under(self, folders: list[str], staging: Staging) -> Iterator[File]:
         members = (file for walk in self.walks([]) for file in self.files(walk, staging))
-        loose = () if "." in self.file_versions else storage.at(self.root).walk(self.root, self.output)
-        beside = (File(name, size, stamp, container=self.path(name)) for name, size, stamp, _ in loose)
+        beside = (File(name, size, stamp, container=self.path(name)) for name, size, stamp, _ in self._loose())
         return (file for file in itertools.chain(members, beside) if file.source.startswith(tuple(folders)))
+
+    def names_under(self, folder: str) -> Iterator[str]:
+        members = (file.source for archive in self.file_versions for file, _ in self._members(archive))
+        names = itertools.chain(members, self.loose_names())
+        return (name for name in names if name.startswith(folder) and name[-1:] not in "/")
+
+    def paths_in(self, folders: set[str]) -> Iterator[str]:
+        paths = map(self.path, self.names_under("") if folders else ())
+        return (path for path in paths if posixpath.dirname(path) in folders)
+
+    def loose_names(self) -> Iterator[str]:
+        return (entry.name for entry in self._loose())
+
+    def _loose(self) -> Iterator[storage.Entry]:
+        entries = () if "." in self.file_versions else storage.at(self.root).walk(self.root, self.output)
+        return (entry for entry in entries if entry.name not in self.file_versions)
 
     def indexed(self, staging: Staging) -> "ArchiveTree":
         files = (file for walk in self.walks([]) for file in self.files(walk, staging) if _may_be_needed(file))

@@ -110,6 +110,19 @@ class Tree:
         """Yields the files at any depth of some folders, none of which lies inside another."""
         return self.files(Walk(folders, deep=True), staging)
 
+    def names_under(self, folder: str) -> Iterator[str]:
+        """Yields the name of each file at any depth of a folder."""
+        return (folder + entry.name for entry in storage.at(self.root).walk(self.path(folder), self.output))
+
+    def paths_in(self, folders: set[str]) -> Iterator[str]:
+        """Yields the path of each file that lies directly in one of the folders, which are paths too."""
+        for folder in sorted(folders):
+            yield from (f"{folder}/{name}" for name, is_folder in storage.at(folder).names(folder) if not is_folder)
+
+    def loose_names(self) -> Iterator[str]:
+        """Yields the files that lie beside the archives of a folder of archives. No `walk` lists those."""
+        return iter(())
+
     def _in_span(self, span: Span) -> Iterator[File]:
         """Yields the files in a range of a bucket's names, and each folder before its first file."""
         last_folder = None
@@ -171,6 +184,18 @@ class Tree:
         files = [(self.path(source), size) for source, size in rows.tuples(table, "source", "size")]
         store = storage.at(files[0][0])
         return store.each(read, announced())
+
+
+class InputFiles(NamedTuple):
+    """The part of a tree that is an input: one file, or else the folder `within`."""
+
+    tree: Tree
+    file: str
+    within: str
+
+    def paths(self) -> Iterator[str]:
+        """Yields the path of each of its files."""
+        return map(self.tree.path, [self.file] if self.file else self.tree.names_under(self.within))
 
 
 def columns(files: Iterable[File]) -> dict[str, tuple[Any, ...]]:

@@ -15,6 +15,7 @@ from beam_pipeline.sources.spec import InputSpec
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
+from shardmill.format import inventory
 from shardmill.images import image_names
 from shardmill.targets import TARGETS, Target
 from shardmill.text import abbreviate
@@ -28,12 +29,13 @@ class FolderSource(base.Source[Walk]):
     """The images of a tree, read by one layout. `within` is the folder of the tree that is the input."""
 
     kind = "folder"
+    images_are_files = lists_every_file = True
+
     root: str
     tree: Tree
     layout: Layout
     within: str = ""
-    warnings: Sequence[str] = ()
-    findings: Sequence[InputWarning] = ()
+    warnings: Sequence[InputWarning] = ()
     target: Target = TARGETS["class"]
 
     def __post_init__(self) -> None:
@@ -50,7 +52,7 @@ class FolderSource(base.Source[Walk]):
         left_out = [f"The images at {abbreviate(places)} are left out, as {why}." for why, places in by_reason.items()]
         pairs = [f"{name} as {label}" for name, label in sorted(self.layout.spellings.items())]
         spellings = [f"The parts spell some labels differently. These were read as one: {abbreviate(pairs)}."]
-        self.warnings = [*left_out, *(spellings if pairs else []), *self.warnings]
+        self.warnings = [*map(InputWarning, left_out + (spellings if pairs else [])), *self.warnings]
 
     @property
     def description(self) -> str:
@@ -91,13 +93,15 @@ class FolderSource(base.Source[Walk]):
     def read(self, table: Rows) -> Iterator[base.Image]:
         return self.tree.read(table, others_may_be_there=True)
 
+    def unlisted_paths(self, image_folders: set[str]) -> Iterator[str]:
+        return map(self.tree.path, self.tree.loose_names())
+
     def _row(self, file: File) -> tuple[Any, ...] | None:
         name = file.source
         if image_names.is_hidden(name):
-            return _skipped(name, "hidden")
-        extension = image_names.extension(name)
-        if extension in image_names.OTHER_EXTENSIONS:
-            return _skipped(name, extension)
+            return _skipped(name, inventory.HIDDEN)
+        if image_names.extension(name) in image_names.OTHER_EXTENSIONS:
+            return _skipped(name)
         found = self.layout.place(name)
         problem = file.problem or (found.problem if tree.is_utf8(name) else "its name is not valid UTF-8; rename it")
         if not name or name.endswith("/"):
@@ -106,14 +110,14 @@ class FolderSource(base.Source[Walk]):
             )
             return (*File(name), Kind.LABEL_FOLDER, found.label, "", "", "") if is_label_folder else None
         if found.is_left_out and not file.problem:
-            return _skipped(name, "left out")
+            return _skipped(name, inventory.LEFT_OUT)
         label, problem = ("", problem) if problem else self.labelled([found.label])
         if not problem:
             return *file, Kind.INPUT, label, found.group, found.split or self._only_part, ""
         if self.tree.is_image(name):
             return *File(tree.as_utf8(name), problem=tree.as_utf8(problem)), Kind.INPUT, "", "", "", ""
-        return _skipped(name, extension)
+        return _skipped(name)
 
 
-def _skipped(source: str, file_type: str) -> tuple[Any, ...]:
-    return *File(tree.as_utf8(source)), Kind.SKIPPED, "", "", "", tree.as_utf8(file_type)
+def _skipped(source: str, reason: str = "") -> tuple[Any, ...]:
+    return *File(tree.as_utf8(source)), Kind.SKIPPED, "", "", "", reason

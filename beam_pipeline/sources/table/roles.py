@@ -17,7 +17,7 @@ from shardmill.text import abbreviate
 LABEL_NAMES = ("label", "class", "classname")
 _MORE_LABEL_NAMES = ("labels", "labelname", "category", "target", "classid", "finelabel", "diagnosis", "tags")
 _MORE_SPLIT_NAMES = ("set", "subset", "partition", "dataset", "usage")  # Only if every value is a part's name.
-_BOX_NAMES = ("xmin", "x1", "bbox", "bboxes", "box", "boxes", "bboxx", "objects")
+_BOX_NAMES = ("xmin", "x1", "xcenter", "cx", "bbox", "bboxes", "box", "boxes", "bboxx", "objects")
 _MASK_NAMES = ("encodedpixels", "rle", "rlemask", "mask", "maskpath", "annotation", "segmentation")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*(e[-+]?[0-9]+)?")
 _YES, _NO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}
@@ -172,8 +172,9 @@ _GUESSES = {"class": _image_labels, "tags": _tag_labels, "number": _number_label
 
 
 def _refuse_boxes(where: str, first: pa.Table, image: str) -> None:
-    """One box for each image, beside its label, is still a table for classification."""
-    if boxes := columns.usual(first.column_names, _BOX_NAMES):
+    """A table with one box for each image, beside its label, can also be read as classes."""
+    sized = columns.usual(first.column_names, ("x", "y", "w", "h", "width", "height"))
+    if boxes := columns.usual(first.column_names, _BOX_NAMES) or (sized if len(sized) > 3 else []):
         has_label = usual_label(first, first.column_names)
         repeats = column_types.could_be_names(first[image]) and len(first[image].unique()) < len(first)
         if repeats or (pa.types.is_nested(first[boxes[0]].type) and not has_label):

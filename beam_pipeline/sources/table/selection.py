@@ -73,7 +73,7 @@ def parquet_shards(sample: InputSample) -> TableSource | None:
     if not (found and all(one.image and not one.image.path_patterns for one in found)):
         return None
     parquet = source(sample, found)
-    parquet.warnings = [*warnings, *parquet.warnings]
+    parquet.warn(*warnings)
     return parquet
 
 
@@ -157,7 +157,8 @@ def source(
     names = table_files.class_names(sample.tree, main.files[0], main.roles.labels) if main.image else ()
     warnings += base.distinct_class_names({str(number): name for number, name in enumerate(names)})[1]
     kind = ParquetImages if main.image and not main.path_patterns else TableSource
-    found = kind(sample.path, sample.tree, images, tables, sample.options.table_encoding, frame, warnings=warnings)
+    found = kind(sample.path, sample.tree, images, tables, sample.options.table_encoding, frame)
+    found.warn(*warnings)
     found.target = sample.target
     if main.roles.are_tags:
         tag_columns.complete(found, sample)
@@ -168,12 +169,9 @@ def source(
         found.containers = {name: tree.file_version(entries[name]) for table in tables for name in table.files}
     elif main.image:
         found.containers = images.containers
-        warnings += _other_folder(candidates[0])
+        found.warn(*_other_folder(candidates[0]))
         found.groups_copies = _groups_copies(sample, candidates[0]) and not found.has_groups
         found.has_groups |= found.groups_copies
-        warnings += (
-            _unnamed_folders(sample, tables) if not (sample.file or sample.trees.is_trial) and frame is None else []
-        )
     return survey.completed(found, sample, dtypes or {})
 
 
@@ -271,21 +269,3 @@ def _belonging_together(sample: InputSample, tables: list[Table], warnings: list
     if unused := [table.files[0] for table in tables if table not in chosen]:
         warnings.append(f"These tables also name images, and are left out: {abbreviate(unused)}.")
     return chosen if len(chosen) > 1 else [dataclasses.replace(chosen[0], part="")]
-
-
-def _unnamed_folders(sample: InputSample, tables: list[Table]) -> list[str]:
-    """Returns a warning about the folders of images to which no row leads."""
-    used = set()
-    for table in tables:
-        for chunk in (
-            chunk
-            for name in table.files
-            for chunk in table_files.read(sample.tree, name, sample.options.table_encoding)
-        ):
-            values = map(image_paths.tidy, column_types.names_in(chunk, table.image))
-            starts = {value[: value.rfind("/") + 1] + "x" for value in values}
-            used |= {posixpath.dirname(pattern.name(start)) for pattern in table.path_patterns for start in starts}
-    folders = [folder.path for folder in sample.top.walk() if folder.images and folder.path[:-1] not in used]
-    folders = [folder for folder in folders if folder and sample.tree.path(folder) not in used]
-    is_known = folders and not sample.options.image_root
-    return [f"The images at {abbreviate(folders)} are left out, as no table gives their labels."] if is_known else []

@@ -3,10 +3,11 @@
 import collections
 import copy
 import dataclasses
+import functools
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgpack
@@ -78,7 +79,7 @@ class Piece(NamedTuple):
 class TableSource(base.Source[Piece]):
     """The tables lie in `tree`, and their paths start from `images`. `frame` is a DataFrame's content."""
 
-    kind, table_flags = "table", TABLE_FLAGS
+    kind, own_flags = "table", TABLE_FLAGS
     root: str
     tree: Tree
     images: Tree
@@ -93,7 +94,6 @@ class TableSource(base.Source[Piece]):
     chosen_separator: str | None = None  # None until a cell shows which one divides the tags.
     groups_copies: bool = False
     classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # Of the first few.
-    warnings: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         main = self.tables[0]
@@ -102,6 +102,8 @@ class TableSource(base.Source[Piece]):
             bool(main.roles.labels),
             bool(main.roles.group),
         )
+
+        self.images_are_files = bool(main.path_patterns)
 
     @property
     def aliases(self) -> list[tuple[str, str]]:
@@ -206,6 +208,21 @@ class TableSource(base.Source[Piece]):
 
     def read(self, table: Rows) -> Iterator[base.Image]:
         return self.images.read(table, others_may_be_there=False)
+
+    @functools.cached_property
+    def used_paths(self) -> frozenset[str]:
+        return frozenset(self.tree.path(name) for table in self.tables for name in table.files if self.files)
+
+    def unlisted_paths(self, image_folders: set[str]) -> Iterator[str]:
+        """Besides the input's own files, these are the images that lie among those of the table."""
+        yield from super().unlisted_paths(image_folders)
+        own = self.files.tree.path(self.files.within) if self.files and not self.files.file else None
+        outside = {folder for folder in image_folders if not (own and f"{folder}/".startswith(f"{own}/"))}
+        paths = (path for path in self.images.paths_in(outside) if not posixpath.basename(path).startswith("."))
+        yield from (path for path in paths if image_names.extension(path) in image_names.IMAGE_EXTENSIONS)
+
+    def image_path(self, name: str) -> str:
+        return image_paths.tidy(self.images.path(name))
 
     def _listed(self, task: Piece, chunk: pa.Table) -> Rows:
         """Returns a ListedRow for each row of a chunk."""

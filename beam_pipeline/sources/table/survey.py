@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import Choice, InputWarning, flag
+from beam_pipeline.sources.advice import Choice, flag
 from beam_pipeline.sources.input_sample import InputSample
 from beam_pipeline.sources.table import chunking, column_types, columns, delimited, group_hints
 from beam_pipeline.sources.table.source import WHOLE_FLOAT, TableSource
@@ -68,17 +68,16 @@ def completed(source: TableSource, sample: InputSample, dtypes: dict[str, str]) 
         source, [(name, found.kind or "text", found.is_list, dtypes.get(name, "")) for name, found in types.items()]
     )
     source.splits = words.named_splits(parts)
-    source.warnings = [
-        *source.warnings,
+    source.warn(
         *unusable.values(),
         *filter(None, (found.warning() for found in types.values())),
         *(hint for name, found in owners.items() for hint in found.hint(name, source.has_own_split)),
-    ]
+    )
     source.classes = collections.Counter(dict(source.classes.most_common(_MOST_CLASSES)))
     if shared := [(column, label) for (column, label), numbers in class_ids.items() if len(numbers) > 1]:
         column, label = shared[0]
         problem = f"The label {label!r} has several values of {column!r}, and became one class."
-        source.findings = [InputWarning(problem, [Choice(flag("label_column", column), "keeps them apart")])]
+        source.warn(problem, choices=[Choice(flag("label_column", column), "keeps them apart")])
     source.features, label = tuple(types), next(iter(source.tables[0].roles.labels), "")
     mixed = (name for name, forms in spellings.items() if len(forms) > 1)
     source.whole_numbers = sorted(name for name in mixed if not (name == label and sample.spec.keeps_decimals))

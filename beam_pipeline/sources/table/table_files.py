@@ -64,14 +64,16 @@ def parquet(tree: Tree, name: str) -> Iterator[pq.ParquetFile]:
             ) from None
 
 
-def class_names(tree: Tree, name: str, columns: Sequence[str]) -> tuple[str, ...]:
-    """Returns the names that Hugging Face stores in a Parquet file for the numbers in a label column."""
+def class_names(tree: Tree, name: str, columns: Sequence[str], field: str | None = None) -> tuple[str, ...]:
+    """Returns the names that Hugging Face stores in a Parquet file for the numbers of a column or its `field`."""
     if image_names.extension(name) != ".parquet" or len(columns) != 1:
         return ()
     with parquet(tree, name) as table:
         stored = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-    feature = stored.get("info", {}).get("features", {}).get(columns[0], {})
-    feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    feature = stored.get("info", {}).get("features", {})
+    for key in filter(None, [columns[0], field]):
+        feature = feature.get(key, {})
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
     return tuple(feature.get("names") or ())
 
 

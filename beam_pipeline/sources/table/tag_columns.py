@@ -58,4 +58,4 @@ def _check_yes_or_no(source: TableSource, sample: InputSample) -> None:
                 )
     if unsure := [name for name, found in values.items() if found >= {"0", "-1"}]:
         warning = f"Column {unsure[0]!r} has both 0 and -1, and both were read as no. -1 may mean that it is uncertain."
-        source.warnings = [*source.warnings, warning]
+        source.warn(warning)

@@ -14,8 +14,9 @@ from beam_pipeline.staging.row_types import Kind, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import example_sets
 from beam_pipeline.steps.plan.example_sets import ExampleSets
+from shardmill.format import inventory
 from shardmill.format.index import Conflict, Flag
-from shardmill.images import image_names
+from shardmill.format.inventory import UnusedFiles
 from shardmill.targets import Target
 from shardmill.targets.annotated import Repair
 from shardmill.targets.base import Counts
@@ -27,8 +28,6 @@ MAX_DISTINCT = 200
 MAX_CLASSES_SHOWN = 100
 OTHER = "other"
 SAMPLES_PER_CLASS, GALLERY_SAMPLES = 8, 12
-UNPAIRED = ("no annotation", "no image")  # The reasons for which the names of skipped files are kept.
-_UNPAIRED_NAMED = 5
 _STEPS_PER_DOUBLING = 64  # Aspect ratios are rounded to these, which bounds how many differ.
 RECORD_CONTENT = ("source", "label", "height", "width", "channels", "encoding", "payload_hash", "values_hash")
 PARTED_OTHERWISE = "parted_otherwise"  # Pictures in two splits, for which groups are not to blame.
@@ -47,7 +46,7 @@ PICTURED = (
 )
 _SETS_SHOWN = {"picture_in_two_splits": 200, "two_labels": 200, ADDED: 100}
 _ADDED_UP = (
-    "split_bytes encodings shapes original_sizes changes passed_over deep_bits label_folders groups dropped "
+    "split_bytes encodings shapes original_sizes changes deep_bits label_folders groups dropped "
     "dropped_labels input_labels origins_with_drops by_input class_ids aspects records target_counts"
 ).split()
 
@@ -69,6 +68,16 @@ def _most_sets(kind: str) -> int:
     return _SETS_SHOWN.get(kind, 24)
 
 
+def _unused_files(table: Rows) -> dict[str, list[UnusedFiles]]:
+    unused, by_origin = (
+        rows.isin(table, "kind", Kind.SKIPPED) | rows.isin(table, "is_no_image", 1),
+        collections.defaultdict(list),
+    )
+    for origin, name, reason in rows.tuples(table.filter(unused), "origin", "source", "skipped_as"):
+        by_origin[origin].append((name, reason))
+    return {origin: inventory.grouped(files) for origin, files in by_origin.items()}
+
+
 def _counter() -> collections.Counter[str]:
     return dataclasses.field(default_factory=collections.Counter)
 
@@ -81,13 +90,14 @@ class Statistics:
     records: collections.Counter[str] = _counter()  # By split.
     target_counts: Counts = dataclasses.field(default_factory=Counts)
     turned: int = 0  # Records whose pixels were turned by an EXIF orientation.
-    unpaired: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    used_files: int = 0
+    unused_files: dict[str, list[UnusedFiles]] = dataclasses.field(default_factory=dict)  # By their `origin`.
+    without_own_split: int = 0
     split_bytes: collections.Counter[str] = _counter()
     encodings: collections.Counter[str] = _counter()
     shapes: collections.Counter[str] = _counter()
     original_sizes: collections.Counter[str] = _counter()
     changes: collections.Counter[str] = _counter()
-    passed_over: collections.Counter[str] = _counter()
     deep_bits: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
     extremes: list[list[int]] = dataclasses.field(default_factory=list)  # Least and greatest height, width, channels.
     label_folders: set[str] = dataclasses.field(default_factory=set)
@@ -118,23 +128,18 @@ class Statistics:
         present, rejected, dropped = (
             rows.select(table, "status", status) for status in (Status.PRESENT, Status.REJECTED, Status.DROPPED)
         )
-        inputs, passed_over = rows.concat(present, rejected, dropped), rows.select(table, "kind", Kind.SKIPPED)
-        no_images = map(image_names.extension, rows.select(table, "is_no_image", 1)["source"].to_pylist())
+        inputs = rows.concat(present, rejected, dropped)
         numbered = rows.tuples(inputs.filter(~rows.are_empty(inputs, "class_id")), "input_label", "origin", "class_id")
         stats = cls(
-            passed_over=collections.Counter(rows.counts(passed_over["skipped_as"])) + collections.Counter(no_images),
+            used_files=int(rows.isin(table, "kind", Kind.USED).sum()),
+            unused_files=_unused_files(table),
+            without_own_split=int(rows.are_empty(present, "input_split").sum()),
             label_folders=set(rows.select(table, "kind", Kind.LABEL_FOLDER)["input_label"].to_pylist()),
             class_ids={(label, posixpath.dirname(shard), number) for label, shard, number in set(numbered)},
             rejected=len(rejected),
             records=collections.Counter(rows.counts(present["split"])),
             target_counts=target.summarise(present),
             turned=int(np.sum(present["orientation"].to_numpy() > 1)),
-            unpaired={
-                reason: heapq.nsmallest(
-                    _UNPAIRED_NAMED, rows.select(passed_over, "skipped_as", reason)["source"].to_pylist()
-                )
-                for reason in UNPAIRED
-            },
             rejects=heapq.nsmallest(MAX_REJECTS_LISTED, rows.tuples(rejected, "source", "reason")),
         )
         stats.changes.update({change: count for change, count in rows.counts(table["change"]).items() if change})
@@ -160,7 +165,7 @@ class Statistics:
 
     def _prune(self) -> None:
         """Keeps the commonest entries where there is no bound on how many differ. The rest are added up as OTHER."""
-        for counts in (self.shapes, self.original_sizes, self.passed_over):
+        for counts in (self.shapes, self.original_sizes):
             for name, count in sorted(counts.items(), key=_commonest_first)[MAX_DISTINCT:]:
                 del counts[name]
                 counts[OTHER] += count
@@ -228,8 +233,10 @@ class Statistics:
             total.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, total.largest_groups + stats.largest_groups)
             total.relabelled += stats.relabelled
             total.turned += stats.turned
-            for reason, names in stats.unpaired.items():
-                total.unpaired[reason] = sorted(total.unpaired.get(reason, []) + names)[:_UNPAIRED_NAMED]
+            total.used_files += stats.used_files
+            total.without_own_split += stats.without_own_split
+            for origin, groups in stats.unused_files.items():
+                total.unused_files[origin] = inventory.merged([*total.unused_files.get(origin, ()), *groups])
             for label, samples in stats.samples.items():
                 total.samples[label] = sorted(total.samples.get(label, []) + samples)[: _samples_kept(label)]
             if seen := total.extremes + stats.extremes:

@@ -12,9 +12,8 @@ from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources.table import columns
 from beam_pipeline.steps.plan import flags
 from beam_pipeline.steps.plan.version_plan import VersionPlan
-from shardmill.images import image_names
 from shardmill.options import width_and_height
-from shardmill.text import abbreviate, counted, natural_key
+from shardmill.text import abbreviate, counted, first_of, natural_key
 
 _MANY_CLASSES = 20
 _LEAST_KEPT = 0.64  # A square crop of a 3:2 photo keeps a little more, and draws no warning.
@@ -128,12 +127,6 @@ def _bit_depth(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
             )
 
 
-def _unsupported_formats(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    for extension, count in sorted(plan.stats.passed_over.items()):
-        if name := image_names.UNSUPPORTED.get(extension):
-            yield f"{count:,} {name} files ({extension}) are passed over. To use them, convert them to PNG or TIFF."
-
-
 def _cropped_away(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     if options.size and options.fit == "crop" and plan.stats.aspects:
         width, height = width_and_height(options.size)
@@ -150,18 +143,7 @@ def _cropped_away(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
 def _repairs(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     for kind, count in plan.stats.counts(_REPAIRS).items():
         names = sorted(member.source for one in plan.stats.examples[kind].values() for member in one.members)
-        yield f"{_REPAIRS[kind]}, in {counted(count, 'image')}: {_some(names, count)}."
-
-
-def _unpaired(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    for (reason, names), noun in zip(plan.stats.unpaired.items(), ("image", "annotation"), strict=False):
-        if count := plan.stats.passed_over[reason]:
-            yield f"Left out {counted(count, noun)} with {reason}: {_some(names, count)}."
-
-
-def _some(names: list[str], count: int) -> str:
-    shown = names[:5]
-    return abbreviate(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
+        yield f"{_REPAIRS[kind]}, in {counted(count, 'image')}: {first_of(names, count)}."
 
 
 def _spellings(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
@@ -191,7 +173,6 @@ SAMPLE_CHECKS: list[Check] = [
     _several_labels_in_one,
     _bit_depth,
     _cropped_away,
-    _unsupported_formats,
     _spellings,
     _stale_columns,
 ]
@@ -199,7 +180,6 @@ CHECKS: list[Check] = [
     _conflicts,
     _cut_chains,
     _repairs,
-    _unpaired,
     _lone_labels,
     _empty_label_folders,
     _empty_splits,

@@ -10,7 +10,7 @@ from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Job
 from beam_pipeline.steps.plan.statistics import commonest
 from beam_pipeline.steps.plan.version_plan import VersionPlan
-from beam_pipeline.steps.publish import checks, correction_notes, leaks, other_readers, report
+from beam_pipeline.steps.publish import checks, correction_notes, leaks, other_readers, report, subtraction
 from beam_pipeline.steps.reconcile import corrections
 from beam_pipeline.steps.reconcile.correction_matching import Outcome
 from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
@@ -40,6 +40,8 @@ def publish(job: Job, results: list[Written]) -> list[str]:
         except (OSError, ShardmillError):
             if not _is_published(job):  # Otherwise the runner ran this step twice, and the other run got there first.
                 raise
+    if not plan.is_new:
+        subtraction.leave_new_warnings(job, plan.stats)
     if written and versions.is_held(job.claim):
         stamps.replace(job.output, job.build_id, [] if plan.is_new else [item.file for item in written])
     versions.release(job.claim)
@@ -101,7 +103,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         classes = {label: stats.classes[name][label] if own else 0 for label in plan.labels}
         splits[name] = Split(sum(shard.records for shard in own), stats.split_bytes[name], classes, own)
     content = [(item.split, item.shard.fingerprint) for item in shards]
-    found_leaks = leaks.find_leaks(job, stats)
+    found_leaks, inventory = leaks.find_leaks(job, stats), subtraction.take_inventory(job, stats, index)
     changes = {change: stats.changes[change] for change in CHANGES}
     # A record is also removed when its file is still there, and has been dropped or rejected.
     carried_over = sum(changes[change] for change in ("changed", "renamed", "unchanged"))
@@ -124,11 +126,13 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         source=msgspec.to_builtins(_source_info(job, plan)),
         index=index,
         rejected=stats.rejected,
-        passed_over=dict(sorted(stats.passed_over.items())),
+        passed_over=inventory.passed_over(),
+        inventory=inventory,
         changes=changes,
         conflicts=stats.counts(sorted(Conflict.__members__)),
         warnings=[
             *job.warnings,
+            *subtraction.warnings(inventory),
             *(leak.message for leak in found_leaks),
             *outcome.warnings,
             *checks.warnings(plan, job.options),
@@ -155,6 +159,10 @@ def _source_info(job: Job, plan: VersionPlan) -> SourceInfo:
         grouped=job.is_grouped,
         corrections=job.corrections_fingerprint,
         containers_to_list=sorted(plan.stats.origins_with_drops),
+        unused_in_containers={
+            name: found for name, found in subtraction.unused_by_origin(job, plan.stats).items() if name
+        },
+        without_own_split=plan.stats.without_own_split if job.split == "input" else 0,
         records={name: {split: by_input[name, split] for split in plan.splits} for name in recorded.inputs},
     )
 

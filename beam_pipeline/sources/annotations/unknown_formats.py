@@ -1,0 +1,58 @@
+"""Recognises boxes and masks in formats that are not read, so that they are not lost to a dataset of classes."""
+
+import re
+
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.input_sample import InputSample
+from beam_pipeline.sources.table import selection
+
+RECIPE = (
+    "Boxes of any format can be turned into a CSV file with the header path,label,xmin,ymin,xmax,ymax and a row such "
+    "as images/1.jpg,cat,48,20,195,171 for each box, and outlines into a PNG mask for each image. The page on "
+    "annotations shows how."
+)
+_NUMBER, _NAME = r"-?[0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?", r"[^\W\d][\w -]{0,60}?"
+# The first that fits names the format.
+_IN_ANY_FILE = {
+    "run lengths, in a column EncodedPixels": r"\A.{0,200}\bEncodedPixels\b",
+    "Supervisely's format": r'"exterior"\s*:',
+    "the format of the VGG Image Annotator": r"shape_attributes",
+    "Label Studio's format": r'"(rectangle|polygon|brush)labels"',
+    "BDD100K's format": r'"(box2d|poly2d)"',
+    "Create ML's format": r'"coordinates"\s*:\s*\{\s*"(x|y|width|height)"',
+}
+_FOR_EACH_IMAGE = {
+    "KITTI's format": rf"(?m)^{_NAME}(?: {_NUMBER}){{14,15}}\s*$",
+    "DOTA's format": rf"(?m)^(?:{_NUMBER} ){{8}}{_NAME}(?: [012])?\s*$",
+    "the format of the OIDv4 toolkit": rf"(?m)^{_NAME}(?: {_NUMBER}){{4}}\s*$",
+    "": rf"(?m)^\s?(?:{_NUMBER}[ ,\t]{{1,3}}){{3}}{_NUMBER}"
+    r"|[\"<](?i:b?box(es)?|bndbox|bounding_?box|x_?min|polygons?)[\">]",
+}
+_FILES_OPENED, _SIDECARS_OPENED = 20, 6
+
+
+def problem(sample: InputSample) -> str:
+    """Returns a sentence that names the input's annotations and says how to convert them, or nothing."""
+    for paths in sample.sidecars.values():
+        found = [
+            (path, _format(sample, path, _IN_ANY_FILE | _FOR_EACH_IMAGE))
+            for path in base.sample_evenly(paths, _SIDECARS_OPENED)
+        ]
+        for path, name in found:
+            if name is not None or (path.endswith((".mat", ".npy", ".npz")) and words.tokens(path) & words.MASKS):
+                return _sentence(f"Files such as {path} seem", name)
+    documents = [path for path in sample.documents if path.lower().endswith((".json", ".jsonl", ".csv"))]
+    for path in [path for path in documents if not selection.NOT_DATA.search(path)][:_FILES_OPENED]:
+        if name := _format(sample, path, _IN_ANY_FILE):
+            return _sentence(f"{path} seems", name)
+    return ""
+
+
+def _format(sample: InputSample, path: str, signatures: dict[str, str]) -> str | None:
+    text = sample.start_of(path)
+    return next((name for name, signature in signatures.items() if re.search(signature, text)), None)
+
+
+def _sentence(subject: str, name: str | None) -> str:
+    form = f"{name}, which" if name else "a format that"
+    return f"{subject} to hold boxes or masks in {form} cannot be read. {RECIPE}"

@@ -1,0 +1,138 @@
+"""Accounts for every file of the input: those found, less the images and the files that were used, are unused."""
+
+import collections
+import json
+import posixpath
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from beam_pipeline.job import Job
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.base import Source
+from beam_pipeline.sources.files import tree
+from beam_pipeline.sources.input_sample import STRAY_IMAGES
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.rows import Ints
+from beam_pipeline.steps.plan.statistics import Statistics
+from shardmill import storage
+from shardmill.format import index, inventory
+from shardmill.format.inventory import Inventory, UnusedFiles
+from shardmill.images import image_names
+from shardmill.text import counted, first_of
+
+_NEW_WARNINGS = ".new-warnings.json"
+_LEFT_OUT = {
+    inventory.NO_ANNOTATION: ("image", "with no annotation"),
+    inventory.NO_ROW: ("image", "that no row of the table names"),
+    inventory.NOT_LISTED: ("image", "that none of the lists of the input's own split names"),
+    inventory.NO_IMAGE: ("annotation", "with no image"),
+}
+
+
+def unused_by_origin(job: Job, stats: Statistics) -> dict[str, list[UnusedFiles]]:
+    """Returns the unused files that listing found, and those of the containers that it did not have to open."""
+    earlier = job.previous.source_info.unused_in_containers if job.previous else {}
+    return stats.unused_files | {origin: earlier[origin] for origin in job.unchanged_origins & earlier.keys()}
+
+
+def take_inventory(job: Job, stats: Statistics, index_files: list[str]) -> Inventory:
+    """Returns the inventory of the input whose rows these statistics and index files describe."""
+    unused = inventory.merged(group for groups in unused_by_origin(job, stats).values() for group in groups)
+    images, used, inputs = 0, stats.used_files, job.source.each_input()
+    for name, source in inputs.items():
+        prefix = name and f"{name}/"
+        named, folders = _images(job, source, prefix, index_files)
+        images, used = images + len(named), used + len(source.used_paths)
+        # The images around one table may be those of another input.
+        for paths in base.chunks(source.unlisted_paths(folders if len(inputs) == 1 else set()), base.CHUNK_ROWS):
+            left = np.array(list(map(tree.as_utf8, paths)), object)
+            left = left[~np.isin(rows.hashes(left.tolist()), named)].tolist()
+            files = (
+                _named_with_reason(source, prefix, path, folders) for path in left if path not in source.used_paths
+            )
+            unused = inventory.merged([*unused, *inventory.grouped(files)])
+    return Inventory(images, used, unused)
+
+
+def _images(job: Job, source: Source[Any], prefix: str, index_files: list[str]) -> tuple[Ints, set[str]]:
+    """Returns a hash of the path of each file that is an image of one input, and the folders of those files."""
+    hashes, folders = [np.zeros(0, np.int64)], set[str]()
+    for part in index_files if source.images_are_files else ():
+        table = index.read(job.path(part), ["source", "status", "size", "stamp"])
+        is_own = pc.starts_with(table["source"], prefix).to_numpy() & ~rows.isin(table, "status", index.REMOVED)
+        exists = source.lists_every_file | ~(rows.isin(table, "size", 0) & rows.isin(table, "stamp", 0))
+        paths = table["source"].filter(is_own & exists).to_pylist()
+        if not source.lists_every_file:
+            paths = [source.image_path(name.removeprefix(prefix)) for name in paths]
+            folders.update(map(posixpath.dirname, paths))
+        hashes.append(rows.hashes(paths))
+    return np.unique(np.concatenate(hashes)), folders
+
+
+def _named_with_reason(source: Source[Any], prefix: str, path: str, image_folders: set[str]) -> tuple[str, str]:
+    name = path.removeprefix(f"{source.files.tree.root}/") if source.files else path
+    if name != path and image_names.is_hidden(name):
+        return prefix + name, inventory.HIDDEN
+    lacks_a_row = _is_image(image_names.extension(name)) and posixpath.dirname(path) in image_folders
+    return prefix + name, inventory.NO_ROW if lacks_a_row else ""
+
+
+def _is_image(extension: str) -> bool:
+    return extension in image_names.IMAGE_EXTENSIONS
+
+
+def warnings(found: Inventory) -> Iterator[str]:
+    """Yields a warning for each kind of unused image, and for each kind of unused file that most images have."""
+    by_reason, by_extension = collections.defaultdict(list), collections.defaultdict(list)
+    for group in found.unused:
+        by_reason[inventory.NO_IMAGE if group.reason == inventory.NO_FILE else group.reason].append(group)
+    for reason, (noun, why) in _LEFT_OUT.items():
+        if groups := by_reason[reason]:
+            yield f"Left out {counted(_count(groups), noun)} {why}: {_names(groups)}."
+    for group in by_reason[""]:
+        by_extension["images" if _is_image(group.extension) else group.extension].append(group)
+    if (images := by_extension.pop("images", [])) and not _are_illustrations(images):
+        yield f"Left out {counted(_count(images), 'image')} that no label or annotation is about: {_names(images)}."
+    for extension, groups in by_extension.items():
+        if name := image_names.UNSUPPORTED.get(extension):
+            count = _count(groups)
+            yield f"{count:,} {name} files ({extension}) are passed over. To use them, convert them to PNG or TIFF."
+        elif _count(groups) * 2 > found.images > STRAY_IMAGES / 2:
+            yield (
+                f"There are {_count(groups):,} {extension or 'other'} files beside {found.images:,} images, and they "
+                f"are not used: {_names(groups)}. To use them, join them into one table, as the page on inputs shows."
+            )
+
+
+def leave_new_warnings(job: Job, stats: Statistics) -> None:
+    """Leaves warnings for the launcher of a build that made no version, though files that it cannot use have come."""
+    if previous := job.previous:
+        found = warnings(take_inventory(job, stats, previous.index))
+        if new := [warning for warning in found if warning not in previous.warnings]:
+            storage.write(job.path(_NEW_WARNINGS), json.dumps({job.build_id: new}).encode())
+
+
+def collect_new_warnings(job: Job) -> list[str]:
+    """Returns what `leave_new_warnings` left for this build."""
+    path = job.path(_NEW_WARNINGS)
+    if not (data := storage.at(path).read_if_present(path)):
+        return []
+    storage.at(path).delete(path)
+    return json.loads(data).get(job.build_id, [])
+
+
+def _are_illustrations(groups: list[UnusedFiles]) -> bool:
+    """Whether they are the few pictures of a README. The summary names those too, but not in a warning."""
+    places = (words.tokens(group.folder) for group in groups)
+    return _count(groups) <= STRAY_IMAGES and all(not place or place & words.ILLUSTRATIONS for place in places)
+
+
+def _count(groups: list[UnusedFiles]) -> int:
+    return sum(group.count for group in groups)
+
+
+def _names(groups: list[UnusedFiles]) -> str:
+    return first_of(inventory.examples(groups), _count(groups))
