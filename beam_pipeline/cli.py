@@ -75,7 +75,11 @@ def _parser() -> Parser:
     restore.add_argument("--split", help="Restore this split only.")
     restore.add_argument("--format", default="jpg", choices=("jpg", "png"), help="png is lossless (default: jpg).")
     restore.add_argument(
-        "--layout", default="flat", choices=("flat", "folders"), help="INDEX-LABEL.jpg (default), or LABEL/INDEX.jpg."
+        "--layout",
+        default="flat",
+        choices=("flat", "folders", "yolo", "coco"),
+        help="flat is INDEX-LABEL.jpg (default), and folders is LABEL/INDEX.jpg. yolo and coco "
+        "are for boxes, and keep the splits and the files' names.",
     )
     restore.add_switch("--overwrite", "Replace files that exist.")
     return parser

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from beam_pipeline.sources.folder.name_labels import INDEX_LABEL
-from beam_pipeline.tools.records import RecordFiles
+from beam_pipeline.tools.detector_layouts import LAYOUTS
+from beam_pipeline.tools.records import RecordFiles, dataset_files
 from shardmill import storage
-from shardmill.errors import Rejected, ShardmillError
+from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.format import examples
 from shardmill.format.examples import Features
 from shardmill.images import decoding, pictures
@@ -18,30 +20,61 @@ _MOST_LABEL_BYTES = 200
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.")
 
 
+class _File(NamedTuple):
+    """A file to write. It has its content, or the record whose image it holds."""
+
+    name: str
+    content: bytes | Features
+
+
 def restore(records: RecordFiles, folder: str, extension: str, layout: str, overwrite: bool) -> int:
-    """Returns how many images were written. Boxes and masks go in files beside them."""
+    """Writes each record's image, and the files for its boxes or its mask. Returns how many images were written."""
     folder = storage.normalise(folder)
-    store = storage.at(folder)
+    store, files = storage.at(folder), _for_a_detector if layout in LAYOUTS else _by_label
     if not overwrite and (existing := {entry.name for entry in store.walk(folder)}):
         # Checked first, so that a refusal leaves nothing half done.
-        names = (one for named in _named(records, extension, layout) for one in (named[0], *_sidecars(records, *named)))
-        for name in names:
+        for name, _ in files(records, extension, layout):
             if name in existing:
                 raise ShardmillError(
                     f"{folder}/{name} exists. Give an empty folder, or --overwrite. Nothing was written."
                 )
 
-    def write(named: tuple[str, Features]) -> None:
-        name, features = named
+    def write(one: _File) -> bool:
         try:
-            data = _file(features, "jpeg" if extension == "jpg" else "png")
+            data = (
+                one.content
+                if isinstance(one.content, bytes)
+                else _file(one.content, "jpeg" if extension == "jpg" else "png")
+            )
         except Rejected as reason:
-            raise ShardmillError(f"The record for {name} cannot be restored: {reason}.") from None
-        for path, content in {name: data, **_sidecars(records, name, features)}.items():
-            with store.create(storage.join(folder, path), durable=False) as file:
-                file.write(content)
+            raise ShardmillError(f"The record for {one.name} cannot be restored: {reason}.") from None
+        with store.create(storage.join(folder, one.name), durable=False) as file:
+            file.write(data)
+        return not isinstance(one.content, bytes)
 
-    return sum(1 for _ in store.each(write, _named(records, extension, layout)))
+    return sum(store.each(write, files(records, extension, layout)))
+
+
+def _for_a_detector(records: RecordFiles, extension: str, layout_name: str) -> Iterator[_File]:
+    dataset = records.dataset
+    if dataset is None or dataset.manifest.target != "boxes":
+        raise UsageError(
+            f"--layout={layout_name} needs the folder of a dataset of boxes. Give flat or folders instead."
+        )
+    layout = LAYOUTS[layout_name](dataset.manifest.labels)
+    for split in dataset.manifest.splits:
+        is_wanted = dataset_files(dataset, split).files.keys() <= records.files.keys()
+        for features in dataset_files(dataset, split) if is_wanted else ():
+            name, further = layout.add(split, features, extension)
+            yield from map(_File._make, [(name, features), *further.items()])
+    yield from map(_File._make, layout.closing_files().items())
+
+
+def _by_label(records: RecordFiles, extension: str, layout: str) -> Iterator[_File]:
+    for name, features in _named(records, extension, layout):
+        yield _File(name, features)
+        stem = name.rpartition(".")[0]
+        yield from (_File(stem + ending, content) for ending, content in records.target.sidecars(features).items())
 
 
 def _named(records: RecordFiles, extension: str, layout: str) -> Iterator[tuple[str, Features]]:
@@ -59,11 +92,6 @@ def _named(records: RecordFiles, extension: str, layout: str) -> Iterator[tuple[
             index, spare = spare, spare + 1
         taken.add((index, label.casefold()))
         yield f"{label}/{index}.{extension}" if layout == "folders" else f"{index}-{label}.{extension}", features
-
-
-def _sidecars(records: RecordFiles, name: str, features: Features) -> dict[str, bytes]:
-    stem = name.rpartition(".")[0]
-    return {stem + ending: content for ending, content in records.target.sidecars(features).items()}
 
 
 def _own_number(features: Features, first_numbers: dict[str, int]) -> int | None:
