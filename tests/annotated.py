@@ -2,14 +2,21 @@
 
 import io
 import json
+from typing import NamedTuple
 
+import msgpack
 import numpy as np
-from helpers import encoded, noise, put
+import pyarrow as pa
+from helpers import encoded, listed, noise, put
 from PIL import Image
 
 import shardmill
+from beam_pipeline.staging.row_types import ListedRow
+from shardmill.errors import Rejected
 from shardmill.format.manifest import Dataset
+from shardmill.images import pictures
 from shardmill.targets import TARGETS
+from shardmill.targets.vocabulary import Vocabulary
 
 COLOURS = {"red": (230, 20, 20), "green": (20, 230, 20), "blue": (20, 20, 230)}
 NAMES = list(COLOURS)
@@ -102,6 +109,53 @@ def table(root, cell, numbers=range(10)):
 
 def tags_of(number):
     return " ".join(box[0] for box in objects(number))
+
+
+def fitted(data, scratch, **options):
+    """The request, and each image's split and fitted annotation, or the reason why it has none. No pipeline runs."""
+    request, found = listed(data, scratch, **options)
+    source, results = request.source, {row["source"]: row["problem"] for row in found if row["problem"]}
+    found = [row for row in found if not row["problem"]]
+    table = pa.Table.from_pylist(found, ListedRow.schema)
+    vocabulary = Vocabulary(class_lists=[one.class_list for one in source.each_input().values()])
+    for row, image, annotation in zip(found, source.read(table), source.annotations(table), strict=True):
+        picture = pictures.prepare(image, request.options)
+        try:
+            if isinstance(annotation, Rejected):
+                raise annotation
+            value = source.target.fit(annotation, picture.geometry, vocabulary).value
+            results[row["source"]] = Result(painted(picture.payload), _decoded(value, vocabulary), row["split"])
+        except Rejected as reason:
+            results[row["source"]] = str(reason)
+    return request, results
+
+
+class Result(NamedTuple):
+    painted: dict
+    found: dict  # For each class, its box in pixels or where its pixels are.
+    split: str
+
+
+def _decoded(value, vocabulary):
+    if value.startswith(b"\x89PNG"):
+        ids = np.asarray(Image.open(io.BytesIO(value)))
+        return {vocabulary.numbered[number] if number < 255 else "": ids == number for number in np.unique(ids)}
+    return {name: np.multiply(box[:4], (WIDTH, HEIGHT) * 2) for name, *box in msgpack.unpackb(value)}
+
+
+def assert_all_fit(results, names=NAMES, count=10):
+    """Each painted object has its box or its pixels, under the one of `names` that stands for its colour."""
+    assert len(results) == count
+    for source, result in results.items():
+        assert not isinstance(result, str), (source, result)
+        for name, where in zip(names, result.painted.values(), strict=True):
+            rows, columns = np.nonzero(where)
+            assert (name in result.found) == bool(len(rows)), (source, name)
+            if len(rows) and result.found[name].ndim == 2:
+                assert (result.found[name] == where).mean() > 0.99, (source, name)
+            elif len(rows):
+                seen = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+                assert np.abs(result.found[name] - seen).max() <= 2, (source, name)
 
 
 def painted(pixels):

@@ -83,7 +83,6 @@ READ = {
     # What a reading leaves unused is named.
     "an unlabelled folder": ([PETS, "Unlabeled/{0..4}.jpg"], "cat dog: free 10", "Unlabeled/"),
     "a second test set": ([f"{{train,test,test_corrupted}}/{PETS}"], "cat dog: train 10, eval 10", "test_corrupted"),
-    "a file beside each": ([PETS, "{cat,dog}/{0..4}.json"], "cat dog: free 10", ".json files"),
     "a split by number": (
         [f"images/{PETS}", ("train_test_split.txt", rows("", "{1..10} 1"))],
         "cat dog: free 10",
@@ -97,7 +96,7 @@ READ = {
             ("test.csv", rows("id", "{1..8}")),
         ],
         "pug: free 8",
-        "The images at test/",
+        "test.csv",
     ),
     "metadata": (
         [
@@ -133,7 +132,7 @@ READ = {
             ("meta/all.csv", rows("image_id,diagnosis,set", "i{0..6},nv,train") + "\ni7,mel,test"),
         ],
         "mel nv: train 7, eval 1",
-        "masks/",
+        "",
     ),
     "another machine": (
         ["photos/{a,b}.jpg", ("x.csv", rows("picture,class", r"C:\up\{a,b}.jpg,cat"))],
