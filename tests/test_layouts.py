@@ -175,6 +175,7 @@ ASKED = {
         "alphabetical",
         "abbey attic barn beach: free 12",
     ),
+    "shards that are not sorted": (["shard-00{0,1}/{20,30}_{0..4}_x.{jpg,cls}"], ".cls files", "20 30: free 20"),
     "numbered parts": (["part{1,2}/{20,30}_{0..4}_x.jpg"], "numbered pieces", "20 30: free 20"),
     "several ones": (
         ["{a,b}.jpg", ("l.csv", "file,hat,dog\na.jpg,1,1\nb.jpg,0,1")],

@@ -87,4 +87,4 @@ def _sample_warnings(request: Request) -> list[str]:
         if reasons
         else []
     )
-    return [*rejects, *subtraction.warnings(others), *checks.warnings(plan, request.options, checks.SAMPLE_CHECKS)]
+    return [*rejects, *checks.warnings(plan, request.options, checks.SAMPLE_CHECKS), *subtraction.warnings(others)]

@@ -61,10 +61,7 @@ def _detect_source(sample: InputSample) -> Source[Any]:
 
 def _checked(sample: InputSample, layout: Layout, tables: list[selection.Candidate]) -> list[InputWarning]:
     repeated = [table.files[0] for table in tables if side_files.repeats_the_labels(sample, layout, table)]
-    labels = _labels(sample, layout)
-    unused = list(side_files.about_many_images(sample, labels, repeated, tables))
-    if len(labels) == 1:  # The true labels may be in those.
-        unused += side_files.beside_each_image(sample)
+    unused = list(side_files.about_many_images(sample, _labels(sample, layout), repeated, tables))
     return label_doubts.check_layout(sample, layout, unused)
 
 

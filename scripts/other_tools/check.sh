@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds three datasets, and has pycocotools, Model Garden and TFX read them. Exits 1 if one of them disagrees.
+# Builds three datasets, and has pycocotools, Ultralytics, Model Garden and TFX read them. Exits 1 if one disagrees.
 #
 #   scripts/other_tools/check.sh COCO MASKS [FOLDER]
 #
@@ -32,6 +32,12 @@ build "$masks" masks --target=mask --size=256
 
 environment coco 3.11 pycocotools tfrecord
 "$work/coco/bin/python" "$here/coco_boxes.py" "$coco" "$data/boxes" "$data/boxes320"
+
+for layout in yolo coco; do
+  "$root/.venv/bin/python" -m beam_pipeline restore "$data/boxes" "$data/$layout" --layout=$layout
+done
+environment ultralytics 3.11 ultralytics pycocotools
+"$work/ultralytics/bin/python" "$here/restored_layouts.py" "$data/boxes" "$data/yolo" "$data/coco"
 
 environment model_garden 3.11 'tf-models-official==2.20.*'
 "$work/model_garden/bin/python" "$here/model_garden.py" "$data/boxes" "$data/masks"

@@ -77,7 +77,8 @@ def _candidates(scope: Scope) -> tuple[list[AnnotationSet], dict[str, ShardmillE
         except ShardmillError as error:
             if isinstance(error, UsageError) and options.asks_for_annotations:
                 raise
-            errors.setdefault(asked or targets[0], error)
+            if str(error) not in map(str, errors.values()):  # Several formats may fail on one table.
+                errors.setdefault(asked or targets[0], error)
     return found, errors
 
 
@@ -92,7 +93,8 @@ def _source(scope: Scope, found: AnnotationSet, *other_formats: AnnotationSet) -
     if scope.is_undecided(found):
         choices = map(scope.choice, found.choices)
         raise AmbiguousInput(f"{sample.path} has several sets of {reader.title} for the same images.", choices)
-    classes, assumptions = collections.Counter(filter(None, reader.dataset_classes)), found.assumptions
+    named = [name for name in reader.dataset_classes if name and not name.isdigit()]  # Numbers may only fill gaps.
+    classes, assumptions = collections.Counter(named or reader.dataset_classes), found.assumptions
     if not isinstance(reader, masks.MaskFiles):
         sampled = list(reader.sampled(sample.tree, found.sample))
         _check_convention(scope, reader, sampled)

@@ -95,7 +95,9 @@ def tables(scope: Scope) -> Iterator[tuple[str, pa.Table]]:
     for name in scope.documents((".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")):
         try:
             chunks = table_files.read(scope.sample.tree, name, scope.sample.options.table_encoding)
-            yield from ((name, first) for first in itertools.islice(filter(len, chunks), 1))
+            for first in itertools.islice(filter(len, chunks), 1):
+                if len(set(first.column_names)) == first.num_columns:
+                    yield name, first
         except ShardmillError:
             if name == scope.chosen:
                 raise

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from beam_pipeline.sources import words
+from beam_pipeline.sources import side_files, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, InputWarning, flag
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.folder import detection, packaging, structure
@@ -22,6 +22,7 @@ def check_layout(sample: InputSample, layout: Layout, unused: list[InputWarning]
     )
     found = [*_further_level(classes), *_archive_names(sample), *unused]
     if doubt := _doubt(classes, labels):
+        found += side_files.beside_each_image(sample)  # The true labels may be in those.
         choices = [choice for one in found for choice in one.choices] + detection.field_choices(
             sample, top.image_paths(200)
         )

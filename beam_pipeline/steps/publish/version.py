@@ -132,10 +132,10 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         conflicts=stats.counts(sorted(Conflict.__members__)),
         warnings=[
             *job.warnings,
-            *subtraction.warnings(inventory),
             *(leak.message for leak in found_leaks),
             *outcome.warnings,
             *checks.warnings(plan, job.options),
+            *subtraction.warnings(inventory),
         ],
         notes=[*job.notes, *outcome.notes, *_emptied_classes(job, plan)],
         leaks=found_leaks,
