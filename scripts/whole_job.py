@@ -10,6 +10,7 @@ from pathlib import Path
 
 from shardmill import storage
 from shardmill.format.manifest import Dataset, Manifest
+from trainer.objectives import OBJECTIVES
 from trainer.options import PHOTO_BACKBONE, TrainOptions
 
 _SHARED = {"seed", "verbose"}
@@ -40,9 +41,9 @@ def sorted_out(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def model_for(manifest: Manifest, for_train: list[str]) -> list[str]:
-    """The flag for photos, unless the user chose a model or the backbone cannot be had."""
+    """The flag for photos, unless the user chose a model or the backbone cannot be had. Boxes and masks need none."""
     is_chosen = any(word.partition("=")[0] in ("--model", "--init") for word in for_train)
-    if is_chosen or not manifest.has_large_images:
+    if is_chosen or not manifest.has_large_images or OBJECTIVES[manifest.target].is_dense:
         return []
     try:
         importlib.metadata.version("keras-hub")

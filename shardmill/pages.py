@@ -2,7 +2,6 @@
 
 import base64
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jinja2
@@ -13,16 +12,15 @@ from shardmill.text import percent, size_text
 
 THUMBNAIL_SIDE = 96
 LARGE_SIDE = 200  # For pictures that a person is to judge.
-GALLERY_SIDE = 330  # For those that may have boxes or a mask drawn on them.
+GALLERY_SIDE = 330  # For the samples of a dataset that is not shown class by class.
 
 
-def thumbnail(pixels: Pixels, side: int = THUMBNAIL_SIDE, draw: Callable[[Pixels], Pixels] | None = None) -> str:
+def thumbnail(pixels: Pixels, side: int = THUMBNAIL_SIDE) -> str:
     """Returns a data URI. Small images keep their exact pixels, so that the page shows what the model sees."""
     height, width = pixels.shape[:2]
-    scale = side / max(height, width) if draw else min(1, side / max(height, width))
+    scale = min(1, side / max(height, width))
     small = pictures.fit(pixels, max(1, round(width * scale)), max(1, round(height * scale)), "stretch")
-    small = draw(pictures.with_channels(small, 3)) if draw else small
-    encoding = "png" if height * width <= 32 * 32 and not draw else "jpeg"
+    encoding = "png" if height * width <= 32 * 32 else "jpeg"
     return f"data:image/{encoding};base64,{base64.b64encode(pictures.encode(small, encoding, 80)).decode()}"
 
 

@@ -4,7 +4,7 @@ import annotated
 import numpy as np
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, assert_boxes_fit, objects, painted, records, scene, voc, voc_file
-from helpers import build, listed, put, read_with_tensorflow, rejects, run, sizes, splits, splits_by
+from helpers import build, listed, put, read_with_tensorflow, rejects, sizes, splits, splits_by
 
 import trainer
 from beam_pipeline import cli
@@ -156,7 +156,7 @@ def test_corrections_merge_and_ignore_the_classes_of_masks(src, out, tmp_path):
 
 
 @pytest.mark.parametrize("make", [voc, annotated.masks])
-def test_the_tools_read_them_and_the_trainer_refuses(src, out, tmp_path, capsys, make):
+def test_the_tools_and_the_trainer_read_them(src, out, tmp_path, make):
     first = build(make(src), out)
     for words in (["inspect", out], ["verify", out], ["restore", out, tmp_path / "restored"]):
         assert cli.main(list(map(str, words))) == 0
@@ -164,5 +164,3 @@ def test_the_tools_read_them_and_the_trainer_refuses(src, out, tmp_path, capsys,
     images, found = next(iter(trainer.load(out, "eval")))
     assert images.shape == (3, HEIGHT, WIDTH, 3)
     assert found["boxes"].shape[::2] == (3, 4) if make is voc else found.shape == (3, HEIGHT, WIDTH)
-    status, _, errors = run(capsys, "train", "--data", out, "--run", tmp_path / "run")
-    assert status == 1 and "docs/detection.md" in errors

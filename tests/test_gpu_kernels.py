@@ -39,7 +39,7 @@ def _runs(kernel, operation):
     return fits and not (on_host and (operation.outputs[0].shape.num_elements() or 0) > 16)
 
 
-def walk(replicas):
+def walk(replicas, backbone):
     import numpy as np
     import pyarrow as pa
 
@@ -47,7 +47,7 @@ def walk(replicas):
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * replicas)
     from shardmill.images.shapes import Shape
     from trainer import devices
-    from trainer.models import default
+    from trainer.models import default, dense
     from trainer.models.recipe import Task
     from trainer.objectives import OBJECTIVES
     from trainer.options import TrainOptions
@@ -56,15 +56,22 @@ def walk(replicas):
     default.PRESETS["wide"] = default.PRESETS["wide"]._replace(widths=(4, 4, 4), residual=False)
     images, strategy, found = np.zeros((40, 8, 8, 3), np.uint8), devices.choose("cpu").strategy, []
     labels = {"class": ["a", "b"], "tags": ['["a"]', "[]"], "number": ["1", "2"]}
-    for target in labels if replicas > 1 else ["class"]:  # On one device the loss lies within XLA.
-        column = pa.chunked_array([labels[target] * 20])
-        objective = OBJECTIVES[target](["a", "b"]).fitted_to(column)
-        options = TrainOptions(preset="wide", augment="flip", batch_size=35, balance=target != "number")
-        recipe = default.recipe(Task(Shape(8, 8, 3), objective.outputs, 40, (20, 20), objective), options)
+    annotations = {"boxes": np.zeros((40, 8, 6), np.float32), "mask": np.zeros((40, 28, 28), np.uint8)}
+    for target in [*labels, *annotations] if replicas > 1 else ["class", "mask"]:  # One device has the loss in XLA.
+        column = pa.chunked_array([labels.get(target, labels["tags"]) * 20])
+        counts = ['[["pixels", "a", 1], ["pixels", "b", 1]]']
+        objective = OBJECTIVES[target](["a", "b"]).fitted_to(column, counts)
+        if target in annotations:
+            architecture, data = dense, feeding.LabelledArrays(np.zeros((40, 28, 28, 3), np.uint8), annotations[target])
+            options = TrainOptions(model=backbone, freeze=False, image_size=28, augment="flip", batch_size=35)
+        else:
+            architecture, data = default, feeding.LabelledArrays(images, objective.targets(column))
+            options = TrainOptions(preset="wide", augment="flip", batch_size=35, balance=target != "number")
+        task = Task(Shape(*data.inputs.shape[1:]), objective.outputs, 40, (20, 20), objective)
+        recipe = architecture.recipe(task, options)
         with strategy.scope():
-            model = default.network(recipe, images)
-            default.compile(model, recipe, jit=replicas == 1)
-        data = feeding.LabelledArrays(images, objective.targets(column))
+            model = architecture.network(recipe, data.inputs)
+            architecture.compile(model, recipe, jit=replicas == 1)
         chunk = next(feeding.from_arrays(data, recipe, 0, feeding.shuffled(recipe, 0)))
         steps = tf_steps.TfSteps(model, recipe, strategy)
         steps.train(chunk._replace(rows=chunk.rows[:0]), np.zeros((0, 35, 5), np.int32))
@@ -73,8 +80,9 @@ def walk(replicas):
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
-def test_a_training_step_stays_on_the_gpu(replicas):
-    done = command("-c", f"import test_gpu_kernels; test_gpu_kernels.walk({replicas})", cwd=ROOT / "tests")
+def test_a_training_step_stays_on_the_gpu(replicas, backbones):
+    program = f"import test_gpu_kernels; test_gpu_kernels.walk({replicas}, {str(backbones / 'dino')!r})"
+    done = command("-c", program, cwd=ROOT / "tests")
     assert done.stdout == "[]\n", done.stdout + done.stderr
 
 

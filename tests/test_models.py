@@ -21,6 +21,7 @@ from trainer.models import inference, photo, tutorial
 from trainer.models.backbones import load
 from trainer.models.recipe import Task
 from trainer.options import TrainOptions
+from trainer.run import runs as runs_module
 from trainer.training import feeding, memory
 
 
@@ -72,6 +73,13 @@ def test_a_frozen_backbone_sees_each_picture_once(src, out, backbones, tmp_path,
     second = trainer.train(out, tmp_path / "second", init=tmp_path / "first")
     runs = [line.split()[4] for line in capsys.readouterr().err.splitlines() if line.startswith("Running")]
     assert (runs, second["accuracy"], second["labels"]) == (["2", "1"], 1, ["columns", "rows", "noise"])
+
+    third = trainer.train(out, tmp_path / "third", init=tmp_path / "second", freeze=False, steps=3)
+    before, after = (
+        model_of(tmp_path / name).get_layer("frozen_backbone").get_weights() for name in ("second", "third")
+    )
+    assert third["accuracy"] == 1 and not all(map(np.array_equal, before, after))
+    assert not runs_module.Run(tmp_path / "third").record.is_frozen
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import csv
 import shutil
 import zipfile
 
+import annotated
 import pytest
 from helpers import build, edited, encoded, index, photo, photo_folders, put, stripes
 from playwright.sync_api import sync_playwright
@@ -137,3 +138,15 @@ def test_a_cell_of_the_confusion_matrix_leads_to_its_pictures(page, trained):
     page.click("td a")
     assert "rows taken for columns" in page.inner_text(":target") and "<b>mislabelled.png" in page.inner_text(":target")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.parametrize("make", [annotated.voc, annotated.masks])
+def test_a_picture_is_enlarged_with_its_annotations(page, src, out, make):
+    build(make(src, range(6)), out, near_duplicates=False)
+    page.goto((out / "v1/report.html").as_uri())
+    sample = page.locator("img[src^='data:image/svg']").first
+    sample.click()
+    page.wait_for_function("document.querySelector('dialog[open] img').naturalWidth > 0")
+    enlarged = page.locator("dialog[open] img")
+    assert enlarged.get_attribute("src") == sample.get_attribute("src")
+    assert enlarged.bounding_box()["width"] > sample.bounding_box()["width"]

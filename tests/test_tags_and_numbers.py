@@ -62,3 +62,8 @@ def test_numbers_are_stratified_by_range(src, out):
     build(frame(src, [float(number**2) for number in range(200)]), out, target="number")
     held = collections.Counter(int(float(row["label"]) ** 0.5) // 20 for row in index(out) if row["split"] == "eval")
     assert held.total() == 60 and len(held) == 10 and set(held.values()) <= {5, 6, 7}
+
+
+def test_a_number_far_from_all_others_is_named(src, out):
+    manifest = build(frame(src, [1e9, *(number % 4 for number in range(30))]), out, target="number")
+    assert "very far from all the others" in manifest.warnings[0] and "/0.png (1e+09)" in manifest.warnings[0]

@@ -98,7 +98,7 @@ def test_a_damaged_shard_is_named(pets, out, monkeypatch, damage, checksum_bytes
     with pytest.raises(ShardmillError, match=shard.path):
         records = shards.Records(Dataset.open(out), "eval")
         with records.naming_damage():
-            list(batching.in_order(records, Shape(8, 8, 3), "crop", 4))
+            list(records.in_order())
 
 
 def test_inputs_that_stay_on_the_device_come_in_the_order_of_those_that_stream(src, out, monkeypatch):
@@ -120,7 +120,8 @@ def augmented(image, how, preset="standard"):
     recipe = Recipe.settle(
         Task(Shape(*image.shape), 2, 400), TrainOptions(preset=preset), batch_size=400, learning_rate=1, augment=how
     )
-    return np.array(augment.augmented(np.stack([image] * 400), augment.augmentations(recipe, range(1))[0], recipe))
+    drawn = augment.augmentations(recipe, range(1))[0]
+    return np.array(augment.augmented(np.stack([image] * 400), None, drawn, recipe)[0])
 
 
 def test_augmentation_shifts_and_flips_only_when_asked():

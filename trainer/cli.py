@@ -105,7 +105,9 @@ def _train(arguments: argparse.Namespace) -> None:
         if run.has(runs.CROSS_VALIDATION):
             print(summary.cross_validation_line(run.objective(), run.read_json(runs.CROSS_VALIDATION)))
     else:
-        lines = advice.after_training(result.training, run.record, Dataset.open(result.data).manifest)
+        lines = advice.after_training(
+            result.training, run.record, Dataset.open(result.data).manifest, not result.failure
+        )
         print(summary.as_text(result), *lines, sep="\n")
 
 
@@ -124,7 +126,7 @@ def _predict(arguments: argparse.Namespace) -> int:
     startup.load_tensorflow(arguments.verbose)
     results = api.predict(arguments.run, arguments.images, top=top, min_confidence=least, device=arguments.device)
     if arguments.json:
-        print(json.dumps(results))
+        print(answers.as_json(results))
     else:
         print(answers.as_csv(results) if arguments.csv else answers.as_text(results), end="")
     unreadable = sum("error" in result for result in results)

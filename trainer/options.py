@@ -20,8 +20,11 @@ class TrainOptions(Options):
         "default, photo, tutorial, a pretrained backbone such as hf://timm/resnet18.a1_in1k, your own FILE.keras, or "
         "package.module:function.",
     )
-    freeze: bool = option(
-        False, switch, "Run the backbone once over the images, and train only a head on its features."
+    freeze: bool | None = option(
+        None,
+        switch,
+        "Run the backbone once over the images, and train only a head on its features. It is the default for photo, "
+        "boxes and masks. With false, the backbone learns too.",
     )
     init: str | None = option(None, storage.normalise, "A finished run whose model to go on from.")
     balance: bool = option(False, switch, "Make each class count as much as any other, however few images it has.")
@@ -43,10 +46,18 @@ class TrainOptions(Options):
         if self.epochs and self.steps:
             raise UsageError("--epochs and --steps both set the length of training. Give one of them.")
 
+    def settled(self, is_dense: bool) -> "TrainOptions":
+        """Returns the options as a run records them, for a target of this kind. `photo` is always frozen there."""
+        model = "photo" if is_dense and self.model == "default" else self.model
+        if model == "photo" and self.freeze is False:
+            model = PHOTO_BACKBONE
+        freeze = is_dense and model != "photo" if self.freeze is None else self.freeze
+        return dataclasses.replace(self, model=model, freeze=freeze)
+
     @property
     def is_frozen(self) -> bool:
         """Whether only a head is trained."""
-        return self.freeze or self.model == "photo"
+        return bool(self.freeze) or self.model == "photo"
 
     @property
     def backbone(self) -> str:

@@ -116,7 +116,7 @@ def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: f
         lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")
     folder = shlex.quote(dataset.root)
     train = f"python -m trainer train --data {folder} --run {shlex.quote(dataset.root + '-run')}"
-    train += " --model=photo" if manifest.has_large_images else ""
-    trainable = manifest.has_images and manifest.has_labels and "train" in manifest.splits and not is_annotated
+    train += " --model=photo" if manifest.has_large_images and not is_annotated else ""
+    trainable = manifest.has_images and manifest.has_labels and "train" in manifest.splits
     following = train if trainable else f"python -m beam_pipeline inspect {folder}"
     return "\n".join([*lines, f"Report: {dataset.folder}/report.html", f"Next: {following}"])

@@ -8,17 +8,21 @@ from beam_pipeline.prediction.job import IMAGES, PredictJob
 from beam_pipeline.prediction.steps import ReviewCandidate
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import InputRow
-from shardmill import pages, storage
+from shardmill import overlays, pages, storage
 from shardmill.errors import Rejected
 from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
 from shardmill.review import cards
 from shardmill.review.cards import Card, Review
+from shardmill.targets import TARGETS, AnnotatedTarget
+
+_MOST_DRAWN = 120
 
 
 def page(job: PredictJob, summary: dict[str, Any], candidates: list[ReviewCandidate]) -> bytes:
     """Returns the whole page. The pictures that it shows are copied out of containers, so a table can name them."""
-    found = dict(_cards(job, candidates))
+    is_drawn = isinstance(TARGETS[job.description.target], AnnotatedTarget)  # Then there is no label to type.
+    found = dict(_cards(job, candidates[:_MOST_DRAWN] if is_drawn else candidates))
     familiar, unfamiliar = (
         [found[one.source] for one in candidates if one.source in found and bool(one.answer["unfamiliar"]) is side]
         for side in (False, True)
@@ -32,18 +36,19 @@ def page(job: PredictJob, summary: dict[str, Any], candidates: list[ReviewCandid
         familiar=familiar,
         unfamiliar=unfamiliar,
         review=review,
+        is_drawn=is_drawn,
     )
 
 
 def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple[str, Card]]:
     """Reads the pictures again, and yields the card of each by its source. One that has gone since is left out."""
-    info = job.source.recorded()
+    info, target = job.source.recorded(), TARGETS[job.description.target]
     by_batch: dict[storage.Range, dict[str, Any]] = collections.defaultdict(dict)
     for candidate in candidates:
         by_batch[candidate.where][candidate.source] = candidate.answer
     thumbnail_options = ImageOptions.pick(
         {
-            "size": pages.LARGE_SIDE,
+            "size": overlays.SIDE if isinstance(target, AnnotatedTarget) else pages.LARGE_SIDE,
             "fit": "pad",
             "encoding": "raw",
             "bit_depth": job.description.image_options.bit_depth,
@@ -57,10 +62,17 @@ def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple
             try:
                 if isinstance(image, Rejected):
                     raise image
-                thumbnail = pages.thumbnail(pictures.prepare(image, thumbnail_options).pixels(), pages.LARGE_SIDE)
+                picture = pictures.prepare(image, thumbnail_options)
             except Rejected:
                 continue
             answer = answers[source]
+            if isinstance(target, AnnotatedTarget):
+                drawn = overlays.thumbnail(
+                    picture.pixels(), target.from_cells(answer, picture.geometry), job.description.labels
+                )
+                yield source, Card(source, answer["digest"], answer["label"], thumbnail=drawn)
+                continue
+            thumbnail = pages.thumbnail(picture.pixels(), pages.LARGE_SIDE)
             path = ("" if container else cards.original_path(info, source)) or _copied(job, image, answer["digest"])
             details = ", ".join(f"{guess['label']} {guess['probability']:.0%}" for guess in answer.get("top", [])[:2])
             details = details if path.endswith(source) else f"{details} ({source})"

@@ -24,6 +24,7 @@ from shardmill.storage import Range
 from shardmill.targets import TARGETS
 
 MOST_SHOWN = {False: 500, True: 200}  # On the page: of the familiar pictures, and of the unfamiliar ones.
+_MASKS_AT_ONCE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +96,7 @@ def predict(job: PredictJob, task: PredictTask, predictor: Predictor) -> Part:
     totals = collections.Counter(images=len(found), errors=len(found) - len(answered))
     totals["unfamiliar"] = sum(bool(answer["unfamiliar"]) for answer in answered)
     target = TARGETS[job.description.target]
-    named = (np.atleast_1d(answer[target.key]).tolist() for answer in answered if job.description.labels)
+    named = (np.atleast_1d(target.predicted_classes(answer)).tolist() for answer in answered if job.description.labels)
     classes = collections.Counter(itertools.chain.from_iterable(named))
     candidates = (
         ReviewCandidate(target.certainty(one), one["source"], task.batch.where, one | {"features": None})
@@ -107,12 +108,15 @@ def predict(job: PredictJob, task: PredictTask, predictor: Predictor) -> Part:
 def _answers(job: PredictJob, table: Rows, predictor: Predictor) -> Iterable[dict[str, Any]]:
     unread, rejected = rows.partition(table, rows.are_empty(table, "problem"))
     images = list(zip(unread["source"].to_pylist(), job.source.read(unread) if len(unread) else (), strict=True))
-    readable = [image for _, image in images if not isinstance(image, Rejected)]
-    answers = iter(predictor(readable, top=max(2, job.options.top), features=job.options.features))
-    for source, image in images:
-        if not isinstance(image, base.NotAnImage):
-            answer = {"error": str(image)} if isinstance(image, Rejected) else next(answers)
-            yield answer | {"source": source}
+    target = TARGETS[job.description.target]
+    # A mask is as large as its original until it has been compressed.
+    for chunk in base.chunks(images, _MASKS_AT_ONCE * job.threads if target.predicted_columns else len(images) + 1):
+        readable = [image for _, image in chunk if not isinstance(image, Rejected)]
+        answers = iter(predictor(readable, top=max(2, job.options.top), features=job.options.features))
+        for source, image in chunk:
+            if not isinstance(image, base.NotAnImage):
+                answer = {"error": str(image)} if isinstance(image, Rejected) else next(answers)
+                yield answer | {"source": source} | ({} if "error" in answer else target.predicted_cells(answer))
     yield from ({"source": source, "error": reason} for source, reason in rows.tuples(rejected, "source", "problem"))
 
 
@@ -128,6 +132,7 @@ def schema(job: PredictJob) -> pa.Schema:
         "top_labels": pa.list_(pa.string()),
         "top_probabilities": pa.list_(pa.float32()),
     }
+    columns |= TARGETS[job.description.target].predicted_columns
     return pa.schema(columns | ({"features": pa.list_(pa.float32())} if job.options.features else {}))
 
 
@@ -136,7 +141,7 @@ def _row(job: PredictJob, answer: dict[str, Any]) -> dict[str, Any]:
         return answer
     best = answer.get("top", [])[: job.options.top]
     return answer | {
-        "predicted": answer[TARGETS[job.description.target].key],
+        "predicted": TARGETS[job.description.target].predicted_classes(answer),
         "confidence": answer.get("probability"),
         "top_labels": [guess["label"] for guess in best],
         "top_probabilities": [guess["probability"] for guess in best],

@@ -53,6 +53,7 @@ class ListedColumns:
     class_id: str  # The number that a record gives beside the name of its class.
     group: str
     input_split: str  # The split that the input names for it, if any.
+    annotation_file: str  # The file that holds its boxes or its mask, unless that is its container.
     annotation_stamp: int  # Changes when the boxes or the mask do, or the way in which they are read.
 
 

@@ -40,6 +40,12 @@ class Geometry(NamedTuple):
             )
         return 0, 0, width, height
 
+    @property
+    def region(self) -> "Region":
+        """The `placement` in shares of the stored picture."""
+        (left, top, across, down), (width, height) = self.placement, self.size
+        return Region(left / width, top / height, across / width, down / height, self.original_size)
+
     def needs_turning(self, drawn_on: Size) -> bool:
         """Whether an annotation of this size was drawn on the file's pixels before they were turned upright.
 
@@ -59,6 +65,26 @@ class Geometry(NamedTuple):
         if self.orientation in _FLIP_COLUMNS:
             left, right = 1 - right, 1 - left
         return left, top, right, bottom
+
+
+class Region(NamedTuple):
+    """Where a whole picture of `size` pixels lies within another, in shares of that other."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    size: Size
+
+    def inside(self, outer: "Region") -> "Region":
+        """Returns where the picture lies once the other has itself been placed at `outer`."""
+        left, top = outer.left + self.left * outer.width, outer.top + self.top * outer.height
+        return Region(left, top, self.width * outer.width, self.height * outer.height, self.size)
+
+    def to_pixels(self, corners: NDArray[Any]) -> NDArray[Any]:
+        """Takes rows of xmin, ymin, xmax and ymax in shares of the other picture. Returns them in its own pixels."""
+        shares = (corners - np.array([self.left, self.top] * 2)) / np.array([self.width, self.height] * 2)
+        return shares.clip(0, 1) * np.array(self.size * 2)
 
 
 def turn_upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:

@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 import json
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import loky
@@ -12,11 +13,11 @@ import numpy as np
 import xxhash
 
 from shardmill import storage
-from shardmill.errors import Rejected, ShardmillError, UsageError
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.images import pictures
 from shardmill.options import parsed, whole_number
-from shardmill.prediction import inputs, runtimes
-from shardmill.prediction.description import Description
+from shardmill.prediction import core, inputs, runtimes
+from shardmill.prediction.description import Description, Outputs
 
 _CHUNKS_PER_THREAD = 32  # Enough that the threads finish at about the same time.
 
@@ -40,7 +41,6 @@ class Predictor:
             raise ShardmillError(f"{path} is damaged or is no model ({error}). Export it again.") from None
         self.checksum = xxhash.xxh3_128_hexdigest(data)
         self.description = self._described()
-        self._options = self.description.image_options
         self._thread_count = parsed("threads", threads or loky.cpu_count(), whole_number(1, 1024))
         self._threads = concurrent.futures.ThreadPoolExecutor(self._thread_count)
 
@@ -70,7 +70,8 @@ class Predictor:
 
         An image is a path, a file's bytes, a PIL image or a uint8 array. Its dict has the `label`, its `probability`,
         the `top` labels, `unfamiliar` and the picture's `digest`, or else an `error`. Tags add `tags`, and a number
-        has `number`. With `features` it also has that vector.
+        has `number`. A detector gives `boxes` and a segmenter a `mask`, in the pixels of the upright original. With
+        `features` it also has that vector.
         """
         if features and "features" not in self.description.outputs:
             raise UsageError(f"{self._path} gives no features. Export it again. A model of your own has none to give.")
@@ -84,12 +85,10 @@ class Predictor:
         return [one for found in self._threads.map(lambda chunk: list(map(answer, chunk)), chunks) for one in found]
 
     def _answer(self, image: Any, top: int, features: bool) -> dict[str, Any]:
-        named = {"path": os.fspath(image)} if isinstance(image, str | os.PathLike) else {}
-        try:
-            picture = inputs.picture_of(image, self._options)
-        except Rejected as reason:
-            return named | {"error": str(reason)}
-        height, width, channels = self.description.shape
-        pixels = pictures.with_channels(pictures.fit(picture.pixels(), width, height, self._options.fit), channels)
-        outputs = self._run(pixels.astype(np.float32))
-        return named | self.description.answer(outputs, top, features) | {"digest": picture.digest}
+        return core.answers(self.description, self._outputs, [image], top, features)[0]
+
+    def _outputs(self, stored: list[pictures.Picture]) -> Iterator[Outputs]:
+        (height, width, channels), fit = self.description.shape, self.description.image_options.fit
+        for picture in stored:
+            pixels = pictures.with_channels(pictures.fit(picture.pixels(), width, height, fit), channels)
+            yield self._run(pixels.astype(np.float32))

@@ -181,7 +181,10 @@ function enlarge(card) {
     image.src = thumbnail;
     caption.textContent = `${card.source}, as stored. The browser cannot open the original.`;
   };
-  if (card.original) {
+  if (card.element.matches(".drawn")) {  // The original would lack the boxes or the mask.
+    showThumbnail();
+    caption.textContent = `${card.source}, as stored.`;
+  } else if (card.original) {
     image.onerror = showThumbnail;
     image.src = card.original;
     caption.textContent = `${card.source}, the whole file as it is today.`;

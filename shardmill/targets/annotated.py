@@ -1,9 +1,7 @@
 """Targets that lie within the picture, and so have to follow its geometry."""
 
 import abc
-import colorsys
 import enum
-import hashlib
 import json
 from typing import Any, NamedTuple
 
@@ -51,6 +49,7 @@ class AnnotatedTarget(Target):
     default_fit = "pad"
     largest_default_side = 1024  # Small objects would vanish at the size that suits classes.
     may_relabel_one_image = False
+    predicted_type = pa.list_(pa.string())
     disagreement = "the same picture appears with two different annotations"
 
     @abc.abstractmethod
@@ -60,6 +59,17 @@ class AnnotatedTarget(Target):
     @abc.abstractmethod
     def agree(self, first: bytes, second: bytes, size: Size, is_resized: bool) -> bool:
         """Whether two values that were fitted to `size` say the same. Those of a resized copy may be rounded."""
+
+    @abc.abstractmethod
+    def unpacked(self, value: bytes) -> Any:
+        """Returns a fitted value as a list of Box or as an array of ids, which `overlays` can draw."""
+
+    @abc.abstractmethod
+    def from_cells(self, cells: dict[str, Any], geometry: Geometry) -> Any:
+        """Takes what `predicted_cells` gave, and returns it as `unpacked` would for the fitted picture."""
+
+    def predicted_classes(self, prediction: dict[str, Any]) -> list[str]:
+        return prediction["classes"]
 
     def summarise(self, records: pa.Table) -> Counts:
         total = Counts()
@@ -80,9 +90,3 @@ def counts_text(counts: Counts) -> str:
 def stored_size(features: Features) -> Size:
     """Returns the width and height of a record's picture."""
     return int(features["image/width"][0]), int(features["image/height"][0])
-
-
-def colour(name: str) -> tuple[int, ...]:
-    """Returns the strong colour in which a class is drawn."""
-    hue = hashlib.sha256(name.encode()).digest()[0] / 256
-    return tuple(round(255 * share) for share in colorsys.hsv_to_rgb(hue, 0.95, 0.85))

@@ -4,18 +4,26 @@ import abc
 import collections
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.images import shapes
-from shardmill.images.decoding import Pixels
-from shardmill.images.geometry import Size
+from shardmill.images.geometry import Region, Size
 from shardmill.targets.vocabulary import Vocabulary
 
 Features = dict[str, Any]  # A decoded Example: an array of values for each name.
 Counts = collections.Counter[tuple[str, str]]  # By a histogram's title and then by its bin.
+
+
+class Decoding(NamedTuple):
+    """What it takes to turn a model's outputs for one image into an answer."""
+
+    class_names: list[str]
+    thresholds: list[float]  # For each tag, or the one for all boxes.
+    top: int  # How many of the likeliest classes to give.
+    region: Region  # Where the upright original lies in the model's input.
 
 
 class Target(abc.ABC):
@@ -42,7 +50,9 @@ class Target(abc.ABC):
     may_relabel_one_image: ClassVar[bool] = True
     unit: ClassVar[str] = ""  # What the histogram by class counts, such as objects. Empty if there is none.
     disagreement: ClassVar[str] = "the same picture, or nearly the same, appears under two labels"
-    predicted_type: ClassVar[pa.DataType] = pa.string()  # Of what `prediction` gives under `key`.
+    predicted_type: ClassVar[pa.DataType] = pa.string()  # Of the column `predicted` in a table of predictions.
+    predicted_columns: ClassVar[dict[str, pa.DataType]] = {}  # The further ones of this target.
+    decoding_steps: ClassVar[Sequence[str]] = ()  # What `prediction` does, if that is more than taking the likeliest.
 
     def label(self, values: Sequence[str], separator: str = "") -> str:
         """Returns the label for the values that an input gives one image. Raises Rejected.
@@ -87,6 +97,10 @@ class Target(abc.ABC):
         """Returns what the summary and the report show of the counts of a whole dataset."""
         return {}
 
+    def warnings(self, counts: Counts) -> list[str]:
+        """Returns what a user should hear about the counts of a whole dataset."""
+        return []
+
     def files(self, class_names: list[str]) -> dict[str, str]:
         """Returns the further files of a version, by name."""
         return {}
@@ -95,17 +109,21 @@ class Target(abc.ABC):
         """Returns a stored record's boxes or mask in the form that `encode` takes, if the target has those."""
         return b""
 
-    def draw(self, pixels: Pixels, annotation: bytes, class_names: list[str]) -> Pixels:
-        """Returns a colour picture with its annotation drawn on it. It may be smaller than the stored one."""
-        return pixels
-
     def sidecars(self, features: Features) -> dict[str, bytes]:
         """Returns the content of each file that `restore` puts beside an image, by the end of its name."""
         return {}
 
-    def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
+    @abc.abstractmethod
+    def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
         """Returns what a model's outputs for one image say: the `label` as text, and the figures behind it."""
-        raise NotImplementedError
+
+    def predicted_classes(self, prediction: dict[str, Any]) -> Any:
+        """Returns the class or the classes that a prediction names, or its number. Its type is `predicted_type`."""
+        return prediction[self.key]
+
+    def predicted_cells(self, prediction: dict[str, Any]) -> dict[str, Any]:
+        """Returns a prediction's cell in each of the `predicted_columns`."""
+        return {}
 
     def certainty(self, prediction: dict[str, Any]) -> float:
         """Ranks predictions. A person's label for the lowest teaches a model the most."""

@@ -13,13 +13,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import xxhash
-from PIL import Image, ImageDraw
 
 from shardmill.errors import Rejected
-from shardmill.images.decoding import Pixels
 from shardmill.images.geometry import Geometry, Size
-from shardmill.targets.annotated import AnnotatedTarget, Fitted, Repair, colour, stored_size
-from shardmill.targets.base import Counts, Features, lists
+from shardmill.targets.annotated import AnnotatedTarget, Fitted, Repair, stored_size
+from shardmill.targets.base import Counts, Decoding, Features, lists
+from shardmill.targets.decoding import BOX_STEPS, detections
 from shardmill.targets.vocabulary import Vocabulary
 
 SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -63,6 +62,10 @@ class Boxes(AnnotatedTarget):
 
     name = key = "boxes"
     unit = "objects"
+    predicted_columns = {
+        "boxes": pa.list_(pa.struct({"label": pa.string(), "score": pa.float32(), "box": pa.list_(pa.float32())}))
+    }
+    decoding_steps = BOX_STEPS
     list_features = frozenset([*_CORNERS, _ID, _NAME, *_FLAGS])
     features = {
         "image/filename": "bytes",
@@ -155,15 +158,31 @@ class Boxes(AnnotatedTarget):
                 boxes[row, place], classes[row, place], crowds[row, place] = box[1:5], number, box.is_crowd
         return {"boxes": boxes, "classes": classes, "is_crowd": crowds}
 
-    def draw(self, pixels: Pixels, annotation: bytes, class_names: list[str]) -> Pixels:
-        image = Image.fromarray(pixels)
-        canvas = ImageDraw.Draw(image)
-        for box in _DECODER.decode(annotation):
-            corners = (np.array(box[1:5]) * (image.size * 2)).tolist()
-            name = "".join(filter(str.isprintable, box.name[:20]))
-            canvas.rectangle(corners, outline=colour(box.name), width=2)
-            canvas.text((corners[0] + 3, corners[1] + 1), name, "white", stroke_width=1, stroke_fill=colour(box.name))
-        return np.asarray(image)
+    def unpacked(self, value: bytes) -> list[Box]:
+        return _DECODER.decode(value)
+
+    def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
+        """Its `probability` is that of the least likely of its answers, object or none, about each candidate."""
+        (threshold,), names = decoding.thresholds, decoding.class_names
+        found = detections(outputs, decoding.region, threshold / 2)
+        boxes = [
+            {"label": names[number], "score": score, "box": corners}
+            for corners, number, score in zip(*(array.tolist() for array in found), strict=True)
+            if score >= threshold
+        ]
+        counts = collections.Counter(box["label"] for box in boxes)
+        label = ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "nothing"
+        least = float(np.where(found.scores >= threshold, found.scores, 1 - found.scores).min(initial=1))
+        return {"label": label, "boxes": boxes, "classes": sorted(counts), "probability": least}
+
+    def predicted_cells(self, prediction: dict[str, Any]) -> dict[str, Any]:
+        return {"boxes": prediction["boxes"]}
+
+    def from_cells(self, cells: dict[str, Any], geometry: Geometry) -> list[Box]:
+        shares = (
+            Box(one["label"], *np.divide(one["box"], geometry.original_size * 2).tolist()) for one in cells["boxes"]
+        )
+        return [placed for box in shares if (placed := _placed(box, geometry))]
 
     def sidecars(self, features: Features) -> dict[str, bytes]:
         """Returns a Pascal VOC file."""

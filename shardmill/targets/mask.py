@@ -1,5 +1,6 @@
 """Semantic segmentation: a class id for each pixel."""
 
+import collections
 import io
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,13 +12,12 @@ from PIL import Image
 
 from shardmill.errors import Rejected
 from shardmill.images import pictures
-from shardmill.images.decoding import Pixels
 from shardmill.images.geometry import Geometry, Size, turn_upright
-from shardmill.targets.annotated import AnnotatedTarget, Fitted, Repair, colour, stored_size
-from shardmill.targets.base import Counts, Features
+from shardmill.targets.annotated import AnnotatedTarget, Fitted, Repair, stored_size
+from shardmill.targets.base import Counts, Decoding, Features
+from shardmill.targets.decoding import IGNORE, MASK_STEPS, mask
 from shardmill.targets.vocabulary import Vocabulary
 
-IGNORE = 255
 _MOST_ROUNDED = 0.02  # The share of its pixels that resizing a mask twice may change.
 FEATURE = "image/segmentation/class/encoded"
 
@@ -44,6 +44,8 @@ class Mask(AnnotatedTarget):
 
     name = key = "mask"
     unit = "pixels"
+    predicted_columns = {"mask": pa.binary()}
+    decoding_steps = MASK_STEPS
     features = {FEATURE: "bytes"}
 
     def class_names(self, vocabulary: Vocabulary, found: Iterable[str]) -> list[str]:
@@ -94,12 +96,21 @@ class Mask(AnnotatedTarget):
         ]
         return np.array(masks, np.uint8).reshape(-1, size[1], size[0])
 
-    def draw(self, pixels: Pixels, annotation: bytes, class_names: list[str]) -> Pixels:
-        """Tints each class but the first, which is usually the background."""
-        ids = _ids(annotation)
-        ids = _placed(ids, Geometry(1, (ids.shape[1], ids.shape[0]), (pixels.shape[1], pixels.shape[0]), "stretch"))
-        tints = np.array([*map(colour, class_names), (0, 0, 0)], np.uint8)[np.minimum(ids, len(class_names))]
-        return np.where(np.isin(ids, (0, IGNORE))[..., None], pixels, pixels // 2 + tints // 2).astype(np.uint8)
+    def unpacked(self, value: bytes) -> Ids:
+        return _ids(value)
+
+    def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
+        """Its `probability` is the mean over the picture of that of the likeliest class."""
+        ids, names = mask(outputs, decoding.region), decoding.class_names
+        pixels = collections.Counter(dict(zip(names, Image.fromarray(ids).histogram(), strict=False)))
+        label = ", ".join(f"{name} {count / ids.size:.0%}" for name, count in (+pixels).most_common())
+        return {"label": label, "mask": ids, "classes": sorted(+pixels), "probability": float(outputs.max(2).mean())}
+
+    def predicted_cells(self, prediction: dict[str, Any]) -> dict[str, Any]:
+        return {"mask": pictures.encode(prediction["mask"][..., None], "png")}
+
+    def from_cells(self, cells: dict[str, Any], geometry: Geometry) -> Ids:
+        return _placed(_ids(cells["mask"]), geometry)
 
     def sidecars(self, features: Features) -> dict[str, bytes]:
         return {"_mask.png": self.stored_annotation(features)}

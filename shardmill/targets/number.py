@@ -1,16 +1,18 @@
 """Regression: one number for each record."""
 
 import collections
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardmill.errors import Rejected
 from shardmill.images.geometry import Size
-from shardmill.targets.base import Counts, Features, Target, column
+from shardmill.targets.base import Counts, Decoding, Features, Target, column
 from shardmill.targets.vocabulary import Vocabulary
 from shardmill.text import abbreviate, number_text
 
@@ -18,11 +20,20 @@ _PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _LARGEST = float(np.finfo(np.float32).max)
 _MOST_STRATA, _FEWEST_PER_STRATUM = 20, 5
 _BINS, _BY_VALUE = 10, "Images by their number"
+_EXTREMES, _EXTREMES_KEPT = "extremes", 3
+_FAR = 1000  # Times the range of the middle 80% of the values. Prices and counts have long tails.
 
 
 def is_plain(text: str) -> bool:
     """Whether a text is a number such as -1234.5 or 1e-3."""
     return _PLAIN.fullmatch(text.strip()) is not None
+
+
+def usual_range(values: NDArray[np.float64]) -> tuple[float, float]:
+    """Returns the range outside which a value is so far from the others that it is probably a mistake."""
+    low, high = np.quantile(values, [0.1, 0.9], method="nearest").tolist()
+    reach = _FAR * (high - low) or math.inf
+    return low - reach, high + reach
 
 
 class Number(Target):
@@ -60,11 +71,21 @@ class Number(Target):
         ]
 
     def summarise(self, records: pa.Table) -> Counts:
-        """Rounds to four digits, which bounds how many values differ."""
-        return collections.Counter((_BY_VALUE, f"{float(label):.4g}") for label in records["label"].to_pylist())
+        """Rounds to four digits, which bounds how many values differ. It also names the records at both ends."""
+        found = sorted(zip(map(float, records["label"].to_pylist()), records["source"].to_pylist(), strict=True))
+        ends = {*found[:_EXTREMES_KEPT], *found[-_EXTREMES_KEPT:]}
+        rounded = ((_BY_VALUE, f"{value:.4g}") for value, _ in found)
+        return collections.Counter([*rounded, *((_EXTREMES, f"{value} {source}") for value, source in ends)])
+
+    def warnings(self, counts: Counts) -> list[str]:
+        values, weights = _values(counts)
+        low, high = usual_range(np.repeat(values, weights))
+        ends = sorted(text.split(" ", 1) for title, text in counts if title == _EXTREMES)
+        far = [f"{source} ({float(value):g})" for value, source in ends if not low <= float(value) <= high]
+        return [f"These numbers lie very far from all the others, and may be mistakes: {abbreviate(far)}."] * bool(far)
 
     def histograms(self, counts: Counts) -> dict[str, dict[str, int]]:
-        values, weights = zip(*sorted((float(value), count) for (_, value), count in counts.items()), strict=True)
+        values, weights = _values(counts)
         if len(values) <= _BINS:
             return {_BY_VALUE: dict(zip(map(number_text, values), weights, strict=True))}
         heights, edges = np.histogram(values, _BINS, weights=weights)
@@ -80,5 +101,11 @@ class Number(Target):
     def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
         return column(records, "number", np.float32)
 
-    def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
+    def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
         return {"label": f"{outputs[0]:.6g}", "number": float(outputs[0])}
+
+
+def _values(counts: Counts) -> tuple[list[float], list[int]]:
+    """Returns the rounded values in order, and how many records have each."""
+    found = sorted((float(value), count) for (title, value), count in counts.items() if title == _BY_VALUE)
+    return [value for value, _ in found], [count for _, count in found]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardmill.errors import Rejected
 from shardmill.images.geometry import Size
-from shardmill.targets.base import Features, Target, column, likeliest
+from shardmill.targets.base import Decoding, Features, Target, column, likeliest
 from shardmill.targets.vocabulary import Vocabulary
 from shardmill.text import abbreviate
 
@@ -51,8 +51,8 @@ class SingleClass(Target):
     def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
         return column(records, "label", np.int64)
 
-    def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
-        best = likeliest(outputs, class_names, top)
+    def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
+        best = likeliest(outputs, decoding.class_names, decoding.top)
         return best[0] | {"top": best}
 
     def certainty(self, prediction: dict[str, Any]) -> float:

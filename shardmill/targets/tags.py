@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from shardmill.errors import Rejected
 from shardmill.images.geometry import Size
-from shardmill.targets.base import Counts, Features, Target, likeliest, lists
+from shardmill.targets.base import Counts, Decoding, Features, Target, likeliest, lists
 from shardmill.text import abbreviate
 
 PUNCTUATION, SPACES = r"[,;|]", r"[,;|\s]"
@@ -83,9 +83,9 @@ class Tags(Target):
             row[np.array(record.get("tags", []), np.int64)] = 1
         return multi_hot
 
-    def prediction(self, outputs: Any, class_names: list[str], thresholds: list[float], top: int) -> dict[str, Any]:
+    def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
         """Its `probability` is that of the least likely of its answers, yes or no, about each tag."""
-        is_chosen = outputs >= thresholds
+        class_names, top, is_chosen = decoding.class_names, decoding.top, outputs >= decoding.thresholds
         tags = [class_names[number] for number in np.flatnonzero(is_chosen)]
         least = float(np.where(is_chosen, outputs, 1 - outputs).min())
         return {"label": as_cell(tags), "tags": tags, "probability": least, "top": likeliest(outputs, class_names, top)}

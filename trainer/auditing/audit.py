@@ -1,7 +1,9 @@
 """`audit`: every image of a dataset, ranked by how likely its label is wrong, as a corrections file and a page."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill import pages, storage
@@ -10,20 +12,24 @@ from shardmill.format import index, stored_corrections
 from shardmill.format.manifest import SMALL_SIDE, Dataset
 from shardmill.format.stored_corrections import Correction
 from shardmill.images import shapes
+from shardmill.images.geometry import Geometry
 from shardmill.review import cards
 from shardmill.review.cards import Card
-from shardmill.targets import TARGETS
+from shardmill.targets import TARGETS, annotated
+from shardmill.targets.base import Features
+from shardmill.targets.boxes import Box
 from shardmill.text import csv_text
 from trainer.auditing import out_of_fold
 from trainer.devices import Devices
 from trainer.input import thumbnails
 from trainer.models import backbones, own
-from trainer.objectives.base import Dispute
+from trainer.objectives import OBJECTIVES
+from trainer.objectives.scoring import Dispute
 from trainer.options import TrainOptions
 from trainer.progress import say
 from trainer.training import starting
 
-FOLDS, PICTURES_SHOWN = 5, 1000
+FOLDS, DENSE_FOLDS, PICTURES_SHOWN = 5, 3, 1000
 Row = dict[str, Any]  # Of the corrections file. Its `new_label` is model-labelled.
 
 
@@ -39,10 +45,10 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
         if split.records:
             dataset.checked_split(name)
 
-    table = index.split_rows(dataset, None, [*out_of_fold.COLUMNS, "source", "split"])
-    disputes, judge = _judge(dataset, table, model, devices)
+    table = index.split_rows(dataset, None, [*out_of_fold.COLUMNS, "source", "split", "annotation_file"])
+    disputes, judge, shape = _judge(dataset, table, model, devices)
     order = sorted(disputes, key=lambda place: (-disputes[place].doubt, place))
-    disputed = [place for place in order if disputes[place].new_label]
+    disputed = [place for place in order if disputes[place].new_label or disputes[place].finding]
     rows, earlier = _rows(dataset, table, disputes), stored_corrections.read(dataset)
     ranked = [*(rows[place] for place in order), *(row for place, row in enumerate(rows) if place not in disputes)]
     header = [*ranked[0], *(["in_use"] if earlier else [])]
@@ -59,8 +65,12 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
         "unjudged": len(rows) - len(disputes),
         "earlier_corrections": len(earlier),
     }
-    pictures = thumbnails.data_uris(dataset, table, disputed[:PICTURES_SHOWN])
-    shown = [_card(dataset, rows[place], disputes[place], pictures[place]) for place in disputed[:PICTURES_SHOWN]]
+    chosen = disputed[: PICTURES_SHOWN // (4 if OBJECTIVES[dataset.manifest.target].is_dense else 1)]
+    pictures = {
+        place: thumbnails.data_uri(dataset, record, _on_stored_picture(dataset, record, disputes[place].marks, shape))
+        for place, record in thumbnails.records_at(dataset, table, chosen)
+    }
+    shown = [_card(dataset, rows[place], disputes[place], pictures[place]) for place in chosen]
     review = cards.for_version(dataset.manifest, earlier)
     page = pages.render(
         __package__, "report.html", title="Labels that may be wrong", results=results, shown=shown, review=review
@@ -69,53 +79,62 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
     return results
 
 
-def _judge(dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices) -> tuple[dict[int, Dispute], str]:
-    """Returns the verdict on each row that can be judged, and what was used, in words.
+def _judge(
+    dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices
+) -> tuple[dict[int, Dispute], str, shapes.Shape]:
+    """Returns the verdict on each row that can be judged, what was used, in words, and the shape of its input.
 
     Without a `model`, large images get `photo` if it can be had, and the others the default CNN.
     """
     if model == "tutorial" or own.is_named(model or ""):
         raise UsageError(f"audit cannot use --model={model}. Give photo, default or a pretrained backbone.")
-    if model is None and dataset.manifest.has_large_images:
+    is_dense = OBJECTIVES[dataset.manifest.target].is_dense
+    if model is None and dataset.manifest.has_large_images and not is_dense:
         try:
             return _judge(dataset, rows, "photo", devices)
         except backbones.Unavailable as error:
             say(f"Warning: {error}\nGoing on with the default CNN, which finds fewer wrong labels in photos.")
-    shape, options = (
-        shapes.for_training(dataset.manifest.shape_range, None),
-        TrainOptions.pick({"model": model, "freeze": True}),
-    )
+    shape, count = starting.shape_for(dataset.manifest, None), DENSE_FOLDS if is_dense else FOLDS
+    options = TrainOptions.pick({"model": model, "freeze": True}).settled(is_dense)
     if options.model == "default":
         shape, options = shapes.scaled(shape, min(SMALL_SIDE, shapes.mean_side(shape))), TrainOptions(preset="quick")
 
     disputes, target = {}, TARGETS[dataset.manifest.target]
-    for block in out_of_fold.predict(dataset, rows, options, shape, FOLDS, devices):
+    for block in out_of_fold.predict(dataset, rows, options, shape, count, devices):
         task, labels = block.recipe.task, rows["label"].take(block.rows)
         unlearnt, shape = {task.objective.names[number] for number in task.absent}, task.shape
-        judged = zip(
-            block.rows.tolist(), labels.to_pylist(), task.objective.targets(labels), block.outputs, strict=True
-        )
+        judged = zip(block.rows.tolist(), labels.to_pylist(), block.targets, block.outputs, strict=True)
         for place, label, expected, outputs in judged:
             if unlearnt.isdisjoint(target.classes(label)):
                 disputes[place] = task.objective.dispute(expected, outputs)
     what = f"a head on the frozen {options.backbone}" if options.is_frozen else "the default CNN"
-    return disputes, f"{what} at {shape.width}x{shape.height}, in {FOLDS} folds"
+    return disputes, f"{what} at {shape.width}x{shape.height}, in {count} folds", shape
+
+
+def _on_stored_picture(dataset: Dataset, record: Features, marks: Sequence[Box], shape: shapes.Shape) -> list[Box]:
+    """Takes boxes in shares of the model's input, and returns them in shares of a record's picture."""
+    if not marks:
+        return []
+    size = annotated.stored_size(record)
+    region = Geometry(1, size, (shape.width, shape.height), dataset.manifest.options["fit"]).region
+    return [Box(box.name, *(region.to_pixels(np.array(box[1:5])) / (size * 2)).tolist()) for box in marks]
 
 
 def _rows(dataset: Dataset, table: pa.Table, disputes: dict[int, Dispute]) -> list[Row]:
     rows, describe = [], TARGETS[dataset.manifest.target].describe
-    for place, cells in enumerate(table.select(["source", "label", "split", "digest"]).to_pylist()):
+    for place, cells in enumerate(table.select(["source", "label", "split", "digest", "annotation_file"]).to_pylist()):
         row = {"source": cells["source"], "label": describe(cells["label"]), "action": "", "new_label": ""}
         row |= {"new_label": disputes[place].new_label, **disputes[place].figures} if place in disputes else {}
+        row |= {"annotation_file": cells["annotation_file"]} if OBJECTIVES[dataset.manifest.target].is_dense else {}
         rows.append(row | {"split": cells["split"], "digest": cells["digest"]})
     return rows
 
 
 def _card(dataset: Dataset, row: Row, dispute: Dispute, thumbnail: str) -> Card:
-    original, details = (
-        cards.original_url(dataset.manifest.source_info, row["source"]),
-        f"suggested: {dispute.new_label} {dispute.note}",
-    )
+    original = cards.original_url(dataset.manifest.source_info, row["source"])
+    details = f"suggested: {dispute.new_label} {dispute.note}"
+    if dispute.finding:
+        details = f"{dispute.finding}. To correct it, edit {row['annotation_file'] or 'its annotation'}"
     return Card(
         row["source"], row["digest"], row["label"], row["split"], details, thumbnail, original, dispute.new_label
     )

@@ -12,6 +12,7 @@ from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
 from trainer.auditing import out_of_fold
 from trainer.devices import Devices
+from trainer.input import truths
 from trainer.options import TrainOptions
 from trainer.run import runs
 
@@ -26,7 +27,11 @@ def cross_validate(run: runs.Run, dataset: Dataset, count: int, devices: Devices
     targets, scores = objective.targets(rows["label"]), []
     blocks = out_of_fold.predict(dataset, rows, options, shape, count, devices)
     for _, fold in itertools.groupby(blocks, lambda block: block.fold):
-        places, answers = zip(*((block.rows, objective.answers(block.outputs)) for block in fold), strict=True)
+        places, answers = [], []
+        for block in fold:
+            stored = truths.read(dataset, rows.take(block.rows), shape, run.record.image_options["fit"])
+            places.append(block.rows)
+            answers.append(objective.judge(block.outputs, stored)[0])
         scores.append(objective.value(targets[np.concatenate(places)], np.concatenate(answers)))
     if len(scores) < 2:
         raise ShardmillError(f"The groups of {dataset.folder} share their pictures, so it cannot be cut into folds.")

@@ -15,17 +15,17 @@ from shardmill.images.shapes import Shape
 from trainer import models
 from trainer.auditing import folds
 from trainer.devices import Devices
-from trainer.input import batching, features
-from trainer.models import frozen, inference
+from trainer.input import batching, disk_arrays, features, truths
+from trainer.models import inference
 from trainer.models.recipe import Recipe
+from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
 from trainer.progress import Progress
 from trainer.training import feeding, loop, starting, train
 from trainer.training.feeding import LabelledArrays
 from trainer.training.tf_steps import TfSteps, predictor
 
-COLUMNS = [*features.COLUMNS, *folds.COLUMNS]  # Of the index.
-_BLOCK = 1024
+COLUMNS = [*features.COLUMNS, *folds.COLUMNS, "annotation_counts"]  # Of the index.
 
 
 class Block(NamedTuple):
@@ -35,6 +35,7 @@ class Block(NamedTuple):
     rows: NDArray[np.int64]
     outputs: NDArray[np.float32]
     recipe: Recipe
+    targets: NDArray[Any]  # As the loss takes them.
 
 
 def predict(
@@ -44,31 +45,31 @@ def predict(
     manifest, fold_of = dataset.manifest, folds.assign_folds(rows, count)
     if len(set(fold_of.tolist())) < 2:
         raise ShardmillError(f"All of {dataset.folder} is one group or one picture, so nothing is left to judge it by.")
-    architecture, devices = models.chosen(options), train.suited(devices, options)
-    whole = architecture.recipe(starting.task_for(manifest, rows["label"], shape), options)
+    architecture, devices = models.chosen(options, OBJECTIVES[manifest.target].is_dense), train.suited(devices, options)
+    whole = architecture.recipe(starting.task_for(manifest, rows, shape), options)
     inputs = _features(dataset, rows, whole, devices) if options.is_frozen else _pixels(dataset, rows, whole)
-    data = LabelledArrays(inputs, whole.task.objective.targets(rows["label"]))
+    data = LabelledArrays(inputs, truths.training_targets(whole.task.objective, dataset, rows, whole.task.shape))
     for fold in np.unique(fold_of).tolist():
         judged, others = np.flatnonzero(fold_of == fold), folds.training_rows(rows, fold_of == fold)
         if not len(others):
             continue
-        task = starting.task_for(manifest, rows["label"].take(others), whole.task.shape)
+        task = starting.task_for(manifest, rows.take(others), whole.task.shape)
         with train.keras_settings(options.seed + fold, devices.precision):
             recipe = dataclasses.replace(architecture.recipe(task, options), task=task)
             run = predictor(_trained(architecture, recipe, data, others, f"Fold {fold + 1} of {count}", devices))
-        for block in np.array_split(judged, len(judged) // _BLOCK + 1):
-            yield Block(fold, block, loop.predicted(run, inputs[block], recipe.batch_size), recipe)
+        for block in np.array_split(judged, len(judged) // task.objective.sample_size + 1):
+            yield Block(fold, block, loop.predicted(run, inputs[block], recipe.batch_size), recipe, data.labels[block])
 
 
-def _features(dataset: Dataset, rows: pa.Table, recipe: Recipe, devices: Devices) -> NDArray[Any]:
+def _features(dataset: Dataset, rows: pa.Table, recipe: Recipe, devices: Devices) -> Any:
     with Progress("Loading the model"):
-        backbone = frozen.backbone(recipe)
+        backbone = models.frozen_backbone(recipe)
     precision = features.precision_for(recipe.options, dataset, devices.is_gpu)
     return features.cached_features(backbone, precision, dataset, rows, dataset.manifest.options["fit"])
 
 
 def _pixels(dataset: Dataset, rows: pa.Table, recipe: Recipe) -> NDArray[Any]:
-    pixels, size = features.on_disk((len(rows), *recipe.task.shape), np.uint8), 256
+    pixels, size = disk_arrays.on_disk((len(rows), *recipe.task.shape), np.uint8), 256
     batches = batching.images_at(dataset, rows, recipe.task.shape, dataset.manifest.options["fit"], size)
     with Progress("Reading", len(rows)) as progress:
         for number, images in enumerate(batches):

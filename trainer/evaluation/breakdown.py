@@ -12,7 +12,8 @@ from shardmill.format import columns, examples, record_lookup
 from shardmill.format.manifest import Dataset
 from shardmill.targets import TARGETS
 from trainer.evaluation.predictions import Predictions
-from trainer.objectives.base import Objective, Score
+from trainer.objectives.base import Objective
+from trainer.objectives.scoring import Score
 
 _MOST_NUMBERS, _RANGES = 12, 5  # A column with more distinct numbers is cut into ranges of about equal counts.
 _NO_VALUE = "(none)"

@@ -11,7 +11,7 @@ from shardmill.options import non_negative_number, parsed
 from shardmill.targets import TARGETS
 from shardmill.text import aligned, printable
 from trainer.objectives import OBJECTIVES, Objective
-from trainer.objectives.base import Array
+from trainer.objectives.head import Array
 from trainer.run import runs, upgrade
 from trainer.statistics import intervals
 

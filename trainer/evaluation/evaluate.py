@@ -4,25 +4,17 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
 from shardmill.images.options import ImageOptions
-from shardmill.targets import TARGETS
 from shardmill.text import abbreviate
-from trainer.evaluation import breakdown, predictions, report
-from trainer.evaluation.predictions import Predictions
+from trainer.evaluation import breakdown, mistakes, predictions, report
 from trainer.evaluation.results import Evaluation
-from trainer.input import thumbnails
 from trainer.input.shards import Records
-from trainer.objectives import Objective
-from trainer.objectives.base import MistakeKind, Predicted
+from trainer.objectives.scoring import Predicted
 from trainer.run import runs
 from trainer.run.history import Training
-
-MISTAKES_SHOWN, MOST_PICTURES = 24, 900
 
 
 def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None, model: Any = None) -> Evaluation:
@@ -56,11 +48,12 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
         training=training,
         cross_validation=run.read_json(runs.CROSS_VALIDATION) if run.has(runs.CROSS_VALIDATION) else None,
         by=by,
+        failure=objective.failure(found.targets, found.answers),
         breakdown=breakdown.score_by(dataset, by, found, objective) if by else {},
     )
     result.warnings = list(_warnings(record, dataset, result, unknown))
-    mistakes = _mistakes(dataset, found, objective, result.metrics.mistake_kinds())
-    storage.write(result.report, report.page(record, result, reports, mistakes))
+    shown = mistakes.collect(dataset, found, objective, result.metrics.mistake_kinds(), path)
+    storage.write(result.report, report.page(record, result, reports, shown))
     run.write_json(f"metrics{suffix}.json", result.as_json())
     return result
 
@@ -87,32 +80,9 @@ def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records
     return records, unknown
 
 
-def _mistakes(
-    dataset: Dataset, found: Predictions, objective: Objective, kinds: list[MistakeKind]
-) -> list[report.Mistakes]:
-    """Returns the worst mistakes, and then a few of each kind, if the objective tells kinds apart."""
-    errors = objective.errors(found.targets, found.answers)
-    wrong = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
-    chosen = [("", "The worst mistakes", len(wrong), wrong[:MISTAKES_SHOWN].tolist())]
-    each = max(1, min(MISTAKES_SHOWN, MOST_PICTURES // max(1, len(kinds))))
-    for anchor, heading, is_of_kind in kinds:
-        own = wrong[is_of_kind(found.targets[wrong], found.answers[wrong])]
-        chosen.append((anchor, heading, len(own), own[:each].tolist()))
-    pictures = thumbnails.data_uris(dataset, found.rows, list({place for *_, places in chosen for place in places}))
-
-    def mistake(place: int) -> report.Mistake:
-        source, label = (found.rows[name][place].as_py() for name in ("source", "label"))
-        true = TARGETS[dataset.manifest.target].describe(label) or "nothing"
-        return report.Mistake(source, true, objective.describe(found.answers[place]), pictures[place])
-
-    return [
-        report.Mistakes(anchor, heading, total, list(map(mistake, places)))
-        for anchor, heading, total, places in chosen
-        if places
-    ]
-
-
 def _warnings(record: runs.Record, dataset: Dataset, result: Evaluation, unknown: list[str]) -> Iterator[str]:
+    if result.failure:
+        yield f"{result.failure} Check the labels in the dataset's report, or train for longer or at another rate."
     if result.unseen.examples < result.score.examples:
         yield _about_seen(result)
     if unknown:

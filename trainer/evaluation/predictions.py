@@ -11,14 +11,17 @@ import pyarrow.parquet as pq
 from shardmill import storage
 from shardmill.format import index
 from shardmill.images.shapes import Shape
-from trainer.input import batching, features
+from trainer.input import batching, features, truths
 from trainer.input.shards import Records
 from trainer.models import inference
-from trainer.objectives.base import Array, Objective, Score
+from trainer.objectives.base import Objective
+from trainer.objectives.head import Array
+from trainer.objectives.scoring import Score
 from trainer.progress import Progress
 from trainer.run import overlap, runs, saving
 from trainer.statistics import intervals
 
+_COLUMNS = [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "cluster"]  # Of the index.
 _SAMPLE_VALUES = 2_000_000
 _BATCH_VALUES, _LARGEST_BATCH = 2_500_000, 256
 _ROWS_PER_WRITE = 8192
@@ -41,23 +44,24 @@ class Predictions(NamedTuple):
 
 def write(run: runs.Run, records: Records, objective: Objective, path: str, model: Any = None) -> Predictions:
     """Predicts every record, writes the file at `path`, and returns what scoring needs. `model` saves loading it."""
-    columns = [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "cluster"]
-    rows = index.split_rows(records.dataset, records.name, columns)
+    rows = index.split_rows(records.dataset, records.name, _COLUMNS)
     seen = overlap.seen(run, records.dataset, rows)
     known = rows.select(["source", "label", "digest", "cluster"]).append_column("seen", pa.array(seen))
+    stored = truths.read(records.dataset, rows, Shape(*run.record.input_shape), run.record.image_options["fit"])
     answers, sample, done = [], list[Array](), 0
     with storage.at(path).create(path) as file, contextlib.ExitStack() as stack, records.naming_damage():
         for outputs in _in_blocks(_outputs(run, model, records, rows)):
             table = known[done : done + len(outputs)]
-            for name, values in objective.prediction_columns(outputs).items():
+            judged, columns = objective.judge(outputs, stored)
+            for name, values in columns.items():
                 table = table.append_column(name, values)
             if not done:
                 writer = stack.enter_context(
                     pq.ParquetWriter(file, table.schema, compression="zstd", write_page_checksum=True)
                 )
             writer.write_table(table)
-            answers.append(objective.answers(outputs))
-            sample.append(outputs[: max(0, _SAMPLE_VALUES // outputs.shape[1] - done)].copy())
+            answers.append(judged)
+            sample.append(outputs[: max(0, _SAMPLE_VALUES // outputs[0].size - done)].copy())
             done += len(outputs)
     targets, clusters = objective.targets(rows["label"]), intervals.numbered(rows["cluster"].to_numpy())
     return Predictions(rows, targets, np.concatenate(answers), seen, clusters, np.concatenate(sample))
@@ -72,8 +76,9 @@ def _outputs(run: runs.Run, model: Any, records: Records, rows: pa.Table) -> Ite
     if record.is_frozen:
         backbone, head = model.get_layer(inference.BACKBONE), model.get_layer(inference.HEAD)
         vectors = features.cached_features(backbone, record.feature_precision, records.dataset, rows, fit)
-        for start in range(0, len(rows), _LARGEST_BATCH):
-            yield head(np.array(vectors[start : start + _LARGEST_BATCH]), training=False).numpy()
+        size = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // vectors[0].size))
+        for start in range(0, len(rows), size):
+            yield head(np.array(vectors[start : start + size], np.float32), training=False).numpy()
         return
     size = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // int(np.prod(shape))))
     with Progress("Evaluating", len(rows)) as progress:

@@ -2,32 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardmill import pages
+from trainer.evaluation.mistakes import Mistakes
 from trainer.evaluation.results import Evaluation
 from trainer.run.runs import Record
 
 MAX_BREAKDOWN = 50
 _WIDTH, _HEIGHT = 420, 180
-
-
-class Mistake(NamedTuple):
-    """A wrong prediction."""
-
-    source: str
-    true: str
-    predicted: str
-    picture: str
-
-
-class Mistakes(NamedTuple):
-    """The worst few of `total` mistakes of one kind."""
-
-    anchor: str
-    heading: str
-    total: int
-    shown: list[Mistake]
 
 
 def ticks(low: float, high: float) -> list[float]:
@@ -57,7 +40,8 @@ def _chart(reports: list[dict[str, Any]], name: str) -> dict[str, Any]:
         "name": name.replace("_", " "),
         "across": [(x(step), f"{step:,g}") for step in across],
         "up": [
-            (y(value), f"{100 * value:g}%" if name in ("accuracy", "exact_match") else f"{value:g}") for value in up
+            (y(value), f"{100 * value:g}%" if name in ("accuracy", "exact_match", "pixel_accuracy") else f"{value:g}")
+            for value in up
         ],
         "lines": {line: [(x(step), y(value)) for step, value in points] for line, points in lines.items() if points},
     }
@@ -70,7 +54,7 @@ def page(record: Record, result: Evaluation, reports: list[dict[str, Any]], mist
     return pages.render(
         __package__,
         "report.html",
-        title=f"{objective.title.capitalize()} {objective.format(result.score.value)} on {result.split}",
+        title=f"{objective.heading} {objective.format(result.score.value)} on {result.split}",
         record=record,
         result=result,
         metrics=result.metrics,

@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from trainer.objectives.base import Metrics, Objective, Score
+from trainer.objectives.base import Objective
+from trainer.objectives.scoring import Metrics, Score
 from trainer.run.history import Training
 
 
@@ -26,6 +27,7 @@ class Evaluation:
     cross_validation: dict[str, Any] | None = None
     by: str | None = None
     breakdown: dict[str, Score] = dataclasses.field(default_factory=dict)  # By the value of `by`, the weakest first.
+    failure: str | None = None  # Says so if the model has learnt nothing. It is then the first of the warnings too.
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:

@@ -14,15 +14,15 @@ def as_text(result: Evaluation) -> str:
     score, unseen, shown = result.score, result.unseen, result.objective.format
     interval = " to ".join(map(shown, score.confidence_interval or []))
     lines = [
-        f"{result.objective.title.capitalize()}: {shown(score.value)} on {score.examples:,} {result.split} records "
+        f"{result.objective.heading}: {shown(score.value)} on {score.examples:,} {result.split} records "
         + (f"(95% interval {interval})" if interval else "(they are all one cluster, so there is no interval)")
     ]
     if 0 < unseen.examples < score.examples:
         lines.append(f"Unseen:   {shown(unseen.value)} on the {unseen.examples:,} with no copy in the training data")
     lines += [cross_validation_line(result.objective, result.cross_validation)] if result.cross_validation else []
     lines += [*result.metrics.headline(), *result.metrics.tables(), *([_breakdown(result)] if result.by else [])]
-    closing = [*(f"Warning: {warning}" for warning in result.warnings), f"Report: {result.report}"]
-    return "\n".join([*lines, *map(printable, closing)])
+    warnings, first = [printable(f"Warning: {warning}") for warning in result.warnings], int(bool(result.failure))
+    return "\n".join([*warnings[:first], *lines, *warnings[first:], printable(f"Report: {result.report}")])
 
 
 def cross_validation_line(objective: Objective, found: dict[str, Any]) -> str:

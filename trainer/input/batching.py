@@ -16,6 +16,7 @@ from shardmill.targets import TARGETS, Target
 from trainer.input import tf_images
 from trainer.input.shards import Records
 from trainer.models.recipe import Recipe
+from trainer.objectives.dense import Dense
 from trainer.options import TrainOptions
 
 _TYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
@@ -59,7 +60,7 @@ def for_training(records: Records, recipe: Recipe, step: int, steps_at_once: int
     """Yields images and labels without end, from `step` on. Each element holds the full batches of so many steps."""
     epochs = _epochs(recipe, step, lambda seed: records.shuffled(seed, False).batch(recipe.batch_size, True))
     batches = epochs.skip(step % recipe.steps_per_epoch).rebatch(steps_at_once * recipe.batch_size)
-    return iter(_mapped(batches, _parser(records.dataset, recipe.task.shape, None, _key(records))))
+    return iter(_mapped(batches, _training_parser(records, recipe)))
 
 
 def orders(recipe: Recipe, step: int) -> Iterator[Any]:
@@ -77,10 +78,25 @@ def _epochs(recipe: Recipe, step: int, epoch: Callable[[tf.Tensor], tf.data.Data
     return tf.data.Dataset.counter(first).flat_map(epoch)
 
 
-def in_order(records: Records, shape: Shape, fit: str, batch_size: int, count: int = -1) -> Iterator[Any]:
-    """Yields the first records, or all of them, in batches of images, labels and sources."""
-    parse = _parser(records.dataset, shape, fit, _key(records), "source")
-    return _mapped(records.first(count).batch(batch_size), parse).as_numpy_iterator()
+def in_order(records: Records, recipe: Recipe, batch_size: int, count: int = -1) -> Iterator[Any]:
+    """Yields the first records, or all of them, in batches of images and what the loss takes."""
+    return _mapped(records.first(count).batch(batch_size), _training_parser(records, recipe)).as_numpy_iterator()
+
+
+def _training_parser(records: Records, recipe: Recipe) -> Callable[[tf.Tensor], tuple[Any, ...]]:
+    objective, shape, manifest = recipe.task.objective, recipe.task.shape, records.dataset.manifest
+    if not isinstance(objective, Dense):
+        return _parser(records.dataset, shape, None, TARGETS[manifest.target].key)
+
+    def targets(batch: Any) -> Any:
+        return objective.training_targets(list(map(examples.decode, batch)), shape[1::-1], manifest.options["fit"])
+
+    def parse(batch: tf.Tensor) -> tuple[Any, ...]:
+        found = tf.ensure_shape(tf.numpy_function(targets, [batch], empty.dtype), [None, *empty.shape[1:]])
+        return *_parser(records.dataset, shape, None)(batch), found
+
+    empty = targets([])
+    return parse
 
 
 def images_at(dataset: Dataset, rows: pa.Table, shape: Shape, fit: str, batch_size: int) -> Iterator[Any]:
@@ -151,10 +167,6 @@ def _feature(manifest: Manifest, name: str) -> Any:
     if column and column.is_list:
         return tf.io.RaggedFeature(_TYPES[kind])
     return tf.io.FixedLenFeature([], _TYPES[kind], column_choice.MISSING[kind] if column else None)
-
-
-def _key(records: Records) -> str:
-    return TARGETS[records.dataset.manifest.target].key
 
 
 def _is_one_value(target: Target, name: str) -> bool:

@@ -1,17 +1,33 @@
 """Small pictures of particular records, for a page."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from shardmill import pages
+from shardmill import overlays, pages
 from shardmill.format import examples, record_lookup
 from shardmill.format.manifest import Dataset
+from shardmill.overlays import Corners
+from shardmill.targets import TARGETS, AnnotatedTarget
+from shardmill.targets.base import Features
+from shardmill.targets.boxes import Box
 
 
-def data_uris(dataset: Dataset, rows: pa.Table, chosen: Sequence[int]) -> dict[int, str]:
-    """Returns a data URI for each of the chosen rows of the index."""
-    in_order = sorted(chosen)
+def records_at(dataset: Dataset, rows: pa.Table, chosen: Iterable[int]) -> Iterator[tuple[int, Features]]:
+    """Yields each of the chosen rows of the index, with its record."""
+    in_order = sorted(set(chosen))
     records = record_lookup.read(dataset, rows.take(pa.array(in_order, pa.int64())))
-    pictures = (examples.picture(examples.decode(record)).pixels(pages.LARGE_SIDE) for record in records)
-    return {place: pages.thumbnail(pixels, pages.LARGE_SIDE) for place, pixels in zip(in_order, pictures, strict=True)}
+    return zip(in_order, map(examples.decode, records), strict=True)
+
+
+def data_uri(dataset: Dataset, record: Features, marks: Sequence[Box] = (), part: Corners = overlays.WHOLE) -> str:
+    """Returns a record's picture. Boxes or a mask are drawn on it, with the `marks`, and it is cut to a `part`."""
+    target, picture = TARGETS[dataset.manifest.target], examples.picture(record)
+    if not isinstance(target, AnnotatedTarget):
+        return pages.thumbnail(picture.pixels(pages.LARGE_SIDE), pages.LARGE_SIDE)
+    side = overlays.SIDE if part == overlays.WHOLE else pages.LARGE_SIDE
+    pixels, annotation = (
+        picture.pixels(round(side / (part[2] - part[0]))),
+        target.unpacked(target.stored_annotation(record)),
+    )
+    return overlays.thumbnail(pixels, annotation, dataset.manifest.labels, marks, part, side)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import keras
 
 from shardmill.errors import UsageError, suggestion
-from trainer.models import backbones, default, frozen, own, photo, pretrained, tutorial
+from trainer.models import backbones, default, dense, frozen, own, photo, pretrained, tutorial
 from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 
@@ -34,21 +34,31 @@ BUILT_IN: dict[str, Architecture] = {
 }
 
 
-def chosen(options: TrainOptions) -> Architecture:
+def chosen(options: TrainOptions, is_dense: bool = False) -> Architecture:
     """Returns the design that the options ask for. A mistyped name is refused before anything is downloaded."""
     name = options.model
     architecture = BUILT_IN.get(name) or (own if own.is_named(name) else None)
+    if is_dense and architecture not in (None, photo):
+        raise UsageError(
+            f"--model={name} gives one answer for each image, and cannot learn boxes or masks. Leave --model out, or "
+            "give a pretrained backbone such as hf://timm/resnet18.a1_in1k."
+        )
     if architecture and options.freeze and architecture is not photo:
         raise UsageError(f"--freeze needs a pretrained backbone, and --model={name} is none. Try --model=photo.")
     if architecture:
-        return architecture
+        return dense if is_dense else architecture
     is_place = "://" in name or os.path.isdir(name) or options.init
     if not is_place and (suggestion(name, BUILT_IN) or name not in backbones.hub().models.Backbone.presets):
         raise UsageError(
             f"--model={name} is not {', '.join(BUILT_IN)}, a .keras file, package.module:function, a folder, a "
             f"keras-hub preset or an address such as hf://timm/resnet18.a1_in1k.{suggestion(name, BUILT_IN)}"
         )
-    return frozen if options.freeze else pretrained
+    return dense if is_dense else frozen if options.freeze else pretrained
+
+
+def frozen_backbone(recipe: Recipe) -> keras.Model:
+    """Returns the model from pixels to the features that a head learns from."""
+    return (dense if recipe.task.objective.is_dense else frozen).backbone(recipe)
 
 
 def import_layers(name: str) -> None:

@@ -36,15 +36,25 @@ def hub() -> ModuleType:
 
 def features(name: str, pixels: Any) -> Any:
     """Applies a backbone to pixels of 0 to 255, and returns one vector for each image."""
-    backbone, scaling = load(name)
-    with _explaining_failure(name):
-        scaling = scaling or _transformers_scaling(name)
+    backbone, scaling = load_with_scaling(name)
     if hasattr(backbone, "patch_size"):
         backbone = _at_size(backbone, max(_enlarged(pixels)))
     found = last_layer(backbone, pixels, *scaling)
     if len(found.shape) == 3:  # A transformer's class token, and the mean of its patches.
         return layers.Concatenate()([found[:, 0], pooled(found[:, 1:])])
     return pooled(found)
+
+
+def load_with_scaling(name: str) -> tuple[keras.Model, tuple[Any, Any]]:
+    """Returns the backbone, and the scale and offset of its pixels."""
+    backbone, scaling = load(name)
+    with _explaining_failure(name):
+        return backbone, scaling or _transformers_scaling(name)
+
+
+def rescaled(pixels: Any, scale: Any, offset: Any) -> Any:
+    """Scales and offsets each channel."""
+    return layers.Rescaling(np.array(scale).tolist(), np.array(offset).tolist())(pixels)
 
 
 def last_layer(backbone: keras.Model, pixels: Any, scale: Any, offset: Any) -> Any:
@@ -55,7 +65,7 @@ def last_layer(backbone: keras.Model, pixels: Any, scale: Any, offset: Any) -> A
     x = pixels if size == list(pixels.shape[1:3]) else ops.image.resize(pixels, size)
     if pixels.shape[3] == 1:
         x = layers.Concatenate()([x, x, x])
-    x = layers.Rescaling(np.array(scale).tolist(), np.array(offset).tolist())(x)
+    x = rescaled(x, scale, offset)
     return keras.tree.flatten(backbone(keras.tree.pack_sequence_as(backbone.input, [x])))[-1]
 
 
@@ -71,8 +81,24 @@ def _enlarged(pixels: Any) -> list[int]:
 
 
 def has_transformer(model: keras.Model) -> bool:
-    """Whether one of the model's own layers is a vision transformer."""
-    return any(hasattr(layer, "patch_size") for layer in model.layers)
+    """Whether the model holds a vision transformer."""
+    return any(hasattr(layer, "patch_size") for layer in model._flatten_layers())
+
+
+def prepare_for_fine_tuning(model: keras.Model) -> None:
+    """Fixes the weights of a backbone that training would spoil, or that would not be saved."""
+    freeze_batch_statistics(model)
+    for weight in model.weights:
+        # DINOv2 works the first out again when it is loaded, and uses the second only in its own training.
+        if weight.name in ("interpolated_position_embeddings", "mask_token"):
+            weight.trainable = False
+
+
+def freeze_batch_statistics(model: keras.Model) -> None:
+    """Small batches would spoil them."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, layers.BatchNormalization):
+            layer.trainable = False
 
 
 def load(name: str) -> tuple[keras.Model, tuple[Any, Any] | None]:

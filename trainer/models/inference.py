@@ -1,5 +1,7 @@
 """Turns a trained network into the model that a run saves, and takes a saved model apart again."""
 
+import functools
+
 import keras
 from keras import layers, ops
 
@@ -13,7 +15,9 @@ _LEAST, _NEVER = 1e-30, -10_000.0  # A probability that still has a logarithm, a
 def for_prediction(network: keras.Model, recipe: Recipe, temperature: float = 1.0) -> keras.Model:
     """Divides the logits by the temperature, and never predicts a class that the network has not learnt."""
     inputs, probabilities = network.inputs[0], network.outputs[0]
-    if recipe.augment == "flip":  # It is right more often when it is asked about both mirror images.
+    if (
+        recipe.augment == "flip" and not recipe.task.objective.is_dense
+    ):  # It is right more often when it is asked about both mirror images.
         network = keras.Model(inputs, probabilities)  # This one has no optimizer to save.
         inputs = keras.Input(inputs.shape[1:])
         probabilities = layers.Average(dtype="float32")([network(inputs), network(ops.flip(inputs, axis=2))])
@@ -35,6 +39,15 @@ def whole(backbone: keras.Model, head: keras.Model) -> keras.Model:
     return keras.Model(pixels, head(backbone(pixels)))
 
 
+def unfrozen(backbone: keras.Model, head: keras.Model) -> keras.Model:
+    """Joins a backbone and a trained head, so that both learn."""
+    if len(head.output_shape) > 2:
+        return whole(backbone, keras.Model(head.inputs[0], head.outputs[0], name=HEAD))
+    pixels = keras.Input(backbone.input_shape[1:])
+    # Layer by layer, so that the last Dense layer can be found, as in any other network.
+    return keras.Model(pixels, functools.reduce(lambda x, layer: layer(x), head.layers[1:], backbone(pixels)))
+
+
 def trained_part(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras.Model:
     """Returns the network that `for_prediction` was given."""
     model = model.get_layer(HEAD) if is_frozen else model
@@ -47,9 +60,11 @@ def trained_part(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras
 def with_features(model: keras.Model, is_frozen: bool, is_flipped: bool) -> keras.Model | None:
     """Returns a saved model with a second output: what its backbone gives, or else what its last Dense layer takes.
 
-    None if that layer lies inside a user's own model.
+    None if that layer lies inside a user's own model, or if the model answers for each place in the picture.
     """
     pixels = keras.Input(model.input_shape[1:])
+    if len(model.output_shape) > 2:
+        return None
     if is_frozen:
         features = model.get_layer(BACKBONE)(pixels)
         return keras.Model(pixels, [model.get_layer(HEAD)(features), features])

@@ -43,10 +43,7 @@ def with_head(recipe: Recipe, pixels: Any, features: Any) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with AdamW and a long warm-up."""
-    for weight in model.weights:
-        # DINOv2 works the first out again when it is loaded, and uses the second only in its own training.
-        if weight.name in ("interpolated_position_embeddings", "mask_token"):
-            weight.trainable = False
+    backbones.prepare_for_fine_tuning(model)
     if backbones.has_transformer(model) and not recipe.options.learning_rate:
         recipe = dataclasses.replace(recipe, learning_rate=recipe.learning_rate * _TRANSFORMER_SHARE)
     compile_as_given(model, recipe, jit)
@@ -54,8 +51,6 @@ def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
 
 def compile_as_given(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles at the recipe's own learning rate."""
-    for layer in model._flatten_layers():
-        if isinstance(layer, layers.BatchNormalization):  # Small batches would spoil its statistics.
-            layer.trainable = False
+    backbones.freeze_batch_statistics(model)
     optimizer = keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15))
     recipe.compile(model, optimizer, 0.1, jit)

@@ -1,14 +1,17 @@
 """Regression: one output in the number's own units, the Huber loss and the mean absolute error."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.targets import number
 from shardmill.text import number_text
-from trainer.objectives.base import Array, Calibration, Dispute, Metrics, Objective, Predicted, Sampler
+from trainer.objectives.base import WholeImage
+from trainer.objectives.head import Array, Calibration, Sampler
+from trainer.objectives.scoring import ONE_ANSWER, Dispute, Metrics, Predicted
 from trainer.statistics import intervals
 
 _HUBER_DELTA = 0.5  # In standard deviations, as are the errors from which an audit disagrees.
@@ -34,7 +37,7 @@ class NumberMetrics(Metrics):
 
 
 @dataclasses.dataclass(frozen=True)
-class Regression(Objective):
+class Regression(WholeImage):
     """The network learns the number in standard deviations from its mean, and its last layer scales that back."""
 
     mean: float = 0
@@ -44,7 +47,7 @@ class Regression(Objective):
     direction = -1
     further_metrics = ("root_mean_squared_error", "r2")
     template = "number.html"
-    output_name = "number"
+    output_name, output_meaning = "number", "the number"
 
     @property
     def outputs(self) -> int:
@@ -56,8 +59,11 @@ class Regression(Objective):
     def targets(self, labels: pa.ChunkedArray) -> Array:
         return labels.cast(pa.float64()).to_numpy().astype(np.float32)
 
-    def fitted_to(self, labels: pa.ChunkedArray) -> Self:
+    def fitted_to(self, labels: pa.ChunkedArray, annotation_counts: Sequence[str] = ()) -> Self:
+        """A value that is far from all others is left out, since it would shrink their differences to nothing."""
         values = self.targets(labels).astype(float)
+        low, high = number.usual_range(values)
+        values = values[(low <= values) & (values <= high)]
         return dataclasses.replace(self, mean=float(values.mean()), std=float(values.std()) or 1)
 
     def head(self, outputs: int, **dense_settings: Any) -> list[Any]:
@@ -113,6 +119,18 @@ class Regression(Objective):
             first_true=true[:_POINTS_SHOWN].tolist(),
             first_predicted=answers[:_POINTS_SHOWN].tolist(),
         )
+
+    def failure(self, targets: Array, answers: Array) -> str | None:
+        true = targets.astype(float)
+        if not np.ptp(true):
+            return None
+        if not np.ptp(answers):
+            return ONE_ANSWER
+        # One wild value can make the mean so poor an answer that any model beats it.
+        baseline = min(np.abs(true - one).mean() for one in (self.calibration.training_mean, np.median(true)))
+        if self.value(targets, answers) >= 0.98 * baseline:
+            return f"The model does no better than always answering one number, whose error is {number_text(baseline)}."
+        return None
 
     def prediction_columns(self, outputs: Array) -> dict[str, pa.Array]:
         return {"predicted": pa.array(outputs[:, 0])}

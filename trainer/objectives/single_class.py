@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from shardmill.text import aligned, percent, printable
 from trainer.objectives import base
-from trainer.objectives.base import Array, Calibration, Dispute, Metrics, MistakeKind, Objective, Predicted, Sampler
+from trainer.objectives.head import Array, Calibration, Sampler
+from trainer.objectives.scoring import ONE_ANSWER, Dispute, Metrics, MistakeKind, Predicted
 from trainer.statistics import calibration, intervals
 
 MAX_CLASSES_IN_FULL = 1000  # Beyond this there is no confusion matrix, and only the best classes are stored.
@@ -96,7 +97,7 @@ class ClassMetrics(Metrics):
         ]
 
 
-class Classification(Objective):
+class Classification(base.WholeImage):
     """A target is a class id. An answer is the predicted id and its probability."""
 
     metric = training_metric = "accuracy"
@@ -175,6 +176,19 @@ class Classification(Objective):
             first_true=[names[number] for number in true[:_FIRST_SHOWN]],
             first_predicted=[names[number] for number in chosen[:_FIRST_SHOWN]],
         )
+
+    def failure(self, targets: Array, answers: Array) -> str | None:
+        classes, counts = np.unique(targets, return_counts=True)
+        is_right = targets == answers[:, 0]
+        if len(classes) < 2:
+            return None
+        if not np.ptp(answers[:, 0]):
+            return ONE_ANSWER
+        balanced = np.mean([is_right[targets == one].mean() for one in classes])
+        if is_right.sum() <= counts.max() and balanced <= 1.2 / len(classes):
+            baseline = counts.max() / len(targets)
+            return f"The model does no better than always answering the commonest class, which gives {baseline:.2%}."
+        return None
 
     def prediction_columns(self, outputs: Array) -> dict[str, pa.Array]:
         names = pa.array(self.names, pa.string())

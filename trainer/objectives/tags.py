@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -13,8 +13,9 @@ import pyarrow as pa
 from shardmill.targets import TARGETS, tags
 from shardmill.text import aligned, percent
 from trainer.objectives import base
-from trainer.objectives.base import Array, Calibration, Dispute, Metrics, Objective, Predicted, Sampler
-from trainer.statistics import intervals, ranking
+from trainer.objectives.head import Array, Calibration, Sampler
+from trainer.objectives.scoring import ONE_ANSWER, Dispute, Metrics, Predicted
+from trainer.statistics import ranking
 
 MAX_TAGS = 2000  # Average precision needs every probability of a split in memory.
 _IN_SUMMARY, _ON_PAGE = 15, 100
@@ -56,7 +57,7 @@ class TagMetrics(Metrics):
 
 
 @dataclasses.dataclass(frozen=True)
-class Tagging(Objective):
+class Tagging(base.WholeImage):
     """A target is a row of 0 and 1, and an answer is a row of probabilities."""
 
     log_odds: tuple[float, ...] = ()  # Of each tag in the training data, from which the head starts.
@@ -79,7 +80,7 @@ class Tagging(Objective):
             row[[ids[name] for name in _TARGET.classes(label)]] = 1
         return multi_hot
 
-    def fitted_to(self, labels: pa.ChunkedArray) -> Self:
+    def fitted_to(self, labels: pa.ChunkedArray, annotation_counts: Sequence[str] = ()) -> Self:
         counts = self.targets(labels).sum(axis=0)
         return dataclasses.replace(self, log_odds=tuple(np.log((counts + 0.5) / (len(labels) - counts + 0.5)).tolist()))
 
@@ -131,12 +132,15 @@ class Tagging(Objective):
         found = [one for one in map(ranking.average_precision, targets.T > 0, answers.T) if one is not None]
         return float(np.mean(found or [0]))
 
-    def interval(self, targets: Array, answers: Array, clusters: Array) -> list[float] | None:
-        estimate = intervals.jackknife(lambda chosen: self.value(targets[chosen], answers[chosen]), clusters)
-        if estimate and estimate.error < 1e-9:  # The jackknife sees no doubt in a perfect score, on however few images.
-            count = int(clusters.max()) + 1
-            return intervals.wilson_interval(estimate.value * count, count)
-        return estimate.interval(most=1) if estimate else None
+    def failure(self, targets: Array, answers: Array) -> str | None:
+        shares, is_claimed = targets.mean(axis=0), answers >= self._thresholds
+        if not np.ptp(targets, axis=0).any():
+            return None
+        if (is_claimed == is_claimed[0]).all():
+            return ONE_ANSWER
+        if self.value(targets, answers) <= (guessing := shares[shares > 0].mean()) + 0.02:
+            return f"The model does no better than guessing, which gives about {guessing:.2%}."
+        return None
 
     def metrics(self, predicted: Predicted) -> TagMetrics:
         true, claimed, per_class = predicted.targets > 0, predicted.answers >= self._thresholds, {}

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from trainer.objectives.base import Calibration
+from trainer.objectives.head import Calibration
 
 
 class Report(NamedTuple):

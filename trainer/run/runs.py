@@ -21,7 +21,7 @@ from shardmill.format.manifest import MANIFEST, Dataset, Manifest
 from shardmill.storage.local import UNFINISHED_FILE, locked
 from shardmill.text import abbreviate
 from trainer.objectives import OBJECTIVES, Objective
-from trainer.objectives.base import Calibration
+from trainer.objectives.head import Calibration
 from trainer.options import TrainOptions
 from trainer.run import upgrade
 
@@ -51,6 +51,16 @@ class Record:
     def is_frozen(self) -> bool:
         """Whether its model is a frozen backbone and a head."""
         return TrainOptions.pick(self.options).is_frozen
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its model is a detector or a segmenter."""
+        return OBJECTIVES[self.target].is_dense
+
+    @property
+    def averages_mirrors(self) -> bool:
+        """Whether its saved model asks the network about both mirror images."""
+        return self.recipe["augment"] == "flip" and not self.is_dense
 
     def version_in(self, root: str) -> Dataset | None:
         """Returns the version that the run was started on, if the dataset in this folder has it."""

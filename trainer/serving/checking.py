@@ -1,7 +1,7 @@
 """Runs an exported model in its own runtime, beside the model that it was made from."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -9,24 +9,26 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ShardmillError
-from shardmill.format import index, record_lookup
+from shardmill.format import index
 from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
 from shardmill.targets import TARGETS
-from trainer.input import batching
+from trainer.input import batching, truths
+from trainer.objectives.scoring import Truth
 from trainer.progress import say
 from trainer.run import runs
 
 Runtime = Callable[[Any], Any]  # From a batch of uint8 images to the model's outputs.
 _IMAGES = {True: 200, False: 1000}  # By whether the export should be exact. A loss of accuracy needs more to show.
-_BATCH_SIZE = 20
+_BATCH_SIZE, _DENSE_SLOWNESS = 20, 20
 _MOST_DIFFERENCE = 0.02  # Rounding stays far below this, also on a GPU.
 
 
 def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | None, is_exact: bool) -> dict[str, Any]:
     """Returns how well the two agree. An export that should be exact and is not, is an error."""
     record = run.record
-    batches, labels = _sample(run, data, _IMAGES[is_exact])
+    count = _IMAGES[is_exact] // (_DENSE_SLOWNESS if record.is_dense else 1)
+    batches, labels, records = _sample(run, data, count, 2 if record.is_dense else _BATCH_SIZE)
     pairs = [(model.predict_on_batch(images), runtime(images)) for images in batches]
     expected, found = map(np.concatenate, zip(*pairs, strict=True))
     classes = {name for label in labels.to_pylist() for name in TARGETS[record.target].classes(label)}
@@ -37,31 +39,32 @@ def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | No
             f"The converted model's outputs differ from the run's by up to {difference:.3f}, so nothing was "
             "written. The converter probably mistranslates one of its layers. Try another --format."
         )
-    original, exported = (
-        objective.value(objective.targets(labels), objective.answers(one)) if len(labels) else None
-        for one in (expected, found)
-    )
-    ours, theirs = (objective.prediction_columns(one)["predicted"].to_pylist() for one in (expected, found))
+    judged = [objective.judge(one, records()) for one in (expected, found) if len(labels) or not record.is_dense]
+    scores = [objective.value(objective.targets(labels), answers) for answers, _ in judged if len(labels)]
+    original, exported = scores or (None, None)
+    predicted = [columns["predicted"].to_pylist() for _, columns in judged if record.labels and not record.is_dense]
     return {
         "examples": len(found),
         "checked_on": "dataset" if len(labels) else "noise",
-        "agreement": float(np.mean(list(map(operator.eq, ours, theirs)))) if record.labels else None,
+        "agreement": float(np.mean(list(map(operator.eq, *predicted)))) if predicted else None,
         "largest_difference": difference,
         objective.metric: exported,
         f"original_{objective.metric}": original,
     }
 
 
-def _sample(run: runs.Run, data: str | None, count: int) -> tuple[Iterable[Any], pa.ChunkedArray]:
-    """Returns batches of eval images, and their labels. A run whose dataset is gone is checked on noise."""
+def _sample(
+    run: runs.Run, data: str | None, count: int, batch_size: int
+) -> tuple[Iterable[Any], pa.ChunkedArray, Callable[[], Iterator[Truth]]]:
+    """Returns batches of eval images, their labels and their records. A run whose dataset is gone gets noise."""
     record, shape = run.record, Shape(*run.record.input_shape)
     dataset = Dataset.open(data) if data else record.version_in(record.data)
     if dataset is None:
         say(
             f"Warning: {record.data}/v{record.version} is gone, so the export is checked on noise. --data names images."
         )
-        noise = np.random.default_rng(0).integers(0, 256, (_BATCH_SIZE, *shape), np.uint8)
-        return [noise], pa.chunked_array([], pa.string())
+        noise = np.random.default_rng(0).integers(0, 256, (batch_size, *shape), np.uint8)
+        return [noise], pa.chunked_array([], pa.string()), lambda: iter(())
     manifest = dataset.manifest
     if not (manifest.has_images and manifest.has_labels and manifest.target == record.target):
         raise ShardmillError(
@@ -71,5 +74,6 @@ def _sample(run: runs.Run, data: str | None, count: int) -> tuple[Iterable[Any],
         name for name in ("eval", *manifest.splits) if name in manifest.splits and manifest.splits[name].records
     )
     dataset.checked_split(split)
-    rows = index.split_rows(dataset, split, [*record_lookup.COLUMNS, "label"])[:count]
-    return batching.images_at(dataset, rows, shape, record.image_options["fit"], _BATCH_SIZE), rows["label"]
+    rows, fit = index.split_rows(dataset, split, [*truths.COLUMNS, "label"])[:count], record.image_options["fit"]
+    batches = batching.images_at(dataset, rows, shape, fit, batch_size)
+    return batches, rows["label"], lambda: truths.read(dataset, rows, shape, fit)

@@ -5,6 +5,7 @@ from typing import Any
 from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
 from shardmill.options import width_and_height
+from shardmill.targets import TARGETS
 from trainer.run import runs
 from trainer.statistics.familiarity import Familiarity
 
@@ -24,7 +25,7 @@ _CHANNELS = {1: "convert it to grey, as 0.299 R + 0.587 G + 0.114 B", 3: "conver
 def describe(run: runs.Run, has_features: bool, familiarity: Familiarity | None) -> dict[str, Any]:
     """Returns the content of the JSON file that goes with an export."""
     record, objective = run.record, run.objective()
-    main = "the probability of each of the labels" if record.labels else "the number"
+    main, fitted = objective.output_meaning, objective.calibration.thresholds
     outputs = {objective.output_name: main} | (
         {"features": "a vector that describes the picture"} if has_features else {}
     )
@@ -46,8 +47,13 @@ def describe(run: runs.Run, has_features: bool, familiarity: Familiarity | None)
             "build_options": record.image_options,
         },
         "thresholds": metrics.get("calibration", {}).get("thresholds", []),
-        "tag_thresholds": objective.calibration.thresholds,
-    }
+        "tag_thresholds": [] if record.is_dense else fitted,
+    } | _decoding(record, fitted)
+
+
+def _decoding(record: runs.Record, thresholds: list[float]) -> dict[str, Any]:
+    steps = TARGETS[record.target].decoding_steps
+    return {"decoding": list(steps)} | ({"box_threshold": thresholds[0]} if thresholds else {}) if steps else {}
 
 
 def _may_be_jpeg(options: ImageOptions) -> bool:

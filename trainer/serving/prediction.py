@@ -1,6 +1,7 @@
 """`predict`: images to labels, prepared by the same code and options as the dataset was."""
 
 import functools
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,16 +11,17 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill import storage
-from shardmill.errors import Rejected, ShardmillError, UsageError
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.images import image_files, image_names
-from shardmill.prediction import inputs
-from shardmill.prediction.description import Description
+from shardmill.images.pictures import Picture
+from shardmill.prediction import core, inputs
+from shardmill.prediction.description import Description, Outputs
 from shardmill.text import natural_key
 from trainer.input import tf_images
 from trainer.run import runs
 from trainer.serving.served import Served
 
-BATCH_SIZE = 64
+BATCH_SIZE, _BATCH_VALUES = 64, 2_500_000
 NOT_SURE = "not sure"
 _RECORD = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.string), tf.TensorSpec([3], tf.int64)]
 
@@ -60,22 +62,16 @@ def predict(
     if min_confidence is not None and not run.record.labels:
         raise UsageError(f"{run.folder} predicts a number, which has no confidence. Leave out --min_confidence.")
     description, model, as_in_training = _loaded(run.folder, storage.at(run.folder).stat(run.path(runs.MODEL)), device)
-    options = description.image_options
-    for start in range(0, len(images), BATCH_SIZE):
-        results: list[dict[str, Any]] = []
-        readable, pixels = [], []
-        for image in images[start : start + BATCH_SIZE]:
-            results.append({"path": image} if isinstance(image, str) else {})
-            try:
-                picture = inputs.picture_of(image, options)
-                pixels.append(as_in_training(picture.payload, picture.encoding, picture[1:4]))
-                readable.append(results[-1])
-            except Rejected as reason:
-                results[-1]["error"] = str(reason)
-        outputs = tf.nest.map_structure(np.asarray, model(np.stack(pixels).astype(np.float32))) if pixels else {}
-        for row, result in enumerate(readable):
-            result |= description.answer({name: batch[row] for name, batch in outputs.items()}, top, features=False)
-            if min_confidence is not None:
+
+    def outputs(stored: list[Picture]) -> list[Outputs]:
+        pixels = np.stack([as_in_training(picture.payload, picture.encoding, picture[1:4]) for picture in stored])
+        batch = tf.nest.map_structure(np.asarray, model(pixels.astype(np.float32)))
+        return [{name: values[row] for name, values in batch.items()} for row in range(len(stored))]
+
+    size = max(1, min(BATCH_SIZE, _BATCH_VALUES // math.prod(description.shape)))
+    for start in range(0, len(images), size):
+        for result in core.answers(description, outputs, images[start : start + size], top):
+            if min_confidence is not None and "error" not in result:
                 result["is_sure"] = result["probability"] >= min_confidence
                 result["label"] = result["label"] if result["is_sure"] else NOT_SURE
-        yield from results
+            yield result

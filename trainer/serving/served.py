@@ -16,7 +16,7 @@ class Served:
     def __init__(self, run: runs.Run) -> None:
         record = run.record
         self.run, self.model, self.objective = run, saving.read_model(run), run.objective()
-        self._with_features = inference.with_features(self.model, record.is_frozen, record.recipe["augment"] == "flip")
+        self._with_features = inference.with_features(self.model, record.is_frozen, record.averages_mirrors)
         self._familiarity = saving.read_familiarity(run)
         self.description = description.describe(run, self._with_features is not None, self._familiarity)
 

@@ -14,8 +14,8 @@ _LIMITS = {
 }
 
 
-def after_training(speed: Training, record: Record, manifest: Manifest) -> Iterator[str]:
-    """Yields the lines that follow the score."""
+def after_training(speed: Training, record: Record, manifest: Manifest, has_learnt: bool) -> Iterator[str]:
+    """Yields the lines that follow the score. A model that has not learnt gets no advice on small gains."""
     rate, options = speed.images_per_second, record.options
     if record.is_frozen:
         yield (
@@ -26,7 +26,7 @@ def after_training(speed: Training, record: Record, manifest: Manifest) -> Itera
         yield f"Trained for {speed.seconds:.0f} s at {rate:,.{int(rate < 10)}f} images/s on {speed.device}."
         yield _LIMITS[speed.limit]
     is_colour = record.input_shape[2] == 3
-    if is_colour and not (options["augment"] or record.is_frozen):
+    if is_colour and has_learnt and not (options["augment"] or record.is_frozen):
         yield "If a mirror image keeps its label, as in most photos, --augment=flip should do better."
     if options["model"] == "default" and manifest.records < (
         _FEW_LARGE if manifest.has_large_images else _FEW_SMALL * is_colour
@@ -36,7 +36,7 @@ def after_training(speed: Training, record: Record, manifest: Manifest) -> Itera
             "--run usually does better. On scans and microscopy it can do worse."
         )
     sizes = [size for size in manifest.splits["train"].classes.values() if size]
-    if sizes and max(sizes) >= _SKEW * min(sizes) and not options["balance"]:
+    if sizes and max(sizes) >= _SKEW * min(sizes) and not (options["balance"] or record.is_dense):
         yield (
             f"The classes have from {min(sizes):,} to {max(sizes):,} images. If the rare ones matter as much, give "
             "--balance, in a new --run."

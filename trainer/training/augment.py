@@ -8,6 +8,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 from trainer.models.recipe import Recipe
+from trainer.objectives.dense import Dense, Movement
 
 _GREY = 120
 _DOWN, _ACROSS, _MIRRORED, _CUT_TOP, _CUT_LEFT = range(5)
@@ -28,24 +29,37 @@ def augmentations(recipe: Recipe, steps: range) -> NDArray[np.int32]:
     return drawn
 
 
-def augmented(images: Any, augmentations: Any, recipe: Recipe) -> Any:
-    """Returns a float batch with its augmentations applied, in Keras's own operations."""
+def augmented(images: Any, targets: Any, augmentations: Any, recipe: Recipe) -> tuple[Any, Any]:
+    """Returns a float batch and its targets with the augmentations applied, in Keras's own operations."""
     if recipe.augment == "none":
-        return images
-    (count, height, width, channels), whole = images.shape, keras.backend.standardize_dtype(augmentations.dtype)
+        return images, targets
+    (count, height, width, _), whole = images.shape, keras.backend.standardize_dtype(augmentations.dtype)
     rows, columns = ops.arange(height, dtype=whole), ops.arange(width, dtype=whole)
-    from_rows = _reflected(rows + augmentations[:, _DOWN, None], height)
-    from_columns = (
-        ops.where(augmentations[:, _MIRRORED, None] > 0, width - 1 - columns, columns) + augmentations[:, _ACROSS, None]
-    )
-    row_starts = (ops.arange(count, dtype=whole)[:, None] * height + from_rows) * width
+    is_mirrored = augmentations[:, _MIRRORED] > 0
+    from_rows = rows + augmentations[:, _DOWN, None]
+    from_columns = ops.where(is_mirrored[:, None], width - 1 - columns, columns) + augmentations[:, _ACROSS, None]
+    row_starts = (ops.arange(count, dtype=whole)[:, None] * height + _reflected(from_rows, height)) * width
     places = row_starts[:, :, None] + _reflected(from_columns, width)[:, None, :]
-    images = ops.take(ops.reshape(images, (-1, channels)), places, axis=0)
+
+    def moved(batch: Any, fill: float | None = None) -> Any:
+        batch = ops.take(ops.reshape(batch, (-1, batch.shape[3])), places, axis=0)
+        if fill is None:
+            return batch
+        down, across = (
+            ops.equal(one, _reflected(one, size)) for one, size in ((from_rows, height), (from_columns, width))
+        )
+        return ops.where(down[:, :, None, None] & across[:, None, :, None], batch, fill)
+
+    if isinstance(objective := recipe.task.objective, Dense):  # A reflection would show objects that have no box.
+        shifts = ops.stack([augmentations[:, _ACROSS], augmentations[:, _DOWN]], axis=1)
+        shares = ops.cast(shifts, "float32") / np.array([-width, -height], np.float32)
+        return moved(images, 0.0), objective.moved(targets, Movement(moved, shares, is_mirrored))
+    images = moved(images)
     if recipe.cutout:
         down, across = rows - augmentations[:, _CUT_TOP, None], columns - augmentations[:, _CUT_LEFT, None]
         inside = [(offsets >= 0) & (offsets < recipe.cutout) for offsets in (down, across)]
         images = ops.where(inside[0][:, :, None, None] & inside[1][:, None, :, None], float(_GREY), images)
-    return images
+    return images, targets
 
 
 def _reflected(places: Any, size: int) -> Any:

@@ -23,10 +23,10 @@ class Chunk(NamedTuple):
 
 
 class LabelledArrays(NamedTuple):
-    """Images or features with their targets."""
+    """Images or features with their targets. Either may be any object that an array of row numbers can index."""
 
-    inputs: NDArray[Any]
-    labels: NDArray[Any]
+    inputs: Any
+    labels: Any
 
 
 def steps_per_chunk(recipe: Recipe, input_bytes: int) -> int:
@@ -49,7 +49,8 @@ def from_arrays(
     data: LabelledArrays, recipe: Recipe, step: int, orders: Iterator[NDArray[np.int64]]
 ) -> Iterator[Chunk]:
     """Yields chunks without end, from `step` on. The arrays may be files that are larger than memory."""
-    resident = [keras.ops.convert_to_tensor(array) for array in data] if data.inputs.nbytes <= RESIDENT_BYTES else None
+    fits = all(isinstance(array, np.ndarray) for array in data) and data.inputs.nbytes <= RESIDENT_BYTES
+    resident = [keras.ops.convert_to_tensor(array) for array in data] if fits else None
     done = step % recipe.steps_per_epoch
     for order in orders:
         rows = order[: recipe.steps_per_epoch * recipe.batch_size].reshape(-1, recipe.batch_size)[done:]

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from shardmill.format import index
-from trainer.input import batching, features
+from trainer.input import batching, features, truths
 from trainer.input.shards import Records
 from trainer.models.recipe import Recipe
 from trainer.progress import Progress
@@ -30,9 +30,9 @@ class Pixels:
         """Returns the first inputs of a split, which are a fair sample since a dataset is stored shuffled."""
         count, shape = min(count, records.split.records), self._recipe.task.shape
         inputs, targets = np.empty((count, *shape), np.uint8), []
-        size, fit = max(1, _BATCH_VALUES // self.input_bytes), records.dataset.manifest.options["fit"]
+        size = max(1, _BATCH_VALUES // self.input_bytes)
         with records.naming_damage(), Progress("Reading", count) as progress:
-            for number, (images, labels, _) in enumerate(batching.in_order(records, shape, fit, size, count)):
+            for number, (images, labels) in enumerate(batching.in_order(records, self._recipe, size, count)):
                 inputs[number * size :][:size] = images
                 targets.append(labels)
                 progress.advance(len(labels))
@@ -54,26 +54,26 @@ class Features:
 
     def __init__(self, recipe: Recipe, backbone: keras.Model, precision: str) -> None:
         self._recipe, self.backbone, self.precision = recipe, backbone, precision
-        self.input_bytes = 4 * backbone.output_shape[-1]
+        self.input_bytes = 4 * math.prod(backbone.output_shape[1:])
         self._splits: dict[str, LabelledArrays] = {}
 
     def first(self, records: Records, count: int) -> LabelledArrays:
-        """Returns the first inputs of a split.
+        """Returns the first inputs of a split."""
+        return LabelledArrays(*(array[:count] for array in self._whole(records)))
 
-        All of it is computed, since training or evaluating will need the rest.
-        """
+    def _whole(self, records: Records) -> LabelledArrays:
+        """All of a split is computed at once, since training or evaluating will need it."""
         if records.name not in self._splits:
             dataset = records.dataset
             rows = index.split_rows(dataset, records.name, [*features.COLUMNS, "label"])
             with records.naming_damage():
                 fit = dataset.manifest.options["fit"]
                 vectors = features.cached_features(self.backbone, self.precision, dataset, rows, fit)
-            self._splits[records.name] = LabelledArrays(vectors, self._recipe.task.objective.targets(rows["label"]))
-        return LabelledArrays(*(array[:count] for array in self._splits[records.name]))
+                targets = truths.training_targets(self._recipe.task.objective, dataset, rows, self._recipe.task.shape)
+            self._splits[records.name] = LabelledArrays(vectors, targets)
+        return self._splits[records.name]
 
     def feed(self, records: Records, step: int) -> Iterator[Chunk]:
         """Returns the loop's chunks, from `step` on."""
         recipe = self._recipe
-        return feeding.from_arrays(
-            self.first(records, recipe.task.records), recipe, step, feeding.shuffled(recipe, step)
-        )
+        return feeding.from_arrays(self._whole(records), recipe, step, feeding.shuffled(recipe, step))

@@ -43,7 +43,7 @@ def build(model: keras.Model, recipe: Recipe, chunk: Chunk) -> None:
     """Makes the variables of the optimizer and the metrics, which a compiled step cannot make."""
     if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
-    targets, outputs = keras.ops.convert_to_tensor(chunk.labels[:1]), keras.ops.ones((1, recipe.task.classes))
+    targets, outputs = keras.ops.convert_to_tensor(chunk.labels[:1]), keras.ops.ones((1, *model.outputs[0].shape[1:]))
     model.compute_loss(None, targets, outputs)
     model.compute_metrics(None, targets, outputs)
     model.reset_metrics()

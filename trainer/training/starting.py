@@ -11,12 +11,15 @@ from shardmill.format import index, upgrade
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images import shapes
 from shardmill.images.options import ImageOptions
+from shardmill.options import width_and_height
 from shardmill.targets import TARGETS
 from trainer.input.shards import Records
 from trainer.models.recipe import Recipe, Task
 from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
 from trainer.run import runs
+
+COLUMNS = ["label", "annotation_counts"]  # Of the index.
 
 
 def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:
@@ -26,7 +29,7 @@ def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:
     if not run.has(runs.RECORD):
         return named
     for name, value in dataclasses.asdict(options).items():
-        if (before := run.record.options.get(name)) != value:
+        if (before := run.record.options.get(name)) != value and (before or value or name != "freeze"):
             raise run.refusal(f"was started with {_flag(name, before)}, not {_flag(name, value)}")
     run.follow(named)
     record = run.record
@@ -50,11 +53,6 @@ def check_is_labelled(dataset: Dataset, command: str, balance: bool = False) -> 
             f"{command} needs images, and {dataset.folder} is a plain table. Read it with trainer.load, or build it "
             "again with --path_column if a column holds image paths."
         )
-    if manifest.target not in OBJECTIVES:
-        raise ShardmillError(
-            f"{dataset.folder} has the target {manifest.target}, and Shardmill does not train detectors or segmenters. "
-            "docs/detection.md shows how Model Garden and a PyTorch loop read such a dataset."
-        )
     if not manifest.has_labels:
         raise ShardmillError(
             f"{command} needs labels, and {dataset.folder} was built without any. Read its images with trainer.load, "
@@ -67,14 +65,27 @@ def check_is_labelled(dataset: Dataset, command: str, balance: bool = False) -> 
 def task_of(records: Records, options: TrainOptions) -> Task:
     """Returns what there is to learn from in a split."""
     manifest = records.dataset.manifest
-    labels = index.split_rows(records.dataset, records.name, ["label"])["label"]
-    return task_for(manifest, labels, shapes.for_training(manifest.shape_range, options.image_size))
+    rows = index.split_rows(records.dataset, records.name, COLUMNS)
+    return task_for(manifest, rows, shape_for(manifest, options.image_size))
 
 
-def task_for(manifest: Manifest, labels: pa.ChunkedArray, shape: shapes.Shape) -> Task:
-    """Returns what there is to learn from records that have these labels in the index."""
+def shape_for(manifest: Manifest, image_size: str | None) -> shapes.Shape:
+    """Returns the shape of the images, from which a model chooses its own. For boxes and masks it is the commonest."""
+    if not OBJECTIVES[manifest.target].is_dense:
+        return shapes.for_training(manifest.shape_range, image_size)
+    usual = shapes.Shape(*map(int, next(iter(manifest.shapes)).split("x")))
+    width, height = width_and_height(image_size) if image_size else usual[1::-1]
+    # One side asks for so many pixels, in the pictures' own proportions.
+    return (
+        shapes.scaled(usual, width) if image_size and width == height else shapes.Shape(height, width, usual.channels)
+    )
+
+
+def task_for(manifest: Manifest, rows: pa.Table, shape: shapes.Shape) -> Task:
+    """Returns what there is to learn from the records that have these rows in the index."""
+    labels = rows["label"]
     counts = TARGETS[manifest.target].count_classes(collections.Counter(labels.to_pylist()))
-    objective = OBJECTIVES[manifest.target](manifest.labels).fitted_to(labels)
+    objective = OBJECTIVES[manifest.target](manifest.labels).fitted_to(labels, rows["annotation_counts"].to_pylist())
     return Task(shape, objective.outputs, len(labels), tuple(counts[name] for name in manifest.labels), objective)
 
 

@@ -22,7 +22,10 @@ def predictor(model: keras.Model) -> Callable[[NDArray[Any]], NDArray[np.float32
 
 @tf.function(jit_compile=True, autograph=False)
 def _gathered(inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    return tf.cast(tf.gather(inputs, rows), tf.float32), tf.gather(labels, rows)
+    targets = tf.gather(labels, rows)
+    return tf.cast(tf.gather(inputs, rows), tf.float32), tf.cast(
+        targets, tf.float32
+    ) if labels.dtype == tf.uint8 else targets
 
 
 class TfSteps:
@@ -72,4 +75,4 @@ class TfSteps:
             inputs, labels, augmentations = (
                 tf.gather(array, places % size) for array in (inputs, labels, augmentations)
             )
-        self._model.train_step((augment.augmented(inputs, augmentations, self._recipe), labels, weights))
+        self._model.train_step((*augment.augmented(inputs, labels, augmentations, self._recipe), weights))

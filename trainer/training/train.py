@@ -21,9 +21,10 @@ from trainer import models
 from trainer.devices import Devices
 from trainer.input import features
 from trainer.input.shards import Records
-from trainer.models import frozen, inference, own
+from trainer.models import inference, own
 from trainer.models.recipe import Recipe
-from trainer.objectives.base import Array, Calibration
+from trainer.objectives import OBJECTIVES
+from trainer.objectives.head import Array, Calibration
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
 from trainer.run import overlap, runs, saving, upgrade
@@ -35,12 +36,11 @@ from trainer.training.inputs import Features, Pixels
 from trainer.training.tf_steps import TfSteps, predictor
 
 SAMPLE_BYTES = 4_000_000  # Of the inputs from which a model may take its first weights.
-_CALIBRATION_IMAGES = 1000
 
 
 def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -> tuple[Dataset, keras.Model | None]:
     """Returns the version that the run is trained on, and the saved model if it was trained just now."""
-    options = warm_start.inherit_model_options(options, run)
+    options = warm_start.settled_options(options, run, OBJECTIVES[Dataset.open(folder).manifest.target].is_dense)
     dataset = starting.dataset_for(run, folder, options)
     if run.has(runs.MODEL):
         say(f"{run.folder} has already finished training.")
@@ -67,7 +67,10 @@ class _Training:
 
     def __init__(self, dataset: Dataset, run: runs.Run, options: TrainOptions, devices: Devices) -> None:
         self._began, self._run, self._devices = time.monotonic(), run, devices
-        splits, architecture = dataset.manifest.splits, models.chosen(options)
+        splits, architecture = (
+            dataset.manifest.splits,
+            models.chosen(options, OBJECTIVES[dataset.manifest.target].is_dense),
+        )
         if run.has(runs.RECORD):
             architecture = upgrade.architecture(run.record, architecture)
         self._records = Records(dataset, "all" if "all" in splits else "train")
@@ -85,7 +88,7 @@ class _Training:
             )
             self._inputs: Pixels | Features = Pixels(recipe)
             if options.is_frozen:
-                backbone = self._earlier.backbone() if self._earlier else frozen.backbone(recipe)
+                backbone = self._earlier.backbone() if self._earlier else models.frozen_backbone(recipe)
                 precision = features.precision_for(options, dataset, devices.is_gpu)
                 self._inputs = Features(
                     recipe, backbone, run.record.feature_precision if run.has(runs.RECORD) else precision
@@ -94,9 +97,13 @@ class _Training:
         with Progress("Building the model"):
             with devices.strategy.scope():
                 labels = dataset.manifest.labels
-                self._model = self._earlier.network(labels) if self._earlier else architecture.network(recipe, sample)
+                self._model = (
+                    self._earlier.network(labels, options.is_frozen)
+                    if self._earlier
+                    else architecture.network(recipe, sample)
+                )
                 architecture.compile(self._model, recipe, devices.jit)
-            if not devices.is_gpu:
+            if not (devices.is_gpu or options.is_frozen):
                 memory.check(self._model, recipe)
 
     def _settled(self, recipe: Recipe) -> Recipe:
@@ -116,7 +123,9 @@ class _Training:
                 run.write_json(runs.RECORD, dataclasses.asdict(record))
             if not run.has(runs.PICTURES):
                 overlap.remember(run, dataset, self._records.name, self._earlier.run if self._earlier else None)
-            sample = self._inputs.first(self._held_out, _CALIBRATION_IMAGES) if self._held_out else None
+            sample = (
+                self._inputs.first(self._held_out, self._recipe.task.objective.sample_size) if self._held_out else None
+            )
             preparing = time.monotonic() - self._began
             history = self._fit(sample)
             keras.mixed_precision.set_global_policy("float32")
@@ -134,7 +143,8 @@ class _Training:
                 model = inference.for_prediction(network, self._recipe, fitted.temperature or 1)
                 if isinstance(self._inputs, Features):
                     model = inference.whole(self._inputs.backbone, model)
-                if sample and self._recipe.options.model == "photo":  # Only its features are known to tell.
+                # Only these features are known to tell an unfamiliar picture.
+                if sample and self._recipe.options.model == "photo" and not run.record.is_dense:
                     self._fit_familiarity(sample.inputs)
                 saving.write_model(run, model)
             storage.at(run.folder).delete(run.path(runs.CHECKPOINT))
@@ -160,7 +170,7 @@ class _Training:
 
         def sample(split: str) -> tuple[Array, Array] | None:
             records = self._records if split == "train" else self._held_out
-            found = self._inputs.first(records, _CALIBRATION_IMAGES) if records else None
+            found = self._inputs.first(records, self._recipe.task.objective.sample_size) if records else None
             return (loop.predicted(predict, found.inputs, self._recipe.batch_size), found.labels) if found else None
 
         return self._recipe.task.objective.calibrate(sample)

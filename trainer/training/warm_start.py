@@ -9,26 +9,40 @@ from shardmill.errors import UsageError
 from shardmill.images.shapes import Shape
 from shardmill.text import abbreviate
 from trainer.models import inference
+from trainer.objectives.dense import CLASS_LAYER
 from trainer.options import TrainOptions
 from trainer.progress import say
 from trainer.run import runs, saving
 
-_OF_THE_MODEL = ("model", "freeze", "image_size")
 
-
-def inherit_model_options(options: TrainOptions, run: runs.Run) -> TrainOptions:
-    """Returns the options, with those that describe the model taken from the earlier run."""
+def settled_options(options: TrainOptions, run: runs.Run, is_dense: bool) -> TrainOptions:
+    """Returns the options as the run records them. With --init, those that describe the model are the earlier run's."""
+    if (
+        run.has(runs.RECORD)
+        and run.record.options["model"] == "photo"
+        and not run.record.is_dense
+        and not options.freeze
+    ):
+        options = dataclasses.replace(options, freeze=None)  # An earlier release took --freeze=false for no flag.
     if not options.init:
-        return options
+        return options.settled(is_dense)
     is_repeated = run.has(runs.RECORD) and run.record.options["init"] == options.init  # That run may be gone by now.
-    earlier, unset = (run if is_repeated else runs.Run(options.init)).record.options, TrainOptions()
-    for name in _OF_THE_MODEL:
-        if getattr(options, name) not in (getattr(unset, name), earlier[name]):
-            raise UsageError(
-                f"--init takes the model of {options.init}, which had another --{name}. Leave that flag out."
-            )
-    inherited = {name: earlier[name] for name in _OF_THE_MODEL}
-    return dataclasses.replace(options, augment=options.augment or earlier["augment"], **inherited)
+    earlier = TrainOptions.pick((run if is_repeated else runs.Run(options.init)).record.options)
+    differs = {
+        "model": options.model != "default" and options.backbone != earlier.backbone,
+        "image_size": options.image_size not in (None, earlier.image_size),
+        "freeze": options.freeze and not earlier.is_frozen,
+    }
+    for name in filter(differs.get, differs):
+        raise UsageError(f"--init takes the model of {options.init}, which had another --{name}. Leave that flag out.")
+    is_unfrozen = options.freeze is False and earlier.is_frozen
+    return dataclasses.replace(
+        options,
+        model=earlier.backbone if is_unfrozen else earlier.model,
+        freeze=False if is_unfrozen else earlier.freeze,
+        image_size=earlier.image_size,
+        augment=options.augment or earlier.augment,
+    )
 
 
 class Earlier:
@@ -48,10 +62,16 @@ class Earlier:
         """Returns the frozen backbone of a run that has one."""
         return self._model.get_layer(inference.BACKBONE)
 
-    def network(self, labels: list[str]) -> keras.Model:
-        """Returns its network for these labels. A known class keeps its weights, and a new one gets their mean."""
+    def network(self, labels: list[str], is_frozen: bool) -> keras.Model:
+        """Returns its network for these labels. That is only the head, if the backbone is to stay frozen."""
         record = self.run.record
-        trained = inference.trained_part(self._model, record.is_frozen, record.recipe["augment"] == "flip")
+        has_own_head = record.is_frozen or record.is_dense
+        trained = self._for_labels(inference.trained_part(self._model, has_own_head, record.averages_mirrors), labels)
+        return inference.unfrozen(self.backbone(), trained) if has_own_head and not is_frozen else trained
+
+    def _for_labels(self, trained: keras.Model, labels: list[str]) -> keras.Model:
+        """A known class keeps its weights, and a new one gets their mean."""
+        record = self.run.record
         if labels == record.labels:
             return trained
         added, gone = (
@@ -62,7 +82,7 @@ class Earlier:
             f"New classes: {abbreviate(added) or 'none'}. Lost, as this dataset lacks them: "
             f"{abbreviate(gone) or 'none'}."
         )
-        last = _last_dense(trained)
+        last = trained.get_layer(CLASS_LAYER) if record.is_dense else _last_dense(trained)
         if last is None or last.units != len(record.labels):
             raise UsageError(
                 f"The model of {self.run.folder} cannot take other classes: that needs a Sequential or Functional "

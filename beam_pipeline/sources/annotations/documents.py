@@ -68,7 +68,9 @@ class DocumentReader(Reader):
         for document, patterns in self.documents.items():
             for name, annotation, part, group in self.entries(tree, document):
                 image = find(name, patterns) or f"{name} in {document}"
-                yield Pair(image, msgspec.msgpack.encode(annotation), part or words.part_in_path(document), group)
+                yield Pair(
+                    image, msgspec.msgpack.encode(annotation), part or words.part_in_path(document), group, document
+                )
 
     def sampled(self, tree: Tree, pairs: list[Pair]) -> Iterator[tuple[str, Any]]:
         document, patterns = next(reversed(self.documents.items()))  # A held-out part is usually the smallest.

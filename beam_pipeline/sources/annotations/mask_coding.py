@@ -14,7 +14,8 @@ from beam_pipeline.sources.annotations import colour_tables, mask_pixels, settin
 from beam_pipeline.sources.input_sample import InputSample
 from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.targets.annotated import Repair
-from shardmill.targets.mask import IGNORE, Ids, MaskAnnotation
+from shardmill.targets.decoding import IGNORE
+from shardmill.targets.mask import Ids, MaskAnnotation
 from shardmill.text import abbreviate
 
 MASKS_SAMPLED = 12

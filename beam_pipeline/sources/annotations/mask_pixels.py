@@ -8,7 +8,8 @@ from PIL import Image, ImageOps
 
 from shardmill.errors import Rejected
 from shardmill.images import decoding
-from shardmill.targets.mask import IGNORE, Ids
+from shardmill.targets.decoding import IGNORE
+from shardmill.targets.mask import Ids
 
 VOID = 0xE0E0C0  # The colour that Pascal VOC gives to pixels that are to be ignored.
 

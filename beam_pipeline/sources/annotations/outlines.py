@@ -13,7 +13,8 @@ from pycocotools import mask as coco_masks
 from shardmill.errors import Rejected
 from shardmill.images.geometry import Size
 from shardmill.targets.boxes import Box, BoxAnnotation
-from shardmill.targets.mask import IGNORE, Drawing, Ids, MaskAnnotation
+from shardmill.targets.decoding import IGNORE
+from shardmill.targets.mask import Drawing, Ids, MaskAnnotation
 
 BACKGROUND = re.compile(r"_*(background|bg)_*", re.IGNORECASE)
 _IGNORED = "__ignore__"  # LabelMe's name for it.

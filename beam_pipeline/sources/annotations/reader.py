@@ -17,6 +17,7 @@ class Pair(NamedTuple):
     annotation: File | bytes
     part: str = ""  # Of the input's own split, if the annotation says.
     group: str = ""
+    document: str = ""  # The file that holds the annotation among others.
 
     @property
     def file(self) -> str:

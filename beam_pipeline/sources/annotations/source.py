@@ -26,8 +26,8 @@ from shardmill.storage import Range
 from shardmill.text import abbreviate
 
 _ROWS_PER_TASK, _UNPAIRED_OPENED = 2048, 100
-_COLUMNS = ("kind", "input_split", "group", "annotation", "annotation_stamp", "skipped_as")
-_Row = tuple[File, str, str, str, bytes, int, str]  # A file, and those columns.
+_COLUMNS = ("kind", "input_split", "group", "annotation", "annotation_stamp", "annotation_file", "skipped_as")
+_Row = tuple[File, str, str, str, bytes, int, str, str]  # A file, and those columns.
 
 
 @dataclasses.dataclass
@@ -145,11 +145,20 @@ class AnnotatedSource(base.Source[Range]):
                 used.update(filter(None, [pair.file]))
                 if file.problem or not tree.is_utf8(file.source):
                     problem = file.problem or "its name is not valid UTF-8; rename it"
-                    yield File(tree.as_utf8(file.source), problem=problem), Kind.INPUT, "", "", b"", 0, ""
+                    yield File(tree.as_utf8(file.source), problem=problem), Kind.INPUT, "", "", b"", 0, "", ""
                     continue
                 version = annotation if isinstance(annotation, bytes) else repr(annotation[:3]).encode()
                 stamp, split = rows.hash_bytes(settings + version), self.splits.get(part or "", "")
-                yield file, Kind.INPUT, split, self._group(pair), msgpack.packb(annotation), stamp, ""
+                yield (
+                    file,
+                    Kind.INPUT,
+                    split,
+                    self._group(pair),
+                    msgpack.packb(annotation),
+                    stamp,
+                    tree.as_utf8(pair.file or pair.document),
+                    "",
+                )
         yield from (_other(name, Kind.USED) for name in sorted(used - inputs))
         reasons |= dict.fromkeys(
             self._not_annotations([files[one] for one in reasons if reasons[one] == inventory.NO_IMAGE]), ""
@@ -180,4 +189,4 @@ def _is_image(name: str) -> bool:
 
 
 def _other(name: str, kind: str, reason: str = "") -> _Row:
-    return File(tree.as_utf8(name)), kind, "", "", b"", 0, reason
+    return File(tree.as_utf8(name)), kind, "", "", b"", 0, "", reason

@@ -14,7 +14,7 @@ from shardmill.errors import Rejected
 from shardmill.targets import number
 from shardmill.targets.annotated import Repair
 from shardmill.targets.boxes import Box, BoxAnnotation
-from shardmill.targets.mask import IGNORE
+from shardmill.targets.decoding import IGNORE
 
 _NO_FILE = b"\0"
 _LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[0-9.]+([ \t,]+[-+0-9.eE]+){4,}\s*$", re.MULTILINE)

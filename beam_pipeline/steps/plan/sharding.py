@@ -149,11 +149,15 @@ def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> I
             yield ShardTask(split, f"v{version}/{split}/{name}", records, addition, plan.labels, thumbnails)
 
 
-def _thumbnails(job: Job, plan: VersionPlan) -> dict[int, int]:
+def _thumbnails(job: Job, plan: VersionPlan) -> dict[tuple[int, str], int]:
+    """Returns the side of each picture of the report, by its record's `order` and the class that it is a sample of."""
     stats = plan.stats
     shown = [label for label in ["", *plan.labels] if label in stats.samples]
-    side = pages.THUMBNAIL_SIDE if plan.target.is_one_class else pages.GALLERY_SIDE
-    samples = (order for label in shown for order, *_ in stats.samples[label][: _THUMBNAILS // len(shown)])
+    samples = {
+        (order, label): pages.THUMBNAIL_SIDE if label or plan.target.is_one_class else pages.GALLERY_SIDE
+        for label in shown
+        for order, *_ in stats.samples[label][: _THUMBNAILS // len(shown)]
+    }
     shown_sets = (one for found in stats.pictured().values() for one in found.values() if job.source.has_images)
-    large = {member.order: pages.LARGE_SIDE for example_set in shown_sets for member in example_set.members}
-    return large | {order: max(side, large.get(order, 0)) for order in samples}
+    large = {(member.order, ""): pages.LARGE_SIDE for example_set in shown_sets for member in example_set.members}
+    return large | {key: max(side, large.get(key, 0)) for key, side in samples.items()}

@@ -118,7 +118,7 @@ class Statistics:
         default_factory=collections.Counter
     )  # And split.
     input_labels: set[str] = dataclasses.field(default_factory=set)
-    # The `order`, source and label of a few records of each class. With any other target, they are all under "".
+    # The `order`, source and label of a few records of each class. Other targets also have some under "".
     samples: dict[str, list[tuple[int, str, str]]] = dataclasses.field(default_factory=dict)
     rows_hash: int = 0  # A sum, so that it does not depend on the partitions.
 
@@ -212,9 +212,9 @@ class Statistics:
         self.aspects.update(dict(zip((2 ** (steps / _STEPS_PER_DOUBLING)).tolist(), counts.tolist(), strict=True)))
         self.extremes = [[extreme(present[side]).as_py() for side in sides] for extreme in (pc.min, pc.max)]
         for place, label in enumerate(present["label"].to_pylist()):
-            key = label if target.is_one_class else ""
-            if len(samples := self.samples.setdefault(key, [])) < _samples_kept(key):
-                samples.append((present["order"][place].as_py(), present["source"][place].as_py(), label))
+            for key in [label] if target.is_one_class else ["", *target.classes(label)]:
+                if len(samples := self.samples.setdefault(key, [])) < _samples_kept(key):
+                    samples.append((present["order"][place].as_py(), present["source"][place].as_py(), label))
 
     @classmethod
     def total(cls, all_stats: Iterable["Statistics"]) -> "Statistics":

@@ -29,7 +29,7 @@ class ShardTask:
     records: list[RowSlice]
     addition: int
     labels: list[str]
-    thumbnails: dict[int, int]  # By `order`, the side of each record that the report shows, in any shard.
+    thumbnails: dict[tuple[int, str], int]  # By `order`, the side of each record that the report shows, in any shard.
 
     @property
     def progress(self) -> tuple[str, int]:

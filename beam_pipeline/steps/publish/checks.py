@@ -47,6 +47,10 @@ def _cut_chains(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
         )
 
 
+def _of_the_target(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    yield from plan.target.warnings(plan.stats.target_counts)
+
+
 def _lone_labels(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     per_label = plan.stats.per_label
     if lone := [label for label in plan.labels if per_label[label] == 1]:
@@ -180,6 +184,7 @@ CHECKS: list[Check] = [
     _conflicts,
     _cut_chains,
     _repairs,
+    _of_the_target,
     _lone_labels,
     _empty_label_folders,
     _empty_splits,

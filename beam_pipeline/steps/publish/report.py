@@ -15,6 +15,7 @@ from shardmill.review.cards import Card
 from shardmill.targets import TARGETS
 from shardmill.targets.annotated import Repair
 
+Thumbnails = dict[tuple[int, str], str]  # By a record's `order`, and the class that it is a sample of, if any.
 MAX_CLASSES, MAX_REJECTS, MAX_SHAPES = 1000, 100, 10
 _HEADINGS = {
     "picture_in_two_splits": "Copies in two splits",
@@ -36,8 +37,8 @@ class Section(NamedTuple):
     marked_by: str  # How to find them all.
 
 
-def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], entries: Sequence[Correction]) -> bytes:
-    """Returns the whole page. `thumbnails` are by the records' `order`. `entries` are the corrections in use."""
+def page(manifest: Manifest, stats: Statistics, thumbnails: Thumbnails, entries: Sequence[Correction]) -> bytes:
+    """Returns the whole page. `entries` are the corrections in use."""
     per_label, target = stats.per_label, TARGETS[manifest.target]
     sections = _sections(manifest, stats, thumbnails) if manifest.has_images else []
     return pages.render(
@@ -61,7 +62,7 @@ def page(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str], entr
     )
 
 
-def _sections(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str]) -> list[Section]:
+def _sections(manifest: Manifest, stats: Statistics, thumbnails: Thumbnails) -> list[Section]:
     sections, pictured = [], stats.pictured()
     shown_as_copies = {key for kind in COPIES for key in pictured.get(kind, ())}
 
@@ -71,7 +72,7 @@ def _sections(manifest: Manifest, stats: Statistics, thumbnails: dict[int, str])
             cards.original_url(manifest.source_info, one.source),
         )
         return Card(
-            one.source, one.digest, label, one.split, f"{one.width}×{one.height}", thumbnails[one.order], original
+            one.source, one.digest, label, one.split, f"{one.width}×{one.height}", thumbnails[one.order, ""], original
         )
 
     for kind, found in pictured.items():

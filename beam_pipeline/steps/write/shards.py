@@ -1,8 +1,8 @@
 """Writes one shard, or one file of the index, into staging."""
 
+import collections
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import itertools
 from collections.abc import Iterator
@@ -20,10 +20,11 @@ from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan.statistics import RECORD_CONTENT
 from beam_pipeline.steps.plan.version_plan import IndexTask, ShardTask, VersionPlan
 from beam_pipeline.steps.write.payloads import Payloads, staged
-from shardmill import pages
+from shardmill import overlays, pages
 from shardmill.format import examples, index, tfrecord
 from shardmill.format.manifest import Shard
 from shardmill.images.pictures import Picture
+from shardmill.targets import AnnotatedTarget
 
 BATCH_BYTES = 1 << 20
 _RECORD_OVERHEAD = 256
@@ -44,7 +45,7 @@ class WrittenShard:
     split: str
     shard: Shard
     file: str  # In staging, or the earlier version's shard if nothing in it changed.
-    thumbnails: dict[int, str]  # Data URIs, by `order`.
+    thumbnails: dict[tuple[int, str], str]  # Data URIs, by `order`.
     counters: dict[str, int]
 
 
@@ -81,7 +82,9 @@ def _write_shard(job: Job, task: ShardTask, table: Rows) -> WrittenShard:
             size, sha256 = tfrecord.write(file, _encoded(job, table, task.labels), job.options.compression)
         path = job.staging.path(name)
     shard = Shard(task.path, len(table), size, sha256, fingerprint, f"{table['order'][0].as_py():016x}", task.addition)
-    places = pc.index_in(pa.array(sorted(task.thumbnails), pa.int64()), table["order"].combine_chunks())
+    places = pc.index_in(
+        pa.array(sorted({order for order, _ in task.thumbnails}), pa.int64()), table["order"].combine_chunks()
+    )
     shown = table.take(places.drop_null())
     return WrittenShard(task.split, shard, path, _thumbnails(job, shown, task), {"images_written": len(table)})
 
@@ -126,14 +129,28 @@ def _values(job: Job, batch: Rows) -> list[list[Any]]:
     return [msgpack.unpackb(packed) if packed else [] for packed in staged(job, batch, "cells")]
 
 
-def _thumbnails(job: Job, table: Rows, task: ShardTask) -> dict[int, str]:
-    thumbnails, sides = {}, task.thumbnails
+def _thumbnails(job: Job, table: Rows, task: ShardTask) -> dict[tuple[int, str], str]:
+    thumbnails, wanted = {}, collections.defaultdict(list)
+    for (order, name), side in task.thumbnails.items():
+        wanted[order].append((name, side))
     with contextlib.closing(Payloads(job)) as payloads:
         for batch in _batches(table):
             described = rows.tuples(batch, "order", "height", "width", "channels", "encoding")
             for payload, annotation, (order, *form) in itertools.zip_longest(*payloads.fetch(batch), described):
-                draw = functools.partial(job.target.draw, annotation=annotation, class_names=task.labels)
-                thumbnails[order] = pages.thumbnail(
-                    Picture(payload, *form).pixels(sides[order]), sides[order], draw if annotation else None
-                )
+                for name, side in wanted[order]:
+                    thumbnails[order, name] = _thumbnail(
+                        job, Picture(payload, *form), annotation, name, side, task.labels
+                    )
     return thumbnails
+
+
+def _thumbnail(job: Job, picture: Picture, packed: bytes | None, name: str, side: int, class_names: list[str]) -> str:
+    """Returns a data URI. With boxes or a mask, a sample of the class `name` is the part that shows that class."""
+    if not (packed and isinstance(job.target, AnnotatedTarget)):
+        return pages.thumbnail(picture.pixels(side), side)
+    annotation = job.target.unpacked(packed)
+    if not name:
+        return overlays.thumbnail(picture.pixels(overlays.SIDE), annotation, class_names)
+    part = overlays.around_class(annotation, name, class_names)
+    pixels = picture.pixels(round(overlays.CROP_SIDE / (part[2] - part[0])))
+    return overlays.thumbnail(pixels, annotation, class_names, part=part, side=overlays.CROP_SIDE)

@@ -1,0 +1,174 @@
+"""Decoding and scoring boxes and masks, and moving them with their pictures. No model is trained here."""
+
+import contextlib
+import io
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from shardmill import overlays
+from shardmill.images import pictures
+from shardmill.images.geometry import Geometry
+from shardmill.images.shapes import Shape
+from shardmill.targets import decoding, mask
+from shardmill.targets.boxes import Box
+from shardmill.targets.decoding import Detections
+from trainer.models.recipe import Recipe, Task
+from trainer.objectives import OBJECTIVES
+from trainer.objectives.head import Calibration
+from trainer.objectives.scoring import Predicted, Truth
+from trainer.options import TrainOptions
+from trainer.statistics import average_precision
+from trainer.statistics.average_precision import Objects
+from trainer.training import augment
+
+
+def random_image(random):
+    """Class 3 has detections and no objects, and class 4 has objects and no detections."""
+    count = random.choice([0, 1, 8, 30])
+    starts = random.uniform(0, 80, (count, 2))
+    corners = np.hstack([starts, starts + random.uniform(5, 40, (count, 2))])
+    truth = Objects(corners, random.choice([0, 1, 2, 4], count), random.random(count) < 0.15)
+    copies = random.integers(0, count, random.choice([0, 20, 400])) if count else np.zeros(0, int)
+    found = np.vstack([corners[copies] + random.uniform(-2.4, 2.4, (len(copies), 4)), [[0, 0, 9, 9]]])
+    classes = np.append(np.where(random.random(len(copies)) < 0.8, truth.classes[copies].clip(0, 3), 0), 1)
+    return Detections(found, classes, -np.sort(-random.random(len(found)).round(2))), truth
+
+
+def by_pycocotools(images):
+    def rows(number, corners, classes):
+        sized = (np.r_[box[:2], box[2:] - box[:2]].tolist() for box in corners)
+        return [
+            {"image_id": number, "bbox": box, "category_id": int(one)} for box, one in zip(sized, classes, strict=True)
+        ]
+
+    true, found = [], []
+    for number, (detections, truth) in enumerate(images):
+        own = zip(rows(number, *truth[:2]), truth.is_crowd, strict=True)
+        true += [row | {"iscrowd": int(is_crowd), "area": 1} for row, is_crowd in own]
+        found += [
+            row | {"score": score} for row, score in zip(rows(number, *detections[:2]), detections.scores, strict=True)
+        ]
+    with contextlib.redirect_stdout(io.StringIO()):
+        coco = COCO()
+        coco.dataset = {
+            "info": {},
+            "images": [{"id": n} for n in range(len(images))],
+            "categories": [{"id": n} for n in range(5)],
+        }
+        coco.dataset["annotations"] = [row | {"id": number} for number, row in enumerate(true, 1)]
+        coco.createIndex()
+        evaluation = COCOeval(coco, coco.loadRes(found), "bbox")
+        evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    return evaluation.stats[:2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_average_precision_is_that_of_pycocotools(seed):
+    random = np.random.default_rng(seed)
+    images = [random_image(random) for _ in range(15)]
+    ours = np.array(list(average_precision.by_class([average_precision.match(*image) for image in images]).values()))
+    assert [ours.mean(), ours[:, 0].mean()] == pytest.approx(by_pycocotools(images), abs=1e-6)
+
+
+def test_boxes_return_through_two_paddings_and_overlaps_are_suppressed():
+    region = Geometry(6, (400, 200), (100, 100), "pad").region.inside(Geometry(1, (100, 100), (200, 100), "pad").region)
+    box = [0.25, 0.25, 0.5, 0.5]
+    outputs = np.array([[[*box, 0.9, 0.6], [*np.add(box, 0.01), 0.8, 0.0], [0, 0, 0.2, 0.2, 0.7, 0]]])
+    found = decoding.detections(outputs, region)
+    assert found.classes.tolist() == [0, 1] and found.corners == pytest.approx(np.array([[0, 0, 200, 100]] * 2))
+
+
+@pytest.mark.parametrize(
+    ("fit", "expected"), [("pad", [0] * 20 + [1] * 20), ("crop", [255] * 10 + [0] * 10 + [1] * 10 + [255] * 10)]
+)
+def test_a_mask_returns_to_the_size_of_its_original(fit, expected):
+    probabilities = np.eye(2, dtype=np.float32)[np.indices((8, 8))[1] // 4]
+    ids = decoding.mask(probabilities, Geometry(1, (40, 20), (16, 16), fit).region)
+    assert ids.shape == (20, 40) and (ids == expected).all()
+
+
+def test_ignored_pixels_count_for_nothing_and_classes_go_by_name():
+    objective, geometry = OBJECTIVES["mask"](["sky", "road", "never"]), Geometry(1, (4, 1), (4, 1), "pad")
+    features = {mask.FEATURE: [pictures.encode(np.array([[[1], [1], [0], [255]]], np.uint8), "png")]}
+    outputs = np.eye(3, dtype=np.float32)[np.array([[[0, 1, 1, 2]]])]
+    answers, _ = objective.judge(outputs, iter([Truth(features, ["road", "sky"], geometry, geometry.region)]))
+    metrics = objective.metrics(Predicted(None, answers, None, False))
+    assert objective.value(None, answers) == 0.5 and metrics.pixel_accuracy == pytest.approx(2 / 3)
+    assert (metrics.per_class["never"].iou, metrics.per_class["never"].false) == (None, 0)
+
+
+@pytest.mark.parametrize("target", ["boxes", "mask"])
+def test_augmentation_moves_the_targets_with_their_pictures(target):
+    image = np.zeros((1, 40, 64, 1), np.float32)
+    image[:, 12:20, 16:40] = 1
+    targets = (
+        image[..., 0] if target == "mask" else np.array([[[16 / 64, 12 / 40, 40 / 64, 20 / 40, 1, 0]]], np.float32)
+    )
+    task = Task(Shape(40, 64, 1), 2, 30, objective=OBJECTIVES[target](["a", "b"]))
+    recipe = Recipe.settle(task, TrainOptions(augment="flip", steps=99), batch_size=30, learning_rate=1)
+    batch = image.repeat(30, 0), targets.repeat(30, 0)
+    images, moved = map(np.array, augment.augmented(*batch, augment.augmentations(recipe, range(1))[0], recipe))
+    assert len({one.tobytes() for one in images}) > 20
+    for one, own in zip(images[..., 0], moved, strict=True):
+        rows, columns = np.nonzero(one)
+        if target == "mask":
+            assert np.array_equal(own == 1, one == 1)
+        else:
+            assert own[0, :4] * (64, 40, 64, 40) == pytest.approx(
+                [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+            )
+    assert target == "boxes" or (moved == 255).any()
+
+
+def test_an_audit_finds_a_missing_box_and_a_wrong_class():
+    objective, boxes = OBJECTIVES["boxes"](["cat", "dog"]), [[0, 0, 0.4, 0.4], [0.5, 0.5, 0.9, 0.9]]
+    outputs = np.array([[[*boxes[0], 0.9, 0.02], [*boxes[1], 0.02, 0.8]]])
+
+    def finding(*classes):
+        return objective.dispute(
+            np.array([[*box, one, 0] for box, one in zip(boxes, classes, strict=True)]), outputs
+        ).finding
+
+    assert [finding(1, 2), finding(1, 0), finding(2, 2)] == [
+        "",
+        "a missing box of dog",
+        "a box of dog that looks like cat",
+    ]
+
+
+def test_an_audit_finds_a_patch_that_disagrees_and_not_an_edge():
+    objective, ids = OBJECTIVES["mask"](["sky", "road"]), np.indices((32, 32))[0] // 16
+    outputs, patched = np.eye(2)[ids], ids.copy()
+    patched[2:12, 2:12] = 1
+    assert objective.dispute(np.roll(ids, 1, axis=0), outputs).finding == ""
+    assert objective.dispute(patched, outputs).finding == "a patch of road that looks like sky"
+
+
+def test_one_wild_number_does_not_set_the_scale():
+    labels = pa.chunked_array([["0", "1", "2", "3"] * 10 + ["1e9"]])
+    assert OBJECTIVES["number"]().fitted_to(labels).std == pytest.approx(1.118, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("target", "true", "useless", "useful"),
+    [
+        ("class", [0, 0, 1, 1], [[0, 1], [1, 1], [0, 1], [1, 1]], [[0, 1], [0, 1], [1, 1], [1, 1]]),
+        ("tags", [[1, 0], [0, 1]], [[0.6, 0.1], [0.7, 0.2]], [[0.9, 0.1], [0.1, 0.9]]),
+        ("number", [0, 1, 2, 3], [2e7, 2e7 + 9, 2e7, 2e7], [0, 1, 2, 2]),
+    ],
+)
+def test_a_model_that_has_learnt_nothing_is_told_so(target, true, useless, useful):
+    objective = OBJECTIVES[target](["a", "b"], Calibration(training_mean=2.4e7))
+    assert objective.failure(np.array(true), np.array(useless))
+    assert objective.failure(np.array(true), np.array(useful)) is None
+
+
+def test_each_class_has_a_colour_of_its_own_and_a_name_stays_text():
+    colours = np.array([overlays.colour(number) for number in range(15)])
+    assert np.sort(np.abs(colours[:, None] - colours).sum(axis=2), axis=1)[:, 1].min() > 50
+    drawn = overlays.thumbnail(np.zeros((9, 9, 3), np.uint8), [Box("<b>&", 0, 0, 1, 1)], ["<b>&"])
+    assert "%26lt;b%26gt;%26amp;" in drawn

@@ -1,0 +1,99 @@
+"""A detector or a segmenter: a small convolutional head on a pretrained backbone, which is frozen by default."""
+
+import dataclasses
+import math
+from typing import Any, cast
+
+import keras
+from keras import layers, ops
+
+from shardmill.images import shapes
+from trainer.models import backbones, feature_maps, inference, schedule
+from trainer.models.recipe import Recipe, Task
+from trainer.objectives.dense import Dense
+from trainer.options import TrainOptions
+
+SIDE, LEAST_SIDE, _PATCH = 448, 224, 14
+_EPOCHS = {"quick": 5, "standard": 15, "long": 40, "large": 40, "wide": 40}
+_FEWEST_STEPS, _MOST_STEPS = 20, 1000  # For each of those epochs.
+_BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY, _DROPOUT = 4, 3e-3, 0.05, 0.1
+_WIDTH, _FINE_WIDTH = 96, {2: 48, 4: 24}  # The second by the objective's upsampling.
+_BACKBONE_SHARES = {True: 0.005, False: 0.05}  # Of the learning rate, by whether the backbone is a transformer.
+_GOING_ON = 0.3  # The share of the learning rate for a head that has been trained already.
+
+
+def recipe(task: Task, options: TrainOptions) -> Recipe:
+    """Returns the recipe, at a size of about the pictures' own that keeps their proportions."""
+    side = shapes.mean_side(task.shape)
+    scale = 1 if options.image_size else min(SIDE, max(LEAST_SIDE, side)) / side
+    height, width = (max(2, round(own * scale / _PATCH)) * _PATCH for own in task.shape[:2])
+    epochs = _EPOCHS[options.preset]
+    settled = Recipe.settle(
+        task._replace(shape=shapes.Shape(height, width, 3)),
+        options,
+        batch_size=_BATCH_SIZE,
+        learning_rate=_LEARNING_RATE * (_GOING_ON if options.init else 1),
+        epochs=min(epochs, max(2, epochs * _MOST_STEPS * _BATCH_SIZE / task.records)),
+        fewest_steps=epochs * _FEWEST_STEPS,
+    )
+    return dataclasses.replace(settled, augment="none") if options.is_frozen else settled
+
+
+def backbone(recipe: Recipe) -> keras.Model:
+    """Returns the model from pixels to a grid of features."""
+    pixels = keras.Input(tuple(recipe.task.shape))
+    return keras.Model(pixels, feature_maps.grid(recipe.options.backbone, pixels), name=inference.BACKBONE)
+
+
+def network(recipe: Recipe, sample: Any) -> keras.Model:
+    """Returns the head if the backbone is frozen, and otherwise the backbone with the head."""
+    if recipe.options.is_frozen:
+        return _head(recipe, sample.shape[1:])
+    features = backbone(recipe)
+    return inference.whole(features, _head(recipe, features.output_shape[1:]))
+
+
+def _head(recipe: Recipe, shape: tuple[int, ...]) -> keras.Model:
+    """The backbone's coarse grid says what is there, and a branch from the pixels says where its edges are."""
+    grid, upsampling = keras.Input(shape), cast(Dense, recipe.task.objective).upsampling
+    features, pixels = feature_maps.separated(grid)
+    x = _convolved(layers.SpatialDropout2D(_DROPOUT)(features), _WIDTH, 1)
+    x = layers.Add()([x, _convolved(x, _WIDTH, 3)])
+    # Two halvings let each cell see most of the picture, as a large object needs.
+    wide = _convolved(_convolved(_convolved(x, _WIDTH, 3, stride=2), _WIDTH, 3, stride=2), _WIDTH, 3)
+    x = layers.Add()([x, ops.image.resize(wide, shape[:2])])
+    x = layers.Add()([x, _convolved(x, _WIDTH, 3)])
+
+    width = _FINE_WIDTH[upsampling]
+    x = feature_maps.depth_to_space(layers.Conv2D(width * upsampling**2, 1)(x), upsampling)
+    for _ in range(int(math.log2(feature_maps.PIXELS_ACROSS // upsampling))):
+        pixels = _convolved(pixels, 16, 3, stride=2)
+    x = _convolved(layers.Concatenate()([x, pixels]), width, 3)
+    return keras.Model(grid, recipe.task.outputs(x), name=inference.HEAD)
+
+
+def _convolved(x: Any, width: int, side: int, stride: int = 1) -> Any:
+    x = layers.Conv2D(width, side, stride, "same", use_bias=False)(x)
+    return layers.ReLU()(layers.BatchNormalization(momentum=0.9)(x))
+
+
+class _SlowBackbone(keras.optimizers.Adam):
+    """Changes a pretrained backbone's weights by a share of the learning rate, so that it keeps what it knows."""
+
+    def __init__(self, learning_rate: Any, weights: list[Any], share: float) -> None:
+        super().__init__(learning_rate, name="adam")
+        self._shares = {self._var_key(weight): share for weight in weights}
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        super().update_step(gradient, variable, learning_rate * self._shares.get(self._var_key(variable), 1.0))
+
+
+def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
+    """Compiles with Adam and a short warm-up."""
+    rate = schedule.Triangle(recipe, rising_share=0.1)
+    if recipe.options.is_frozen:
+        return recipe.compile(model, keras.optimizers.AdamW(rate, weight_decay=_WEIGHT_DECAY), 0, jit)
+    pretrained = model.get_layer(inference.BACKBONE)
+    backbones.prepare_for_fine_tuning(pretrained)
+    share = _BACKBONE_SHARES[backbones.has_transformer(pretrained)]
+    recipe.compile(model, _SlowBackbone(rate, pretrained.trainable_weights, share), 0, jit)

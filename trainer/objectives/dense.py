@@ -1,0 +1,81 @@
+"""What the objectives share whose model answers for each place in the picture."""
+
+import abc
+import collections
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.images.geometry import Size
+from shardmill.targets import AnnotatedTarget
+from shardmill.targets.base import Decoding, Features
+from shardmill.targets.boxes import Box
+from trainer.objectives.base import Objective
+from trainer.objectives.head import Array
+from trainer.objectives.scoring import Truth
+
+CLASS_LAYER = "classes"  # The Dense layer that has an output for each class.
+STATISTICS = "statistics"  # The column of `predictions.parquet` from which `compare` scores any of its records again.
+
+
+class Movement(NamedTuple):
+    """How augmentation has moved each picture of a batch."""
+
+    apply: Callable[[Any, float], Any]  # Moves a batch of images likewise, and fills what was outside with a value.
+    shifts: Any  # For each picture, how far across and down it has moved, in shares. It is mirrored after that.
+    is_mirrored: Any
+
+
+class Dense(Objective):
+    """The loss takes targets that are read from the records. An answer holds a record's statistics against its own."""
+
+    target: ClassVar[AnnotatedTarget]
+    upsampling: ClassVar[int]  # The cells of the output, across one cell of the backbone's grid.
+    is_dense, sample_size = True, 48
+
+    def problem(self, balance: bool) -> str | None:
+        return "has boxes or masks, whose classes the loss weighs by itself. Leave out --balance" if balance else None
+
+    def targets(self, labels: pa.ChunkedArray) -> Array:
+        return np.zeros(len(labels), np.uint8)  # The answers hold all that scoring needs.
+
+    def _counts(self, annotation_counts: Sequence[str]) -> list[collections.Counter[str]]:
+        """Returns the objects or the pixels of each class, for each record."""
+        found = map(json.loads, annotation_counts)
+        return [collections.Counter({name: n for title, name, n in one if title == self.target.unit}) for one in found]
+
+    @abc.abstractmethod
+    def training_targets(self, records: list[Features], size: Size, fit: str) -> Array:
+        """Returns what the loss takes, for records whose pictures are fitted to `size`."""
+
+    @abc.abstractmethod
+    def moved(self, targets: Any, movement: Movement) -> Any:
+        """Returns a batch of targets once their pictures have been shifted and mirrored, in Keras's operations."""
+
+    def marks(self, answer: Any) -> list[tuple[str, Box]]:
+        """Returns each kind of mistake in one record with its place, in shares of the stored picture."""
+        return []
+
+    @abc.abstractmethod
+    def _statistics(self, outputs: Array, truth: Truth) -> Any:
+        """Returns the answer for one record."""
+
+    @abc.abstractmethod
+    def _packed(self, answers: list[Any]) -> tuple[Array, pa.Array]:
+        """Returns some answers as an array, and as a column."""
+
+    def judge(self, outputs: Array, truths: Iterator[Truth]) -> tuple[Array, dict[str, pa.Array]]:
+        answers, cells = [], []
+        for one, truth in zip(outputs, truths, strict=False):
+            region = truth.geometry.region.inside(truth.region)
+            prediction = self.target.prediction(one, Decoding(list(self.names), self.calibration.thresholds, 1, region))
+            answers.append(self._statistics(one, truth))
+            cells.append({"predicted": prediction["classes"]} | self.target.predicted_cells(prediction))
+        table = pa.Table.from_pylist(
+            cells, pa.schema({"predicted": self.target.predicted_type} | self.target.predicted_columns)
+        )
+        array, column = self._packed(answers)
+        return array, dict(zip(table.column_names, table.columns, strict=True)) | {STATISTICS: column}

@@ -1,0 +1,164 @@
+"""The part of an objective that judges a model. It needs only NumPy.
+
+An answer is what is kept of one record's outputs. The answers of any records give their score, so that clusters of
+records can be resampled.
+"""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from shardmill.images.geometry import Geometry, Region
+from shardmill.targets.base import Features
+from shardmill.targets.boxes import Box
+from trainer.objectives.head import Array
+from trainer.statistics import intervals
+
+ONE_ANSWER = "The model gives the same answer for every image."
+
+
+class Truth(NamedTuple):
+    """A stored record, for an objective whose targets are not in the index."""
+
+    features: Features
+    class_names: list[str]  # Those of its dataset.
+    geometry: Geometry  # From the original to the stored picture.
+    region: Region  # Where the stored picture lies in the model's input.
+
+
+class Score(NamedTuple):
+    """The objective's main metric on some records, with its 95% interval."""
+
+    value: float | None
+    examples: int
+    confidence_interval: list[float] | None = None
+
+
+class Predicted(NamedTuple):
+    """What a model made of a split."""
+
+    targets: Array
+    answers: Array  # What `Objective.answers` keeps of each record's outputs.
+    first_outputs: Array  # The whole outputs, of as many records as fit in a few megabytes.
+    was_calibrated_here: bool  # Whether these are the records that the calibration was fitted on.
+
+
+class Dispute(NamedTuple):
+    """What a model that has not learnt from an image makes of its label."""
+
+    doubt: float  # The audit lists the highest first.
+    new_label: str  # Empty where the model agrees.
+    is_strong: bool
+    figures: dict[str, float | str]  # Its columns in the audit's file.
+    note: str  # For the page, after the suggestion.
+    finding: str = ""  # What seems wrong with boxes or a mask, for which there is no new label.
+    marks: Sequence[Box] = ()  # Where, in shares of the model's input.
+
+
+class MistakeKind(NamedTuple):
+    """Mistakes that the page shows together, such as those of one cell of a confusion matrix."""
+
+    anchor: str
+    heading: str
+    matches: Callable[[Array, Array], Array]  # From targets and answers to a mask.
+    of_object: tuple[str, str] | None = None  # The kind of mistake and the class, if it is about single objects.
+
+
+class Metrics(msgspec.Struct):
+    """The figures that one objective adds to `metrics.json`."""
+
+    def headline(self) -> list[str]:
+        """Returns the lines that follow the main score in the summary."""
+        return []
+
+    def tables(self) -> list[str]:
+        """Returns the summary's tables."""
+        return []
+
+    def mistake_kinds(self) -> list[MistakeKind]:
+        """Returns the kinds that the objective's part of the page links to, the commonest first."""
+        return []
+
+
+class Scoring(abc.ABC):
+    """The metrics of one kind of target."""
+
+    metric: ClassVar[str]  # The main metric's key in `metrics.json`.
+    direction: ClassVar[int] = 1  # -1 if a lower value of it is better.
+    further_metrics: ClassVar[tuple[str, ...]] = ()  # Those that `compare` shows too.
+    template: ClassVar[str]  # Its part of a run's page.
+
+    @abc.abstractmethod
+    def judge(self, outputs: Array, truths: Iterator[Truth]) -> tuple[Array, dict[str, pa.Array]]:
+        """Returns the answers for a batch of outputs, and their columns in `predictions.parquet`.
+
+        It takes the next of the `truths` for each output, if it needs them.
+        """
+
+    @abc.abstractmethod
+    def value(self, targets: Array, answers: Array) -> float:
+        """Returns the main metric of one or more records."""
+
+    def interval(self, targets: Array, answers: Array, clusters: Array) -> list[float] | None:
+        """Returns the 95% interval of the main metric, which by default is a share. None for a single cluster."""
+        estimate = intervals.jackknife(lambda chosen: self.value(targets[chosen], answers[chosen]), clusters)
+        if estimate and estimate.error < 1e-9:  # The jackknife sees no doubt in a perfect score, on however few images.
+            count = int(clusters.max()) + 1
+            return intervals.wilson_interval(estimate.value * count, count)
+        return estimate.interval(most=1) if estimate else None
+
+    def record_scores(self, targets: Array, answers: Array) -> Array | None:
+        """Returns the values whose mean is the main metric, if it is a mean."""
+        return None
+
+    def score(self, targets: Array, answers: Array, clusters: Array) -> Score:
+        """Returns the main metric with its interval. `clusters` names the cluster of each record."""
+        if not len(targets):
+            return Score(None, 0)
+        interval = self.interval(targets, answers, intervals.numbered(clusters))
+        return Score(self.value(targets, answers), len(targets), interval)
+
+    @abc.abstractmethod
+    def metrics(self, predicted: Predicted) -> Metrics:
+        """Returns the other metrics."""
+
+    @abc.abstractmethod
+    def failure(self, targets: Array, answers: Array) -> str | None:
+        """Returns a sentence if the model has learnt nothing of use."""
+
+    @abc.abstractmethod
+    def stored_answers(self, column: Callable[[str], pa.ChunkedArray]) -> Array:
+        """Returns the answers again, from a function that reads a column of `predictions.parquet`."""
+
+    @abc.abstractmethod
+    def errors(self, targets: Array, answers: Array) -> Array:
+        """Returns how badly each record was predicted, which is 0 for a right answer."""
+
+    @abc.abstractmethod
+    def describe(self, answer: Array) -> str:
+        """Returns one record's prediction in words."""
+
+    @abc.abstractmethod
+    def dispute(self, target: Array, outputs: Array) -> Dispute:
+        """Judges one record's label by a model's outputs."""
+
+    def scale(self, outputs: Array) -> float:
+        """Returns how large a difference between two models' outputs is as bad as one between yes and no."""
+        return 1.0
+
+    def format(self, value: float | None) -> str:
+        """Formats a value of the main metric."""
+        return "-" if value is None else f"{value:.2%}"
+
+    @property
+    def title(self) -> str:
+        """The main metric's name in a sentence."""
+        return self.metric.replace("_", " ")
+
+    @property
+    def heading(self) -> str:
+        """The same at the start of a line."""
+        return self.title[0].upper() + self.title[1:]
