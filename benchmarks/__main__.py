@@ -7,9 +7,10 @@ from pathlib import Path
 
 import beam_pipeline
 import shardmill
-from benchmarks import boxes, inputs, measuring, predicting, scaling, side_by_side, training
+from benchmarks import boxes, dense, inputs, measuring, predicting, scaling, side_by_side, training
 
 PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth", "boxes", "photo", "loop", "predict")
+PARTS += ("dense",)
 
 
 def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse.Namespace) -> None:
@@ -44,6 +45,9 @@ def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse
     elif part == "predict":
         for model in arguments.models:
             predicting.compare(model, photos, Path(tempfile.mkdtemp(dir=scratch)), repeats)
+    elif part == "dense":
+        if arguments.annotated:
+            dense.compare(arguments.annotated, photos, scratch, arguments.torch_python)
     elif part == "loop":
         training.loop_against_fit()
     elif part == "memory":
@@ -59,7 +63,8 @@ def main() -> None:
     parser.add_argument("--vary", type=Path, help="Instead of --photos: make 5,000 distinct ones from these JPEGs.")
     parser.add_argument("--repeats", type=int, default=3, help="Of the comparisons (default: 3).")
     parser.add_argument("--earlier", type=Path, help="A checkout of another release, for the part `photo`.")
-    parser.add_argument("--torch_python", help="A Python with torch and transformers, for the part `photo`.")
+    parser.add_argument("--torch_python", help="A Python with PyTorch, for the parts `photo` and `dense`.")
+    parser.add_argument("--annotated", nargs="+", type=Path, help="Datasets of boxes or masks, for the part `dense`.")
     parser.add_argument("--models", nargs="+", type=Path, default=[], help="Exports, for the part `predict`.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()

@@ -47,8 +47,8 @@ class JaxSteps:
 
     def _steps(self, state: Any, inputs: Any, labels: Any, rows: Any, augmentations: Any, count: Any) -> Any:
         def step(number: Any, state: Any) -> Any:
-            batch = augment.augmented(inputs[rows[number]].astype("float32"), augmentations[number], self._recipe)
-            _, state = self._model.train_step(state, (batch, labels[rows[number]]))
+            batch = inputs[rows[number]].astype("float32"), labels[rows[number]]
+            _, state = self._model.train_step(state, augment.augmented(*batch, augmentations[number], self._recipe))
             return tuple(map(list, state))
 
         return jax.lax.fori_loop(0, count, step, state)
