@@ -13,16 +13,16 @@ from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 
 _AS_CLASSES = Choice("--target=class", "leaves the annotations unused")
-_FINDERS: list[Callable[[InputSample], Source[Any] | None]] = [
-    hub_parquet.find,
-    tfrecords.find_annotated,
-    discovery.find,
-]
+_IN_RECORDS: list[Callable[[InputSample], Source[Any] | None]] = [hub_parquet.find, tfrecords.find_annotated]
 
 
-def annotated(sample: InputSample) -> Source[Any] | None:
-    """Returns the source for an input's boxes or masks, if it has any that can be read."""
-    return next(filter(None, (finder(sample) for finder in _FINDERS)), None)
+def annotated(sample: InputSample, may_be_files: bool = True) -> Source[Any] | None:
+    """Returns the source for an input's boxes or masks, if it has any that can be read.
+
+    The search for annotation files also looks in the folder above. It is skipped unless the images `may_be_files`.
+    """
+    finders = [*_IN_RECORDS, discovery.find] if may_be_files else _IN_RECORDS
+    return next(filter(None, (finder(sample) for finder in finders)), None)
 
 
 def without_classes(sample: InputSample, error: ShardmillError) -> Source[Any]:
@@ -40,7 +40,7 @@ def with_classes(sample: InputSample, classes: Source[Any]) -> Source[Any]:
     if not (classes.has_images and discovery.may_have_any(sample)):
         return classes
     try:
-        source = annotated(sample)
+        source = annotated(sample, classes.images_are_files)
     except AmbiguousInput as error:
         raise AmbiguousInput(error.problem, [*error.choices, _AS_CLASSES]) from None
     except ShardmillError as error:
