@@ -22,6 +22,9 @@ def operations_on_the_host(function):
             for name in {value.func.name for value in attributes.values() if value.HasField("func")} - seen:
                 seen.add(name)
                 graphs.append((graph._get_function(name) or function.graph._get_function(name)).graph)
+            # Mirroring lists the size of each gradient, which belongs on the host however many there are.
+            if operation.type == "Pack" and {one.type for one in operation.outputs[0].consumers()} == {"SplitV"}:
+                continue
             if operation.type not in STRUCTURE and not any(_runs(kernel, operation) for kernel in _kernels(operation)):
                 found.add(f"{operation.type} {[one.dtype.name for one in operation.inputs]}")
     return sorted(found)

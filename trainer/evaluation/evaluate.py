@@ -16,6 +16,8 @@ from trainer.objectives.scoring import Predicted
 from trainer.run import runs
 from trainer.run.history import Training
 
+_FEWEST_TO_FAIL = 10  # Records. On fewer, a good model may give one answer throughout.
+
 
 def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None, model: Any = None) -> Evaluation:
     """Writes the metrics, the predictions and the report into the run's folder, and returns the result.
@@ -48,7 +50,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
         training=training,
         cross_validation=run.read_json(runs.CROSS_VALIDATION) if run.has(runs.CROSS_VALIDATION) else None,
         by=by,
-        failure=objective.failure(found.targets, found.answers),
+        failure=objective.failure(found.targets, found.answers) if len(found.targets) >= _FEWEST_TO_FAIL else None,
         breakdown=breakdown.score_by(dataset, by, found, objective) if by else {},
     )
     result.warnings = list(_warnings(record, dataset, result, unknown))

@@ -50,7 +50,7 @@ class SegmentationHead(Dense):
 
         # A class with no pixels starts so low that it is never predicted.
         prior = initializers.Constant([0.5 * np.log(share).item() if share else -30.0 for share in self.shares])
-        return [layers.Dense(outputs, "softmax", True, "zeros", prior, dtype="float32", name=CLASS_LAYER)]
+        return [layers.Dense(outputs, "softmax", bias_initializer=prior, dtype="float32", name=CLASS_LAYER)]
 
     def loss(self, targets: Any, outputs: Any, smoothing: float, class_weights: Array) -> Any:
         """The soft IoU of each class in the batch makes a rare or thin class count as much as a large one."""
