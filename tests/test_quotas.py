@@ -7,6 +7,7 @@ import pytest
 
 from beam_pipeline.steps.plan import quotas
 from shardmill.targets import TARGETS
+from shardmill.targets.vocabulary import Vocabulary
 
 
 def shares(*numbers):
@@ -75,4 +76,4 @@ def test_new_images_restore_the_balance():
     ],
 )
 def test_label_ids(found, earlier, expected):
-    assert TARGETS["class"].class_names(found, earlier) == expected
+    assert TARGETS["class"].class_names(Vocabulary(earlier), found) == expected

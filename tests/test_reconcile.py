@@ -23,7 +23,8 @@ from shardmill.images import image_files
 HEADER = "source,label,action,new_label,digest"
 PICTURES = {"P": photo("P"), "p": edited(photo("P"), "halved"), "Q": photo("Q")}
 FILES = {name: encoded(pixels, "JPEG", quality=95) for name, pixels in PICTURES.items()}
-TABLE = (ROOT / "docs/versions.md").read_text().partition("|---|\n")[2].partition("\n\n")[0]
+SECTION = (ROOT / "docs/versions.md").read_text().partition("## Transitions")[2]
+TABLE = SECTION.partition("|---|\n")[2].partition("\n\n")[0]
 TRANSITIONS = [[cell.strip() for cell in line.split("|")[1:-1]] for line in TABLE.splitlines()]
 
 
