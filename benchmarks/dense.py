@@ -10,14 +10,9 @@ import numpy as np
 
 import shardmill
 from benchmarks import measuring
+from benchmarks.training import from_an_empty_cache
 
 TORCH = Path(__file__).with_name("torch_dense.py")
-
-
-def from_an_empty_cache(data: Path, run: Path, *flags: str) -> measuring.Cost:
-    """Times the whole `train` command."""
-    with mock.patch.dict(os.environ, SHARDMILL_CACHE=f"{run}-cache"):
-        return measuring.measure("-m", "trainer", "train", f"--data={data}", f"--run={run}", *flags)
 
 
 def peer_score(data: Path, scratch: Path, cpu_seconds: float, torch_python: str) -> float:

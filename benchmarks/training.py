@@ -14,15 +14,21 @@ from benchmarks import measuring
 TORCH = Path(__file__).with_name("torch_features.py")
 
 
+def from_an_empty_cache(data: Path, run: Path, *flags: str) -> measuring.Cost:
+    """Times the whole `train` command."""
+    with mock.patch.dict(os.environ, SHARDMILL_CACHE=f"{run}-cache"):
+        return measuring.measure("-m", "trainer", "train", f"--data={data}", f"--run={run}", *flags)
+
+
 def photo(photos: Path, scratch: Path, earlier: Path | None, torch_python: str | None) -> None:
     """Times the whole `train` command from an empty cache. `earlier` is a checkout of another release."""
     data = scratch / "data"
     measuring.measure("-m", "beam_pipeline", "build", f"--input={photos}", f"--output={data}", "--size=224")
     costs = {}
     for name, checkout in {"today": Path.cwd(), **({"earlier": earlier} if earlier else {})}.items():
-        run, cache = scratch / f"run-{name}", scratch / f"cache-{name}"
-        with contextlib.chdir(checkout), mock.patch.dict(os.environ, SHARDMILL_CACHE=str(cache)):
-            costs[name] = measuring.measure("-m", "trainer", "train", f"--data={data}", f"--run={run}", "--model=photo")
+        run = scratch / f"run-{name}"
+        with contextlib.chdir(checkout):
+            costs[name] = from_an_empty_cache(data, run, "--model=photo")
         accuracy = json.loads((run / "metrics.json").read_text())["accuracy"]
         print(f"  {name}: {costs[name].wall:.0f} s, {costs[name].peak_mb:,.0f} MB, accuracy {accuracy:.2%}", flush=True)
     if earlier:

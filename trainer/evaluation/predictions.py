@@ -67,6 +67,11 @@ def write(run: runs.Run, records: Records, objective: Objective, path: str, mode
     return Predictions(rows, targets, np.concatenate(answers), seen, clusters, np.concatenate(sample))
 
 
+def _batch_size(input_values: int) -> int:
+    """Returns how many inputs to predict at once, if each has so many values."""
+    return max(1, min(_LARGEST_BATCH, _BATCH_VALUES // input_values))
+
+
 def _outputs(run: runs.Run, model: Any, records: Records, rows: pa.Table) -> Iterator[Array]:
     """Yields the model's outputs for these rows of the index, in batches."""
     record = run.record
@@ -76,11 +81,11 @@ def _outputs(run: runs.Run, model: Any, records: Records, rows: pa.Table) -> Ite
     if record.is_frozen:
         backbone, head = model.get_layer(inference.BACKBONE), model.get_layer(inference.HEAD)
         vectors = features.cached_features(backbone, record.feature_precision, records.dataset, rows, fit)
-        size = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // vectors[0].size))
+        size = _batch_size(vectors[0].size)
         for start in range(0, len(rows), size):
             yield head(np.array(vectors[start : start + size], np.float32), training=False).numpy()
         return
-    size = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // int(np.prod(shape))))
+    size = _batch_size(int(np.prod(shape)))
     with Progress("Evaluating", len(rows)) as progress:
         for images in batching.images_at(records.dataset, rows, shape, fit, size):
             yield model.predict_on_batch(images)

@@ -23,9 +23,9 @@ def predictor(model: keras.Model) -> Callable[[NDArray[Any]], NDArray[np.float32
 @tf.function(jit_compile=True, autograph=False)
 def _gathered(inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     targets = tf.gather(labels, rows)
-    return tf.cast(tf.gather(inputs, rows), tf.float32), tf.cast(
-        targets, tf.float32
-    ) if labels.dtype == tf.uint8 else targets
+    if labels.dtype == tf.uint8:  # Outside XLA, gathering from bytes would run on the host.
+        targets = tf.cast(targets, tf.float32)
+    return tf.cast(tf.gather(inputs, rows), tf.float32), targets
 
 
 class TfSteps:
