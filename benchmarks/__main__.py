@@ -9,8 +9,7 @@ import beam_pipeline
 import shardmill
 from benchmarks import boxes, dense, inputs, measuring, predicting, scaling, side_by_side, training
 
-PARTS = ("peers", "reading", "nightly", "cores", "search", "memory", "growth", "boxes", "photo", "loop", "predict")
-PARTS += ("dense",)
+PARTS = "peers reading nightly cores search memory growth boxes photo dense loop predict".split()
 
 
 def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse.Namespace) -> None:

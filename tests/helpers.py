@@ -187,7 +187,8 @@ def files_under(folder):
 
 
 def command(*words, **settings):
-    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, timeout=180, **settings)
+    """Runs Python. The limit that pytest sets on a whole test ends a command that hangs."""
+    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **settings)
 
 
 def stripes(label, seed, side=16):

@@ -72,6 +72,13 @@ def test_each_way_to_predict_answers_in_the_upright_original(dense, tmp_path, ca
         assert status == 0 and "green" in printed
 
 
+def test_litert_and_a_saved_model_answer_alike(dense, tmp_path):
+    lite, saved = (trainer.export(dense[0] / "run", tmp_path / name) for name in ("model.tflite", "saved"))
+    assert max(lite["largest_difference"], saved["largest_difference"]) < 1e-3
+    assert_it_finds(shardmill.Predictor(lite["path"])(scene(tmp_path / "turned.jpg", 6, orientation=6)), 6)
+    assert json.loads((tmp_path / "saved/assets.extra/model.json").read_text())["decoding"]
+
+
 def test_the_whole_network_goes_on_from_the_head_with_a_new_class(dense, tmp_path, monkeypatch):
     (home, first), renamed = dense, put(tmp_path / "fix.csv", "label,action,new_label\nblue,relabel,teal")
     build(home / "images", tmp_path / "data", size="112x98", near_duplicates=False, corrections=renamed)

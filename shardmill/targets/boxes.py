@@ -164,7 +164,7 @@ class Boxes(AnnotatedTarget):
     def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
         """Its `probability` is that of the least likely of its answers, object or none, about each candidate."""
         (threshold,), names = decoding.thresholds, decoding.class_names
-        found = detections(outputs, decoding.region, threshold / 2)
+        found = detections(outputs, decoding.region)
         boxes = [
             {"label": names[number], "score": score, "box": corners}
             for corners, number, score in zip(*(array.tolist() for array in found), strict=True)

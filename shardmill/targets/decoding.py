@@ -16,6 +16,7 @@ BOX_STEPS = [  # An export's JSON file states these, for programs that do not us
     f"of the pairs of a candidate and a label that score at least {LEAST_SCORE}, take the best {MOST_CANDIDATES}",
     "undo the padding, the crop and the resizing, clip the corners to the picture, and drop boxes with no area",
     f"from the highest score down, keep a box unless its IoU with a kept box of its label is above {MOST_OVERLAP}",
+    "move each kept box to the mean of itself and the boxes that it suppressed, weighted by their squared scores",
     f"keep the best {MOST_BOXES} boxes, and of those the ones whose score is at least box_threshold",
 ]
 MASK_STEPS = [
@@ -54,19 +55,20 @@ def ious(first: Array, second: Array) -> Array:
     return shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-12)
 
 
-def detections(outputs: Array, region: Region, least_score: float = LEAST_SCORE) -> Detections:
+def detections(outputs: Array, region: Region) -> Detections:
     """Follows BOX_STEPS, but for the threshold. `region` is where the picture lies in the model's input."""
     outputs = outputs.reshape(-1, outputs.shape[-1])
-    cells, classes = np.nonzero(outputs[:, 4:] >= least_score)
+    cells, classes = np.nonzero(outputs[:, 4:] >= LEAST_SCORE)
     scores = outputs[cells, classes + 4]
     best = np.argsort(-scores, kind="stable")[:MOST_CANDIDATES]
     found = Detections(region.to_pixels(outputs[cells[best], :4]), classes[best], scores[best])
     waiting, kept = np.flatnonzero(areas(found.corners) > 0), list[int]()
     while len(waiting) and len(kept) < MOST_BOXES:
-        first, waiting = waiting[0], waiting[1:]
-        kept.append(first)
+        kept.append(first := waiting[0])
         overlaps = ious(found.corners[[first]], found.corners[waiting])[0] > MOST_OVERLAP
-        waiting = waiting[~(overlaps & (found.classes[waiting] == found.classes[first]))]
+        is_same = overlaps & (found.classes[waiting] == found.classes[first]) | (waiting == first)
+        same, waiting = waiting[is_same], waiting[~is_same]
+        found.corners[first] = np.average(found.corners[same], axis=0, weights=found.scores[same] ** 2)  # Box voting.
     return found.chosen(np.array(kept, int))
 
 

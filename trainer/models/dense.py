@@ -16,7 +16,7 @@ from trainer.options import TrainOptions
 SIDE, LEAST_SIDE, _PATCH = 448, 224, 14
 _EPOCHS = {"quick": 5, "standard": 15, "long": 40, "large": 40, "wide": 40}
 _FEWEST_STEPS, _MOST_STEPS = 20, 1000  # For each of those epochs.
-_BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY, _DROPOUT = 4, 3e-3, 0.05, 0.1
+_BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY, _DROPOUT = 4, 3e-3, 0.05, 0.2
 _WIDTH, _FINE_WIDTH = 96, {2: 48, 4: 24}  # The second by the objective's upsampling.
 _BACKBONE_SHARES = {True: 0.005, False: 0.05}  # Of the learning rate, by whether the backbone is a transformer.
 _GOING_ON = 0.3  # The share of the learning rate for a head that has been trained already.

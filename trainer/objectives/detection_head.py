@@ -21,7 +21,7 @@ from trainer.objectives.head import Array
 MOST_OBJECTS = 300  # Of one image, in training. Further ones are not learnt from.
 _FIRST_SCORE, _FIRST_DISTANCE = 0.01, 3  # The second is in cells.
 _CENTRE = 0.2  # Cells within this share of an object's width and height of its centre learn it.
-_BOX_WEIGHT, _LEAST_VISIBLE, _TINY = 2.0, 0.25, 1e-7
+_BOX_WEIGHT, _MOST_WEIGHT, _LEAST_VISIBLE, _TINY = 2.0, 4.0, 0.25, 1e-7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +33,7 @@ class DetectionHead(Dense):
     """
 
     most_objects: int = 1
+    object_weights: tuple[float, ...] = ()  # For each class, in the loss.
 
     target = cast(AnnotatedTarget, TARGETS["boxes"])
     upsampling, training_metric = 2, "box_iou"
@@ -42,8 +43,15 @@ class DetectionHead(Dense):
         return super().problem(balance) if self.names else "has no boxes at all. Check its annotations"
 
     def fitted_to(self, labels: pa.ChunkedArray, annotation_counts: Sequence[str] = ()) -> Self:
-        most = max((counts.total() for counts in self._counts(annotation_counts)), default=0)
-        return dataclasses.replace(self, most_objects=min(MOST_OBJECTS, max(8, most)))
+        records = self._counts(annotation_counts)
+        most = max((counts.total() for counts in records), default=0)
+        # The score is a mean over the classes, so the objects of a rare class count for more.
+        totals = np.array([max(1, sum(counts[name] for counts in records)) for name in self.names])
+        weights = np.sqrt(totals.max(initial=1) / totals).clip(max=_MOST_WEIGHT)
+        weights *= totals.sum() / max(weights @ totals, 1)
+        return dataclasses.replace(
+            self, most_objects=min(MOST_OBJECTS, max(8, most)), object_weights=tuple(weights.tolist())
+        )
 
     def training_targets(self, records: list[Features], size: Size, fit: str) -> Array:
         found = self.target.batch(records, list(self.names), size, fit)
@@ -85,9 +93,11 @@ class DetectionHead(Dense):
         is_its_class = ops.cast(ops.equal(own[..., 4:5], np.arange(1, self.outputs + 1, dtype=np.float32)), "float32")
         wanted = is_its_class * ops.stop_gradient(iou)[..., None]
         entropy = -wanted * ops.log(scores + _TINY) - (1 - wanted) * ops.log(1 - scores + _TINY)
-        of_scores = ops.sum((wanted - scores) ** 2 * entropy, -1) * ops.where(weights > 0, weights, 1 - is_in_a_crowd)
+        by_class = np.array(self.object_weights or [1] * self.outputs, np.float32)
+        of_scores = ops.sum((wanted - scores) ** 2 * entropy * by_class, -1)
+        of_boxes = _BOX_WEIGHT * ops.sum(is_its_class * by_class, -1) * (1 - giou)
         total = ops.maximum(ops.mean(ops.sum(weights, axis=1)), 1.0)
-        return ops.sum(of_scores + _BOX_WEIGHT * weights * (1 - giou), axis=1) / total
+        return ops.sum(of_scores * ops.where(weights > 0, weights, 1 - is_in_a_crowd) + of_boxes * weights, 1) / total
 
     def training_scores(self, targets: Any, outputs: Any) -> Any:
         """Returns the mean IoU of the cells that have an object. An image with none has that of its batch."""
