@@ -12,10 +12,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from beam_pipeline.engine import fast_start
+from beam_pipeline.night.options import DEFAULT_MAX_DROP, NightOptions, sorted_out
 from beam_pipeline.options import BuildOptions, PredictOptions
 from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.errors import UsageError
-from shardmill.options import parsed, whole_number
+from shardmill.options import non_negative_number, parsed, whole_number
 from shardmill.text import csv_text
 
 _HANDED_OVER = "The job was checked or handed to Dataflow, and not waited for. A job that runs publishes by itself."
@@ -49,11 +50,24 @@ def _parser() -> Parser:
         metavar="SRC",
         action="append",
         required=True,
-        help="Anything that `build` reads. It may be repeated.",
+        help="Anything that `build` reads, or one picture. It may be repeated.",
     )
-    predict.add_argument("--output", metavar="FOLDER", required=True, help="A new folder.")
+    predict.add_argument(
+        "--output", metavar="FOLDER", required=True, help="A new folder, or an earlier result to bring up to date."
+    )
     predict.add_options(PredictOptions)
     predict.add_switch("--verbose", "Show Beam's log.")
+
+    night = command("night", "Build, train, gate, export and predict. Any option of `build` or `train` passes through.")
+    night.add_argument("--input", metavar="SRC", action="append", required=True, help="As for `build`.")
+    night.add_argument("--workspace", metavar="DIR", required=True, help="The folder for all that the nights keep.")
+    night.add_argument("--inbox", metavar="SRC", action="append", help="New pictures, for the model in use to predict.")
+    night.add_argument(
+        "--max_drop", metavar="D", default=DEFAULT_MAX_DROP, help="How much worse a model may be (default: 0.01)."
+    )
+    night.add_argument("--keep", metavar="N", help="Keep only so many versions with their models, and the one in use.")
+    night.add_switch("--accept", "Put the model in use that the gate has refused.")
+    night.add_switch("--verbose", "Print each step's output, also where there is no terminal.")
 
     inspect = command("inspect", "Show the counts, the schema, the class balance and the first records.")
     inspect.add_argument("records", nargs="+", metavar="DIR", help=_RECORDS)
@@ -98,6 +112,8 @@ def _run(words: list[str], owns_process: bool) -> int:
     arguments, others = _parser().parse_known_args([word for word in words if word not in cloud_labels])
     if run_pipeline := {"build": _build, "predict": _predict}.get(arguments.command):
         return run_pipeline(arguments, others + cloud_labels, owns_process)
+    if arguments.command == "night":
+        return _night(arguments, others + cloud_labels)
     refuse_unknown(others, vars(arguments))
     return {"inspect": _inspect, "verify": _verify, "diff": _diff, "restore": _restore}[arguments.command](arguments)
 
@@ -136,6 +152,31 @@ def _predict(arguments: argparse.Namespace, beam_args: list[str], owns_process: 
         summary = predict.run(arguments.model, arguments.input, arguments.output, options, beam_args, owns_process)
     print(json.dumps(summary) if arguments.json else publishing.as_text(summary) if summary else _HANDED_OVER)
     return 0
+
+
+def _night(arguments: argparse.Namespace, flags: list[str]) -> int:
+    import msgspec
+
+    from beam_pipeline.night import steps
+    from beam_pipeline.night.workspace import Workspace
+
+    build_flags, train_flags = sorted_out(flags)
+    options = NightOptions(
+        arguments.input,
+        build_flags,
+        train_flags,
+        max_drop=parsed("max_drop", arguments.max_drop, non_negative_number),
+        inbox=arguments.inbox or (),
+        accept=bool(arguments.accept),
+        keep=arguments.keep and parsed("keep", arguments.keep, whole_number(1)),
+        is_shown=not arguments.json and bool(arguments.verbose or sys.stdout.isatty()),
+    )
+    record = steps.run(workspace := Workspace(arguments.workspace), options)
+    if arguments.json:
+        print(json.dumps(msgspec.to_builtins(record) | {"in_use": workspace.in_use}))
+    elif options.is_shown:
+        print(f"The model in use is {workspace.in_use or 'none'}. Report: {workspace.report}")
+    return steps.exit_status(workspace, record)
 
 
 def _preview(arguments: argparse.Namespace, options: BuildOptions, beam_args: list[str]) -> int:

@@ -229,6 +229,12 @@ class PredictOptions(Options):
 
     features: bool = option(False, switch, "Also write each picture's vector of features.")
     top: int = option(3, whole_number(1, 1000), "How many of the likeliest labels to write.")
+    labelled: str | list[str] | None = option(
+        None,
+        storage.normalise,
+        "Saved labels or a dataset, whose pictures the page does not offer again. It may be repeated.",
+        repeatable=True,
+    )
     path_column: str | None = option(None, str, "A table's column of image paths.")
     image_root: str | None = option(None, str, "The folder that a table's paths start from. By default the table's.")
     table_encoding: str = option("utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.")

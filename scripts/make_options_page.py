@@ -18,6 +18,11 @@ BUILD = """`build` needs `--input` and `--output`. Any Beam option passes throug
 phase. Each option below is also a keyword of `beam_pipeline.build` and `BuildDataset`."""
 PREDICT = """`shardmill predict` needs `--model`, `--input` and `--output`. Any Beam option passes through. Each option
 below is also a keyword of `beam_pipeline.predict` and `PredictImages`."""
+NIGHT = """## night
+
+`shardmill night` needs `--input` and `--workspace`, and takes the options of `build` and of `train`.
+[The whole night](scheduling.md#the-whole-night) describes `--inbox`, `--max_drop`, `--keep` and `--accept`.
+"""
 TRAIN = """`train` needs `--data` and `--run`. Each option below is also a keyword of `trainer.train`.
 `--folds K` adds a [cross-validated score](evaluating.md#cross-validation). `--device` is `auto`, `cpu` or `gpu`,
 and `--verbose` shows TensorFlow's log."""
@@ -38,6 +43,7 @@ def page() -> str:
             section("build", BUILD, BuildOptions),
             section("predict", PREDICT, PredictOptions),
             section("train", TRAIN, TrainOptions),
+            NIGHT,
         ]
     )
 

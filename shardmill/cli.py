@@ -14,7 +14,7 @@ from shardmill import interrupts
 from shardmill.errors import ShardmillError, UsageError, suggestion
 from shardmill.options import Options, parsed, switch
 
-INTERRUPTED = 130
+REFUSED, INTERRUPTED = 3, 130  # Exit statuses. The first is for a model that the gate does not pass.
 
 
 class Parser(argparse.ArgumentParser):

@@ -63,7 +63,7 @@ def test_a_wrong_conversion_writes_nothing(trained, tmp_path, capsys, monkeypatc
     assert (status, list(tmp_path.iterdir())) == (1, []) and "differ from the run's" in errors
 
 
-@pytest.mark.parametrize("words", [["--format=onnx", "--output=m.tflite"], ["--format=onnx", "--quantize"]])
+@pytest.mark.parametrize("words", [["--format=onnx", "--output=m.tflite"], ["--format=saved_model", "--quantize"]])
 def test_flags_that_do_not_fit(trained, capsys, words):
     assert run(capsys, "export", "--run", trained[0] / "run", *words)[0] == 2
 

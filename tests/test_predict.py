@@ -8,6 +8,7 @@ import tarfile
 
 import apache_beam as beam
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from helpers import ROOT, build, command, edited, encoded, files_under, photo, put, striped_folder, stripes
@@ -16,7 +17,7 @@ from PIL import Image
 import beam_pipeline
 import trainer
 from beam_pipeline.cli import main
-from shardmill import Predictor, ShardmillError, UsageError
+from shardmill import Predictor, ShardmillError, UsageError, storage
 from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
 from trainer.statistics import familiarity
@@ -27,6 +28,16 @@ from beam_pipeline.cli import main
 from beam_pipeline.prediction import publishing
 publishing.batches.packed = lambda *_: os._exit(9 + ("tensorflow" in sys.modules))
 main(sys.argv[1:])
+"""
+FORKED = """
+import os, signal, sys, shardmill
+predictor = shardmill.Predictor(sys.argv[1])
+predictor(sys.argv[2:] * 8)
+if not os.fork():
+    signal.alarm(60)
+    print(predictor(sys.argv[2:] * 8)[0]["label"], flush=True)
+    os._exit(0)
+os.wait()
 """
 
 
@@ -63,7 +74,34 @@ def test_the_command_labels_a_messy_folder(exported, src, tmp_path, capsys):
     assert found.error.dropna().index.tolist() == ["deep/er/broken.jpg"]
     assert (found.predicted["columns/1.png"], found.top_labels["top.png"].tolist()) == ("columns", ["rows", "columns"])
     assert found.features["top.png"].ndim == 1
-    assert main(words) == 1 and "already holds" in capsys.readouterr().err
+    assert main([*words, f"--output={src}/rows"]) == 1 and "already holds" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("where", ["disk", "bucket"])
+def test_an_earlier_result_is_brought_up_to_date(exported, src, tmp_path, request, where):
+    output = tmp_path / "p" if where == "disk" else request.getfixturevalue("bucket")
+
+    def updated(model=exported):
+        summary = beam_pipeline.predict(model, src, output)
+        table = pd.read_parquet(io.BytesIO(storage.read(summary["predictions"]))).set_index("source").sort_index()
+        return summary, table
+
+    put(striped_folder(src, 3) / "broken.png", b"no")
+    updated()
+    (src / "rows/0.png").unlink()
+    put(src / "rows/1.png", stripes("columns", "changed")), put(src / "new.png", stripes("rows", "new"))
+    summary, table = updated()
+    assert (summary["images"], summary["unchanged"], summary["classes"]) == (7, 4, {"columns": 4, "rows": 2})
+    assert table.equals(predicted(exported, src, tmp_path / "fresh").sort_index())
+    assert storage.read(summary["report"]).count(b'class="large card"') == 6
+    assert updated(ROOT / "tests/released/2278293-onnx/stripes.onnx")[0]["unchanged"] == 0
+
+
+def test_one_picture_is_an_input_and_labelled_ones_are_not_offered(trained, exported, tmp_path):
+    known, new = trained[0] / "images/rows/0.png", put(tmp_path / "new.png", stripes("columns", "new"))
+    summary = beam_pipeline.predict(exported, [known, new], tmp_path / "p", labelled=trained[0] / "data")
+    assert (summary["classes"], summary["to_label"]["familiar"]) == ({"columns": 1, "rows": 1}, 1)
+    assert str(new) in (page := (tmp_path / "p/report.html").read_text()) and page.count('class="large card"') == 1
 
 
 @pytest.mark.parametrize("kind", ["tar", "dataset", "boxes", "table", "frame", "parquet", "bucket"])
@@ -98,6 +136,9 @@ def test_a_killed_job_leaves_no_predictions_and_the_next_one_clears_up(exported,
     assert command("-c", KILLED, *words).returncode == 9
     assert not list(tmp_path.glob("p/*.parquet")) and main(words) == 0
     assert files_under(tmp_path / "p") == [".lock", "predictions.parquet", "report.html", "summary.json"]
+    before = {path: path.read_bytes() for path in tmp_path.glob("p/[!.]*")}
+    put(src / "new.png", stripes("rows", "new"))
+    assert command("-c", KILLED, *words).returncode == 9 and all(path.read_bytes() == before[path] for path in before)
 
 
 def test_it_is_a_transform_too(exported, src, tmp_path):
@@ -114,6 +155,53 @@ def test_a_model_must_be_whole_and_have_its_own_description(trained, exported, t
         Predictor(path)
     with pytest.raises(ShardmillError, match="damaged or is no model"):
         Predictor(put(tmp_path / "cut.onnx", exported.read_bytes()[:999]))
+
+
+@pytest.mark.parametrize("release", ["today", "2278293"])
+def test_a_changed_weight_is_noticed(exported, tmp_path, release):
+    model = exported if release == "today" else ROOT / "tests/released/2278293-onnx/stripes.onnx"
+    weight = max((one.raw_data for one in onnx.load(model).graph.initializer), key=len)
+    damaged = put(tmp_path / "m.onnx", model.read_bytes().replace(weight, bytes([weight[0] ^ 1]) + weight[1:]))
+    if release != "today":  # Only the file beside it has the hash.
+        shutil.copy(f"{model}.json", f"{damaged}.json")
+    with pytest.raises(ShardmillError, match="damaged"):
+        Predictor(damaged)
+
+
+def test_outputs_that_are_not_finite_are_an_error(exported, tmp_path):
+    model = onnx.load(exported)
+    weight = max(model.graph.initializer, key=lambda one: len(one.raw_data))
+    weight.raw_data = b"\xff" * len(weight.raw_data)
+    del model.metadata_props[-1]
+    with pytest.raises(ShardmillError, match="not finite"):
+        Predictor(put(tmp_path / "m.onnx", model.SerializeToString()))(stripes("rows", 0))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"labels": ["a", "b", "c"]}, "has 3 labels, and the model gives 2"),
+        ({"target": "depth"}, "'depth' is none of"),
+        ({"target": "tags"}, "0 thresholds"),
+        ({"input": {"shape": [None, 8]}}, "input.shape"),
+    ],
+)
+def test_a_description_must_fit_its_model(tmp_path, change, message):
+    model = shutil.copy(released := ROOT / "tests/released/2278293-litert/stripes.tflite", tmp_path)
+    put(f"{model}.json", json.dumps(json.loads(storage.read(f"{released}.json")) | change))
+    with pytest.raises(ShardmillError, match=message):
+        Predictor(model)
+
+
+def test_a_predictor_answers_after_a_fork(trained, exported):
+    done = command("-c", FORKED, exported, trained[0] / "images/rows/0.png")
+    assert done.stdout == "rows\n", done.stderr
+
+
+def test_a_quantized_onnx_file_has_integer_weights_and_the_same_answers(photo_run, tmp_path):
+    found = trainer.export(photo_run, tmp_path / "m.onnx", quantize=True)
+    assert "MatMulInteger" in {node.op_type for node in onnx.load(found["path"]).graph.node}
+    assert found["largest_difference"] < 0.1 and "label" in Predictor(found["path"])(stripes("rows", 0))
 
 
 def test_two_in_a_hundred_ordinary_pictures_are_flagged_and_all_strange_ones():

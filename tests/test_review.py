@@ -1,12 +1,14 @@
 """Deciding on the pages, reloading, saving and building again, in a real browser."""
 
 import csv
+import json
+import re
 import shutil
 import zipfile
 
 import annotated
 import pytest
-from helpers import build, edited, encoded, index, photo, photo_folders, put, stripes
+from helpers import build, edited, encoded, index, noise, photo, photo_folders, put, stripes
 from playwright.sync_api import sync_playwright
 
 import beam_pipeline
@@ -127,9 +129,70 @@ def test_labels_for_new_pictures_go_into_a_build(page, trained, exported, out, t
     page.goto(f"file://{summary['report']}")
     assert "=doubt.png" in page.locator(".card").first.inner_text()
     page.locator(".card").first.press("r")
-    page.keyboard.type("mêlé\nad")
-    manifest = build([trained[0] / "images", save(page, tmp_path)], out, table_encoding="cp1252")
+    page.keyboard.type("mêlé\ndark")
+    page.keyboard.press("Escape")
+    page.keyboard.type("ad")
+    (folder := tmp_path / "labels").mkdir()
+    assert [json.loads(line)["label"] for line in save(page, folder).read_text().splitlines()] == ["mêlé", "rows"]
+    assert page.locator("#save").is_disabled()
+    page.locator(".card").last.get_by_text("Drop", exact=True).click()
+    assert page.locator("#save").is_disabled()  # A skipped picture is nothing to save.
+    page.locator(".card .group").first.fill("ward 3")
+    assert json.loads(save(page, folder).read_text())["group"] == "ward 3"
+    manifest = build([trained[0] / "images", folder], out, table_encoding="cp1252")
     assert manifest.records == 63 and manifest.labels == ["columns", "mêlé", "rows"]
+    assert {row["label"]: row["group"] for row in index(out)}["mêlé"] == "ward 3"
+
+
+def test_the_keyboard_makes_no_wrong_decision(page, report, fixes):
+    def decisions():
+        return page.locator(".card").evaluate_all("all => all.map(one => one.dataset.action ?? '')")[:4]
+
+    page.goto(report)
+    page.locator(".card").first.press("r")
+    page.keyboard.type("duck\n")
+    page.keyboard.press("Escape")
+    for _ in range(5):
+        page.keyboard.down("d")
+    page.keyboard.up("d")
+    assert decisions() == ["relabel", "drop", "", ""]
+    page.keyboard.press("Control+z")
+    assert decisions() == ["relabel", "", "", ""]
+    page.locator(".card").first.press("r")
+    page.keyboard.type("goo")
+    page.keyboard.press("Escape")
+    for _ in range(4):
+        page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.id") == "save"
+    with page.expect_download() as download:
+        page.keyboard.press("Control+s")
+    (row,) = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
+    assert (row["action"], row["new_label"]) == ("relabel", "duck")
+
+
+def test_an_older_page_can_drop_a_picture_again(page, report, src, out, fixes):
+    def press(version, button):
+        page.goto((out / f"v{version}/report.html").as_uri())
+        card(page, "dog/copy.jpg").get_by_text(button, exact=True).locator("visible=true").click()
+        save(page, fixes)
+        build(src, out)
+        return "dog/copy.jpg" in dropped(out)
+
+    assert [press(1, "Drop"), press(2, "Take back"), press(1, "Drop")] == [True, False, True]
+
+
+def test_each_record_is_pictured_or_counted_once_and_two_labels_can_be_found(page, src, out):
+    for number in range(30):
+        for name in ("train/cat/a", "test/dog/b" if number < 2 else "test/cat/b"):
+            put(src / f"{name}{number}.png", noise(number))
+    put(src / "train/dog/own.png")
+    build(src, out, near_duplicates=False)
+    page.goto((out / "v1/report.html").as_uri())
+    text = page.inner_text("body")
+    assert re.findall(r"(\d+) of these records are pictured under", text) == ["4", "60"] and "left out" not in text
+    page.check("#two-labels-filter")
+    page.reload()
+    assert page.locator(".card:visible").count() == 4
 
 
 def test_a_cell_of_the_confusion_matrix_leads_to_its_pictures(page, trained):

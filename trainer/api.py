@@ -93,7 +93,7 @@ def compare(
     """Returns the scores of finished `runs`, and the `pairs` in which each later one is tested against the first.
 
     With `split` or `max_drop`, all are judged on the last run's version, and are evaluated there if need be. `max_drop`
-    adds the `gate`, which has `passed` unless the last run is worse than the first by more.
+    adds the `gate`, which has `passed` if the last run can replace the first, and otherwise its `findings`.
     """
     from trainer.evaluation import comparison
 

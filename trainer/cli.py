@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 
-from shardmill.cli import Parser, exit_status, refuse_unknown
+from shardmill.cli import REFUSED, Parser, exit_status, refuse_unknown
 from shardmill.format.manifest import Dataset
 from shardmill.options import parsed, probability, whole_number
 from trainer import api, startup
@@ -58,7 +58,9 @@ def _parser() -> Parser:
     compare.add_argument("runs", nargs="+", metavar="RUN", help="Each is tested against the first.")
     compare.add_argument("--split", help="Judge all the runs on this split of the last run's version.")
     compare.add_argument(
-        "--max_drop", metavar="D", help="Exit with 3 if the last run is worse than the first by more, such as 0.01."
+        "--max_drop",
+        metavar="D",
+        help="Exit with 3 unless the last run can replace the first. It may be worse by D, such as 0.01.",
     )
 
     export = command("export", "Write the model for TF Serving, LiteRT or ONNX Runtime, and check it there.")
@@ -67,7 +69,7 @@ def _parser() -> Parser:
     )
     export.add_argument("--format", choices=exporting.FORMATS, help="By default as --output ends, or else saved_model.")
     export.add_argument("--data", metavar="DIR", help="The dataset to check it on. By default the run's own.")
-    export.add_switch("--quantize", "Store a LiteRT model's weights in 8 bits.")
+    export.add_switch("--quantize", "Store the weights of a LiteRT or an ONNX model in 8 bits.")
     return parser
 
 
@@ -153,7 +155,7 @@ def _compare(arguments: argparse.Namespace) -> int:
 
     compared = comparison.compare(arguments.runs, arguments.split, arguments.max_drop, evaluate)
     print(json.dumps(compared) if arguments.json else comparison.as_text(compared))
-    return 0 if compared.get("gate", {"passed": True})["passed"] else comparison.WORSE
+    return 0 if compared.get("gate", {"passed": True})["passed"] else REFUSED
 
 
 def _export(arguments: argparse.Namespace) -> None:

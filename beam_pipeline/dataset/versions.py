@@ -10,7 +10,7 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import MutableMapping
+from collections.abc import Container, MutableMapping
 from typing import Any
 
 from shardmill import storage
@@ -55,7 +55,7 @@ class Claim:
         return storage.join(self.folder, f".staging-{self.build_id}")
 
 
-def one_build_at_a_time(root: str) -> contextlib.AbstractContextManager[None]:
+def one_build_at_a_time(root: str) -> contextlib.AbstractContextManager[object]:
     """Returns a lock on a local output. It fails at once if another build holds it."""
     refusal = f"Another build is writing to {root}. Run this one when it has finished."
     return locked(storage.join(root, ".build.lock"), if_held=refusal)
@@ -169,8 +169,8 @@ def release(claim: Claim) -> None:
         store.delete_within(claim.folder, CLAIM.__eq__)
 
 
-def prune(root: str, newest: int, keep: int) -> None:
-    """Deletes all but the last `keep` versions up to `newest`. Folders that builds have claimed stay."""
+def prune(root: str, newest: int, keep: int, spared: Container[int] = ()) -> None:
+    """Deletes all but the last `keep` versions up to `newest`. The `spared` and those that builds have claimed stay."""
     store = storage.at(root)
     kept = 0
     for version in reversed([number for number in _numbers(root) if number <= newest]):
@@ -179,6 +179,6 @@ def prune(root: str, newest: int, keep: int) -> None:
             continue
         if kept < keep:
             kept += store.stat(storage.join(folder, MANIFEST)) is not None
-        else:
+        elif version not in spared:
             store.delete_within(folder, MANIFEST.__eq__)  # First, so that half a version never opens.
             store.delete_within(folder, _WRITTEN.fullmatch)

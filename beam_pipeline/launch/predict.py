@@ -16,6 +16,7 @@ from beam_pipeline.prediction import publishing
 from beam_pipeline.prediction.job import LOCK, PredictJob
 from beam_pipeline.prediction.pipeline import predict_pipeline
 from shardmill import storage
+from shardmill.options import as_list
 from shardmill.prediction import runtimes
 from shardmill.storage.local import locked
 
@@ -43,6 +44,7 @@ def run(
         *(("input", one) for one in inputs),
         ("output", output),
         ("image_root", options.image_root),
+        *(("labelled", one) for one in as_list(options.labelled)),
     ]
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(
@@ -52,7 +54,7 @@ def run(
         job = dataclasses.replace(PredictJob.from_inputs(model, data, output, options), threads=threads).with_new_id()
         if not storage.is_remote(job.output):
             stack.enter_context(
-                locked(job.path(LOCK), if_held=f"Another job is writing to {job.output}. Give a new --output.")
+                locked(job.path(LOCK), if_held=f"Another job is writing to {job.output}. Wait for it to end.")
             )
         pool = Pool(show_progress=show_progress)
         try:

@@ -4,14 +4,23 @@ import dataclasses
 import os
 import re
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+import pyarrow.compute as pc
+import xxhash
+
 from beam_pipeline.options import PredictOptions
-from beam_pipeline.sources import choosing
+from beam_pipeline.prediction import stored
+from beam_pipeline.sources import choosing, saved_labels
 from beam_pipeline.sources.base import Source
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
+from shardmill.format import index
+from shardmill.format.manifest import MANIFEST, Dataset
+from shardmill.options import as_list
 from shardmill.prediction.description import Description
 from shardmill.prediction.predictor import Predictor
 from shardmill.storage.local import UNFINISHED_FILE
@@ -45,6 +54,7 @@ class PredictJob:
         predictor = Predictor(model)
         predictor([], features=options.features)
         check_output(output)
+        labelled_digests(as_list(options.labelled))  # A wrong path fails now.
         source = choosing.choose(
             list(data) if isinstance(data, list | tuple) else [data], options.for_listing(), output
         )
@@ -68,27 +78,62 @@ class PredictJob:
         """Returns the full path of a file in the output."""
         return storage.join(self.output, name)
 
+    @property
+    def origin(self) -> stored.Origin:
+        """What `predictions.parquet` is to say about where it came from."""
+        options, specs = self.options, [one.spec.image_choices for one in self.source.each_input().values()]
+        settings = [self.checksum, self.description, self.source.root, specs, options.top, options.features]
+        return stored.Origin(
+            self.job_id, xxhash.xxh3_128_hexdigest(msgspec.json.encode([*settings, options.image_root]))
+        )
+
+    def has_published(self) -> bool:
+        """Whether the predictions in the output are this job's."""
+        return stored.origin_of(self.path(PREDICTIONS)).job_id == self.job_id
+
     def no_images(self) -> ShardmillError:
         """Returns the error for an input in which nothing was found."""
         return ShardmillError(f"{self.source.root} holds no images. Check --input. Nothing was written.")
 
     def clear(self) -> None:
         """Deletes this job's scratch files, and what it has written of a result that is not whole."""
-        store = storage.at(self.output)
-        if store.stat(self.path(PREDICTIONS)):  # No other job can publish here, so their scratch files go too.
+        store, own = storage.at(self.output), f".staging-{self.job_id}/"
+        if self.has_published():  # The scratch files of killed jobs go too.
             store.delete_within(self.output, _SCRATCH.fullmatch)
+        elif store.stat(self.path(PREDICTIONS)):
+            store.delete_within(self.output, lambda name: name.startswith(own))
         else:
-            own = f".staging-{self.job_id}/"
             store.delete_within(
                 self.output, lambda name: name.startswith(own) or _BEFORE_THE_PREDICTIONS.fullmatch(name)
             )
 
 
+def labelled_digests(paths: Iterable[str]) -> frozenset[str]:
+    """Returns the digest of each picture that these datasets and saved labels have a label or a decision for."""
+    digests: set[str] = set()
+    for path in paths:
+        store = storage.at(path)
+        if store.stat(storage.join(path, MANIFEST)):
+            dataset = Dataset.open(path)
+            for part in dataset.manifest.index if dataset.manifest.has_labels else ():
+                table = index.read(dataset.path(part), ["status", "digest"])
+                is_decided = pc.field("status").isin([index.PRESENT, index.DROPPED])
+                digests.update(table.filter(is_decided)["digest"].to_pylist())
+        elif store.stat(path) or os.path.isdir(path) or any(store.children(path)):
+            digests.update(one.digest for one in saved_labels.at(path))
+        else:
+            raise UsageError(f"--labelled={path} does not exist. Give saved labels, a folder of them, or a dataset.")
+    return frozenset(digests)
+
+
 def check_output(output: str) -> None:
-    """Refuses an output that holds anything but what a killed `predict` has left."""
+    """Refuses an output that holds anything but an earlier result, or what a killed `predict` has left."""
     store = storage.at(output)
     if store.stat(output):
         raise ShardmillError(f"--output={output} is a file. Give a new or empty folder.")
+    summary = store.read_if_present(storage.join(output, SUMMARY)) or b""
+    if b'"job_id"' in summary and b'"images_per_second"' in summary:
+        return
     was_killed = any(entry.name.startswith(".staging-") for entry in store.children(output))
     for entry in store.walk(output):
         is_left_over = was_killed and _BEFORE_THE_PREDICTIONS.fullmatch(entry.name)

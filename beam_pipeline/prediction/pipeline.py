@@ -13,6 +13,7 @@ from beam_pipeline.engine.transforms import Context, OnAll, OnEach, Spread, expl
 from beam_pipeline.options import PredictOptions
 from beam_pipeline.prediction import publishing, steps
 from beam_pipeline.prediction.job import PredictJob
+from beam_pipeline.prediction.parts import Part
 from shardmill.prediction.predictor import Predictor
 
 
@@ -58,9 +59,11 @@ class _Handler(ModelHandler):
         return True
 
     def run_inference(
-        self, batch: Sequence[steps.PredictTask], model: Predictor, inference_args: Any = None
-    ) -> list[steps.Part]:
+        self, batch: Sequence[steps.PredictTask | Part], model: Predictor, inference_args: Any = None
+    ) -> list[Part]:
         (task,) = batch
+        if isinstance(task, Part):  # It is from the earlier result.
+            return [task]
         with explaining_storage_errors():
             part = steps.predict(self._job, task, model)
         self._pool.acquire(Pool).progress.done(task)

@@ -7,44 +7,47 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from beam_pipeline.prediction import report, steps
+from beam_pipeline.prediction import report
 from beam_pipeline.prediction.job import PREDICTIONS, REPORT, SUMMARY, PredictJob
+from beam_pipeline.prediction.parts import Part, least_certain, schema
 from beam_pipeline.staging import batches
 from shardmill import storage
-from shardmill.errors import ShardmillError
 from shardmill.format import index
 from shardmill.text import aligned, counted, printable
 
 _ROW_GROUP_ROWS, _CLASSES_SHOWN = 8192, 20
 
 
-def publish(job: PredictJob, parts: list[steps.Part]) -> list[str]:
+def publish(job: PredictJob, parts: list[Part]) -> list[str]:
     """Returns the path of the predictions."""
     store, path = storage.at(job.output), job.path(PREDICTIONS)
-    if not store.stat(path):
-        summary = _summary(job, parts)
-        candidates = steps.least_certain(candidate for part in parts for candidate in part.candidates)
-        storage.write(job.path(REPORT), report.page(job, summary, candidates))
-        storage.write(job.path(SUMMARY), json.dumps(summary, indent=1).encode())
-        ordered = sorted(parts, key=lambda part: part.number)
-        with store.create(path) as file, pq.ParquetWriter(file, steps.schema(job), compression="zstd") as writer:
+    if not job.has_published():
+        summary, ordered = _summary(job, parts), sorted(parts, key=lambda part: part.number)
+        page = report.page(job, summary, least_certain(candidate for part in parts for candidate in part.candidates))
+        with (
+            job.staging.create(durable=True) as (joined, file),
+            pq.ParquetWriter(file, schema(job), compression="zstd", write_page_checksum=True) as writer,
+        ):
             for pack in batches.packed(ordered, lambda part: part.totals["images"] / _ROW_GROUP_ROWS):
                 files = store.each(storage.read, [job.staging.path(part.file) for part in pack])
                 writer.write_table(pa.concat_tables(index.open_parquet(data).read() for data in files))
-    elif read_summary(job)["job_id"] != job.job_id:
-        raise ShardmillError(f"Another job wrote {path} while this one ran. Give this one a new --output.")
+        # An earlier result is touched only now that all of the new one is ready.
+        storage.write(job.path(REPORT), page)
+        storage.write(job.path(SUMMARY), json.dumps(summary, indent=1).encode())
+        store.link(job.staging.path(joined), path)
     job.clear()
     return [path]
 
 
-def _summary(job: PredictJob, parts: list[steps.Part]) -> dict[str, Any]:
+def _summary(job: PredictJob, parts: list[Part]) -> dict[str, Any]:
     totals, classes = collections.Counter[str](), collections.Counter[str]()
     for part in parts:
         totals.update(part.totals)
         classes.update(part.classes)
     if not totals["images"]:
         raise job.no_images()
-    began, ended = zip(*(part.span for part in parts), strict=True)
+    times = [time for part in parts for time in part.span or ()] or [0]
+    read = sum(part.totals["images"] for part in parts if part.span)
     return {
         "job_id": job.job_id,
         "model": job.model,
@@ -56,7 +59,12 @@ def _summary(job: PredictJob, parts: list[steps.Part]) -> dict[str, Any]:
         "errors": totals["errors"],
         "unfamiliar": totals["unfamiliar"] if "unfamiliar" in job.description.outputs else None,
         "classes": {name: classes[name] for name in job.description.labels},
-        "images_per_second": totals["images"] / max(1e-3, max(ended) - min(began)),
+        "unchanged": totals["images"] - read,
+        "to_label": {
+            "familiar": totals["to_label"] - totals["unfamiliar_to_label"],
+            "unfamiliar": totals["unfamiliar_to_label"],
+        },
+        "images_per_second": read / max(1e-3, max(times) - min(times)),
         "warnings": [warning.problem for warning in job.source.warnings],
     }
 
@@ -72,7 +80,10 @@ def as_text(summary: dict[str, Any]) -> str:
     ranked = collections.Counter(summary["classes"]).most_common()
     rest = ranked[_CLASSES_SHOWN:]
     table = ranked[:_CLASSES_SHOWN] + ([(f"({len(rest):,} more)", sum(count for _, count in rest))] if rest else [])
-    lines = [f"Predicted {counted(answered, 'image')}, at {summary['images_per_second']:,.1f} a second."]
+    read, speed = answered - summary["unchanged"], summary["images_per_second"]
+    lines = [f"Predicted {counted(read, 'image')}, at {speed:,.1f} a second." if read else "No image is new."]
+    if summary["unchanged"]:
+        lines.append(f"{summary['unchanged']:,} unchanged ones keep their predictions. In all:")
     lines += [aligned(table)] if table else []
     lines.append(
         "This model cannot tell unfamiliar pictures."

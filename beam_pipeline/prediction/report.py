@@ -4,8 +4,10 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
+import xxhash
+
 from beam_pipeline.prediction.job import IMAGES, PredictJob
-from beam_pipeline.prediction.steps import ReviewCandidate
+from beam_pipeline.prediction.parts import ReviewCandidate
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import InputRow
 from shardmill import overlays, pages, storage
@@ -24,10 +26,12 @@ def page(job: PredictJob, summary: dict[str, Any], candidates: list[ReviewCandid
     is_drawn = isinstance(TARGETS[job.description.target], AnnotatedTarget)  # Then there is no label to type.
     found = dict(_cards(job, candidates[:_MOST_DRAWN] if is_drawn else candidates))
     familiar, unfamiliar = (
-        [found[one.source] for one in candidates if one.source in found and bool(one.answer["unfamiliar"]) is side]
+        [found[one.source] for one in candidates if one.source in found and bool(one.row["unfamiliar"]) is side]
         for side in (False, True)
     )
-    review = Review(job.job_id, job.description.target, job.description.labels, saves_labels=True)
+    # Each later page in this folder finds the decisions that the browser has kept.
+    page_id = xxhash.xxh3_64_hexdigest(f"{job.output} {job.description.target}".encode())
+    review = Review(page_id, job.description.target, job.description.labels, saves_labels=True)
     return pages.render(
         __package__,
         "report.html",
@@ -45,7 +49,7 @@ def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple
     info, target = job.source.recorded(), TARGETS[job.description.target]
     by_batch: dict[storage.Range, dict[str, Any]] = collections.defaultdict(dict)
     for candidate in candidates:
-        by_batch[candidate.where][candidate.source] = candidate.answer
+        by_batch[candidate.where][candidate.source] = candidate.row
     thumbnail_options = ImageOptions.pick(
         {
             "size": overlays.SIDE if isinstance(target, AnnotatedTarget) else pages.LARGE_SIDE,
@@ -70,19 +74,23 @@ def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple
                 drawn = overlays.thumbnail(
                     picture.pixels(), target.from_cells(answer, picture.geometry), job.description.labels
                 )
-                yield source, Card(source, answer["digest"], answer["label"], thumbnail=drawn)
+                yield source, Card(source, answer["digest"], answer["predicted_text"], thumbnail=drawn)
                 continue
             thumbnail = pages.thumbnail(picture.pixels(), pages.LARGE_SIDE)
-            path = ("" if container else cards.original_path(info, source)) or _copied(job, image, answer["digest"])
-            details = ", ".join(f"{guess['label']} {guess['probability']:.0%}" for guess in answer.get("top", [])[:2])
+            path = ("" if container else cards.original_path(info, source)) or _copied(job, image, picture)
+            details = ", ".join(map("{} {:.0%}".format, answer["top_labels"][:2], answer["top_probabilities"]))
             details = details if path.endswith(source) else f"{details} ({source})"
-            yield source, Card(path, answer["digest"], "", "", details, thumbnail, cards.url_of(path), answer["label"])
+            yield (
+                source,
+                Card(path, answer["digest"], "", "", details, thumbnail, cards.url_of(path), answer["predicted_text"]),
+            )
 
 
-def _copied(job: PredictJob, image: Any, digest: str) -> str:
-    """Saves a picture in the output without loss, and returns its path."""
+def _copied(job: PredictJob, image: Any, picture: pictures.Picture) -> str:
+    """Saves a picture in the output under the same digest, and returns its path. Saved labels may come to name it."""
     is_jpeg = isinstance(image, bytes) and image.startswith(b"\xff\xd8")
-    path = job.path(f"{IMAGES}/{digest}.{'jpg' if is_jpeg else 'png'}")
-    as_png = ImageOptions(encoding="png", bit_depth=job.description.image_options.bit_depth)
-    storage.write(path, image if is_jpeg else pictures.prepare(image, as_png).payload)
+    path = job.path(f"{IMAGES}/{picture.digest}.{'jpg' if is_jpeg else 'png'}")
+    if not storage.at(path).stat(path):
+        is_kept = is_jpeg or picture.deep_bits  # Encoding it again would leave only 8 bits.
+        storage.write(path, image if is_kept else pictures.prepare(image, ImageOptions(encoding="png")).payload)
     return path

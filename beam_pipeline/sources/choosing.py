@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from beam_pipeline.options import FORMAT_FLAGS, SPLITS, TABLE_FLAGS, BuildOptions
-from beam_pipeline.sources import advice, keeping, loose_images, multiple, target_choice
+from beam_pipeline.sources import advice, keeping, loose_images, multiple, saved_labels, target_choice
 from beam_pipeline.sources.annotations import discovery as annotations
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
@@ -44,7 +44,9 @@ def _in_archives(sample: InputSample) -> Source[Any] | None:
 
 # Each examines the sample and gives a Source, or None if the input is not of its kind.
 _FINDERS: list[Callable[[InputSample], Source[Any] | None]] = [
+    saved_labels.find,
     selection.given_table,
+    selection.one_picture,
     idx.find,
     cifar.find,
     selection.parquet_shards,
@@ -74,7 +76,7 @@ def choose(inputs: list[Any], options: BuildOptions, output: str, previous: Mani
 def _further(path: str, options: BuildOptions, output: str, last: LastVersion) -> Source[Any]:
     """Returns the source for an input after the first.
 
-    A table of just paths and labels, as the page of `predict` saves, is read without the flags for other columns.
+    A table of just paths and labels, as earlier releases saved, is read without the flags for other columns.
     """
     try:
         return _one(path, options, output, last)

@@ -12,6 +12,7 @@ from shardmill.errors import ShardmillError
 _OTHERWISE = {
     "is_transposed": "turn EMNIST's images upright",
     "class_names": "take the names of the classes from classnames.txt",
+    "has_digests": "decide afresh whether the column `digest` says which picture a row is about",
     "keeps_decimals": "take labels such as 1 and 1.0 for one class",
 }
 _AFRESH = {"table": "--path_column=auto", "annotated": "--annotations=auto"}

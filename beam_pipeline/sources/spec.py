@@ -30,6 +30,7 @@ class InputSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     tag_separator: str | None = None
     keeps_decimals: bool = False  # Whether a label such as 1.0 is another than 1.
     groups_copies: bool | None = None
+    has_digests: bool = False  # Whether its column `digest` says which picture a row is about.
 
     # Files of records
     is_transposed: bool | None = None

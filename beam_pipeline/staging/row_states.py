@@ -1,10 +1,13 @@
 """What follows from the facts in InputRows. It is worked out where it is needed, and never stored."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Kind
 from beam_pipeline.staging.rows import Mask, Rows
+
+_OTHER_PICTURE = "the file now holds another picture than the one that its row has the digest of"
 
 
 def is_input(table: Rows) -> Mask:
@@ -14,7 +17,12 @@ def is_input(table: Rows) -> Mask:
 
 def problems(table: Rows) -> pa.ChunkedArray:
     """Returns why each row cannot become a record, if anything speaks against it."""
-    return rows.coalesce(table["problem"], table["image_problem"], table["annotation_problem"])
+    found = rows.coalesce(table["problem"], table["image_problem"], table["annotation_problem"])
+    is_checked = ~rows.are_empty(table, "expected_digest")
+    if not is_checked.any():
+        return found
+    differs = ~rows.are_empty(table, "digest") & pc.not_equal(table["expected_digest"], table["digest"]).to_numpy()
+    return pc.if_else(is_checked & differs, _OTHER_PICTURE, found)
 
 
 def given_labels(table: Rows) -> pa.ChunkedArray:

@@ -87,6 +87,7 @@ class Listed(index.ListedColumns):
 
     kind: str
     problem: str  # Why it cannot be used, if that is known without opening it.
+    expected_digest: str  # If the input says which picture it means, any other one is rejected.
     skipped_as: str  # Of a skipped file: one of the reasons in `format/inventory.py`, if it has one.
     position: int  # Its number within a table or a file of records, which is its natural order.
     # Where the input's bytes are, if it is not a file of its own.

@@ -10,7 +10,6 @@ from typing import Any
 import loky
 import msgspec
 import numpy as np
-import xxhash
 
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
@@ -39,26 +38,41 @@ class Predictor:
             raise
         except Exception as error:  # Each runtime has errors of its own.
             raise ShardmillError(f"{path} is damaged or is no model ({error}). Export it again.") from None
-        self.checksum = xxhash.xxh3_128_hexdigest(data)
+        self.checksum = runtimes.checksum(data)
         self.description = self._described()
         self._thread_count = parsed("threads", threads or loky.cpu_count(), whole_number(1, 1024))
-        self._threads = concurrent.futures.ThreadPoolExecutor(self._thread_count)
+        self._pools: dict[int, concurrent.futures.Executor] = {}  # By process, since threads do not survive a fork.
 
     def _described(self) -> Description:
-        beside = f"{self._path}.json"
-        data = None if "preparation" in self._run.metadata else storage.at(beside).read_if_present(beside)
-        try:
-            inside = {name: json.loads(text) for name, text in self._run.metadata.items() if data is None}
-            fields = inside or json.loads(data or b"")
-            description = msgspec.convert(fields, Description)
-        except ValueError:
+        """Reads the description in the model's metadata, or else the one beside it, and holds it against the model."""
+        is_link = os.path.islink(self._path) and not os.path.exists(f"{self._path}.json")
+        beside = f"{os.path.realpath(self._path) if is_link else self._path}.json"
+        data, metadata = storage.at(beside).read_if_present(beside), self._run.metadata
+        if "preparation" not in metadata and data is None:
             raise ShardmillError(
-                f"{beside} is missing or damaged. `export` writes it beside the model, with the labels and the way to "
-                "prepare an image. Copy it too, or export again."
-            ) from None
-        if not inside and fields.get("model_xxh3_128", self.checksum) != self.checksum:
-            raise ShardmillError(f"{beside} describes another model than {self._path}. Copy both files of one export.")
+                f"{beside} is missing. `export` writes it beside the model, with the labels and the way to prepare an "
+                "image. Copy it too, or export again."
+            )
+        # A file that holds its own checksum has been checked already.
+        if runtimes.OWN_CHECKSUM not in metadata and data and b'"model_xxh3_128"' in data:
+            self._check_is_named_in(data, beside)
+        where = f"The description in {self._path}" if "preparation" in metadata else beside
+        try:
+            inside = {name: metadata[name] for name in Description.__struct_fields__ if name in metadata}
+            fields = {name: json.loads(text) for name, text in inside.items()} or json.loads(data or b"")
+            description = msgspec.convert(fields, Description)
+            _ = description.image_options
+            description.check(self._run(np.zeros(description.shape, np.float32)))
+        except Exception as error:  # Each runtime has errors of its own for an input of the wrong shape.
+            raise ShardmillError(f"{where} is damaged or does not fit the model ({error}). Export again.") from None
         return description
+
+    def _check_is_named_in(self, description: bytes, path: str) -> None:
+        if self.checksum.encode() not in description:
+            raise ShardmillError(
+                f"{path} describes another model than {self._path}, or that file is damaged. Copy both files of one "
+                "export again."
+            )
 
     @property
     def class_names(self) -> list[str]:
@@ -82,7 +96,8 @@ class Predictor:
         images = list(images)
         size = 1 + len(images) // (self._thread_count * _CHUNKS_PER_THREAD)
         chunks = (images[start : start + size] for start in range(0, len(images), size))
-        return [one for found in self._threads.map(lambda chunk: list(map(answer, chunk)), chunks) for one in found]
+        pool = self._pools.setdefault(os.getpid(), concurrent.futures.ThreadPoolExecutor(self._thread_count))
+        return [one for found in pool.map(lambda chunk: list(map(answer, chunk)), chunks) for one in found]
 
     def _answer(self, image: Any, top: int, features: bool) -> dict[str, Any]:
         return core.answers(self.description, self._outputs, [image], top, features)[0]

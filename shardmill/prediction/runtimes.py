@@ -4,8 +4,18 @@ import importlib
 import threading
 from typing import Any, Protocol
 
+import xxhash
+
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.prediction.description import Outputs
+
+OWN_CHECKSUM = "content_xxh3_128"  # The last entry of an ONNX file's metadata, which is the hash of all before it.
+_OWN_CHECKSUM_BYTES = 56
+
+
+def checksum(data: bytes) -> str:
+    """Returns the hash by which a model file is known."""
+    return xxhash.xxh3_128_hexdigest(data)
 
 
 class Runtime(Protocol):
@@ -30,6 +40,8 @@ class Onnx:
         self._session = onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
         self._names = [output.name for output in self._session.get_outputs()]
         self.metadata = self._session.get_modelmeta().custom_metadata_map
+        if OWN_CHECKSUM in self.metadata and checksum(model[:-_OWN_CHECKSUM_BYTES]) not in self.metadata[OWN_CHECKSUM]:
+            raise ValueError(f"it fails its checksum; to use an edited file, delete {OWN_CHECKSUM} from its metadata")
 
     def __call__(self, pixels: Any) -> Outputs:
         outputs = self._session.run(None, {"pixels": pixels[None]})

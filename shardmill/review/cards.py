@@ -25,6 +25,7 @@ class Card(NamedTuple):
     thumbnail: str = ""  # A data URI.
     original: str = ""  # A URL.
     suggestion: str = ""
+    has_two_labels: bool = False  # Whether a copy of the picture has another label.
 
 
 class Review(NamedTuple):

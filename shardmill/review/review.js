@@ -6,7 +6,8 @@ const known = new Set(settings.labels);
 const cards = [...document.querySelectorAll(".card")].map(element => {
   const card = JSON.parse(element.dataset.card);
   const key = card.source || card.digest ? `${card.source}\n${card.digest}` : card.label;  // As in cards.py.
-  return { ...card, key, element, input: element.querySelector("input") };
+  const [input, groupInput] = element.querySelectorAll("input");
+  return { ...card, key, element, input, groupInput };
 });
 
 // Each decision is stored by itself, so that two tabs cannot overwrite each other's.
@@ -36,19 +37,38 @@ function remember(name, value) {
 const stored = kind => [...memory].filter(([name]) => name.startsWith(`${kind} `)).map(([, value]) => value);
 const decisionOf = card => memory.get(`decision ${card.key}`) ?? {};
 
-// Returns the action and the new label that a decision comes to. Keeping a picture leaves its correction as it is.
-function effect({ key, action, newLabel }) {
+// Returns the action, the new label and any group that a decision comes to. Keeping a picture leaves its correction as
+// it is. Of a prediction only a label is saved, so dropping it is the same as leaving it alone.
+function effect({ key, action, newLabel, group }) {
+  if (settings.savesLabels) return action === "relabel" ? [action, newLabel, group ?? ""] : ["keep", ""];
   if (action === "drop" || action === "relabel") return [action, newLabel];
   return (action !== "undo" && inUse.get(key)) || ["keep", ""];
 }
 
-// Only a change is saved. So looking at a picture never takes back what someone else has decided about it.
-const isUnsaved = decision => String(effect(decision)) !== String(decision.saved);
+// Keeping is saved only if it is a change, so it never takes back what someone else has decided. A new drop or label is
+// always saved, since another page may have taken an equal one back.
+const isUnsaved = one => (one.isNew && effect(one)[0] === one.action && one.action !== "keep") || String(effect(one)) !== String(one.saved);
+
+const undoable = [];  // Each entry is a card and the decision that it had before.
+let edited = null;  // The entry of the box that is being typed in. All its letters count as one decision.
 
 function decide(card, action, newLabel = "") {
-  const { key, source, label, digest } = card;
-  const saved = decisionOf(card).saved ?? effect({ key });
-  remember(`decision ${key}`, { key, source, label, digest, action, newLabel, saved });
+  const { key, source, label, digest } = card, before = decisionOf(card);
+  if (edited?.card !== card) undoable.push({ card, before });
+  const group = card.groupInput?.value.trim().normalize("NFC"), saved = before.saved ?? effect({ key });
+  remember(`decision ${key}`, { key, source, label, digest, action, newLabel, group, saved, isNew: true });
+  show();
+}
+
+function undo() {
+  const { card, before } = undoable.pop() ?? {};
+  if (!card) return;
+  edited = null;
+  const { action = "", newLabel = "", group = "", isNew = false } = before;
+  remember(`decision ${card.key}`, { ...decisionOf(card), action, newLabel, group, isNew });
+  if (card.input) card.input.value = newLabel;
+  if (card.groupInput) card.groupInput.value = group;
+  focus(card);
   show();
 }
 
@@ -87,10 +107,12 @@ function noticeAbout(name) {
 const newClasses = ({ action, newLabel }) => action === "relabel" ? classesIn(newLabel).filter(name => !known.has(name)) : [];
 const isValid = label => settings.target !== "number" || /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(label);
 
-function typed(card) {
-  const label = card.input.value.trim().normalize("NFC");
-  if (label && isValid(label)) decide(card, "relabel", label);
+function typed(card, box) {
+  const label = card.input.value.trim().normalize("NFC"), { action = "", newLabel } = decisionOf(card);
+  if (box === card.groupInput) decide(card, action, newLabel);
+  else if (label && isValid(label)) decide(card, "relabel", label);
   else decide(card, "");
+  edited = undoable.at(-1);
 }
 
 function showCard(card) {
@@ -104,6 +126,7 @@ function showCard(card) {
   if (input && input !== document.activeElement && (decision.action || isValid(input.value.trim()))) {
     input.value = decision.newLabel ?? "";
   }
+  if (card.groupInput && card.groupInput !== document.activeElement) card.groupInput.value = decision.group ?? "";
   const problem = input?.value && !isValid(input.value.trim()) ? "Give a plain number, such as 1234.5." : "";
   element.querySelector(".notice").textContent = problem || newClasses(decision).map(noticeAbout).join(" ");
 }
@@ -128,28 +151,35 @@ function show() {
 
 const classesOf = card => classesIn(card.label || card.suggestion);
 
+const filters = ["class-filter", "split-filter", "open-filter", "two-labels-filter"].map(byId);
+const stateOf = control => control.type === "checkbox" ? "checked" : "value";
+
 // A set stays whole if any of its pictures passes, since they are judged side by side.
 function filter() {
-  const [name, split] = [byId("class-filter").value, byId("split-filter").value];
+  const choices = filters.map(control => control[stateOf(control)]), [name, split, onlyOpen, onlyTwoLabels] = choices;
+  remember(`filters ${location.pathname}`, choices);
   const passes = card => (!name || classesOf(card).includes(name)) && (!split || card.split === split)
-    && !(byId("open-filter").checked && decisionOf(card).action);
+    && !(onlyOpen && decisionOf(card).action) && (card.has_two_labels || !onlyTwoLabels);
   const unit = card => card.element.closest(".set") ?? card.element;
   const passing = new Set(cards.filter(passes).map(unit));
   for (const card of cards) unit(card).hidden = !passing.has(unit(card));
+  if (current && unit(current).hidden) makeCurrent(cards.find(passes) ?? current);
 }
 
 // A leading apostrophe stops a spreadsheet from running a cell as a formula. shardmill/text.py has the same rule.
 const cell = text => `"${text.replace(/^(?='*[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
 
 function correctionsFile(time, decisions) {
-  const rows = decisions.filter(isUnsaved).map(one => [one.source, one.label, ...effect(one), one.digest]);
+  const rows = decisions.map(one => [one.source, one.label, ...effect(one), one.digest]);
   const lines = [["source", "label", "action", "new_label", "digest"], ...rows].map(row => row.map(cell).join(",") + "\r\n");
   return { name: `review-${time}.csv`, text: "\ufeff" + lines.join("") };  // The mark tells Excel that it is UTF-8.
 }
 
 function labelsFile(time, decisions) {
   const value = { class: String, tags: classesIn, number: Number }[settings.target];
-  const rows = decisions.filter(one => one.action === "relabel").map(one => ({ path: one.source, label: value(one.newLabel) }));
+  const rows = decisions.map(({ source, digest, action, newLabel, group }) => (
+    { path: source, digest, label: action === "relabel" ? value(newLabel) : null, group: group || undefined }  // null takes a label back.
+  ));
   // ASCII reads the same under any --table_encoding that another input needs, except UTF-16.
   const escaped = character => "\\u" + character.charCodeAt(0).toString(16).padStart(4, "0");
   const text = rows.map(row => JSON.stringify(row) + "\n").join("").replace(/[^\0-\x7f]/g, escaped);
@@ -165,11 +195,12 @@ function download({ name, text }) {
 
 // Files apply in the order of their names, so the name is the time in UTC.
 function save() {
-  const time = new Date().toISOString().replace(/[-:.]/g, ""), decisions = stored("decision");
+  const time = new Date().toISOString().replace(/[-:.]/g, ""), decisions = stored("decision").filter(isUnsaved);
+  if (!decisions.length) return;
   const file = (settings.savesLabels ? labelsFile : correctionsFile)(time, decisions);
   download(file);
-  remember(settings.savesLabels ? "file labels" : `file ${file.name}`, file);
-  for (const one of decisions) remember(`decision ${one.key}`, { ...one, saved: effect(one) });
+  remember(`file ${file.name}`, file);
+  for (const one of decisions) remember(`decision ${one.key}`, { ...one, saved: effect(one), isNew: false });
   show();
 }
 
@@ -194,48 +225,94 @@ function enlarge(card) {
   dialog.showModal();
 }
 
-function move(card, step) {
+function focus(card) {
+  card.element.focus({ preventScroll: true });
+  card.element.scrollIntoView({ block: "nearest" });
+}
+
+function neighbour(card, step) {
   const visible = cards.filter(one => one.element.offsetParent);
-  const next = visible[visible.indexOf(card) + step] ?? card;
-  next.element.focus({ preventScroll: true });
-  next.element.scrollIntoView({ block: "nearest" });
+  return visible[visible.indexOf(card) + step] ?? card;
+}
+
+// Only one card is in the order of Tab, so the bar is a few presses away.
+function setTabStops(card, isCurrent) {
+  for (const control of [card.element, ...card.element.querySelectorAll("button, input")]) control.tabIndex = isCurrent ? 0 : -1;
+}
+
+let current = cards[0];
+function makeCurrent(card) {
+  setTabStops(current, false);
+  setTabStops(current = card, true);
 }
 
 function choose(card, action) {
+  edited = null;
   if (action === "accept") decide(card, "relabel", card.suggestion);
   else decide(card, action);
 }
 
 const ACTION_KEYS = { a: "accept", k: "keep", d: "drop", t: "undo" };
 
+// After Enter the focus stays in a box, so that the next label's letters are not taken for shortcuts.
+function pressedInBox(card, event) {
+  if (event.key === "Escape") {
+    if (edited?.card === card) undo();
+    else focus(card);
+  } else if (event.key === "Enter" && !event.repeat) {
+    const next = neighbour(card, 1);
+    edited = null;
+    focus(next);
+    (event.target === card.groupInput ? next.groupInput : next.input)?.select();
+  } else return;
+  event.preventDefault();
+}
+
 function pressed(card, event) {
-  const key = event.key.toLowerCase(), isTyping = event.target === card.input;
-  const button = card.element.querySelector(`button[value=${ACTION_KEYS[key] ?? "none"}]:not([hidden])`);
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (isTyping) {
-    if (key !== "enter" && key !== "escape") return;
-    move(card, key === "enter" ? 1 : 0);
-  } else if (button) {
-    choose(card, button.value);
-    move(card, 1);
-  } else if (key === "arrowright" || key === "arrowleft") move(card, key === "arrowright" ? 1 : -1);
+  if (event.target.matches("input")) return pressedInBox(card, event);
+  const key = event.key.toLowerCase();
+  const button = card.element.querySelector(`button[value=${ACTION_KEYS[key] ?? "none"}]:not([hidden])`);
+  if (button) {
+    if (!event.repeat) {  // A key that is held down decides once.
+      choose(card, button.value);
+      focus(neighbour(card, 1));
+    }
+  } else if (key === "arrowright" || key === "arrowleft") focus(neighbour(card, key === "arrowright" ? 1 : -1));
   else if (key === "r" && card.input) card.input.select();
   else if (key === "enter" && event.target === card.element) enlarge(card);
   else return;
   event.preventDefault();
 }
 
+// The browser's own undo would cut a letter off whichever label was typed last.
+function pressedAnywhere(event) {
+  const key = event.key.toLowerCase();
+  if (!(event.ctrlKey || event.metaKey) || event.altKey || !["z", "y", "s"].includes(key)) return;
+  event.preventDefault();
+  if (key === "s") save();
+  else if (key === "z" && !event.shiftKey && !event.repeat) undo();
+}
+
 for (const card of cards) {
-  const { element, input } = card, [action, newLabel] = inUse.get(card.key) ?? [];
+  const { element } = card, [action, newLabel] = inUse.get(card.key) ?? [];
   if (action) element.querySelector(".in-use").textContent = action === "drop" ? "Dropped" : `Relabelled as ${newLabel}`;
   element.querySelector("[value=undo]").hidden = !action;
-  for (const button of element.querySelectorAll("button")) {  // A second click clears the decision.
-    button.onclick = () => choose(card, button.getAttribute("aria-pressed") === "true" ? "" : button.value);
+  for (const button of element.querySelectorAll("button")) {  // A second click clears a decision that is not saved yet.
+    button.onclick = () => choose(card, button.getAttribute("aria-pressed") === "true" && decisionOf(card).isNew ? "" : button.value);
+  }
+  for (const box of element.querySelectorAll("input")) {
+    box.addEventListener("input", () => typed(card, box));
+    box.addEventListener("blur", () => edited = null);
+    box.addEventListener("keydown", event => event.repeat && event.key === "r" && !edited && event.preventDefault());
   }
   element.querySelector("img")?.addEventListener("click", () => enlarge(card));
   element.addEventListener("keydown", event => pressed(card, event));
-  element.addEventListener("focusin", () => element.matches(":focus-visible, :has(:focus-visible)") && element.scrollIntoView({ block: "nearest" }));
-  input?.addEventListener("input", () => typed(card));
+  element.addEventListener("focusin", () => {
+    makeCurrent(card);
+    if (element.matches(":focus-visible, :has(:focus-visible)")) element.scrollIntoView({ block: "nearest" });
+  });
+  setTabStops(card, card === current);
 }
 
 for (const [id, names] of [["labels", known], ["class-filter", cards.flatMap(classesOf)], ["split-filter", cards.map(card => card.split)]]) {
@@ -243,10 +320,17 @@ for (const [id, names] of [["labels", known], ["class-filter", cards.flatMap(cla
   byId(id).append(...options);
   byId(id).hidden = !options.length;
 }
-for (const id of ["class-filter", "split-filter", "open-filter"]) byId(id).addEventListener("change", filter);
+for (const control of filters) control.addEventListener("change", filter);
+addEventListener("keydown", pressedAnywhere);
 byId("save").addEventListener("click", save);
 addEventListener("storage", () => { load(); show(); });
 addEventListener("beforeunload", event => !isRemembered && !byId("save").disabled && event.preventDefault());
 new ResizeObserver(() => document.documentElement.style.setProperty("--bar-height", `${byId("bar").offsetHeight}px`)).observe(byId("bar"));
 load();
+for (const [place, choice] of (memory.get(`filters ${location.pathname}`) ?? []).entries()) {
+  const control = filters[place];
+  control[stateOf(control)] = choice;
+  if (control.selectedIndex < 0) control.selectedIndex = 0;  // Today's page lacks that class.
+}
+filter();
 show();

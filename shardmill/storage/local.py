@@ -43,15 +43,18 @@ def _retried(function: Callable[P, R]) -> Callable[P, R]:
 
 
 @contextlib.contextmanager
-def locked(path: str, if_held: str | None = None) -> Iterator[None]:
-    """Holds a lock that ends when its holder dies. It waits for it, or else fails with the message `if_held`."""
+def locked(path: str, if_held: str | None = None) -> Iterator[int]:
+    """Holds a lock that ends when its holder dies. It waits for it, or else fails with the message `if_held`.
+
+    It yields the lock's descriptor. A child process that inherits that holds the lock too.
+    """
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "ab") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if if_held else 0))
         except BlockingIOError:
             raise ShardmillError(if_held) from None
-        yield
+        yield file.fileno()
 
 
 class LocalStore(Store):

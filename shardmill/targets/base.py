@@ -113,6 +113,10 @@ class Target(abc.ABC):
         """Returns the content of each file that `restore` puts beside an image, by the end of its name."""
         return {}
 
+    def output_width(self, classes: int) -> int:
+        """Returns the length of the last axis of a model's main output."""
+        return classes
+
     @abc.abstractmethod
     def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
         """Returns what a model's outputs for one image say: the `label` as text, and the figures behind it."""

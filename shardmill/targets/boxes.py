@@ -161,6 +161,9 @@ class Boxes(AnnotatedTarget):
     def unpacked(self, value: bytes) -> list[Box]:
         return _DECODER.decode(value)
 
+    def output_width(self, classes: int) -> int:
+        return len(SIDES) + classes
+
     def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
         """Its `probability` is that of the least likely of its answers, object or none, about each candidate."""
         (threshold,), names = decoding.thresholds, decoding.class_names

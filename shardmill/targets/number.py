@@ -101,6 +101,9 @@ class Number(Target):
     def batch(self, records: list[Features], class_names: list[str], size: Size, fit: str) -> Any:
         return column(records, "number", np.float32)
 
+    def output_width(self, classes: int) -> int:
+        return 1
+
     def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
         return {"label": f"{outputs[0]:.6g}", "number": float(outputs[0])}
 

@@ -1,42 +1,26 @@
 """`compare`: finished runs side by side, from the results that they have stored."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format import index
+from shardmill.format.manifest import Dataset
 from shardmill.options import non_negative_number, parsed
-from shardmill.targets import TARGETS
 from shardmill.text import aligned, printable
+from trainer.evaluation import gate, outcomes
 from trainer.objectives import OBJECTIVES, Objective
 from trainer.objectives.head import Array
-from trainer.run import runs, upgrade
+from trainer.run import runs
 from trainer.statistics import intervals
 
-WORSE = 3  # The exit status of a gate that fails.
 _CHANCE = 0.05
+Evaluator = Callable[[str, str, str], object]  # Takes a run, a version and a split, and stores the results in the run.
 
 
-class _Outcomes(NamedTuple):
-    """A run's stored predictions."""
-
-    objective: Objective
-    rows: dict[tuple[str, str], int]  # By digest and label. A picture whose label has changed is another question.
-    targets: Array
-    answers: Array
-    seen: Array
-    clusters: Array
-
-    def value(self, rows: Array) -> float:
-        return self.objective.value(self.targets[rows], self.answers[rows])
-
-
-def compare(
-    folders: list[str], split: str | None, max_drop: object, evaluate: Callable[[str, str, str], object]
-) -> dict[str, Any]:
-    """Does the work of `trainer.compare`. `evaluate` takes a run, a version and a split that it has no results for."""
+def compare(folders: list[str], split: str | None, max_drop: object, evaluate: Evaluator) -> dict[str, Any]:
+    """Does the work of `trainer.compare`."""
     found = _of_one_target(folders)
     if split is None and max_drop is None:
         return _side_by_side(folders, found, [""] * len(found))
@@ -46,12 +30,42 @@ def compare(
     if allowed is not None and allowed >= 1 and found[0].record.labels:
         raise UsageError(f"--max_drop={max_drop} would let any model pass. It is a share: for one point, give 0.01.")
     dataset = found[-1].record.dataset()
-    suffixes = [run.record.results_suffix(dataset.manifest, split) for run in found]
-    for run, suffix in zip(found, suffixes, strict=True):
-        if not (run.has(f"metrics{suffix}.json") and run.has(f"predictions{suffix}.parquet")):
-            evaluate(run.folder, dataset.folder, split)
+    # To the gate, a model that knows none of today's classes is a finding. Otherwise `evaluate` explains it.
+    can_answer = [allowed is None or _knows_a_class(run, dataset, split) for run in found]
+    suffixes = [
+        _evaluated(run, dataset, split, evaluate) if is_able else ""
+        for run, is_able in zip(found, can_answer, strict=True)
+    ]
     compared = _side_by_side(folders, found, suffixes) | {"data": dataset.folder, "split": split}
-    return compared | ({} if allowed is None else {"gate": _gate(compared, allowed)})
+    if allowed is None:
+        return compared
+    old, new = (
+        gate.Model(found[at].record.learnt_labels(), outcomes.read(found[at], suffixes[at]) if can_answer[at] else None)
+        for at in (0, -1)
+    )
+    old = old._replace(as_trained=_as_trained(found[0], split, evaluate))
+    return compared | {"gate": gate.judge(compared["target"], old, new, allowed)}
+
+
+def _knows_a_class(run: runs.Run, dataset: Dataset, split: str) -> bool:
+    present = {label for label, count in dataset.split(split).classes.items() if count}
+    return not present or not present.isdisjoint(run.record.labels)
+
+
+def _evaluated(run: runs.Run, dataset: Dataset, split: str, evaluate: Evaluator) -> str:
+    """Evaluates a run on a split unless it has those results, and returns their suffix."""
+    suffix = run.record.results_suffix(dataset.manifest, split)
+    if not (run.has(f"metrics{suffix}.json") and run.has(f"predictions{suffix}.parquet")):
+        evaluate(run.folder, dataset.folder, split)
+    return suffix
+
+
+def _as_trained(run: runs.Run, split: str, evaluate: Evaluator) -> outcomes.Outcomes | None:
+    """Returns a run's outcomes on its own version. If that version is gone, those that it has stored must do."""
+    dataset = run.record.version_in(run.record.data)
+    if dataset and split in dataset.manifest.splits and dataset.split(split).records:
+        return outcomes.read(run, _evaluated(run, dataset, split, evaluate))
+    return outcomes.read(run, f"-{split}") or outcomes.read(run, "")
 
 
 def _of_one_target(folders: list[str]) -> list[runs.Run]:
@@ -75,24 +89,13 @@ def _side_by_side(folders: list[str], found: list[runs.Run], suffixes: list[str]
         _scores(run, f"metrics{suffix}.json") | {"run": folder, "options": {name: own.get(name) for name in differing}}
         for folder, run, suffix, own in zip(folders, found, suffixes, settings, strict=True)
     ]
-    first, *others = map(_outcomes, found, (f"predictions{suffix}.parquet" for suffix in suffixes))
+    first, *others = map(outcomes.read, found, suffixes)
     pairs = [
-        {"first": folders[0], "second": folder} | (_paired(first, other) if first and other else {"shared": None})
+        {"first": folders[0], "second": folder}
+        | (_tested(outcomes.paired(first, other)) if first and other else {"shared": None})
         for folder, other in zip(folders[1:], others, strict=True)
     ]
     return {"target": found[0].record.target, "runs": rows, "pairs": pairs}
-
-
-def _gate(compared: dict[str, Any], max_drop: float) -> dict[str, Any]:
-    """Returns by how much the last run is worse than the first, on pictures that neither has seen, and the verdict."""
-    pair = compared["pairs"][-1]
-    if not pair["shared"]:
-        raise ShardmillError(
-            f"There are no images that neither {pair['first']} nor {pair['second']} has seen, so the gate cannot "
-            "judge. Was the dataset split afresh? Add new images, or name another --split."
-        )
-    drop = (pair["first_score"] - pair["second_score"]) * OBJECTIVES[compared["target"]].direction
-    return {"drop": drop, "max_drop": max_drop, "passed": bool(drop <= max_drop + 1e-9)}
 
 
 def _scores(run: runs.Run, file: str) -> dict[str, Any]:
@@ -110,53 +113,27 @@ def _scores(run: runs.Run, file: str) -> dict[str, Any]:
         }
 
 
-def _outcomes(run: runs.Run, path: str) -> _Outcomes | None:
-    if not run.has(path):
-        return None
-    with run.reading(path) as data:
-        file = index.open_parquet(data)
-
-        def column(name: str) -> Any:
-            return file.read([name])[name]
-
-        labels = column("label")
-        classes = {name for label in labels.unique().to_pylist() for name in TARGETS[run.record.target].classes(label)}
-        objective = run.objective(sorted(classes.difference(run.record.labels)))
-        has_clusters = "cluster" in file.schema_arrow.names
-        clusters = column("cluster") if has_clusters else upgrade.clusters(run.record, column("source"))
-        keys = zip(column("digest").to_pylist(), labels.to_pylist(), strict=True)
-        return _Outcomes(
-            objective,
-            {key: row for row, key in enumerate(keys)},
-            objective.targets(labels),
-            objective.stored_answers(column),
-            column("seen").to_numpy(),
-            clusters.to_numpy(),
-        )
-
-
-def _paired(first: _Outcomes, second: _Outcomes) -> dict[str, Any]:
-    """Tests two runs on the pictures that both were evaluated on, and that neither has seen."""
-    both = np.array([(row, second.rows[key]) for key, row in first.rows.items() if key in second.rows], int)
-    ours, theirs = both.reshape(-1, 2).T
-    is_fair = ~first.seen[ours] & ~second.seen[theirs]
-    ours, theirs = ours[is_fair], theirs[is_fair]
-    found: dict[str, Any] = {"shared": len(ours), "left_out_as_seen": int(np.sum(~is_fair))}
-    if not len(ours):
+def _tested(pair: outcomes.Pair) -> dict[str, Any]:
+    """Tests two runs against each other."""
+    first, second, left_out = pair
+    found: dict[str, Any] = {"shared": pair.pictures, "left_out_as_seen": left_out}
+    if not pair.pictures:
         return found | {"only_first_right": 0, "only_second_right": 0, "p_value": 1.0}
-    clusters = min(map(intervals.numbered, (first.clusters[ours], second.clusters[theirs])), key=np.max)
-    sides = ((first, ours), (second, theirs))
-    one, other = (side.objective.record_scores(side.targets[rows], side.answers[rows]) for side, rows in sides)
+
+    def difference(chosen: Array) -> float:
+        return first.chosen(chosen).value() - second.chosen(chosen).value()
+
+    one, other = (side.objective.record_scores(side.targets, side.answers) for side in (first, second))
     if one is not None and other is not None:
-        p_value = intervals.sign_flip_test(one - other, clusters)
+        p_value = intervals.sign_flip_test(one - other, first.clusters)
     else:
-        gap = intervals.jackknife(lambda chosen: first.value(ours[chosen]) - second.value(theirs[chosen]), clusters)
+        gap = intervals.jackknife(difference, first.clusters)
         p_value = gap.p_value() if gap else 1.0
-    one, other = (side.objective.errors(side.targets[rows], side.answers[rows]) == 0 for side, rows in sides)
+    one, other = (side.objective.errors(side.targets, side.answers) == 0 for side in (first, second))
     return found | {
-        "clusters": int(clusters.max() + 1),
-        "first_score": first.value(ours),
-        "second_score": second.value(theirs),
+        "clusters": int(first.clusters.max() + 1),
+        "first_score": first.value(),
+        "second_score": second.value(),
         "only_first_right": int(np.sum(one > other)),
         "only_second_right": int(np.sum(other > one)),
         "p_value": p_value,
@@ -186,12 +163,12 @@ def as_text(compared: dict[str, Any]) -> str:
     ]
     lines = [f"Judged on the {compared['split']} split of {compared['data']}."] if "split" in compared else []
     lines += [_conclusion(pair, objective) for pair in compared["pairs"]]
-    if verdict := compared.get("gate"):
+    if (verdict := compared.get("gate")) and verdict["passed"]:
         change = f"worse by {objective.format(verdict['drop'])}" if verdict["drop"] > 0 else "no worse"
-        lines.append(
-            f"{'Passed' if verdict['passed'] else 'FAILED'}: {found[-1]['run']} is {change}, and --max_drop allows "
-            f"{objective.format(verdict['max_drop'])}."
-        )
+        allowed = objective.format(verdict["max_drop"])
+        lines.append(f"Passed: {found[-1]['run']} is {change}, and --max_drop allows {allowed}.")
+    elif verdict:
+        lines += [f"FAILED: {finding['message']}" for finding in verdict["findings"]]
     return "\n".join([aligned(table), *map(printable, lines)])
 
 

@@ -12,11 +12,9 @@ from shardmill.text import abbreviate
 from trainer.evaluation import breakdown, mistakes, predictions, report
 from trainer.evaluation.results import Evaluation
 from trainer.input.shards import Records
-from trainer.objectives.scoring import Predicted
+from trainer.objectives.scoring import FEWEST_TO_JUDGE, Predicted
 from trainer.run import runs
 from trainer.run.history import Training
-
-_FEWEST_TO_FAIL = 10  # Records. On fewer, a good model may give one answer throughout.
 
 
 def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None, model: Any = None) -> Evaluation:
@@ -50,7 +48,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
         training=training,
         cross_validation=run.read_json(runs.CROSS_VALIDATION) if run.has(runs.CROSS_VALIDATION) else None,
         by=by,
-        failure=objective.failure(found.targets, found.answers) if len(found.targets) >= _FEWEST_TO_FAIL else None,
+        failure=objective.failure(found.targets, found.answers) if len(found.targets) >= FEWEST_TO_JUDGE else None,
         breakdown=breakdown.score_by(dataset, by, found, objective) if by else {},
     )
     result.warnings = list(_warnings(record, dataset, result, unknown))

@@ -147,9 +147,12 @@ class Detection(DetectionHead):
 
         return np.fromiter(map(answer, column(STATISTICS).to_pylist()), object)
 
-    def value(self, targets: Array, answers: Array) -> float:
+    def class_values(self, targets: Array, answers: Array) -> dict[int, float]:
         precisions = average_precision.by_class([one.matches for one in answers])
-        return float(np.mean(list(precisions.values()))) if precisions else 0.0
+        return {number: float(own.mean()) for number, own in precisions.items()}
+
+    def is_informative(self, targets: Array, answers: Array) -> bool:
+        return any(len(one.matches.true_classes) for one in answers)
 
     def metrics(self, predicted: Predicted) -> BoxMetrics:
         answers, per_class = predicted.answers, {}

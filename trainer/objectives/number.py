@@ -1,7 +1,7 @@
 """Regression: one output in the number's own units, the Huber loss and the mean absolute error."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -105,6 +105,15 @@ class Regression(WholeImage):
     def value(self, targets: Array, answers: Array) -> float:
         return float(self.errors(targets, answers).mean())
 
+    def class_values(self, targets: Array, answers: Array) -> dict[int, float]:
+        return {}
+
+    def value_of_classes(self, ids: Collection[int], targets: Array, answers: Array) -> float:
+        return self.value(targets, answers)
+
+    def is_informative(self, targets: Array, answers: Array) -> bool:
+        return bool(np.ptp(targets))
+
     def interval(self, targets: Array, answers: Array, clusters: Array) -> list[float] | None:
         estimate = intervals.mean(self.errors(targets, answers), clusters)
         return estimate.interval() if estimate else None
@@ -122,7 +131,7 @@ class Regression(WholeImage):
 
     def failure(self, targets: Array, answers: Array) -> str | None:
         true = targets.astype(float)
-        if not np.ptp(true):
+        if not self.is_informative(targets, answers):
             return None
         if not np.ptp(answers):
             return ONE_ANSWER

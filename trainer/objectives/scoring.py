@@ -5,10 +5,11 @@ records can be resampled.
 """
 
 import abc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from shardmill.images.geometry import Geometry, Region
@@ -18,6 +19,7 @@ from trainer.objectives.head import Array
 from trainer.statistics import intervals
 
 ONE_ANSWER = "The model gives the same answer for every image."
+FEWEST_TO_JUDGE = 10  # Records. On fewer, a good model may give one answer throughout, and a useless one do well.
 
 
 class Truth(NamedTuple):
@@ -99,8 +101,17 @@ class Scoring(abc.ABC):
         """
 
     @abc.abstractmethod
+    def class_values(self, targets: Array, answers: Array) -> dict[int, float]:
+        """Returns a score from 0 to 1 for the id of each class that these records have."""
+
     def value(self, targets: Array, answers: Array) -> float:
-        """Returns the main metric of one or more records."""
+        """Returns the main metric of one or more records. By default it is the mean over their classes."""
+        return float(np.mean([*self.class_values(targets, answers).values()] or [0]))
+
+    def value_of_classes(self, ids: Collection[int], targets: Array, answers: Array) -> float:
+        """Returns the main metric as if there were only these classes."""
+        values = self.class_values(targets, answers)
+        return float(np.mean([value for number, value in values.items() if number in ids] or [0]))
 
     def interval(self, targets: Array, answers: Array, clusters: Array) -> list[float] | None:
         """Returns the 95% interval of the main metric, which by default is a share. None for a single cluster."""
@@ -124,6 +135,10 @@ class Scoring(abc.ABC):
     @abc.abstractmethod
     def metrics(self, predicted: Predicted) -> Metrics:
         """Returns the other metrics."""
+
+    @abc.abstractmethod
+    def is_informative(self, targets: Array, answers: Array) -> bool:
+        """Whether a useless model would score worse on these records than a good one."""
 
     @abc.abstractmethod
     def failure(self, targets: Array, answers: Array) -> str | None:

@@ -100,9 +100,12 @@ class Segmentation(SegmentationHead):
         cells = column(STATISTICS).combine_chunks()
         return cells.flatten().to_numpy().reshape(len(cells), 3, -1)
 
-    def value(self, targets: Array, answers: Array) -> float:
+    def class_values(self, targets: Array, answers: Array) -> dict[int, float]:
         total = answers.sum(axis=0)
-        return float(_ious(total)[total[_TRUE] > 0].mean()) if total[_TRUE].any() else 0.0
+        return {number: iou for number, iou in enumerate(_ious(total).tolist()) if total[_TRUE, number]}
+
+    def is_informative(self, targets: Array, answers: Array) -> bool:
+        return len(self.class_values(targets, answers)) > 1
 
     def metrics(self, predicted: Predicted) -> MaskMetrics:
         total = predicted.answers.sum(axis=0)
@@ -114,7 +117,7 @@ class Segmentation(SegmentationHead):
 
     def failure(self, targets: Array, answers: Array) -> str | None:
         right, true, claimed = total = answers.sum(axis=0)
-        if np.count_nonzero(true) < 2:
+        if not self.is_informative(targets, answers):
             return None
         if np.count_nonzero(claimed) < 2:
             return ONE_ANSWER

@@ -1,7 +1,7 @@
 """Classification: a softmax, cross-entropy and accuracy."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import msgspec
@@ -149,6 +149,15 @@ class Classification(base.WholeImage):
     def value(self, targets: Array, answers: Array) -> float:
         return float(self.record_scores(targets, answers).mean())
 
+    def class_values(self, targets: Array, answers: Array) -> dict[int, float]:
+        """Returns the recall of each class."""
+        counts, right = np.bincount(targets), np.bincount(targets, self.record_scores(targets, answers))
+        return {number: float(right[number] / counts[number]) for number in np.flatnonzero(counts).tolist()}
+
+    def value_of_classes(self, ids: Collection[int], targets: Array, answers: Array) -> float:
+        is_chosen = np.isin(targets, list(ids))
+        return self.value(targets[is_chosen], answers[is_chosen]) if is_chosen.any() else 0.0
+
     def interval(self, targets: Array, answers: Array, clusters: Array) -> list[float]:
         return intervals.share_interval(self.record_scores(targets, answers), clusters)
 
@@ -177,15 +186,16 @@ class Classification(base.WholeImage):
             first_predicted=[names[number] for number in chosen[:_FIRST_SHOWN]],
         )
 
+    def is_informative(self, targets: Array, answers: Array) -> bool:
+        return len(np.unique(targets)) > 1
+
     def failure(self, targets: Array, answers: Array) -> str | None:
-        classes, counts = np.unique(targets, return_counts=True)
-        is_right = targets == answers[:, 0]
-        if len(classes) < 2:
+        if not self.is_informative(targets, answers):
             return None
         if not np.ptp(answers[:, 0]):
             return ONE_ANSWER
-        balanced = np.mean([is_right[targets == one].mean() for one in classes])
-        if is_right.sum() <= counts.max() and balanced <= 1.2 / len(classes):
+        counts, recalls = np.bincount(targets), self.class_values(targets, answers)
+        if np.sum(targets == answers[:, 0]) <= counts.max() and sum(recalls.values()) <= 1.2:
             baseline = counts.max() / len(targets)
             return f"The model does no better than always answering the commonest class, which gives {baseline:.2%}."
         return None

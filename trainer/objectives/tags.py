@@ -128,13 +128,16 @@ class Tagging(base.WholeImage):
         """A tag that the model has never learnt gets the probability 0."""
         return np.pad(outputs, [(0, 0), (0, len(self.names) - outputs.shape[1])])
 
-    def value(self, targets: Array, answers: Array) -> float:
-        found = [one for one in map(ranking.average_precision, targets.T > 0, answers.T) if one is not None]
-        return float(np.mean(found or [0]))
+    def class_values(self, targets: Array, answers: Array) -> dict[int, float]:
+        found = map(ranking.average_precision, targets.T > 0, answers.T)
+        return {number: precision for number, precision in enumerate(found) if precision is not None}
+
+    def is_informative(self, targets: Array, answers: Array) -> bool:
+        return bool(np.ptp(targets, axis=0).any())
 
     def failure(self, targets: Array, answers: Array) -> str | None:
         shares, is_claimed = targets.mean(axis=0), answers >= self._thresholds
-        if not np.ptp(targets, axis=0).any():
+        if not self.is_informative(targets, answers):
             return None
         if (is_claimed == is_claimed[0]).all():
             return ONE_ANSWER

@@ -44,6 +44,7 @@ class Record:
     recipe: dict[str, Any]
     target: str = "class"
     feature_precision: str = "float32"  # Of the frozen backbone, while its head is trained and evaluated.
+    unlearnt_labels: list[str] | None = None  # Those with no training records. Earlier releases did not note them.
     as_first_released: bool = False  # Only upgrade.py reads it.
     format_version: int = 1
 
@@ -61,6 +62,11 @@ class Record:
     def averages_mirrors(self) -> bool:
         """Whether its saved model asks the network about both mirror images."""
         return self.recipe["augment"] == "flip" and not self.is_dense
+
+    def learnt_labels(self) -> list[str]:
+        """Returns the classes that it had training records of."""
+        unlearnt = upgrade.unlearnt_labels(self) if self.unlearnt_labels is None else self.unlearnt_labels
+        return [label for label in self.labels if label not in unlearnt]
 
     def version_in(self, root: str) -> Dataset | None:
         """Returns the version that the run was started on, if the dataset in this folder has it."""

@@ -23,6 +23,14 @@ def is_calibrated(record: Any) -> bool:
     return not record.as_first_released
 
 
+def unlearnt_labels(record: Any) -> list[str]:
+    """Returns the classes that a run had no training records of, if its dataset is still there to say."""
+    if not (dataset := record.version_in(record.data)):
+        return []
+    splits = dataset.manifest.splits
+    return [label for label in record.labels if not (splits.get("train") or splits["all"]).classes[label]]
+
+
 def architecture(record: Any, today: Any) -> Any:
     """Returns the architecture that an unfinished run's checkpoint fits."""
     from trainer.models import pretrained

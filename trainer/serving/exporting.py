@@ -7,10 +7,9 @@ import re
 import tempfile
 from typing import Any
 
-import xxhash
-
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
+from shardmill.prediction import runtimes
 from shardmill.storage.local import UNFINISHED_FILE
 from shardmill.text import size_text
 from trainer.objectives import OBJECTIVES
@@ -30,8 +29,8 @@ def destination(run: runs.Run, format: str | None, output: str | None, quantize:
     if format and implied not in (None, format):
         raise UsageError(f"--format={format} does not fit --output={output}. Change one, or leave out --format.")
     format = format or implied or ("litert" if quantize else "saved_model")
-    if quantize and format != "litert":
-        raise UsageError("--quantize is for LiteRT. Add --format=litert, or leave it out.")
+    if quantize and format == "saved_model":
+        raise UsageError("--quantize is for LiteRT and ONNX. Give another --format, or leave it out.")
     extension = FORMATS[format]
     path = storage.normalise(
         output or run.path(f"export/model{'-quantized' if quantize else ''}{extension}" if extension else "export/1")
@@ -61,7 +60,7 @@ def _publish(description: dict[str, Any], local: str, path: str, is_folder: bool
             runs.copy_files(local, path, last=_GRAPH)
         else:
             model = storage.read(local)
-            description = description | {"model_xxh3_128": xxhash.xxh3_128_hexdigest(model)}
+            description = description | {"model_xxh3_128": runtimes.checksum(model)}
             storage.write(f"{path}.json", json.dumps(description, indent=1).encode())
             storage.write(path, model)
     except BaseException:

@@ -2,25 +2,29 @@
 
 import json
 import math
+import tempfile
 from typing import Any
 
 import keras
 import numpy as np
+import onnx
 import onnxruntime
 import tensorflow as tf
 import tf2onnx
 from onnx import numpy_helper
 
 from shardmill import storage
+from shardmill.prediction import runtimes
+from trainer.progress import say
 from trainer.serving import graphs
 from trainer.serving.checking import Runtime
 from trainer.serving.served import Served
 
-_OPSET = 17
+_OPSET, _LARGEST_QUANTIZED_SHARE = 17, 0.8
 _SMALL_WEIGHT = 4096  # Up to this many values a weight stays a constant, which the converter can fold.
 
 
-def write(served: Served, path: str) -> None:
+def write(served: Served, path: str, quantize: bool = False) -> None:
     """Writes an .onnx file. The file's metadata repeats what lies beside it.
 
     tf2onnx copies the whole graph dozens of times. So it gets the large weights as inputs, and they are added last.
@@ -48,9 +52,33 @@ def write(served: Served, path: str) -> None:
     graph.initializer.extend(numpy_helper.from_array(large[name].numpy(), name) for name in used)
     del graph.input[1:]
     graph.output.sort(key=lambda output: order.index(output.name))
+    model = _quantized(model) if quantize else model
     for key, value in served.description.items():
         model.metadata_props.add(key=key, value=json.dumps(value))
-    storage.write(path, model.SerializeToString())
+    data = model.SerializeToString()
+    # Protocol buffers that follow each other are read as one, so the file can end with the hash of what comes before.
+    checksum = onnx.StringStringEntryProto(key=runtimes.OWN_CHECKSUM, value=json.dumps(runtimes.checksum(data)))
+    storage.write(path, data + onnx.ModelProto(metadata_props=[checksum]).SerializeToString())
+
+
+def _quantized(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Stores the weights of matrix products as integers. ONNX Runtime's integer convolution is slower than float32."""
+    from onnxruntime import quantization
+
+    with tempfile.TemporaryDirectory() as folder, graphs.converting("ONNX Runtime's quantizer"):
+        # A weight counts only once the reshaping before it has been folded away.
+        settings = onnxruntime.SessionOptions()
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        settings.optimized_model_filepath = f"{folder}/folded.onnx"
+        onnxruntime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
+        # With the whole range of 8 bits, the sums can saturate on a processor without VNNI.
+        quantization.quantize_dynamic(
+            f"{folder}/folded.onnx", f"{folder}/small.onnx", ["MatMul"], per_channel=True, reduce_range=True
+        )
+        small = onnx.load(f"{folder}/small.onnx")
+    if small.ByteSize() > _LARGEST_QUANTIZED_SHARE * model.ByteSize():
+        say("Warning: --quantize gains little for a convolutional network in ONNX. It does more for a .tflite file.")
+    return small
 
 
 def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:

@@ -103,5 +103,6 @@ def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str) -> runs.
         recipe={name: getattr(recipe, name) for name in ("steps", "batch_size", "learning_rate", "augment")},
         target=manifest.target,
         feature_precision=feature_precision,
+        unlearnt_labels=[manifest.labels[number] for number in recipe.task.absent],
         format_version=upgrade.version_for(manifest.target),
     )

@@ -22,6 +22,7 @@ from beam_pipeline.sources.table import (
     chunking,
     column_types,
     columns,
+    digests,
     image_column,
     image_paths,
     roles,
@@ -63,6 +64,15 @@ def given_table(sample: InputSample) -> TableSource | None:
     if sample.file.lower().endswith(".txt") and not candidate.image:
         return None
     return source(sample, [candidate])
+
+
+def one_picture(sample: InputSample) -> TableSource | None:
+    """Returns the source for an input of `predict` that is a single image file."""
+    is_image = image_names.extension(sample.file) in image_names.IMAGE_EXTENSIONS
+    if not (is_image and sample.options.takes_every_image):
+        return None
+    table = pa.table({"path": [sample.file]})
+    return source(sample, [Candidate([sample.file], table, ImageColumn("path", (image_paths.PathPattern(),)))], table)
 
 
 def parquet_shards(sample: InputSample) -> TableSource | None:
@@ -169,10 +179,23 @@ def source(
         found.containers = {name: tree.file_version(entries[name]) for table in tables for name in table.files}
     elif main.image:
         found.containers = images.containers
+        _decide_on_digests(found, sample, next(one for one in candidates if one.files == main.files))
         found.warn(*_other_folder(candidates[0]))
         found.groups_copies = _groups_copies(sample, candidates[0]) and not found.has_groups
         found.has_groups |= found.groups_copies
     return survey.completed(found, sample, dtypes or {})
+
+
+def _decide_on_digests(found: TableSource, sample: InputSample, main: Candidate) -> None:
+    """A column that the last version stored as a mere feature does not gain a role unasked."""
+    found.has_digests = sample.spec.has_digests
+    if digests.COLUMN not in sample.spec.features and (rows := digests.sample_of(main.first, main.image)):
+        found.has_digests = not digests.are_of_another_kind(found.images, rows, found.tables[0].path_patterns)
+        if not found.has_digests:
+            found.warn(
+                "No picture that was tried has the `digest` in its row. The column was taken for another kind of hash, "
+                "and is only stored. If it is from Shardmill, the files have been replaced by other pictures."
+            )
 
 
 def _other_folder(candidate: Candidate) -> list[str]:

@@ -21,7 +21,7 @@ from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.sources.folder import name_labels
 from beam_pipeline.sources.spec import InputSpec, TableSpec
-from beam_pipeline.sources.table import chunking, column_types, image_paths, roles, table_files
+from beam_pipeline.sources.table import chunking, column_types, digests, image_paths, roles, table_files
 from beam_pipeline.sources.table.column_types import column_in, names_in
 from beam_pipeline.sources.table.image_paths import PathPattern
 from beam_pipeline.sources.table.roles import Roles
@@ -93,6 +93,7 @@ class TableSource(base.Source[Piece]):
     features: tuple[str, ...] = ()  # Its own columns among `columns`, which several inputs share.
     chosen_separator: str | None = None  # None until a cell shows which one divides the tags.
     groups_copies: bool = False
+    has_digests: bool = False
     classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # Of the first few.
 
     def __post_init__(self) -> None:
@@ -133,6 +134,7 @@ class TableSource(base.Source[Piece]):
             else "without labels",
             *([f"the split in {main.roles.split!r}"] if main.roles.split and self.has_own_split else []),
             *([f"groups in {main.roles.group!r}"] if main.roles.group else []),
+            *(["each picture checked against its digest"] if self.has_digests else []),
             *(["the copies of one source as a group"] if self.groups_copies else []),
             *([f"from {abbreviate(files, 4)}"] if not self.root.endswith(files[0]) else []),
         ]
@@ -167,6 +169,7 @@ class TableSource(base.Source[Piece]):
             tag_separator=self.chosen_separator,
             keeps_decimals=self.keeps_decimals,
             groups_copies=self.groups_copies,
+            has_digests=self.has_digests,
         )
 
     def details(self) -> dict[str, Any]:
@@ -251,6 +254,7 @@ class TableSource(base.Source[Piece]):
             problem=problems,
             input_label=labels,
             group=groups,
+            expected_digest=names_in(chunk, digests.COLUMN if self.has_digests else None),
             input_split=[self.splits.get(part, "") for part in table.parts_in(chunk)],
             row_digest="" if self.has_images else _row_digests(chunk),
         )

@@ -25,6 +25,7 @@ class Member(NamedTuple):
     height: int
     order: int
     digest: str
+    conflicts: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +42,8 @@ ExampleSets = dict[str, ExampleSet]  # By what the records share.
 def from_rows(table: Rows, keys: pa.ChunkedArray, most: int) -> ExampleSets:
     """Returns an example set for each of the lowest keys."""
     is_shown = pc.is_in(keys, pa.array(heapq.nsmallest(most, keys.unique().to_pylist()), pa.string()))
-    members = rows.tuples(
-        table.filter(is_shown), "source", "label", "split", "original_width", "original_height", "order", "digest"
-    )
+    columns = "source label split original_width original_height order digest conflicts".split()
+    members = rows.tuples(table.filter(is_shown), *columns)
     found = collections.defaultdict(list)
     for key, member in zip(keys.filter(is_shown).to_pylist(), members, strict=True):
         found[key].append(Member(*member))

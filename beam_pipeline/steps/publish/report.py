@@ -33,7 +33,8 @@ class Section(NamedTuple):
     records: int
     sets: list[tuple[list[Card], int]]  # The cards of each, and how many more records it has.
     are_copies: bool
-    left_out: int  # Records.
+    elsewhere: int  # Records that another section pictures.
+    left_out: int  # Records that none does.
     marked_by: str  # How to find them all.
 
 
@@ -64,26 +65,31 @@ def page(manifest: Manifest, stats: Statistics, thumbnails: Thumbnails, entries:
 
 def _sections(manifest: Manifest, stats: Statistics, thumbnails: Thumbnails) -> list[Section]:
     sections, pictured = [], stats.pictured()
-    shown_as_copies = {key for kind in COPIES for key in pictured.get(kind, ())}
+    copies = [member for kind in COPIES for one in pictured.get(kind, {}).values() for member in one.members]
 
     def card(one: Member) -> Card:
-        label, original = (
-            TARGETS[manifest.target].describe(one.label),
-            cards.original_url(manifest.source_info, one.source),
-        )
         return Card(
-            one.source, one.digest, label, one.split, f"{one.width}×{one.height}", thumbnails[one.order, ""], original
+            one.source,
+            one.digest,
+            TARGETS[manifest.target].describe(one.label),
+            one.split,
+            f"{one.width}×{one.height}",
+            thumbnails[one.order, ""],
+            cards.original_url(manifest.source_info, one.source),
+            has_two_labels=bool(one.conflicts & Conflict.two_labels),
         )
 
     for kind, found in pictured.items():
-        shown, records = shown_as_copies if kind in COPIES else found, stats.kinds[kind].total()
-        left_out = records - sum(one.records for key, one in stats.examples[kind].items() if key in shown)
+        records, own = stats.kinds[kind].total(), [member for one in found.values() for member in one.members]
+        here = anywhere = len(own)
+        if kind in COPIES:  # A set of copies is pictured once, under the gravest of its kinds.
+            here, anywhere = (sum(bool(one.conflicts & Conflict[kind]) for one in shown) for shown in (own, copies))
         heading = _HEADINGS.get(kind) or kind.replace("_", " ").capitalize() + (
             " images" if kind in Flag.__members__ else ""
         )
         sets = [(list(map(card, one.members)), one.records - len(one.members)) for one in found.values()]
-        if sets or left_out:
-            sections.append(Section(heading, records, sets, kind in COPIES, left_out, _marked_by(kind)))
+        elsewhere, left_out = anywhere - here, records - anywhere
+        sections.append(Section(heading, records, sets, kind in COPIES, elsewhere, left_out, _marked_by(kind)))
     return sections
 
 

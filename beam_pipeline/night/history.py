@@ -1,0 +1,61 @@
+"""`nights.json`: what each night did. The workspace's report is made from it."""
+
+import datetime
+import enum
+
+import msgspec
+
+from beam_pipeline.night.workspace import Workspace, read_json, write_json
+
+_MOST_NIGHTS = 400
+
+
+class Outcome(enum.StrEnum):
+    """What a night did about the model."""
+
+    UNFINISHED = "unfinished"
+    UNCHANGED = "unchanged"
+    EXPORTED = "exported"
+    ACCEPTED = "accepted"
+    REFUSED = "refused"
+
+
+class Arrivals(msgspec.Struct):
+    """What the model in use made of the pictures that were new in the inbox."""
+
+    pictures: int
+    classes: dict[str, int]
+    unfamiliar: int | None  # None if the model cannot tell.
+
+
+def _now() -> str:
+    return datetime.datetime.now().astimezone().isoformat(" ", "minutes")
+
+
+class NightRecord(msgspec.Struct):
+    """One night. `model` is the name that goes with the version that it worked on."""
+
+    began: str = msgspec.field(default_factory=_now)
+    outcome: Outcome = Outcome.UNFINISHED
+    model: str | None = None
+    records: int | None = None
+    score: float | None = None  # Of that model, on its own eval split.
+    metric: str | None = None
+    findings: list[str] = []
+    error: str | None = None
+    arrivals: Arrivals | None = None
+
+
+def read(workspace: Workspace) -> list[NightRecord]:
+    """Returns the nights so far, the earliest first."""
+    return read_json(workspace.history, list[NightRecord]) or []
+
+
+def write(workspace: Workspace, nights: list[NightRecord]) -> None:
+    """Stores the latest nights."""
+    write_json(workspace.history, nights[-_MOST_NIGHTS:])
+
+
+def score_of(workspace: Workspace, name: str) -> tuple[str | None, float | None]:
+    """Returns the main metric of a run and its value, which come first in its `metrics.json`."""
+    return next(iter(workspace.of_run(name, "metrics.json").items()), (None, None))

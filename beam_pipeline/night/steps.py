@@ -1,0 +1,186 @@
+"""One night, step by step. Each step looks at what is on the disk, so a night goes on where a killed one stopped."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import msgspec
+
+from beam_pipeline.dataset import versions
+from beam_pipeline.night import history, inbox, report
+from beam_pipeline.night.commands import Commands
+from beam_pipeline.night.history import NightRecord, Outcome
+from beam_pipeline.night.options import NightOptions
+from beam_pipeline.night.workspace import REFUSED, Finding, Verdict, Workspace
+from beam_pipeline.prediction.job import PREDICTIONS
+from beam_pipeline.sources import saved_labels
+from shardmill import cli, storage
+from shardmill.errors import ShardmillError, UsageError
+from shardmill.format.manifest import Dataset
+
+STEPS = ("build", "train", "gate", "export")
+TOTAL_DROP = 2  # Times --max_drop. So far may the losses of all nights together take the model below the best one.
+
+
+def run(workspace: Workspace, options: NightOptions, step: str | None = None) -> NightRecord:
+    """Runs a whole night, and returns its record. Given a `step`, it stops after that one, and only `build` builds."""
+    for flag, paths in (("input", options.inputs), ("inbox", options.inbox)):
+        for path in map(storage.normalise, paths):
+            if f"{workspace.folder}/".startswith(f"{path}/"):
+                raise UsageError(f"--workspace lies in --{flag}={path}, and would be read too. Give one outside it.")
+    with workspace.held() as lock:
+        workspace.prepare()
+        nights, goes_on = history.read(workspace), step in STEPS[1:]
+        if not (goes_on and nights and nights[-1].outcome == Outcome.UNFINISHED and not nights[-1].error):
+            nights.append(NightRecord())
+
+        def save() -> None:
+            history.write(workspace, nights)
+            report.write(workspace, nights)
+
+        save()  # After a kill, the report says that this night did not finish.
+        try:
+            with workspace.log.open("a" if goes_on else "w", encoding="utf-8") as log:
+                _Night(workspace, options, Commands(log, lock, options.is_shown), nights[-1]).run(step)
+        except (ShardmillError, OSError) as error:
+            nights[-1].error = str(error)
+            raise
+        finally:
+            save()
+    return nights[-1]
+
+
+class _Night:
+    """It fills in `record` as it goes."""
+
+    def __init__(self, workspace: Workspace, options: NightOptions, commands: Commands, record: NightRecord) -> None:
+        self._workspace, self._options, self._commands, self._record = workspace, options, commands, record
+
+    def run(self, step: str | None) -> None:
+        workspace, record, may_accept = self._workspace, self._record, self._options.accept
+        # A person accepts the model that they have looked at, and not whatever has arrived since.
+        last = versions.current(str(workspace.data)) if may_accept else None
+        if last and workspace.outcome(name := workspace.name_for(last)) == REFUSED:
+            self._publish(name, workspace.verdict(name) or Verdict(last.fingerprint, workspace.in_use, []), True)
+            may_accept = False
+        if step not in STEPS[1:]:
+            self._build()
+        dataset = Dataset.open(workspace.data)  # The night keeps to this version, whatever is built meanwhile.
+        record.model, record.records = workspace.name_for(dataset.manifest), dataset.manifest.records
+        if not workspace.outcome(record.model):
+            self._renew_model(record.model, dataset, step, may_accept)
+        elif step in ("gate", "export") and workspace.outcome(record.model) == REFUSED:
+            self._note(record.model, Outcome.REFUSED, workspace.verdict(record.model))
+        elif record.outcome == Outcome.UNFINISHED:
+            record.outcome = Outcome.UNCHANGED
+        if self._options.inbox and workspace.in_use:
+            self._predict(workspace.in_use, self._options.inbox)
+        if self._options.keep:
+            workspace.prune(dataset.manifest.version, self._options.keep)
+
+    def _build(self) -> None:
+        workspace, inputs = self._workspace, list(self._options.inputs)
+        if saved_labels.files_in(labels := str(workspace.labels)) and labels not in map(storage.normalise, inputs):
+            saved_labels.copy_pictures(labels)
+            inputs.append(labels)
+        places = [f"--output={workspace.data}", f"--corrections={workspace.corrections}"]
+        words = [*(f"--input={one}" for one in inputs), *places, *self._options.build_flags]
+        self._commands.run("beam_pipeline", "build", *words)
+
+    def _renew_model(self, name: str, dataset: Dataset, step: str | None, may_accept: bool) -> None:
+        workspace = self._workspace
+        if step == "build":
+            return
+        if not workspace.of_run(name, "metrics.json"):
+            places = f"--data={dataset.folder}", f"--run={workspace.run(name)}"
+            self._commands.run("trainer", "train", *places, *self._options.train_flags)
+        if step == "train":
+            return
+        workspace.record(name, verdict := self._judge(name, dataset))
+        if verdict.findings and not may_accept:
+            workspace.conclude(name, REFUSED)
+            self._note(name, Outcome.REFUSED, verdict)
+        elif step != "gate":
+            self._publish(name, verdict, is_accepted=bool(verdict.findings))
+
+    def _judge(self, name: str, dataset: Dataset) -> Verdict:
+        """A first model is held against itself, which shows whether it is of any use."""
+        workspace, max_drop, old = self._workspace, self._options.max_drop, self._workspace.in_use
+        verdict = Verdict(dataset.manifest.fingerprint, old, [])
+        if problem := self._why_incomparable(old or name, dataset):
+            verdict.findings.append(Finding("no_evidence", problem))
+            return verdict
+        words = workspace.run(old or name), workspace.run(name), f"--max_drop={max_drop}", "--json"
+        lines = self._commands.run("trainer", "compare", *words, *self._options.device_flags, also_fine=cli.REFUSED)
+        gate = json.loads(next(line for line in reversed(lines) if line.startswith("{")))["gate"]
+        verdict.findings = msgspec.convert(gate["findings"], list[Finding])
+        earlier = workspace.verdict(old) if old else None
+        verdict.total_drop = max(0, (earlier.total_drop if earlier else 0) + (gate["drop"] or 0))
+        if verdict.total_drop > TOTAL_DROP * max_drop + 1e-9 and not verdict.findings:
+            problem = (
+                f"Small losses have added up. This model lies {verdict.total_drop:.3g} below the best one that has "
+                f"been in use, and {TOTAL_DROP} times --max_drop allows {TOTAL_DROP * max_drop:.3g}."
+            )
+            verdict.findings.append(Finding("losses_added_up", problem))
+        return verdict
+
+    def _why_incomparable(self, old: str, dataset: Dataset) -> str:
+        manifest, run = dataset.manifest, self._workspace.of_run(old, "run.json")
+        if "eval" not in manifest.splits or not manifest.splits["eval"].records:
+            return f"{dataset.folder} has no eval records, so nothing shows that its model is of use."
+        if not (run and (self._workspace.run(old) / "model.keras").exists()):
+            return f"The run of the model in use is gone from {self._workspace.run(old)}, so it cannot be compared."
+        if (target := run.get("target", "class")) != manifest.target:
+            return f"The model in use has the target {target}, and the new one has {manifest.target}."
+        return ""
+
+    def _publish(self, name: str, verdict: Verdict, is_accepted: bool) -> None:
+        workspace = self._workspace
+        if is_accepted:
+            workspace.record(name, msgspec.structs.replace(verdict, is_accepted=True, total_drop=0))
+        workspace.delete_export(name)  # One that is there may be of a run that has been trained again.
+        places = f"--run={workspace.run(name)}", f"--output={workspace.model(name)}"
+        self._commands.run("trainer", "export", *places, *self._options.device_flags)
+        workspace.put_in_use(name)
+        self._note(name, Outcome.ACCEPTED if is_accepted else Outcome.EXPORTED, verdict)
+
+    def _note(self, name: str, outcome: Outcome, verdict: Verdict | None) -> None:
+        record = self._record
+        record.outcome, record.findings = outcome, [one.message for one in verdict.findings] if verdict else []
+        record.metric, record.score = history.score_of(self._workspace, name)
+        for line in [*(f"FAILED: {message}" for message in record.findings), f"The model {name} is {outcome}."]:
+            self._commands.say(line)
+
+    def _predict(self, name: str, inputs: Sequence[str]) -> None:
+        workspace, file = self._workspace, self._workspace.predictions / PREDICTIONS
+        if not (inputs := [one for one in inputs if not inbox.is_empty(storage.normalise(one))]):
+            return self._commands.say("The inbox is empty.")
+        before = inbox.predicted(file)
+        words = [f"--model={workspace.model(name)}", f"--output={workspace.predictions}"]
+        words += [
+            *(f"--input={one}" for one in inputs),
+            f"--labelled={workspace.data}",
+            f"--labelled={workspace.labels}",
+        ]
+        self._commands.run("beam_pipeline", "predict", *words)
+        self._record.arrivals = inbox.arrivals(before, inbox.predicted(file))
+
+
+def exit_status(workspace: Workspace, record: NightRecord) -> int:
+    """Says on stderr why a model was refused or what was accepted, and returns the night's exit status."""
+    if record.outcome == Outcome.ACCEPTED:
+        print(
+            f"Accepted the model {workspace.in_use}, which the gate refused:",
+            *record.findings,
+            sep="\n  ",
+            file=sys.stderr,
+        )
+    if record.outcome != Outcome.REFUSED:
+        return 0
+    staying = f"{workspace.in_use} stays in use" if workspace.in_use else "none is in use"
+    print(f"The model {record.model} is refused, so {staying}:", *record.findings, sep="\n  ", file=sys.stderr)
+    print(
+        f"If the change was meant, run `shardmill night` once with --accept. Report: {workspace.report}",
+        file=sys.stderr,
+    )
+    return cli.REFUSED

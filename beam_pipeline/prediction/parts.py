@@ -1,0 +1,128 @@
+"""The rows of `predictions.parquet`. They wait in staging in parts, each with what the summary and the page need."""
+
+import collections
+import dataclasses
+import functools
+import heapq
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from beam_pipeline.prediction.job import PredictJob, labelled_digests
+from beam_pipeline.staging import rows
+from shardmill.options import as_list
+from shardmill.storage import Range
+from shardmill.targets import TARGETS
+
+MOST_SHOWN = {False: 500, True: 200}  # On the page: of the familiar pictures, and of the unfamiliar ones.
+
+
+class ReviewCandidate(NamedTuple):
+    """A picture that the page may show. The least certain comes first."""
+
+    certainty: float
+    source: str
+    where: Range  # Of the batch that has its InputRow.
+    row: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """Some rows of the predictions, in a staging file. `number` is their place in the output."""
+
+    number: int
+    file: str
+    totals: collections.Counter[str]
+    classes: collections.Counter[str]
+    candidates: list[ReviewCandidate]
+    span: tuple[float, float] | None = None  # When the model began and ended. None for rows of the earlier result.
+
+
+def schema(job: PredictJob) -> pa.Schema:
+    """Returns the columns of `predictions.parquet`."""
+    target = TARGETS[job.description.target]
+    columns = {
+        "source": pa.string(),
+        "digest": pa.string(),
+        "predicted": target.predicted_type,
+        "confidence": pa.float32(),
+        "unfamiliar": pa.bool_(),
+        "error": pa.string(),
+        "top_labels": pa.list_(pa.string()),
+        "top_probabilities": pa.list_(pa.float32()),
+        **target.predicted_columns,
+        **({"features": pa.list_(pa.float32())} if job.options.features else {}),
+        "predicted_text": pa.string(),
+        "certainty": pa.float32(),
+        "size": pa.int64(),
+        "stamp": pa.int64(),
+    }
+    return pa.schema(columns, job.origin.as_metadata())
+
+
+def cells(job: PredictJob, answer: dict[str, Any]) -> dict[str, Any]:
+    """Returns what a Predictor's answer puts in its row."""
+    if "error" in answer:
+        return answer
+    target, best = TARGETS[job.description.target], answer.get("top", [])[: job.options.top]
+    return answer | {
+        "predicted": target.predicted_classes(answer),
+        "confidence": answer.get("probability"),
+        "top_labels": [guess["label"] for guess in best],
+        "top_probabilities": [guess["probability"] for guess in best],
+        **target.predicted_cells(answer),
+        "predicted_text": answer["label"],
+        "certainty": target.certainty(answer),
+    }
+
+
+def stage(job: PredictJob, number: int, table: pa.Table, batches: Sequence[Range]) -> Part:
+    """Stages some rows. `batches` says where the InputRow of each one lies."""
+    with job.staging.create() as (name, file):
+        pq.write_table(table, file)
+    is_answered = table["error"].is_null().to_numpy()
+    is_unfamiliar = table["unfamiliar"].fill_null(False).to_numpy()
+    labelled = _labelled(job.job_id, tuple(as_list(job.options.labelled)))
+    is_open = is_answered & np.array([digest not in labelled for digest in table["digest"].to_pylist()], bool)
+    totals = collections.Counter(
+        images=len(table),
+        errors=int(np.sum(~is_answered)),
+        unfamiliar=int(is_unfamiliar.sum()),
+        to_label=int(is_open.sum()),
+        unfamiliar_to_label=int(np.sum(is_open & is_unfamiliar)),
+    )
+    order = pc.sort_indices(table, [("certainty", "ascending"), ("source", "ascending")]).to_numpy()
+    chosen = np.hstack([order[(is_open & (is_unfamiliar == side))[order]][:most] for side, most in MOST_SHOWN.items()])
+    shown = table.select([column for column in table.column_names if column != "features"]).take(chosen).to_pylist()
+    candidates = [
+        ReviewCandidate(row["certainty"], row["source"], batches[place], row)
+        for place, row in zip(chosen, shown, strict=True)
+    ]
+    return Part(number, name, totals, count_classes(table["predicted"]), candidates)
+
+
+@functools.lru_cache(maxsize=1)
+def _labelled(job_id: str, paths: tuple[str, ...]) -> frozenset[str]:
+    return labelled_digests(paths)
+
+
+def count_classes(predicted: pa.ChunkedArray) -> collections.Counter[str]:
+    """Returns how many rows name each class. A number names none."""
+    names = pc.list_flatten(predicted) if pa.types.is_list(predicted.type) else predicted.drop_null()
+    return collections.Counter(rows.counts(names) if pa.types.is_string(names.type) else {})
+
+
+def least_certain(candidates: Iterable[ReviewCandidate]) -> list[ReviewCandidate]:
+    """Returns those that the page has room for: the familiar ones, and then the unfamiliar."""
+    found = list(candidates)
+    return [
+        candidate
+        for is_unfamiliar, most in MOST_SHOWN.items()
+        for candidate in heapq.nsmallest(
+            most, (one for one in found if bool(one.row["unfamiliar"]) is is_unfamiliar), key=lambda one: one[:2]
+        )
+    ]

@@ -1,0 +1,208 @@
+"""The labels that people save on the page of `predict`: one file or a folder of them, which only ever add."""
+
+import dataclasses
+import fnmatch
+import posixpath
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from beam_pipeline.sources import base
+from beam_pipeline.sources.files import tree
+from beam_pipeline.sources.files.tree import File, InputFiles, Tree
+from beam_pipeline.sources.input_sample import InputSample
+from beam_pipeline.sources.spec import InputSpec
+from beam_pipeline.sources.table import column_types, digests, table_files
+from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.row_types import Kind, ListedRow
+from beam_pipeline.staging.rows import Rows
+from shardmill import storage
+from shardmill.errors import Rejected, ShardmillError
+from shardmill.images import image_files, image_names
+from shardmill.targets import Target, tags
+from shardmill.text import abbreviate, counted
+
+PICTURES = "pictures/"  # Beside the files: copies that stand in for the originals, which may come and go.
+_NEEDED, _FIELDS = {"path", "label"}, {"path", "label", "digest", "group"}
+
+
+class SavedLabel(NamedTuple):
+    """One row. A label of None takes an earlier one back."""
+
+    path: str
+    digest: str
+    label: Any
+    group: str
+
+    @property
+    def copy_name(self) -> str:
+        """Where a copy of its picture would lie. A row of an earlier release has no digest, and so no copy."""
+        return self.digest and f"{PICTURES}{self.digest[:16]}/{posixpath.basename(self.path)}"
+
+
+def files_in(folder: str) -> list[str]:
+    """Returns the names of the files of a folder that are tables, in the order in which they apply."""
+    names = (name for name, is_folder in storage.at(folder).names(folder) if not is_folder)
+    return sorted(
+        name
+        for name in names
+        if table_files.is_table(name) and not (image_names.is_hidden(name) or name.endswith(".txt"))
+    )
+
+
+def read(files: Tree, names: list[str], group_column: str | None = None) -> list[SavedLabel]:
+    """Returns the labels that hold after all these files, where the later of two rows about a picture wins."""
+    latest: dict[str, SavedLabel] = {}
+    for name in names:
+        for chunk in table_files.read(files, name, "utf-8"):
+            _check_fields(files, name, chunk, set(chunk.column_names))
+            columns = (column_types.names_in(chunk, one) for one in ("path", "digest", "group", group_column))
+            for label, path, digest, group, other_group in zip(chunk["label"].to_pylist(), *columns, strict=True):
+                latest.pop(path, None)  # A row of an earlier release is known by its path.
+                latest[digest or path] = SavedLabel(path, digest, label, base.label_name(group or other_group))
+    return [one for one in latest.values() if one.label is not None]
+
+
+def _check_fields(files: Tree, name: str, chunk: pa.Table, allowed: set[Any]) -> None:
+    if not _NEEDED <= set(chunk.column_names) <= allowed:
+        raise ShardmillError(
+            f"{files.path(name)} lies among saved labels, and has the fields {abbreviate(chunk.column_names)}. Saved "
+            "labels have a path and a label, and may have a digest and a group. Move it away, or correct it."
+        )
+
+
+def at(path: str) -> list[SavedLabel]:
+    """Returns the labels of one file or of a folder."""
+    folder, name = posixpath.split(path)
+    return read(Tree(folder, ""), [name]) if storage.at(path).stat(path) else read(Tree(path, ""), files_in(path))
+
+
+def copy_pictures(folder: str) -> None:
+    """Copies each labelled picture into the folder of labels, so that its label outlasts the original."""
+    store = storage.at(folder)
+    for one in at(folder):
+        copy = storage.join(folder, one.copy_name)
+        if one.copy_name and not store.stat(copy) and (entry := storage.at(one.path).stat(one.path)):
+            try:
+                data = image_files.read(one.path, entry.size)
+            except Rejected:  # The build names it.
+                continue
+            if digests.digest_of(data) == one.digest:
+                storage.write(copy, data)
+
+
+def find(sample: InputSample) -> "SavedLabels | None":
+    """Returns the source for a file that the page has saved, or for a folder that holds such files and no images."""
+    if sample.tree.containers or sample.options.is_unlabelled or sample.spec.kind not in ("", SavedLabels.kind):
+        return None
+    if sample.file:
+        names = fnmatch.filter([sample.file], "labels-*.jsonl")
+    elif any(folder.images and not folder.path.startswith(PICTURES) for folder in sample.top.walk()):
+        return None
+    else:
+        names = files_in(sample.path)
+    if not any(_is_saved(sample, name) for name in names if image_names.extension(name) == ".jsonl"):
+        return None
+    for name in names:
+        for chunk in table_files.read(sample.tree, name, "utf-8"):
+            _check_fields(sample.tree, name, chunk, _FIELDS | {sample.options.group})
+    source = SavedLabels(sample.path, sample.tree, names, sample.options.group, sample.target)
+    source.files = InputFiles(sample.tree, sample.file, "")
+    labels = source.labels()
+    source.has_groups = any(one.group for one in labels)
+    is_grouped = source.has_groups or sample.options.group not in (None, "none") or sample.options.grouped_by_regex
+    if is_grouped and (alone := sum(not one.group for one in labels)):
+        source.warn(
+            f"No group is given for {counted(alone, 'labelled picture')}, so one may land in another split than the "
+            "group that it belongs to. If you know its group, type that on the page too."
+        )
+    return source
+
+
+def _is_saved(sample: InputSample, name: str) -> bool:
+    """One file without digests is from an earlier release, and is read as any other table."""
+    first = next(table_files.read(sample.tree, name, "utf-8"), None)
+    needed = _NEEDED | ({"digest"} if sample.file else set())
+    if first is None or not needed <= set(first.column_names) <= _FIELDS | {sample.options.group}:
+        return False
+    return all(path.startswith("/") or storage.is_remote(path) for path in column_types.names_in(first, "path"))
+
+
+@dataclasses.dataclass
+class SavedLabels(base.Source[int]):
+    """People wrote these one by one, so they fit in one task."""
+
+    kind, own_flags, images_are_files = "labels", ("group",), True
+    root: str
+    tree: Tree
+    names: list[str]
+    group_column: str | None
+    target: Target
+
+    def labels(self) -> list[SavedLabel]:
+        """Returns the labels that hold."""
+        return read(self.tree, self.names, self.group_column)
+
+    @property
+    def description(self) -> str:
+        return "labels that were saved on the page of predictions"
+
+    @property
+    def spec(self) -> InputSpec:
+        return InputSpec(self.kind)
+
+    def details(self) -> dict[str, Any]:
+        return {"image_root": self.tree.root}
+
+    def examples(self) -> Iterator[base.Example]:
+        return (base.Example(one.path, self._labelled(one)[0], "") for one in self.labels())
+
+    def tasks(self, staging: Staging) -> list[int]:
+        return [0]
+
+    def scan(self, task: int, staging: Staging) -> Iterator[Rows]:
+        for chunk in base.chunks(enumerate(self.labels()), base.CHUNK_ROWS):
+            positions, saved = zip(*chunk, strict=True)
+            copies, originals = (self.tree.find([getattr(one, at) for one in saved]) for at in ("copy_name", "path"))
+            files = [
+                copy or original or File(one.path, problem="its picture is no longer there")
+                for one, copy, original in zip(saved, copies, originals, strict=True)
+            ]
+            labels, reasons = zip(*map(self._labelled, saved), strict=True)
+            columns: dict[str, Any] = tree.columns(files) | {
+                "problem": tuple(file.problem or reason for file, reason in zip(files, reasons, strict=True))
+            }
+            yield ListedRow.new(
+                len(chunk),
+                **columns,
+                kind=Kind.INPUT,
+                position=positions,
+                input_label=labels,
+                group=[one.group for one in saved],
+                expected_digest=[one.digest for one in saved],
+            )
+
+    def _labelled(self, one: SavedLabel) -> tuple[str, str]:
+        """Returns the label, and the reason why there is none."""
+        is_list = isinstance(one.label, list)
+        values = [base.label_name(column_types.as_name(value)) for value in (one.label if is_list else [one.label])]
+        try:
+            return self.target.label(list(filter(None, values)), "" if is_list else tags.PUNCTUATION), ""
+        except Rejected as reason:
+            return "", str(reason)
+
+    def read(self, table: Rows) -> Iterator[base.Image]:
+        return self.tree.read(table, others_may_be_there=False)
+
+    @property
+    def used_paths(self) -> frozenset[str]:
+        return frozenset(map(self.tree.path, self.names))
+
+    def unlisted_paths(self, image_folders: set[str]) -> Iterator[str]:
+        """A copy whose label has been taken back is no loss."""
+        copies = self.tree.path(PICTURES) + "/"
+        return (path for path in super().unlisted_paths(image_folders) if not path.startswith(copies))
+
+    def image_path(self, name: str) -> str:
+        return self.tree.path(name)

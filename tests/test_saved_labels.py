@@ -1,0 +1,76 @@
+"""Labels that accumulate in a folder, and a table's digests."""
+
+import hashlib
+import json
+
+import pandas as pd
+import pytest
+from helpers import build, index, label_folders, listed, noise, put, rejects, splits_by
+
+from beam_pipeline.sources.table.digests import digest_of
+from shardmill import ShardmillError
+
+
+@pytest.fixture
+def new(tmp_path):
+    return [str(put(tmp_path / f"new/{number}.png")) for number in range(4)]
+
+
+def save(path, *rows):
+    return put(path, "\n".join(json.dumps({"digest": digest_of(row["path"])} | row) for row in rows))
+
+
+@pytest.mark.parametrize(
+    ("target", "first", "later", "stored"),
+    [
+        ("class", "a", "b", "b"),
+        ("tags", ["a"], ["c, d", "b"], '["b", "c, d"]'),
+        ("tags", ["a"], [], "[]"),
+        ("number", 1, 0, "0"),
+    ],
+)
+def test_the_later_row_wins_and_a_label_can_be_taken_back(new, tmp_path, target, first, later, stored):
+    put(tmp_path / "labels/labels-1.jsonl", json.dumps({"path": new[0], "label": first}))  # As 2278293 saved it.
+    save(tmp_path / "labels/labels-2.jsonl", *({"path": path, "label": first} for path in new[1:3]))
+    save(tmp_path / "labels/labels-3.jsonl", *({"path": path, "label": later} for path in new[:2]))
+    save(tmp_path / "labels/labels-4.jsonl", {"path": new[2], "label": None})
+    _, found = listed(tmp_path / "labels", tmp_path, target=target)
+    assert {row["source"]: row["label"] for row in found} == dict.fromkeys(new[:2], stored) and len(found) == 2
+
+
+def test_a_labelled_picture_joins_its_group_and_takes_corrections(new, src, out, tmp_path):
+    files = sorted(label_folders(src, cat=10, dog=10).glob("*/*"))
+    table = pd.DataFrame({"path": files, "kind": [file.parent.name for file in files], "home": list("abcde") * 4})
+    table.to_csv(tmp_path / "pets.csv", index=False)
+    build(tmp_path / "pets.csv", out, group="home", label_column="kind")
+    rows = [
+        {"path": path, "label": "cat", "group": group} for path, group in zip(new, ["a", "b", "c", ""], strict=True)
+    ]
+    folder = save(tmp_path / "labels/labels-1.jsonl", *rows).parent
+    fix = put(tmp_path / "fix.csv", f"source,action,new_label\n{new[0]},relabel,dog")
+    manifest = build([tmp_path / "pets.csv", folder], out, corrections=fix)
+    assert manifest.records == 24 and all(len(splits_by(out, "group")[name]) == 1 for name in "abcde")
+    assert (manifest.relabelled, len(manifest.warnings)) == (1, 1) and "1 labelled picture" in manifest.warnings[0]
+    put(folder / "review-1.csv", "source,action\na.png,drop")
+    with pytest.raises(ShardmillError, match="review-1.csv lies among saved labels"):
+        build([tmp_path / "pets.csv", folder], out)
+
+
+@pytest.mark.parametrize("name", ["list.csv", "labels-1.jsonl"])
+def test_a_row_with_a_digest_is_about_no_other_picture(new, out, tmp_path, name):
+    rows = [{"path": path, "digest": digest_of(path), "label": "ab"[number % 2]} for number, path in enumerate(new)]
+    pd.DataFrame(rows).to_csv(tmp_path / "list.csv", index=False), save(tmp_path / "labels-1.jsonl", *rows)
+    assert build(tmp_path / name, out).records == 4
+    put(new[0], noise("another"))
+    for _ in range(2):
+        assert build(tmp_path / name, out, max_rejected=1).version == 2
+        assert list(rejects(out)) == [new[0]] and "another picture" in rejects(out)[new[0]]
+    put(new[0])
+    assert build(tmp_path / name, out).records == 4 and {row["status"] for row in index(out)} == {"present"}
+
+
+def test_a_hash_of_each_file_is_no_digest(new, tmp_path):
+    hashes = [hashlib.sha256(path.encode()).hexdigest() for path in new]
+    pd.DataFrame({"path": new, "label": list("abab"), "digest": hashes}).to_csv(tmp_path / "list.csv", index=False)
+    request, found = listed(tmp_path / "list.csv", tmp_path)
+    assert not any(row["expected_digest"] for row in found) and "another kind of hash" in request.warnings[0]
