@@ -176,7 +176,7 @@ def _night(arguments: argparse.Namespace, flags: list[str]) -> int:
         print(json.dumps(msgspec.to_builtins(record) | {"in_use": workspace.in_use}))
     elif options.is_shown:
         print(f"The model in use is {workspace.in_use or 'none'}. Report: {workspace.report}")
-    return steps.exit_status(workspace, record)
+    return record.exit_status
 
 
 def _preview(arguments: argparse.Namespace, options: BuildOptions, beam_args: list[str]) -> int:

@@ -21,6 +21,7 @@ from beam_pipeline.night.commands import Commands
 from beam_pipeline.night.history import Arrivals
 from beam_pipeline.sources.table.digests import digest_of
 from shardmill import Predictor
+from shardmill.format.manifest import Dataset
 from trainer.options import TrainOptions
 
 COLOURS = ["red", "green", "blue"]
@@ -105,12 +106,12 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
         put(new / f"{number}.png", coloured("red", ("later", number)))
     save_labels(space / "labels/labels-3.jsonl", new, **{"9": "red"})
     assert "These shares have shifted: red, green" in night(0, "v3")[1]
-    shutil.rmtree(new), new.mkdir()
+    shutil.rmtree(new), put(new / "Thumbs.db", "x"), put(space / "labels/screenshot.png")
 
     (src / "blue").rename(tmp_path / "unmounted")
     assert all("has not learnt blue" in text for text in night(3, "v3"))
     printed, report = night(0, "v3")
-    assert not printed and "--accept" in report
+    assert not printed and "--accept" in report and "pictures to label" not in report
     (tmp_path / "unmounted").rename(src / "blue")
     night(0, "v5")
 
@@ -141,7 +142,12 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
     children[0].kill()
     while children[0].is_running() and children[0].status() != psutil.STATUS_ZOMBIE:
         time.sleep(0.1)
-    night(0, "v8")
+    begun = json.loads((space / "runs/v7/run.json").read_text())  # As if the trainer had got that far.
+    put(
+        space / "runs/v8/run.json",
+        json.dumps(begun | {"fingerprint": Dataset.open(space / "data").manifest.fingerprint}),
+    )
+    night(0, "v8", "--batch_size=8")
 
     shutil.rmtree(space / "data")
     assert beam_pipeline.cli.main(words) == 0 and (space / "model.onnx").resolve().stem.startswith("v1-")
@@ -158,6 +164,7 @@ def test_the_steps_of_the_script_and_losses_that_add_up(src, tmp_path, monkeypat
     add_pictures(src, range(20))
     assert list(map(step, ("build", "train", "gate"))) == [0, 0, 0] and not link.exists()
     assert (step("export"), step("build"), link.resolve().stem) == (0, 99, "v1")
+    (tmp_path / "space/nights.json").unlink()
     (tmp_path / "space/verdicts/v1").unlink()  # As after a kill just behind the change of the link.
     assert step("build") == 99
 

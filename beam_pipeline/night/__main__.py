@@ -24,10 +24,8 @@ def main(input: str, folder: str, step: str = "") -> int:
         max_drop=parsed("max_drop", os.environ.get("MAX_DROP") or options.DEFAULT_MAX_DROP, non_negative_number),
         is_shown=True,
     )
-    record = steps.run(workspace := Workspace(folder), wanted, step or None)
-    return (
-        NOTHING_NEW if (step, record.outcome) == ("build", Outcome.UNCHANGED) else steps.exit_status(workspace, record)
-    )
+    record = steps.run(Workspace(folder), wanted, step or None)
+    return NOTHING_NEW if (step, record.outcome) == ("build", Outcome.UNCHANGED) else record.exit_status
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import enum
 import msgspec
 
 from beam_pipeline.night.workspace import Workspace, read_json, write_json
+from shardmill import cli
 
 _MOST_NIGHTS = 400
 
@@ -42,8 +43,16 @@ class NightRecord(msgspec.Struct):
     score: float | None = None  # Of that model, on its own eval split.
     metric: str | None = None
     findings: list[str] = []
+    accepted: str | None = None  # A refused model that --accept put in use, perhaps before a newer one was judged.
+    train_flags: list[str] | None = None  # If it began to train.
     error: str | None = None
+    is_inbox_empty: bool = False
     arrivals: Arrivals | None = None
+
+    @property
+    def exit_status(self) -> int:
+        """That of a night that ended without an error."""
+        return cli.REFUSED if self.outcome == Outcome.REFUSED else 0
 
 
 def read(workspace: Workspace) -> list[NightRecord]:

@@ -15,6 +15,7 @@ from shardmill import storage
 from shardmill.images import image_names
 
 NIGHTS_COMPARED = 14
+_NOTES = (".txt", ".md", ".log", ".db", ".ini")  # Windows leaves the last two in folders of pictures.
 _LEAST_SHIFT, _LEAST_STANDARD_ERRORS = 0.1, 3
 
 
@@ -28,10 +29,11 @@ class Share(NamedTuple):
 
 
 def is_empty(inbox: str) -> bool:
-    """Whether it is a folder with nothing in it. A missing folder is not, since its disk may be unmounted."""
+    """Whether it is a folder with nothing but notes in it. A missing folder is not, since its disk may be unmounted."""
     store = storage.at(inbox)
     is_folder = not store.stat(inbox) if storage.is_remote(inbox) else Path(inbox).is_dir()
-    return is_folder and all(image_names.is_hidden(entry.name) for entry in store.walk(inbox))
+    names = (entry.name for entry in store.walk(inbox))
+    return is_folder and all(image_names.is_hidden(name) or image_names.extension(name) in _NOTES for name in names)
 
 
 def predicted(path: Path) -> pa.Table | None:

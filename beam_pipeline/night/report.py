@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from beam_pipeline.dataset import versions
 from beam_pipeline.night import history, inbox
 from beam_pipeline.night.history import NightRecord
-from beam_pipeline.night.workspace import REFUSED, Workspace, read_json
+from beam_pipeline.night.workspace import REFUSED, REPORT_TITLE, Workspace, read_json
 from shardmill import pages, storage
 from shardmill.errors import ShardmillError
 from shardmill.text import number_text
@@ -28,7 +28,7 @@ def write(workspace: Workspace, nights: Sequence[NightRecord]) -> None:
     page = pages.render(
         __package__,
         "report.html",
-        title="Nights",
+        title=REPORT_TITLE,
         workspace=workspace,
         in_use=in_use,
         in_use_score=history.score_of(workspace, in_use) if in_use else None,
@@ -39,7 +39,8 @@ def write(workspace: Workspace, nights: Sequence[NightRecord]) -> None:
         chart=_chart(nights),
         latest_arrivals=dated[-1] if dated else None,
         shares=sorted(shares, key=lambda share: (not share.has_shifted, -share.now))[:_CLASSES_SHOWN],
-        predictions=read_json(workspace.predictions / "summary.json", dict),
+        # The pictures of an inbox that has been emptied can no longer be labelled.
+        predictions=None if nights[-1].is_inbox_empty else read_json(workspace.predictions / "summary.json", dict),
         shown=_shown,
     )
     storage.write(str(workspace.report), page)

@@ -41,7 +41,7 @@ def run(workspace: Workspace, options: NightOptions, step: str | None = None) ->
         save()  # After a kill, the report says that this night did not finish.
         try:
             with workspace.log.open("a" if goes_on else "w", encoding="utf-8") as log:
-                _Night(workspace, options, Commands(log, lock, options.is_shown), nights[-1]).run(step)
+                _Night(workspace, options, Commands(log, lock, options.is_shown), nights).run(step)
         except (ShardmillError, OSError) as error:
             nights[-1].error = str(error)
             raise
@@ -51,10 +51,13 @@ def run(workspace: Workspace, options: NightOptions, step: str | None = None) ->
 
 
 class _Night:
-    """It fills in `record` as it goes."""
+    """It fills in the last of the `nights` as it goes."""
 
-    def __init__(self, workspace: Workspace, options: NightOptions, commands: Commands, record: NightRecord) -> None:
-        self._workspace, self._options, self._commands, self._record = workspace, options, commands, record
+    def __init__(
+        self, workspace: Workspace, options: NightOptions, commands: Commands, nights: list[NightRecord]
+    ) -> None:
+        self._workspace, self._options, self._commands = workspace, options, commands
+        self._nights, self._record = nights, nights[-1]
 
     def run(self, step: str | None) -> None:
         workspace, record, may_accept = self._workspace, self._record, self._options.accept
@@ -73,15 +76,15 @@ class _Night:
             self._note(record.model, Outcome.REFUSED, workspace.verdict(record.model))
         elif record.outcome == Outcome.UNFINISHED:
             record.outcome = Outcome.UNCHANGED
-        if self._options.inbox and workspace.in_use:
-            self._predict(workspace.in_use, self._options.inbox)
         if self._options.keep:
             workspace.prune(dataset.manifest.version, self._options.keep)
+        if self._options.inbox and workspace.in_use:
+            self._predict(workspace.in_use, self._options.inbox)
 
     def _build(self) -> None:
         workspace, inputs = self._workspace, list(self._options.inputs)
-        if saved_labels.files_in(labels := str(workspace.labels)) and labels not in map(storage.normalise, inputs):
-            saved_labels.copy_pictures(labels)
+        saved_labels.copy_pictures(labels := str(workspace.labels))
+        if saved_labels.at(labels) and labels not in map(storage.normalise, inputs):
             inputs.append(labels)
         places = [f"--output={workspace.data}", f"--corrections={workspace.corrections}"]
         words = [*(f"--input={one}" for one in inputs), *places, *self._options.build_flags]
@@ -92,8 +95,7 @@ class _Night:
         if step == "build":
             return
         if not workspace.of_run(name, "metrics.json"):
-            places = f"--data={dataset.folder}", f"--run={workspace.run(name)}"
-            self._commands.run("trainer", "train", *places, *self._options.train_flags)
+            self._train(name, dataset)
         if step == "train":
             return
         workspace.record(name, verdict := self._judge(name, dataset))
@@ -102,6 +104,16 @@ class _Night:
             self._note(name, Outcome.REFUSED, verdict)
         elif step != "gate":
             self._publish(name, verdict, is_accepted=bool(verdict.findings))
+
+    def _train(self, name: str, dataset: Dataset) -> None:
+        """Resumes an unfinished run, unless that was begun with other flags, as after a lack of memory."""
+        flags = list(self._options.train_flags)
+        earlier = [night.train_flags for night in self._nights if night.model == name and night.train_flags is not None]
+        if earlier and earlier[-1] != flags:
+            self._workspace.delete_run(name)
+        self._record.train_flags = flags
+        history.write(self._workspace, self._nights)
+        self._commands.run("trainer", "train", f"--data={dataset.folder}", f"--run={self._workspace.run(name)}", *flags)
 
     def _judge(self, name: str, dataset: Dataset) -> Verdict:
         """A first model is held against itself, which shows whether it is of any use."""
@@ -150,10 +162,23 @@ class _Night:
         record.metric, record.score = history.score_of(self._workspace, name)
         for line in [*(f"FAILED: {message}" for message in record.findings), f"The model {name} is {outcome}."]:
             self._commands.say(line)
+        # These go out at once, so that cron mails them even if a later step fails.
+        findings = "".join(f"\n  {message}" for message in record.findings)
+        if outcome == Outcome.ACCEPTED:
+            record.accepted = name
+            print(f"Accepted the model {name}, which the gate refused:{findings}", file=sys.stderr)
+        elif outcome == Outcome.REFUSED:
+            in_use, page = self._workspace.in_use, self._workspace.report
+            print(
+                f"The model {name} is refused, so {f'{in_use} stays' if in_use else 'none is'} in use:{findings}\n"
+                f"If the change was meant, run `shardmill night` once with --accept. Report: {page}",
+                file=sys.stderr,
+            )
 
     def _predict(self, name: str, inputs: Sequence[str]) -> None:
         workspace, file = self._workspace, self._workspace.predictions / PREDICTIONS
         if not (inputs := [one for one in inputs if not inbox.is_empty(storage.normalise(one))]):
+            self._record.is_inbox_empty = True
             return self._commands.say("The inbox is empty.")
         before = inbox.predicted(file)
         words = [f"--model={workspace.model(name)}", f"--output={workspace.predictions}"]
@@ -164,23 +189,3 @@ class _Night:
         ]
         self._commands.run("beam_pipeline", "predict", *words)
         self._record.arrivals = inbox.arrivals(before, inbox.predicted(file))
-
-
-def exit_status(workspace: Workspace, record: NightRecord) -> int:
-    """Says on stderr why a model was refused or what was accepted, and returns the night's exit status."""
-    if record.outcome == Outcome.ACCEPTED:
-        print(
-            f"Accepted the model {workspace.in_use}, which the gate refused:",
-            *record.findings,
-            sep="\n  ",
-            file=sys.stderr,
-        )
-    if record.outcome != Outcome.REFUSED:
-        return 0
-    staying = f"{workspace.in_use} stays in use" if workspace.in_use else "none is in use"
-    print(f"The model {record.model} is refused, so {staying}:", *record.findings, sep="\n  ", file=sys.stderr)
-    print(
-        f"If the change was meant, run `shardmill night` once with --accept. Report: {workspace.report}",
-        file=sys.stderr,
-    )
-    return cli.REFUSED

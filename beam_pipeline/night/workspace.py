@@ -17,6 +17,7 @@ from shardmill.storage.local import UNFINISHED_FILE, locked
 
 T = TypeVar("T")
 EXPORTED, REFUSED = "exported", "refused"  # The content of a verdict's file.
+REPORT_TITLE = "Shardmill nights"
 _NAME = re.compile(r"v([0-9]+)(-[0-9a-f]{8})?")
 # Only what the trainer writes is ever deleted.
 _OF_A_RUN = re.compile(
@@ -66,10 +67,12 @@ class Workspace:
 
     def prepare(self) -> None:
         """Makes its folders, and completes the verdict of a night that was killed just after it replaced the model."""
-        foreign = [self.link] if self.link.exists() and not self.link.is_symlink() else []
-        foreign += [path for path in (self.report, self.log) if path.exists() and not self.history.exists()]
-        if foreign:
-            raise ShardmillError(f"A night would overwrite {foreign[0]}, which it did not write. Move that away.")
+        for path, is_ours in (
+            (self.link, self.link.is_symlink),
+            (self.report, lambda: f"<title>{REPORT_TITLE}</title>".encode() in self.report.read_bytes()),
+        ):
+            if path.exists() and not is_ours():
+                raise ShardmillError(f"A night would overwrite {path}, which it did not write. Move that away.")
         for folder in (self.labels, self.corrections, self.verdicts):
             folder.mkdir(exist_ok=True)
         if (name := self.in_use) and self.outcome(name) != EXPORTED:
@@ -135,6 +138,10 @@ class Workspace:
         for path in (self.model(name), Path(f"{self.model(name)}.json")):
             path.unlink(missing_ok=True)
 
+    def delete_run(self, name: str) -> None:
+        """Deletes what the trainer wrote in a run's folder."""
+        storage.at(str(self.folder)).delete_within(str(self.run(name)), _OF_A_RUN.fullmatch)
+
     def prune(self, newest: int, keep: int) -> None:
         """Deletes all but the last versions with their runs and exports. Those of the model in use always stay."""
         own_version = self.of_run(self.in_use, "run.json").get("version", 0) if self.in_use else 0
@@ -147,7 +154,7 @@ class Workspace:
         }
         for name in filter(_NAME.fullmatch, names - kept):
             self.delete_export(name)
-            storage.at(str(self.folder)).delete_within(str(self.run(name)), _OF_A_RUN.fullmatch)
+            self.delete_run(name)
 
 
 def read_json(path: Path, kind: type[T]) -> T | None:

@@ -29,7 +29,8 @@ from shardmill.text import abbreviate
 PREDICTIONS, SUMMARY, REPORT, IMAGES = "predictions.parquet", "summary.json", "report.html", "images"
 LOCK = ".lock"
 _SCRATCH = re.compile(rf"\.staging-[0-9a-f]{{32}}/.*|(.*/)?{UNFINISHED_FILE.pattern}")
-_BEFORE_THE_PREDICTIONS = re.compile(rf"{SUMMARY}|{REPORT}|{IMAGES}/[0-9a-f]{{64}}\.(jpg|png)")
+_BEFORE_THE_PREDICTIONS = re.compile(rf"{SUMMARY}|{REPORT}")
+_COPY = re.compile(rf"{IMAGES}/[0-9a-f]{{64}}\.(jpg|png)")  # It is never deleted, since saved labels may name it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,6 +137,6 @@ def check_output(output: str) -> None:
         return
     was_killed = any(entry.name.startswith(".staging-") for entry in store.children(output))
     for entry in store.walk(output):
-        is_left_over = was_killed and _BEFORE_THE_PREDICTIONS.fullmatch(entry.name)
+        is_left_over = _COPY.fullmatch(entry.name) or (was_killed and _BEFORE_THE_PREDICTIONS.fullmatch(entry.name))
         if not (is_left_over or _SCRATCH.fullmatch(entry.name) or entry.name in (LOCK, ".DS_Store")):
             raise ShardmillError(f"--output={output} already holds {abbreviate([entry.name])}. Give a new folder.")

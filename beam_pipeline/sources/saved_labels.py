@@ -11,7 +11,7 @@ import pyarrow as pa
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, InputFiles, Tree
-from beam_pipeline.sources.input_sample import InputSample
+from beam_pipeline.sources.input_sample import STRAY_IMAGES, InputSample
 from beam_pipeline.sources.spec import InputSpec
 from beam_pipeline.sources.table import column_types, digests, table_files
 from beam_pipeline.staging.files import Staging
@@ -93,16 +93,19 @@ def copy_pictures(folder: str) -> None:
 
 
 def find(sample: InputSample) -> "SavedLabels | None":
-    """Returns the source for a file that the page has saved, or for a folder that holds such files and no images."""
+    """Returns the source for a file that the page has saved, or for a folder of such files."""
     if sample.tree.containers or sample.options.is_unlabelled or sample.spec.kind not in ("", SavedLabels.kind):
         return None
-    if sample.file:
-        names = fnmatch.filter([sample.file], "labels-*.jsonl")
-    elif any(folder.images and not folder.path.startswith(PICTURES) for folder in sample.top.walk()):
-        return None
-    else:
-        names = files_in(sample.path)
-    if not any(_is_saved(sample, name) for name in names if image_names.extension(name) == ".jsonl"):
+    names = fnmatch.filter([sample.file], "labels-*.jsonl") if sample.file else files_in(sample.path)
+    if not sample.spec.kind:
+        is_dataset = not sample.file and any(
+            len(folder.images) > (0 if folder.path else STRAY_IMAGES)
+            for folder in sample.top.walk()
+            if not folder.path.startswith(PICTURES)
+        )
+        if is_dataset or not any(_is_saved(sample, name) for name in names if name.endswith(".jsonl")):
+            return None
+    elif not names:
         return None
     for name in names:
         for chunk in table_files.read(sample.tree, name, "utf-8"):
