@@ -42,8 +42,12 @@ def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse
     elif part == "photo":
         training.photo(photos, scratch, arguments.earlier, arguments.torch_python)
     elif part == "predict":
+        seconds = []
         for model in arguments.models:
-            predicting.compare(model, photos, Path(tempfile.mkdtemp(dir=scratch)), repeats)
+            own = Path(tempfile.mkdtemp(dir=scratch))
+            seconds.append(predicting.compare(model, photos, own, repeats))
+            print(f"  {model.name} is {seconds[0] / seconds[-1]:.2f} times as fast as the first model")
+            predicting.update(model, photos, own)
     elif part == "dense":
         if arguments.annotated:
             dense.compare(arguments.annotated, photos, scratch, arguments.torch_python)

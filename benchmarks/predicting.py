@@ -38,20 +38,33 @@ def _predict(model: Path, images: Path, output: Path) -> measuring.Cost:
     )
 
 
-def compare(model: Path, images: Path, scratch: Path, repeats: int) -> None:
-    """Times both whole commands in turn. `model` is a classifier's export."""
+def compare(model: Path, images: Path, scratch: Path, repeats: int) -> float:
+    """Times both whole commands in turn, and returns the seconds of ours. `model` is a classifier's export."""
     files = inputs.jpegs_in(images)
     (scratch / "tenth").mkdir()
     for number, file in enumerate(files[::10]):
         (scratch / f"tenth/{number}.jpg").symlink_to(file.resolve())
-    ratios = []
+    ratios, seconds = [], []
     for repeat in range(repeats):
         loop, ours = measuring.measure("-m", __name__, model, images), _predict(model, images, scratch / str(repeat))
         ratios.append(loop.wall / ours.wall)
+        seconds.append(ours.wall)
         for name, cost in (("bare loop", loop), ("predict", ours)):
             print(f"  {name}: {len(files) / cost.wall:,.1f} images/s, {cost.peak_mb:,.0f} MB", flush=True)
     print(f"  predict on a tenth: {_predict(model, scratch / 'tenth', scratch / 'few').peak_mb:,.0f} MB")
     measuring.against("share of the loop's speed", statistics.median(ratios), at_least=0.85)
+    return statistics.median(seconds)
+
+
+def update(model: Path, images: Path, scratch: Path) -> None:
+    """Times a first run, and a second one into the same folder after a hundredth more photos have come."""
+    files, costs = inputs.jpegs_in(images), []
+    (folder := scratch / "growing").mkdir()
+    for numbers in np.split(np.arange(len(files)), [len(files) * 100 // 101]):
+        for number in numbers:
+            (folder / f"{number}.jpg").symlink_to(files[number].resolve())
+        costs.append(_predict(model, folder, scratch / "updated"))
+    measuring.against("share of the first run's time with 1% more", costs[1].wall / costs[0].wall, at_most=0.1)
 
 
 if __name__ == "__main__":
