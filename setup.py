@@ -56,6 +56,7 @@ setup(
         "onnx": ["onnxruntime", "tf2onnx>=1.17"],
         # keras-hub 0.32 fails to import on Keras 3.16.
         "pretrained": ["keras-hub>=0.32,<0.33", "keras<3.16", "huggingface_hub", "safetensors", "ai-edge-litert"],
+        "s3": ["boto3>=1.36", "tenacity>=8"],
         "test": [
             "dask[distributed]",
             "gcp-storage-emulator",

@@ -7,13 +7,16 @@ if TYPE_CHECKING:
     from beam_pipeline.launch.build import build
     from beam_pipeline.launch.predict import predict
     from beam_pipeline.pipeline import BuildDataset
-    from beam_pipeline.prediction.pipeline import PredictImages
+    from beam_pipeline.prediction.pipeline import Predict, PredictImages
     from beam_pipeline.tools.dataframe import read_dataframe
+    from beam_pipeline.write_dataset import WriteDataset
 
-__all__ = ["BuildDataset", "PredictImages", "build", "predict", "read_dataframe"]
+__all__ = ["BuildDataset", "Predict", "PredictImages", "WriteDataset", "build", "predict", "read_dataframe"]
 _MODULES = {
     "BuildDataset": "pipeline",
+    "Predict": "prediction.pipeline",
     "PredictImages": "prediction.pipeline",
+    "WriteDataset": "write_dataset",
     "build": "launch.build",
     "predict": "launch.predict",
     "read_dataframe": "tools.dataframe",

@@ -16,7 +16,7 @@ from beam_pipeline.sources import inheritance
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.last_version import stored_spec
 from beam_pipeline.sources.spec import InputSpec
-from beam_pipeline.staging import batches
+from beam_pipeline.staging import batches, shared_paths
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
@@ -44,6 +44,7 @@ class Request:
     other_files: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     build_id: str = ""
     holds_lock: bool = False
+    shared_paths: tuple[str, ...] = ()  # The local paths that every worker must see.
 
     @staticmethod
     def from_inputs(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> "Request":
@@ -51,7 +52,10 @@ class Request:
         output = storage.normalise(output) if output else ""
         previous = versions.current(output) if output else None
         source, options, notes = inheritance.choose(inputs, output, options, previous)
-        request = Request(source, output, options, previous is not None, (*source.assumptions, *notes))
+        paths = shared_paths.visible([*(one.root for one in source.each_input().values()), options.image_root])
+        request = Request(
+            source, output, options, previous is not None, (*source.assumptions, *notes), shared_paths=paths
+        )
         request._check_same_split(previous)
         request.read_corrections()  # A mistake in the file is reported before a job is submitted.
         return request
@@ -114,7 +118,10 @@ class Request:
             reuses = bool(
                 previous and self._has_same_images(previous) and can_reuse(self.output, self.options, previous)
             )
-            fields: dict[str, Any] = vars(self) | {"source": self.source.staged(staging)}
+            fields: dict[str, Any] = vars(self) | {
+                "source": self.source.staged(staging),
+                "shared_paths": self.shared_paths + shared_paths.visible([self.output]),
+            }
             return Job(
                 **fields,
                 claim=claim,

@@ -238,7 +238,9 @@ class PredictOptions(Options):
     path_column: str | None = option(None, str, "A table's column of image paths.")
     image_root: str | None = option(None, str, "The folder that a table's paths start from. By default the table's.")
     table_encoding: str = option("utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.")
-    workers: int | None = option(None, whole_number(1, 1024), "Threads of a local run. By default one per core.")
+    workers: int | None = option(
+        None, whole_number(1, 1024), "Threads in each worker process. By default one per core."
+    )
 
     def for_listing(self) -> BuildOptions:
         """Returns the options under which the sources list every image, and look for no labels."""

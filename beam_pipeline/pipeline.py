@@ -7,13 +7,13 @@ runner stalls on a Flatten that follows side inputs.
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.typehints import with_input_types, with_output_types
 from apache_beam.utils.shared import Shared
 
-from beam_pipeline.engine.transforms import Context, OnAll, OnEach, OnEachPartition, explaining_storage_errors
+from beam_pipeline.engine.transforms import Context, OnAll, OnEach, OnEachPartition, check_is_start, on_worker
 from beam_pipeline.job import Job, Request
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging.batches import RowBatch
@@ -39,8 +39,19 @@ class BuildDataset(beam.PTransform):
         self._request = make_request(input, output, BuildOptions.from_keywords(options))
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        check_is_start(begin, "BuildDataset", "WriteDataset")
         request = self._request
         return build_pipeline(begin, request.with_new_id() if isinstance(request, Request) else request, Shared())
+
+
+class OptionalSteps(NamedTuple):
+    """Which steps the graph has. Each but `splits_by_order` changes nothing in a build that does not need it."""
+
+    splits_by_order: bool = False
+    has_history: bool = True
+    has_corrections: bool = True
+    finds_near_duplicates: bool = True
+    is_grouped: bool = True
 
 
 def build_pipeline(
@@ -49,10 +60,22 @@ def build_pipeline(
     """Adds the whole build to a pipeline, and returns a collection with the folder of the current version."""
     if isinstance(request, UpToDate):
         return begin | beam.Create([request]) | "Publish" >> beam.Map(UpToDate.confirm)
-    job, listed = begin | "List" >> ListInputs(request, pool)
+    steps = OptionalSteps(
+        request.options.split_by == "order",
+        request.has_history,
+        bool(request.options.corrections),
+        request.finds_near_duplicates,
+        request.is_grouped,
+    )
+    return add_phases(begin | beam.Create([request]).with_output_types(Request), steps, pool)
+
+
+def add_phases(request: beam.PCollection, steps: OptionalSteps, pool: Shared) -> beam.PCollection:
+    """Adds the five phases after a collection of one Request."""
+    job, listed = request | "List" >> ListInputs(pool, steps)
     context = Context(job, pool)
     ingested = listed | "Ingest" >> IngestImages(context)
-    plan = ingested | "Plan" >> PlanVersion(context, request)
+    plan = ingested | "Plan" >> PlanVersion(context, steps)
     written = plan | "Write" >> WriteShards(context)
     return written | "Publish" >> PublishVersion(context)
 
@@ -60,15 +83,15 @@ def build_pipeline(
 class ListInputs(beam.PTransform):
     """Claims the next version. Gives the job, and a row for each input, marked as read if it has not changed."""
 
-    def __init__(self, request: Request, pool: Shared) -> None:
+    def __init__(self, pool: Shared, steps: OptionalSteps) -> None:
         super().__init__()
-        self._request, self._pool = request, pool
+        self._pool, self._steps = pool, steps
 
-    def expand(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, beam.PCollection]:
-        job = begin | beam.Create([self._request]).with_output_types(Request) | beam.Map(_claim_version)
+    def expand(self, request: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+        job = request | beam.Map(_claim_version)
         context = Context(job, self._pool)
         listed = job | beam.FlatMap(_scan_tasks) | OnEach(listing.scan, context)
-        if not self._request.has_history:
+        if not self._steps.has_history:
             return job, listed
         by_source = listed | OnAll(reuse.make_scatter_tasks, context) | OnEach(reuse.by_source, context)
         return job, by_source | OnEachPartition(reuse.look_up, context)
@@ -94,23 +117,23 @@ class IngestImages(_Phase):
 class PlanVersion(_Phase):
     """Gives each record a split, a shard and a place in it. The result is one plan."""
 
-    def __init__(self, context: Context, request: Request) -> None:
+    def __init__(self, context: Context, steps: OptionalSteps) -> None:
         super().__init__(context)
-        self._request = request
+        self._steps = steps
 
     def expand(self, ingested: beam.PCollection) -> beam.PCollection:
         context = self._context
-        if self._request.options.corrections:
+        if self._steps.has_corrections:
             ingested = ingested | ApplyCorrections(context)
-        if self._request.options.split_by == "order":
+        if self._steps.splits_by_order:
             positioned = ingested | OnAll(by_order.make_scatter_tasks, context) | OnEach(by_order.by_position, context)
             counts = positioned | OnEachPartition(by_order.count_in_order, context)
             pictures = counts | OnAll(by_order.cut_in_order, context) | OnEach(by_order.assign_in_order, context)
         else:
             pictures = ingested | OnAll(by_hash.make_scatter_tasks, context) | OnEach(by_hash.by_picture, context)
-        if self._request.finds_near_duplicates:
+        if self._steps.finds_near_duplicates:
             pictures = pictures | FindNearDuplicates(context)
-        if self._request.is_grouped:
+        if self._steps.is_grouped:
             groups = pictures | OnEachPartition(by_hash.by_group, context)
             quotas = groups | OnEachPartition(by_hash.count_groups, context) | OnAll(assignment.set_quotas, context)
             assigned = quotas | OnEach(by_hash.assign_groups, context) | OnEachPartition(by_hash.mark_leaks, context)
@@ -172,10 +195,10 @@ class PublishVersion(_Phase):
 
 
 def _claim_version(request: Request) -> Job:
-    with explaining_storage_errors():
+    with on_worker(request.shared_paths):
         return request.start()
 
 
 def _scan_tasks(job: Job) -> Iterator[listing.ScanInput | listing.ScanIndex]:
-    with explaining_storage_errors():
+    with on_worker(job.shared_paths):
         yield from listing.scan_tasks(job)

@@ -77,7 +77,7 @@ def _are_unchanged(listings: dict[str, dict[str, str]], previous: Manifest) -> b
             return False
         # An archive that is itself the input is among the other files too, under its own name.
         before = one.other_files | {name: version for name, version in one.containers.items() if name != "."}
-        opened = {path: tree.version_at(path) for path in one.other_files if path.startswith(("/", "gs://"))}
+        opened = {path: tree.version_at(path) for path in one.other_files if storage.is_absolute(path)}
         if listings[one.path] | opened != before:
             return False
     return True

@@ -1,6 +1,7 @@
 import dataclasses
 import os
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,14 @@ from beam_pipeline.sources import choosing
 from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 
+collect_ignore = [] if os.environ.get("SHARDMILL_RUNNERS") else ["runners"]
 GUARD = Path(__file__).parent / "loopback_only"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = os.pathsep.join([str(GUARD), str(ROOT)])
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
+    os.environ.pop(name, None)
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
@@ -111,3 +116,31 @@ def bucket(gcs_server):
     """A fresh gs:// folder."""
     gcs_server.failing = gcs_server.forbidden = None
     return f"gs://{gcs_server.bucket}/{os.urandom(4).hex()}"
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("The tests of S3 need SeaweedFS, whose `weed` is not on the PATH.")
+    from s3_server import Server
+
+    server = Server(tmp_path_factory.mktemp("s3"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture
+def s3_bucket(s3_server):
+    """A fresh s3:// folder."""
+    return f"s3://{s3_server.bucket}/{os.urandom(4).hex()}"
+
+
+@pytest.fixture(params=["bucket", "s3_bucket"], ids=["gcs", "s3"])
+def any_bucket(request):
+    return request.getfixturevalue(request.param)

@@ -118,7 +118,7 @@ def test_a_pipeline_that_never_runs_writes_nothing(pets, out):
     pipeline | beam_pipeline.BuildDataset(pets, out)
     (whole,) = pipeline.transforms_stack[0].parts
     phases = [part.full_label.removeprefix("BuildDataset/") for part in whole.parts]
-    assert (phases, out.exists()) == (["List", "Ingest", "Plan", "Write", "Publish"], False)
+    assert (phases, out.exists()) == (["Create", "List", "Ingest", "Plan", "Write", "Publish"], False)
 
 
 def test_the_transform_in_a_users_pipeline(pets, out, tmp_path):

@@ -79,7 +79,9 @@ def test_boxes_return_through_two_paddings_and_overlaps_are_suppressed():
     box = [0.25, 0.25, 0.5, 0.5]
     outputs = np.array([[[*box, 0.9, 0.6], [*np.add(box, 0.01), 0.8, 0.0], [0, 0, 0.2, 0.2, 0.7, 0]]])
     found = decoding.detections(outputs, region)
-    assert found.classes.tolist() == [0, 1] and found.corners == pytest.approx(np.array([[0, 0, 200, 100]] * 2))
+    moved = np.array([8, 4, 8, 4]) * 0.8**2 / (0.8**2 + 0.9**2)  # The suppressed box has a vote.
+    assert found.classes.tolist() == [0, 1]
+    assert found.corners == pytest.approx(np.array([moved + [0, 0, 200, 100], [0, 0, 200, 100]]))
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,8 @@ def test_another_dataset_is_matched_by_name_and_checked_for_overlap(trained, src
     assert (home / "run/metrics.json").read_text() == before
 
 
-def test_every_command_on_gcs(bucket, src, capsys):
+def test_every_command_in_a_bucket(any_bucket, src, capsys):
+    bucket = any_bucket
     build(striped_folder(f"{bucket}/images", 5), f"{bucket}/data", size=16)
     where = ["--run", f"{bucket}/run"]
     assert run(capsys, "train", "--data", f"{bucket}/data", *where, "--model=tutorial", "--steps=3")[0] == 0

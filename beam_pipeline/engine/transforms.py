@@ -19,8 +19,9 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.shared import Shared
 
 from beam_pipeline.engine.pool import Pool, TaskQueue
+from beam_pipeline.staging import shared_paths
 from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, UsageError
 
 Step = Callable[[Any, Any], Iterable[Any]]
 _NO_PARTITION = (0, 0)  # The key of carried elements.
@@ -68,17 +69,6 @@ class OnEachPartition(_StepTransform):
 
     def expand(self, scattered: beam.PCollection) -> beam.PCollection:
         return self._run(scattered | _keyed(_with_partition_key), _as_partition, self._context.pool)
-
-
-class Spread(beam.PTransform):
-    """Shares tasks among the workers of whichever transform follows, and adds them to the progress bar."""
-
-    def __init__(self, pool: Shared) -> None:
-        super().__init__()
-        self._pool = pool
-
-    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
-        return tasks | _keyed(_with_own_key, self._pool) | beam.GroupByKey() | beam.FlatMapTuple(_one_by_one)
 
 
 def _with_one_key(element: Any) -> tuple[int, Any]:
@@ -137,7 +127,7 @@ class _RunStep(_DoFn):
         self._queue = TaskQueue(self._pool.acquire(Pool) if self._pool else Pool(), self._step)
 
     def process(self, group: Any, jobs: Any) -> Iterator[Any]:
-        with explaining_storage_errors():
+        with on_worker(jobs[0].shared_paths):
             for task in self._inputs(*group):
                 if isinstance(task, self._carried):
                     yield task
@@ -145,7 +135,7 @@ class _RunStep(_DoFn):
                     yield from map(_counted, self._queue.submit(jobs[0], task))
 
     def finish_bundle(self) -> Iterator[Any]:
-        with explaining_storage_errors():
+        with on_worker():
             for result in self._queue.drain():
                 yield GlobalWindows.windowed_value(_counted(result))
 
@@ -158,11 +148,29 @@ def _counted(result: Any) -> Any:
 
 
 @contextlib.contextmanager
-def explaining_storage_errors() -> Iterator[None]:
-    """Turns an OSError into a ShardmillError. Beam would make a RuntimeError of it."""
+def on_worker(paths: tuple[str, ...] = ()) -> Iterator[None]:
+    """Checks that the worker reaches the paths, and turns an OSError into a ShardmillError.
+
+    Beam would make a RuntimeError of it. A remote runner gives back only a traceback's text, in which the launcher
+    looks for the names of our two plain errors.
+    """
     try:
+        shared_paths.check(paths)
         yield
     except OSError as error:
         raise ShardmillError(
-            f"Storage failed: {error}. Nothing was published. Fix the cause and run the command again."
+            f"Storage failed: {str(error).rstrip('.')}. Nothing was published. Fix the cause and run the command again."
         ) from error
+    except ShardmillError as error:
+        if type(error) in (ShardmillError, UsageError):
+            raise
+        raise (UsageError if isinstance(error, UsageError) else ShardmillError)(str(error)) from error
+
+
+def check_is_start(applied_to: object, name: str, alternative: str) -> None:
+    """Refuses a collection that is piped into a transform which reads its own input."""
+    if not isinstance(applied_to, beam.pvalue.PBegin):
+        raise UsageError(
+            f"{name} reads its own input, so apply it to the pipeline: `pipeline | {name}(...)`. To pipe in a "
+            f"collection, use {alternative}."
+        )

@@ -70,7 +70,8 @@ def run(
         request = make_request(data, output, options)
         if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
             stack.enter_context(versions.one_build_at_a_time(request.output))
-            request = dataclasses.replace(request, holds_lock=True)
+            # The claim of a job that may outlive us must not pass for dead once the lock is free.
+            request = dataclasses.replace(request, holds_lock=runner.ends_with_us)
         if isinstance(request, UpToDate):
             if runner.only_hands_over:  # A template launch must give a job.
                 runner.run(build_pipeline, request, pool)

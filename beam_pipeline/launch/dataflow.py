@@ -39,6 +39,8 @@ def prepared(options: PipelineOptions, paths: list[tuple[str, Any]], packages: S
     _check(options.view_as(GoogleCloudOptions), paths)
     setup = options.view_as(SetupOptions)
     setup.save_main_session = False
+    if any(os.fspath(path).startswith("s3://") for _, path in paths if path):
+        packages = [*packages, "boto3", "tenacity"]
     with tempfile.TemporaryDirectory() as folder:
         if setup.setup_file:
             setup.setup_file = os.path.abspath(setup.setup_file)
@@ -58,6 +60,10 @@ def _check(cloud: GoogleCloudOptions, paths: list[tuple[str, Any]]) -> None:
     is_stand_in = "localhost" in (cloud.dataflow_endpoint or "")  # Beam lets one stage on this machine.
     locations = {name: getattr(cloud, name) for name in ("temp_location", "staging_location") if not is_stand_in}
     for name, path in [*paths, *locations.items()]:
+        if name in locations and path and path.startswith("s3://"):
+            raise UsageError(
+                f"--{name}={path} is not in Cloud Storage, where Dataflow keeps its files. Give gs://B/tmp."
+            )
         if path and not storage.is_remote(os.fspath(path)):
             raise UsageError(f"--{name}={path} is on this machine, where Dataflow cannot reach it. Give a gs:// path.")
     # If Beam finds neither location valid it creates a bucket, even in a dry run.

@@ -1,16 +1,13 @@
 """Runs one `predict` from start to end, on this machine or on another runner."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Sequence
 from typing import Any
 
-import loky
-
 from beam_pipeline.engine.pool import Pool
 from beam_pipeline.launch import runners
-from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
+from beam_pipeline.launch.runner_kinds import runner_kind
 from beam_pipeline.options import PredictOptions
 from beam_pipeline.prediction import publishing
 from beam_pipeline.prediction.job import LOCK, PredictJob
@@ -50,8 +47,7 @@ def run(
         runner = stack.enter_context(
             runners.chosen(kind, beam_args, paths, [runtimes.runtime_for(os.fspath(model)).package])
         )
-        threads = (options.workers or loky.cpu_count()) if kind is RunnerKind.LOCAL else 1
-        job = dataclasses.replace(PredictJob.from_inputs(model, data, output, options), threads=threads).with_new_id()
+        job = PredictJob.from_inputs(model, data, output, options).with_new_id()
         if not storage.is_remote(job.output):
             stack.enter_context(
                 locked(job.path(LOCK), if_held=f"Another job is writing to {job.output}. Wait for it to end.")

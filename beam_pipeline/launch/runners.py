@@ -1,11 +1,10 @@
-"""Beam's options and runners, and Beam's failures turned back into ours."""
+"""Beam's options and runners."""
 
 import argparse
 import contextlib
 import dataclasses
 import functools
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from apache_beam.options.pipeline_options import (
     DirectOptions,
     GoogleCloudOptions,
     PipelineOptions,
+    PortableOptions,
     StandardOptions,
     TestOptions,
 )
@@ -23,6 +23,7 @@ from apache_beam.utils.shared import Shared
 
 from beam_pipeline.engine.pool import Pool
 from beam_pipeline.job import Request
+from beam_pipeline.launch import failures
 from beam_pipeline.launch.runner_kinds import RunnerKind
 from beam_pipeline.options import BuildOptions, PredictOptions
 from beam_pipeline.sources.files.tree import Tree
@@ -31,9 +32,6 @@ from beam_pipeline.sources.folder.source import FolderSource
 from shardmill import storage
 from shardmill.cli import refuse_unknown
 from shardmill.errors import ShardmillError, UsageError
-
-_CANCELLED = "The job was cancelled. It has stopped, and is no longer billed."
-_BEAMS_POSTSCRIPT = re.compile(r" \[while running '.*", re.DOTALL)
 
 
 class _Options(PipelineOptions):
@@ -48,15 +46,31 @@ class Runner:
 
     engine: PipelineRunner
     options: PipelineOptions
-    ends_with_us: bool  # False where a job outlives the process that started it.
+    kind: RunnerKind
     service_errors: tuple[type[Exception], ...] = ()
     follow: Callable[[Any], contextlib.AbstractContextManager[object]] = contextlib.nullcontext  # Given the result.
     may_be_running: bool = False
+
+    def __post_init__(self) -> None:
+        self.name = type(self.engine).__name__.removesuffix("Runner").replace("Portable", "Beam")
+        # A job is sure to end with this process only if its workers are threads of it.
+        is_loopback = self.options.view_as(PortableOptions).environment_type == "LOOPBACK"
+        self.ends_with_us = self.kind is RunnerKind.LOCAL or (
+            is_loopback and hasattr(self.engine, "create_job_service")
+        )
 
     @property
     def is_dry_run(self) -> bool:
         """Whether the job is only to be checked."""
         return bool(self.options.view_as(TestOptions).dry_run)
+
+    @property
+    def only_hands_over(self) -> bool:
+        """Whether the job is submitted and not waited for."""
+        return self.kind is RunnerKind.DATAFLOW and bool(
+            self.options.view_as(GoogleCloudOptions).template_location
+            or self.options.view_as(StandardOptions).no_wait_until_finish
+        )
 
     def run(self, graph: Callable[[beam.Pipeline, Any, Shared], object], request: object, pool: Pool) -> None:
         """Runs the pipeline that `graph` makes for a request, and waits for it unless the options say not to."""
@@ -64,55 +78,43 @@ class Runner:
             pipeline = beam.Pipeline(self.engine, self.options)
         except ValueError as error:
             raise UsageError(f"Beam refused its options. {error}") from None
-        shared_pool = Shared()
+        shared_pool, result = Shared(), None
         shared_pool.acquire(lambda: pool)
         graph(pipeline, request, shared_pool)
         try:
-            result = pipeline.run()
-            self.may_be_running = not self.ends_with_us
-            if self.is_dry_run:
-                return
-            with self.follow(result):
-                if self.only_hands_over:
+            with failures.unlogged():
+                result = pipeline.run()
+                self.may_be_running = not self.ends_with_us
+                if self.is_dry_run:
                     return
-                state = result.wait_until_finish()
+                with self.follow(result):
+                    if self.only_hands_over:
+                        return
+                    state = result.wait_until_finish()
         except ShardmillError as error:
-            raise type(error)(_BEAMS_POSTSCRIPT.sub("", str(error))) from None
+            self.may_be_running = False
+            raise failures.without_step(error) from None
+        except KeyboardInterrupt as interrupt:
+            if self.kind is RunnerKind.OTHER:
+                interrupt.add_note(failures.after_interrupt(self.name, self.may_be_running))
+            raise
         except self.service_errors as error:
-            raise self._unfinished(error, result if self.may_be_running else None) from None
+            raise self._unfinished(error, result) from None
         self.may_be_running = False
-        if state == PipelineState.CANCELLED:
-            raise ShardmillError(_CANCELLED)
         if state not in (PipelineState.DONE, None):
-            raise ShardmillError(f"The job ended as {state}, so nothing was published. See the runner's logs.")
+            raise failures.of_ended_job(self.name, state, "See the runner's logs.")
 
     def _unfinished(self, error: Exception, result: Any) -> ShardmillError:
-        """Asks for the state of a job that was submitted, and says whether it may still cost money."""
+        """Asks for the state of the job, if it was submitted, and says whether it may still be running."""
+        if result is None:
+            return failures.of_start(self.name, error)
         state = None
         with contextlib.suppress(*self.service_errors):
-            state = result.state if result else None
-        self.may_be_running = result is not None and not PipelineState.is_terminal(state)
-        if state == PipelineState.CANCELLED:
-            return ShardmillError(_CANCELLED)
-        if not self.may_be_running:
-            return ShardmillError(f"Dataflow did not finish the job. {error}")
-        cause = (
-            "The Dataflow job is being cancelled"
-            if state == PipelineState.CANCELLING
-            else f"Contact with the Dataflow job was lost ({state or error})"
-        )
-        return ShardmillError(
-            f"{cause}. It may still be running and billed, and it publishes by itself if it finishes. Watch or "
-            "cancel it as shown above before you start another."
-        )
-
-    @property
-    def only_hands_over(self) -> bool:
-        """Whether the job is submitted and not waited for."""
-        return not self.ends_with_us and bool(
-            self.options.view_as(GoogleCloudOptions).template_location
-            or self.options.view_as(StandardOptions).no_wait_until_finish
-        )
+            state = result.state
+        self.may_be_running &= not PipelineState.is_terminal(state)
+        if self.may_be_running:
+            return failures.of_lost_job(self.name, state, error)
+        return failures.of_ended_job(self.name, state, str(error))
 
 
 @contextlib.contextmanager
@@ -129,13 +131,13 @@ def chosen(
     if kind is not RunnerKind.DATAFLOW:
         if options.view_as(TestOptions).dry_run:
             raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and run.")
-        yield Runner(engine, options, ends_with_us=True)
+        yield Runner(engine, options, kind, service_errors=(Exception,) if kind is RunnerKind.OTHER else ())
         return
     from beam_pipeline.launch import dataflow, dataflow_progress  # Their clients take a while to load.
 
     with dataflow.prepared(options, paths, packages):
         follow = functools.partial(dataflow_progress.following, engine, options)
-        yield Runner(engine, options, ends_with_us=False, service_errors=dataflow.FAILURES, follow=follow)
+        yield Runner(engine, options, kind, service_errors=dataflow.FAILURES, follow=follow)
 
 
 def dry_run_request(data: str, output: str | os.PathLike[str], options: BuildOptions) -> Request:
@@ -156,9 +158,12 @@ def _local_engine(options: PipelineOptions) -> PipelineRunner:
 
 def _named_engine(options: PipelineOptions) -> PipelineRunner:
     try:
-        return create_runner(options.view_as(StandardOptions).runner)
+        engine = create_runner(options.view_as(StandardOptions).runner)
+        if hasattr(engine, "create_job_service"):
+            engine.default_environment(options)  # It fills in --environment_type.
     except (ValueError, ImportError) as error:
-        raise UsageError(f"--runner is not available. {error}") from None
+        raise UsageError(f"--runner is not available with these options. {error}") from None
+    return engine
 
 
 def check_flags(beam_args: list[str]) -> None:

@@ -8,13 +8,16 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
 from beam_pipeline.options import PredictOptions
 from beam_pipeline.prediction import stored
+from beam_pipeline.prediction.model import Model
 from beam_pipeline.sources import choosing, saved_labels
 from beam_pipeline.sources.base import Source
+from beam_pipeline.staging import shared_paths
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
@@ -22,7 +25,6 @@ from shardmill.format import index
 from shardmill.format.manifest import MANIFEST, Dataset
 from shardmill.options import as_list
 from shardmill.prediction.description import Description
-from shardmill.prediction.predictor import Predictor
 from shardmill.storage.local import UNFINISHED_FILE
 from shardmill.text import abbreviate
 
@@ -39,21 +41,16 @@ class PredictJob:
 
     source: Source[Any]
     output: str
-    options: PredictOptions
-    model: str
-    checksum: str  # Workers load the model at different times, and all must load the same one.
-    description: Description
+    model: Model
+    shared_paths: tuple[str, ...]  # The local paths that every worker must see.
     job_id: str = ""
-    threads: int = 1  # In each worker. Any runner but the local one has a worker for each core.
 
     @staticmethod
     def from_inputs(
         model: str | os.PathLike[str], data: Any, output: str | os.PathLike[str], options: PredictOptions
     ) -> "PredictJob":
         """Checks the model and the output, and looks at the input. It writes nothing."""
-        model, output = storage.normalise(model), storage.normalise(output)
-        predictor = Predictor(model)
-        predictor([], features=options.features)
+        checked, output = Model.at(model, options), storage.normalise(output)
         check_output(output)
         labelled_digests(as_list(options.labelled))  # A wrong path fails now.
         source = choosing.choose(
@@ -61,15 +58,33 @@ class PredictJob:
         )
         if not source.has_images:
             raise UsageError(f"{source.root} is a table that names no images. If a column does, give --path_column.")
-        return PredictJob(source, output, options, model, predictor.checksum, predictor.description)
+        inputs = (one.root for one in source.each_input().values())
+        paths = shared_paths.visible([checked.path, *inputs, options.image_root, *as_list(options.labelled)])
+        return PredictJob(source, output, checked, paths)
 
     def with_new_id(self) -> "PredictJob":
         """Returns the same request as another job."""
         return dataclasses.replace(self, job_id=uuid.uuid4().hex)
 
     def staged(self) -> "PredictJob":
-        """Returns the job with a DataFrame moved to staging."""
-        return dataclasses.replace(self, source=self.source.staged(self.staging))
+        """Returns the job with a DataFrame moved to staging, and with the output among the shared paths."""
+        source = self.source.staged(self.staging)
+        return dataclasses.replace(
+            self, source=source, shared_paths=self.shared_paths + shared_paths.visible([self.output])
+        )
+
+    @property
+    def options(self) -> PredictOptions:
+        return self.model.options
+
+    @property
+    def description(self) -> Description:
+        return self.model.description
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns of `predictions.parquet`, with its origin."""
+        return self.model.schema.with_metadata(self.origin.as_metadata())
 
     @property
     def staging(self) -> Staging:
@@ -83,7 +98,7 @@ class PredictJob:
     def origin(self) -> stored.Origin:
         """What `predictions.parquet` is to say about where it came from."""
         options, specs = self.options, [one.spec.image_choices for one in self.source.each_input().values()]
-        settings = [self.checksum, self.description, self.source.root, specs, options.top, options.features]
+        settings = [self.model.checksum, self.description, self.source.root, specs, options.top, options.features]
         return stored.Origin(
             self.job_id, xxhash.xxh3_128_hexdigest(msgspec.json.encode([*settings, options.image_root]))
         )

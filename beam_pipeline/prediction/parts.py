@@ -16,7 +16,6 @@ from beam_pipeline.prediction.job import PredictJob, labelled_digests
 from beam_pipeline.staging import rows
 from shardmill.options import as_list
 from shardmill.storage import Range
-from shardmill.targets import TARGETS
 
 MOST_SHOWN = {False: 500, True: 200}  # On the page: of the familiar pictures, and of the unfamiliar ones.
 
@@ -40,44 +39,6 @@ class Part:
     classes: collections.Counter[str]
     candidates: list[ReviewCandidate]
     span: tuple[float, float] | None = None  # When the model began and ended. None for rows of the earlier result.
-
-
-def schema(job: PredictJob) -> pa.Schema:
-    """Returns the columns of `predictions.parquet`."""
-    target = TARGETS[job.description.target]
-    columns = {
-        "source": pa.string(),
-        "digest": pa.string(),
-        "predicted": target.predicted_type,
-        "confidence": pa.float32(),
-        "unfamiliar": pa.bool_(),
-        "error": pa.string(),
-        "top_labels": pa.list_(pa.string()),
-        "top_probabilities": pa.list_(pa.float32()),
-        **target.predicted_columns,
-        **({"features": pa.list_(pa.float32())} if job.options.features else {}),
-        "predicted_text": pa.string(),
-        "certainty": pa.float32(),
-        "size": pa.int64(),
-        "stamp": pa.int64(),
-    }
-    return pa.schema(columns, job.origin.as_metadata())
-
-
-def cells(job: PredictJob, answer: dict[str, Any]) -> dict[str, Any]:
-    """Returns what a Predictor's answer puts in its row."""
-    if "error" in answer:
-        return answer
-    target, best = TARGETS[job.description.target], answer.get("top", [])[: job.options.top]
-    return answer | {
-        "predicted": target.predicted_classes(answer),
-        "confidence": answer.get("probability"),
-        "top_labels": [guess["label"] for guess in best],
-        "top_probabilities": [guess["probability"] for guess in best],
-        **target.predicted_cells(answer),
-        "predicted_text": answer["label"],
-        "certainty": target.certainty(answer),
-    }
 
 
 def stage(job: PredictJob, number: int, table: pa.Table, batches: Sequence[Range]) -> Part:

@@ -1,20 +1,43 @@
-"""The pipeline of `predict`: list, run the model, publish. Like that of `build`, it passes only places in staging."""
+"""The transforms that run a model. The pipeline of `predict`, like that of `build`, passes only places in staging."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.ml.inference.base import ModelHandler, RunInference
+import pyarrow as pa
 from apache_beam.utils.shared import Shared
 
-from beam_pipeline.engine.pool import Pool
-from beam_pipeline.engine.transforms import Context, OnAll, OnEach, Spread, explaining_storage_errors
+from beam_pipeline.engine.transforms import Context, OnAll, OnEach, check_is_start, on_worker
 from beam_pipeline.options import PredictOptions
 from beam_pipeline.prediction import publishing, steps
 from beam_pipeline.prediction.job import PredictJob
+from beam_pipeline.prediction.model import Model, Row
 from beam_pipeline.prediction.parts import Part
-from shardmill.prediction.predictor import Predictor
+from beam_pipeline.sources import base
+from beam_pipeline.staging import shared_paths
+from shardmill import storage
+from shardmill.errors import Rejected, UsageError
+from shardmill.images import image_files
+
+_IMAGES_AT_ONCE = 32
+
+
+class Predict(beam.PTransform):
+    """Runs an exported model over a collection of paths, or of pairs of a name and a file's bytes.
+
+    It gives a dict for each, with the columns of `predictions.parquet`. That of an unreadable image has an `error`.
+    """
+
+    def __init__(self, model: str | os.PathLike[str], *, top: int = 3, features: bool = False) -> None:
+        super().__init__()
+        self._model = Model.at(model, PredictOptions.from_keywords({"top": top, "features": features}))
+
+    def expand(self, images: beam.PCollection) -> beam.PCollection:
+        if not isinstance(images, beam.PCollection):
+            raise UsageError("Predict needs a collection of images. For a folder or a table, use PredictImages.")
+        batches = images | beam.BatchElements(_IMAGES_AT_ONCE, _IMAGES_AT_ONCE)
+        return batches | beam.FlatMap(_predicted, self._model, shared_paths.visible([self._model.path]))
 
 
 class PredictImages(beam.PTransform):
@@ -31,45 +54,47 @@ class PredictImages(beam.PTransform):
         self._job = PredictJob.from_inputs(model, input, output, PredictOptions.from_keywords(options))
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        check_is_start(begin, "PredictImages", "Predict")
         return predict_pipeline(begin, self._job.with_new_id(), Shared())
 
 
 def predict_pipeline(begin: beam.Pipeline | beam.pvalue.PBegin, request: PredictJob, pool: Shared) -> beam.PCollection:
     """Adds the whole job to a pipeline, and returns a collection with the path of the predictions."""
-    job = begin | beam.Create([request]).with_output_types(PredictJob) | beam.Map(PredictJob.staged)
+    job = begin | beam.Create([request]).with_output_types(PredictJob) | beam.Map(_staged)
     context = Context(job, pool)
     listed = job | beam.FlatMap(_scan_tasks) | OnEach(steps.scan, context)
-    tasks = listed | OnAll(steps.predict_tasks, context) | Spread(pool)
-    parts = tasks | beam.Map(lambda task: [task]) | RunInference(_Handler(request, pool))
+    parts = listed | OnAll(steps.predict_tasks, context) | OnEach(steps.predict, context, carried=Part)
     return parts | OnAll(publishing.publish, context)
 
 
-class _Handler(ModelHandler):
-    """Beam loads its model once in each worker. An element is already a batch of images."""
-
-    def __init__(self, job: PredictJob, pool: Shared) -> None:
-        super().__init__()
-        self._job, self._pool = job, pool
-
-    def load_model(self) -> Predictor:
-        with explaining_storage_errors():
-            return steps.load_model(self._job)
-
-    def should_skip_batching(self) -> bool:
-        return True
-
-    def run_inference(
-        self, batch: Sequence[steps.PredictTask | Part], model: Predictor, inference_args: Any = None
-    ) -> list[Part]:
-        (task,) = batch
-        if isinstance(task, Part):  # It is from the earlier result.
-            return [task]
-        with explaining_storage_errors():
-            part = steps.predict(self._job, task, model)
-        self._pool.acquire(Pool).progress.done(task)
-        return [part]
+def _staged(job: PredictJob) -> PredictJob:
+    with on_worker(job.shared_paths):
+        return job.staged()
 
 
 def _scan_tasks(job: PredictJob) -> Iterator[Any]:
-    with explaining_storage_errors():
+    with on_worker(job.shared_paths):
         yield from job.source.tasks(job.staging)
+
+
+def _predicted(elements: list[Any], model: Model, paths: tuple[str, ...]) -> list[Row]:
+    with on_worker(paths):
+        store = storage.at(elements[0] if isinstance(elements[0], str) else "")
+        return pa.Table.from_pylist(list(model.rows(list(store.each(_read, elements)))), model.schema).to_pylist()
+
+
+def _read(element: Any) -> tuple[Row, base.Image]:
+    """Returns the cells that name an element, and its file's bytes or why there are none."""
+    match element:
+        case (str() as name, bytes() as data):
+            return {"source": name, "size": len(data), "stamp": 0}, data
+        case str() | os.PathLike():
+            file = {"source": os.fspath(element), "size": 0, "stamp": 0}
+            try:
+                path = storage.normalise(element)
+                if not (found := storage.at(path).stat(path)):
+                    raise Rejected("there is no such file")
+                return file | {"size": found.size, "stamp": found.stamp}, image_files.read(path, found.size)
+            except (Rejected, UsageError) as reason:
+                return file, Rejected(str(reason))
+    raise UsageError(f"An element is the {type(element).__name__} {element!r:.60}. Give a path, or a name and bytes.")

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 from beam_pipeline.prediction import report
 from beam_pipeline.prediction.job import PREDICTIONS, REPORT, SUMMARY, PredictJob
-from beam_pipeline.prediction.parts import Part, least_certain, schema
+from beam_pipeline.prediction.parts import Part, least_certain
 from beam_pipeline.staging import batches
 from shardmill import storage
+from shardmill.errors import ShardmillError
 from shardmill.format import index
 from shardmill.text import aligned, counted, printable
 
@@ -26,7 +27,7 @@ def publish(job: PredictJob, parts: list[Part]) -> list[str]:
         page = report.page(job, summary, least_certain(candidate for part in parts for candidate in part.candidates))
         with (
             job.staging.create(durable=True) as (joined, file),
-            pq.ParquetWriter(file, schema(job), compression="zstd", write_page_checksum=True) as writer,
+            pq.ParquetWriter(file, job.schema, compression="zstd", write_page_checksum=True) as writer,
         ):
             for pack in batches.packed(ordered, lambda part: part.totals["images"] / _ROW_GROUP_ROWS):
                 files = store.each(storage.read, [job.staging.path(part.file) for part in pack])
@@ -50,7 +51,7 @@ def _summary(job: PredictJob, parts: list[Part]) -> dict[str, Any]:
     read = sum(part.totals["images"] for part in parts if part.span)
     return {
         "job_id": job.job_id,
-        "model": job.model,
+        "model": job.model.path,
         "input": job.source.root,
         "target": job.description.target,
         "predictions": job.path(PREDICTIONS),
@@ -70,8 +71,11 @@ def _summary(job: PredictJob, parts: list[Part]) -> dict[str, Any]:
 
 
 def read_summary(job: PredictJob) -> dict[str, Any]:
-    """Returns what `summary.json` holds."""
-    return json.loads(storage.read(job.path(SUMMARY)))
+    """Returns what `summary.json` holds, once this job has ended."""
+    summary = json.loads(storage.read(job.path(SUMMARY)))
+    if summary["job_id"] != job.job_id:
+        raise ShardmillError(f"Another job wrote to {job.output} while this one ran. Run it again when that has ended.")
+    return summary
 
 
 def as_text(summary: dict[str, Any]) -> str:

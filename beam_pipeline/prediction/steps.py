@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -14,13 +13,7 @@ from beam_pipeline.sources import base
 from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.row_types import InputRow, Kind
-from beam_pipeline.staging.rows import Rows
-from shardmill.errors import Rejected, ShardmillError
-from shardmill.prediction.predictor import Predictor
 from shardmill.storage import Range
-from shardmill.targets import TARGETS
-
-_MASKS_AT_ONCE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,34 +48,14 @@ def predict_tasks(job: PredictJob, listed: list[RowBatch]) -> list[PredictTask |
     return [*kept, *(PredictTask(*numbered) for numbered in enumerate(unseen, kept[-1].number + 1 if kept else 0))]
 
 
-def load_model(job: PredictJob) -> Predictor:
-    """Returns the model that the job was started with."""
-    predictor = Predictor(job.model, threads=job.threads)
-    if predictor.checksum != job.checksum:
-        raise ShardmillError(f"{job.model} was replaced while the job ran. Nothing was published. Run it again.")
-    return predictor
-
-
-def predict(job: PredictJob, task: PredictTask, predictor: Predictor) -> Part:
+def predict(job: PredictJob, task: PredictTask) -> list[Part]:
     """Reads a task's images, runs the model over them, and stages a row for each."""
-    began, found = time.time(), list(_rows(job, job.staging.load(InputRow, [task.batch.where]), predictor))
-    part = parts.stage(
-        job, task.number, pa.Table.from_pylist(found, parts.schema(job)), [task.batch.where] * len(found)
-    )
-    return dataclasses.replace(part, span=(began, time.time()))
-
-
-def _rows(job: PredictJob, table: Rows, predictor: Predictor) -> Iterable[dict[str, Any]]:
-    unread, rejected = rows.partition(table, rows.are_empty(table, "problem"))
+    began, listed = time.time(), job.staging.load(InputRow, [task.batch.where])
+    unread, rejected = rows.partition(listed, rows.are_empty(listed, "problem"))
     files = unread.select(["source", "size", "stamp"]).to_pylist()
-    images = list(zip(files, job.source.read(unread) if len(unread) else (), strict=True))
-    # A mask is as large as its original until it has been compressed.
-    has_large_answers = TARGETS[job.description.target].predicted_columns
-    for chunk in base.chunks(images, _MASKS_AT_ONCE * job.threads if has_large_answers else len(images) + 1):
-        readable = [image for _, image in chunk if not isinstance(image, Rejected)]
-        answers = iter(predictor(readable, top=max(2, job.options.top), features=job.options.features))
-        for file, image in chunk:
-            if not isinstance(image, base.NotAnImage):
-                yield file | ({"error": str(image)} if isinstance(image, Rejected) else parts.cells(job, next(answers)))
+    images = zip(files, job.source.read(unread) if len(unread) else (), strict=True)
+    found = list(job.model.rows([(file, image) for file, image in images if not isinstance(image, base.NotAnImage)]))
     for source, reason in rows.tuples(rejected, "source", "problem"):
-        yield {"source": source, "error": reason, "size": 0, "stamp": 0}
+        found.append({"source": source, "error": reason, "size": 0, "stamp": 0})
+    part = parts.stage(job, task.number, pa.Table.from_pylist(found, job.schema), [task.batch.where] * len(found))
+    return [dataclasses.replace(part, span=(began, time.time()))]

@@ -20,6 +20,7 @@ from beam_pipeline.sources.files.tree import InputFiles
 from beam_pipeline.sources.input_sample import InputSample, SampledTrees
 from beam_pipeline.sources.last_version import LastVersion
 from beam_pipeline.sources.table import columns, selection, table_files
+from beam_pipeline.sources.table.staged_rows import StagedRows
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Dataset, Manifest
@@ -108,7 +109,14 @@ def _one(data: Any, options: BuildOptions, output: str, last: LastVersion) -> So
 
 def _read(data: Any, options: BuildOptions, output: str, last: LastVersion, trees: SampledTrees) -> Source[Any]:
     if not isinstance(data, str):
-        return selection.from_dataframe(data, output, options, last)
+        if options.asks_for_annotations:
+            raise UsageError(
+                "Boxes and masks cannot be read from a DataFrame or a collection. Save the rows as a CSV or Parquet "
+                "file beside the images, and give that folder as the input."
+            )
+        return (selection.from_rows if isinstance(data, StagedRows) else selection.from_dataframe)(
+            data, output, options, last
+        )
     if data == output:
         raise UsageError(f"--input and --output are both {output}. Give the dataset a folder of its own.")
     sample = InputSample.gather(data, output, options, last, trees)

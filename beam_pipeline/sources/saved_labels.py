@@ -129,7 +129,7 @@ def _is_saved(sample: InputSample, name: str) -> bool:
     needed = _NEEDED | ({"digest"} if sample.file else set())
     if first is None or not needed <= set(first.column_names) <= _FIELDS | {sample.options.group}:
         return False
-    return all(path.startswith("/") or storage.is_remote(path) for path in column_types.names_in(first, "path"))
+    return all(map(storage.is_absolute, column_types.names_in(first, "path")))
 
 
 @dataclasses.dataclass

@@ -87,11 +87,8 @@ def original_path(info: InputInfo, source: str) -> str:
     if info.containers or not source:
         return ""
     path = source if storage.is_remote(source) else posixpath.join(info.image_root or info.path, source)
-    return (
-        "gs://" + posixpath.normpath(path.removeprefix("gs://"))
-        if storage.is_remote(path)
-        else posixpath.normpath(path)
-    )
+    scheme, separator, rest = path.partition("://") if storage.is_remote(path) else ("", "", path)
+    return scheme + separator + posixpath.normpath(rest)
 
 
 def original_url(info: InputInfo, source: str) -> str:
@@ -100,6 +97,8 @@ def original_url(info: InputInfo, source: str) -> str:
 
 
 def url_of(path: str) -> str:
-    """Returns the address at which a browser finds a file. For a bucket the reader must be signed in."""
-    start = "https://storage.cloud.google.com/" if storage.is_remote(path) else "file://"
-    return path and start + urllib.parse.quote(path.removeprefix("gs://"), errors="surrogateescape")
+    """Returns the address at which a browser finds a file, or nothing. S3 has none that a signed-in reader can open."""
+    for prefix, start in (("/", "file:///"), ("gs://", "https://storage.cloud.google.com/")):
+        if path.startswith(prefix):
+            return start + urllib.parse.quote(path.removeprefix(prefix), errors="surrogateescape")
+    return ""

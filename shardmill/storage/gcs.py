@@ -7,9 +7,8 @@ import functools
 import io
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import IO
 
 import google.auth.exceptions
 import requests
@@ -18,12 +17,10 @@ from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from shardmill.storage.base import EVERYTHING, Entry, R, Span, Store, T
+from shardmill.storage.base import Entry, Span
+from shardmill.storage.bucket import BlockReader, BucketStore, bucket_and_name
 
-OVERLAP = 10  # The size of the client's connection pool.
-BLOCK_BYTES = 4 << 20  # A stream is fetched in blocks of this size.
 PAGE_NAMES = 1000
-_MOST_BLOCKS = 32  # A Parquet file is read at one place for each of its columns.
 _MOST_PROBES = 300
 RETRY = DEFAULT_RETRY.with_timeout(120)
 
@@ -42,31 +39,27 @@ def _as_os_errors(path: str) -> Iterator[None]:
         raise OSError(f"Cloud Storage failed on {path}: {error}") from None
 
 
-class GcsStore(Store):
+class GcsStore(BucketStore):
     """Uses Application Default Credentials. An entry's stamp is its object's generation."""
 
     def __init__(self) -> None:
+        super().__init__(overlap=10)  # The size of the client's connection pool.
         with _as_os_errors("gs://"):
             self._client = Client(project=None)
-        self._threads = ThreadPoolExecutor(OVERLAP)
 
     def _blob(self, path: str) -> Blob:
-        bucket, name = _bucket_and_name(path)
+        bucket, name = bucket_and_name(path)
         return self._client.bucket(bucket).blob(name)
 
-    def _list(self, folder: str, delimiter: str | None, span: Span = EVERYTHING) -> Iterator[Entry]:
-        bucket, prefix = _bucket_and_name(folder.rstrip("/") + "/")
+    def _list(self, bucket: str, prefix: str, delimiter: str, span: Span) -> Iterator[Entry]:
         offsets = {name: prefix + end for name, end in zip(("start_offset", "end_offset"), span, strict=True) if end}
-        with _as_os_errors(folder):
-            pages = self._client.list_blobs(bucket, prefix=prefix, delimiter=delimiter, retry=RETRY, **offsets).pages
-            for page in pages:
-                for name in page.prefixes:
-                    if name != f"{prefix}/":  # A doubled slash makes a folder with no name.
-                        yield Entry(name[len(prefix) : -1], is_folder=True)
-                for blob in page:
-                    # A name that ends in a slash is the console's stand-in for an empty folder.
-                    if not blob.name.endswith("/") and span.holds(blob.name[len(prefix) :]):
-                        yield Entry(blob.name[len(prefix) :], blob.size, blob.generation)
+        with _as_os_errors(f"gs://{bucket}/{prefix}"):
+            listing = self._client.list_blobs(
+                bucket, prefix=prefix, delimiter=delimiter or None, retry=RETRY, **offsets
+            )
+            for page in listing.pages:
+                yield from (Entry(name, is_folder=True) for name in page.prefixes)
+                yield from (Entry(blob.name, blob.size, blob.generation) for blob in page)
 
     def read(self, path: str, offset: int = 0, size: int | None = None, generation: int | None = None) -> bytes:
         if size == 0:
@@ -93,7 +86,7 @@ class GcsStore(Store):
             blob.reload(retry=RETRY)
             if blob.content_encoding != "gzip":
                 return io.BufferedReader(
-                    _BlockReader(functools.partial(self.read, path, generation=blob.generation), blob.size)
+                    BlockReader(functools.partial(self.read, path, generation=blob.generation), blob.size)
                 )
             file = tempfile.TemporaryFile()  # noqa: SIM115  (the caller closes it)
             blob.download_to_file(file, retry=RETRY)
@@ -101,20 +94,10 @@ class GcsStore(Store):
         return file
 
     def stat(self, path: str) -> Entry | None:
-        bucket, name = _bucket_and_name(path)
+        bucket, name = bucket_and_name(path)
         with _as_os_errors(path):
             blob = self._client.bucket(bucket).get_blob(name, retry=RETRY) if name else None
         return Entry(path, blob.size, blob.generation) if blob else None
-
-    def children(self, folder: str) -> Iterator[Entry]:
-        return self._list(folder, "/")
-
-    def walk(self, folder: str, leave_out: str = "") -> Iterator[Entry]:
-        return self.walk_span(folder, leave_out, EVERYTHING)
-
-    def walk_span(self, folder: str, leave_out: str, span: Span) -> Iterator[Entry]:
-        entries = self._list(folder, None, span)
-        return (entry for entry in entries if not f"{folder}/{entry.name}".startswith(leave_out + "/"))
 
     def spans(self, folder: str) -> list[Span]:
         """Returns ranges of names to list in parallel.
@@ -124,7 +107,7 @@ class GcsStore(Store):
         starts, crowded, probes = {""}, collections.deque([""]), itertools.count()
 
         def page(start: str, beginning: str) -> list[str]:
-            entries = self._list(folder, None, Span(start, _after(beginning)))
+            entries = self.walk_span(folder, "", Span(start, _after(beginning)))
             return sorted(entry.name for entry in itertools.islice(entries, PAGE_NAMES))
 
         while crowded and next(probes) < _MOST_PROBES:
@@ -137,13 +120,9 @@ class GcsStore(Store):
         edges = sorted(starts)
         return [Span(start, stop) for start, stop in zip(edges, [*edges[1:], ""], strict=True)]
 
-    @contextlib.contextmanager
-    def create(self, path: str, durable: bool = True) -> Iterator[IO[bytes]]:
-        # Spooling first means that a failure uploads nothing, and that a retry can rewind.
-        with tempfile.TemporaryFile() as file:
-            yield file
-            with _as_os_errors(path):
-                self._blob(path).upload_from_file(file, size=file.tell(), rewind=True, retry=RETRY)
+    def _upload(self, file: IO[bytes], path: str) -> None:
+        with _as_os_errors(path):
+            self._blob(path).upload_from_file(file, size=file.tell(), rewind=True, retry=RETRY)
 
     def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
         found = self.stat(path)
@@ -168,56 +147,7 @@ class GcsStore(Store):
         with contextlib.suppress(FileNotFoundError), _as_os_errors(path):
             self._blob(path).delete(retry=RETRY)
 
-    def delete_within(self, folder: str, chosen: Callable[[str], object]) -> None:
-        list(self.each(self.delete, [f"{folder}/{entry.name}" for entry in self.walk(folder) if chosen(entry.name)]))
-
-    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        running: collections.deque[Future[R]] = collections.deque()
-        for item in items:
-            running.append(self._threads.submit(function, item))
-            if len(running) > OVERLAP:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-
-
-class _BlockReader(io.RawIOBase):
-    """Holds its own blocks, since a text reader goes round the buffer of a BufferedReader in steps of 8 kB."""
-
-    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
-        self._read, self._size, self._at = read, size, 0
-        self._blocks: dict[int, bytes] = {}
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        if self._at >= self._size:
-            return 0
-        number, offset = divmod(self._at, BLOCK_BYTES)
-        if number not in self._blocks:
-            self._blocks.pop(number - 2, None)  # A reader that has come this far has left that one behind.
-            if len(self._blocks) == _MOST_BLOCKS:
-                del self._blocks[next(iter(self._blocks))]
-            self._blocks[number] = self._read(number * BLOCK_BYTES, BLOCK_BYTES)
-        data = memoryview(self._blocks[number])[offset : offset + len(buffer)]
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
-
 
 def _after(beginning: str) -> str:
     """Returns the first text that sorts after every name with this beginning. For no beginning there is none."""
     return beginning[:-1] + chr(ord(beginning[-1]) + 1) if beginning else ""
-
-
-def _bucket_and_name(path: str) -> tuple[str, str]:
-    bucket, _, name = path.removeprefix("gs://").partition("/")
-    return bucket, name

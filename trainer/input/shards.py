@@ -67,7 +67,7 @@ class Records:
 
     def _read_shard(self, path: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:
         if storage.is_remote(self.dataset.root):
-            # TensorFlow's own gs:// support is Linux-only and does not share the client's configuration.
+            # TensorFlow cannot read s3://. It reads gs:// only on Linux, and without the client's configuration.
             records = tf.data.Dataset.from_generator(
                 lambda name: tfrecord.read(name.decode()), args=[path], output_signature=tf.TensorSpec([], tf.string)
             )

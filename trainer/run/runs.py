@@ -1,4 +1,4 @@
-"""A run's folder: what was asked for, the latest checkpoint, and the results. It may be under `gs://`."""
+"""A run's folder: what was asked for, the latest checkpoint, and the results. It may be in a bucket."""
 
 import contextlib
 import dataclasses

@@ -124,7 +124,7 @@ def scopes(sample: InputSample) -> Iterator[Scope]:
     """Yields where the images may be: under --image_root, or in the input, or else in the folder above it."""
     tree, root = sample.tree, sample.options.image_root
     if root:
-        if tree.containers or storage.is_remote(root) != storage.is_remote(tree.root):
+        if tree.containers or _bucket(root) != _bucket(tree.root):
             raise UsageError(
                 "--image_root must lie on the same disk or in the same bucket as the unpacked annotations."
             )
@@ -140,6 +140,10 @@ def scopes(sample: InputSample) -> Iterator[Scope]:
         and _lacks_photos(sample)
     ):
         yield Scope(sample, sample.trees.shared(Tree(posixpath.dirname(tree.root), tree.output)), "../")
+
+
+def _bucket(path: str) -> list[str]:
+    return path.split("/")[:3] if storage.is_remote(path) else []
 
 
 def _lacks_photos(sample: InputSample) -> bool:

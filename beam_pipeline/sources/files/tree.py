@@ -70,7 +70,7 @@ class Tree:
         root = self.root
         while name.startswith("../") and storage.is_remote(root):  # An object's name is literal.
             root, name = posixpath.dirname(root), name[3:]
-        return name if name.startswith(("/", "gs://")) else f"{root}/{name}".removesuffix("/")
+        return name if storage.is_absolute(name) else f"{root}/{name}".removesuffix("/")
 
     def walks(self, tops: list[str]) -> Iterator[Walk]:
         """Yields tasks that together list every file.

@@ -26,6 +26,7 @@ from beam_pipeline.sources.table import (
     image_column,
     image_paths,
     roles,
+    staged_rows,
     survey,
     table_files,
     tag_columns,
@@ -110,6 +111,13 @@ def from_dataframe(frame: Any, output: str, options: BuildOptions, last: LastVer
     candidate = Candidate(["dataframe"], first, image_column.find(sample, _images(sample), "", first))
     dtypes = {str(name): str(dtype) for name, dtype in frame.dtypes.items()}
     return source(sample, [candidate], table, dtypes)
+
+
+def from_rows(rows: staged_rows.StagedRows, output: str, options: BuildOptions, last: LastVersion) -> TableSource:
+    """Returns the source for the rows of a Beam collection."""
+    sample, names = staged_rows.sample_of(rows, output, options, last)
+    first = _checked(sample.path, next(table_files.read(sample.tree, names[0], options.table_encoding)))
+    return source(sample, [Candidate(names, first, image_column.find(sample, _images(sample), names[0], first))])
 
 
 def beside_images(sample: InputSample) -> tuple[list[Candidate], list[ShardmillError]]:

@@ -1,0 +1,90 @@
+"""`WriteDataset`: stages a collection of rows as a table, and builds a dataset from that."""
+
+import dataclasses
+import math
+import os
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.transforms import trigger, window
+from apache_beam.utils.shared import Shared
+
+from beam_pipeline.dataset import versions
+from beam_pipeline.engine.transforms import on_worker
+from beam_pipeline.job import Request
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.pipeline import OptionalSteps, add_phases
+from beam_pipeline.sources.table import staged_rows
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.files import Staging
+from shardmill import storage
+from shardmill.errors import ShardmillError, UsageError
+
+FILE_BYTES = 32 << 20  # About this much of the collection meets on one worker.
+Row = dict[str, Any]
+
+
+class WriteDataset(beam.PTransform):
+    """Builds the next version of the dataset in `output` from a collection of rows.
+
+    A row is a dict or a beam.Row with the columns of an input table, and `options` are those of `build`. It gives a
+    collection of one element, the folder of the current version, once that is published.
+    """
+
+    def __init__(self, output: str | os.PathLike[str], **options: Any) -> None:
+        super().__init__()
+        self._output, self._options = storage.normalise(output), BuildOptions.from_keywords(options)
+        if root := self._options.image_root:  # A worker has another working folder.
+            self._options = dataclasses.replace(self._options, image_root=storage.normalise(root))
+        if self._options.split_by == "order":
+            raise UsageError("split_by='order' does not fit a collection, which has no order. Add a column `split`.")
+        versions.current(self._output)  # A folder that holds other things is refused before the job starts.
+
+    def expand(self, collection: beam.PCollection) -> beam.PCollection:
+        if not (isinstance(collection, beam.PCollection) and collection.is_bounded):
+            raise UsageError("WriteDataset needs a bounded collection of rows. For files, use BuildDataset.")
+        claim = collection.pipeline | beam.Create([uuid.uuid4().hex]) | beam.Map(_claim, self._output)
+        # A version holds all the rows, whichever windows they had.
+        one_window = beam.WindowInto(
+            window.GlobalWindows(), trigger.DefaultTrigger(), trigger.AccumulationMode.DISCARDING
+        )
+        cells = collection | one_window | beam.Map(staged_rows.as_dict)
+        size = cells | beam.Map(_size) | beam.CombineGlobally(sum)
+        files = cells | beam.Map(_keyed, AsSingleton(size)) | beam.GroupByKey() | beam.Map(_stage, AsSingleton(claim))
+        request = claim | beam.Map(_request, AsList(files), self._options, os.getcwd())
+        # The rows decide which steps are needed, and they are not known yet.
+        return add_phases(request, OptionalSteps(), Shared())
+
+
+def _claim(build_id: str, output: str) -> versions.Claim:
+    with on_worker():
+        return versions.claim(output, build_id, holds_lock=False)
+
+
+def _size(row: Row) -> int:
+    return sum(64 + (len(cell) if isinstance(cell, str | bytes) else len(repr(cell))) for cell in row.values())
+
+
+def _keyed(row: Row, total_size: int) -> tuple[int, Row]:
+    """A row's file follows from its content, so that the result does not depend on the runner's bundles."""
+    return rows.hash_bytes(repr(row).encode()) % max(1, math.ceil(total_size / FILE_BYTES)), row
+
+
+def _stage(group: tuple[int, Iterable[Row]], claim: versions.Claim) -> tuple[int, str]:
+    with on_worker():
+        return group[0], staged_rows.stage(Staging(claim.staging), group[1])
+
+
+def _request(claim: versions.Claim, files: list[tuple[int, str]], options: BuildOptions, folder: str) -> Request:
+    with on_worker():
+        try:
+            if not files:
+                raise ShardmillError("The collection that was piped into WriteDataset is empty. Nothing was published.")
+            staged = staged_rows.StagedRows([path for _, path in sorted(files)], folder)
+            return dataclasses.replace(Request.from_inputs([staged], claim.root, options), build_id=claim.build_id)
+        except ShardmillError:
+            versions.release(claim)
+            raise

@@ -1,0 +1,156 @@
+"""What goes wrong on S3, against a real server. `test_stores.py` has what all the stores share."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+from boto3.s3.transfer import TransferConfig
+from helpers import build, command, files_under, label_folders, put, rejects
+from s3_server import FEW_RIGHTS, free_ports
+
+from beam_pipeline.cli import main
+from beam_pipeline.dataset import versions
+from beam_pipeline.steps import ingest
+from shardmill import ShardmillError, storage
+from shardmill.format.manifest import Dataset
+from shardmill.storage import s3
+
+
+@pytest.fixture
+def new_client():
+    """Makes the test's settings count, and not outlast it."""
+    storage._remote.cache_clear()
+    yield storage._remote.cache_clear
+    storage._remote.cache_clear()
+
+
+def started(images, output):
+    words = [sys.executable, "-m", "beam_pipeline", "build", f"--input={images}", f"--output={output}", "--workers=1"]
+    return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def test_two_builds_at_once_leave_one_whole_version(s3_bucket, pets):
+    builds = [started(pets, s3_bucket) for _ in range(2)]
+    errors = [one.communicate()[1] for one in builds]
+    assert all(not error or "Another build published" in error for error in errors) and "" in errors
+    folders = {name.split("/")[0] for name in files_under(s3_bucket)}
+    assert folders == {"manifest.json", f"v{Dataset.open(s3_bucket).manifest.version}"}
+    assert main(["verify", s3_bucket]) == 0
+
+
+def test_a_killed_build_publishes_nothing(s3_bucket, pets, out, monkeypatch):
+    killed = started(pets, s3_bucket)
+    while not any(".staging-" in name for name in files_under(s3_bucket)):
+        assert killed.poll() is None
+    killed.send_signal(signal.SIGKILL)
+    killed.communicate()
+    assert "manifest.json" not in files_under(s3_bucket)
+    monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)
+    assert build(pets, s3_bucket).fingerprint == build(pets, out).fingerprint
+    assert not [name for name in files_under(s3_bucket) if "/." in name]
+
+
+@pytest.mark.parametrize("by_table", [False, True])
+def test_a_refused_object_is_one_reject_until_it_is_allowed(
+    s3_bucket, s3_server, out, new_client, monkeypatch, by_table
+):
+    data = label_folders(s3_bucket, a=3, b=3)
+    if by_table:
+        data = put(f"{data}/t.csv", "path,label\n" + "".join(f"{name},{name[0]}\n" for name in files_under(data)))
+    s3_server.deny("s3:GetObject", f"{s3_bucket}/b/1.png")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", FEW_RIGHTS)
+    new_client()
+    assert build(data, out, max_rejected=1).records == 5 and "no permission" in rejects(out)["b/1.png"]
+    s3_server.client.delete_bucket_policy(Bucket=s3_server.bucket)
+    assert build(data, out, max_rejected=1).records == 6
+
+
+def test_a_listing_of_many_pages_is_whole(s3_bucket, out, new_client):
+    names = [f"{folder}/{number}.png" for folder in ("a", "a.b", "a-b") for number in range(5)]
+    for name in names:
+        put(f"{s3_bucket}/{name}")
+    pages = []
+
+    def in_small_pages(params, **_):
+        pages.append(params.setdefault("MaxKeys", 2))
+
+    storage.at(s3_bucket)._client.meta.events.register("provide-client-params.s3.ListObjectsV2", in_small_pages)
+    assert files_under(s3_bucket) == sorted(names) and len(pages) >= 8
+    assert build(s3_bucket, out).records == 15
+
+
+def test_a_large_object_goes_in_parts_and_is_read_as_one_version(s3_bucket, s3_server, monkeypatch):
+    monkeypatch.setattr(s3, "TRANSFER", TransferConfig(5 << 20, multipart_chunksize=5 << 20))
+    store, data, copy = storage.at(s3_bucket), os.urandom(12 << 20), f"{s3_bucket}/copy"
+    store.link(put(f"{s3_bucket}/large", data), copy)
+    assert s3_server.client.head_object(Bucket=s3_server.bucket, Key=copy.split("/", 3)[3])["ETag"].endswith('-3"')
+    assert store.stat(copy).stamp in [entry.stamp for entry in store.walk(s3_bucket)]
+    with store.open(copy) as file:
+        assert file.read() == data
+        put(copy, bytes(len(data)))
+        file.seek(0)
+        with pytest.raises(OSError, match="was replaced while it was being read"):
+            file.read()
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_server_that_goes_away_costs_no_image(s3_bucket, s3_server, pets, out, monkeypatch, comes_back):
+    images, output, read = label_folders(f"{s3_bucket}/in", cat=10, dog=10), f"{s3_bucket}/out", ingest.read
+    back = threading.Timer(4, s3_server.start)
+
+    def during_an_outage(*arguments):
+        monkeypatch.setattr(ingest, "read", read)
+        time.sleep(1)  # The server writes its own records in the background.
+        s3_server.stop()
+        if comes_back:
+            back.start()
+        return read(*arguments)
+
+    monkeypatch.setattr(ingest, "read", during_an_outage)
+    if not comes_back:
+        with monkeypatch.context() as patch, pytest.raises(ShardmillError, match="Storage failed.*Could not connect"):
+            patch.setattr(s3, "PATIENCE_SECONDS", 0.1)
+            build(images, output, max_rejected="100%")
+        s3_server.start()
+    assert build(images, output).fingerprint == build(pets, out).fingerprint
+    if comes_back:
+        back.join()
+
+
+@pytest.mark.parametrize("header", ["If-None-Match", "If-Match"])
+def test_a_server_that_ignores_a_condition_is_refused(s3_bucket, pets, new_client, header):
+    def without_it(params, **_):
+        params["headers"].pop(header, None)
+
+    storage.at(s3_bucket)._client.meta.events.register("before-call.s3.PutObject", without_it)
+    with pytest.raises(OSError, match="ignores conditional writes"):
+        build(pets, s3_bucket)
+    assert files_under(s3_bucket) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "SignatureDoesNotMatch"),
+        ({"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "Set AWS_PROFILE"),
+        ({"AWS_PROFILE": "mistyped"}, "mistyped"),
+        ({"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_ports(1)[0]}"}, "Could not connect"),
+        ({"AWS_ENDPOINT_URL": "no scheme"}, "Check AWS_ENDPOINT_URL"),
+    ],
+)
+def test_wrong_settings_are_named(s3_bucket, out, new_client, monkeypatch, capsys, settings, message):
+    label_folders(s3_bucket, a=2, b=2)
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    new_client()
+    assert main(["build", f"--input={s3_bucket}", f"--output={out}", "--workers=1"]) == 1
+    assert message in capsys.readouterr().err and not out.exists()
+
+
+def test_without_the_extra_the_message_names_it():
+    done = command("-c", "import sys, shardmill.storage; sys.modules['boto3'] = None; shardmill.storage.at('s3://a/b')")
+    assert 'pip install ".[s3]"' in done.stderr
