@@ -4,14 +4,13 @@ import argparse
 import contextlib
 import itertools
 import json
-import logging
 import re
 import sys
 import time
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from beam_pipeline.engine import fast_start
+from beam_pipeline.engine import fast_start, log
+from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
 from beam_pipeline.night.options import DEFAULT_MAX_DROP, NightOptions, sorted_out
 from beam_pipeline.options import BuildOptions, PredictOptions
 from shardmill.cli import Parser, exit_status, refuse_unknown
@@ -111,6 +110,8 @@ def _run(words: list[str], owns_process: bool) -> int:
     cloud_labels = [word for word in words if _CLOUD_LABELS.fullmatch(word)]
     arguments, others = _parser().parse_known_args([word for word in words if word not in cloud_labels])
     if run_pipeline := {"build": _build, "predict": _predict}.get(arguments.command):
+        if owns_process and not arguments.verbose and runner_kind(others) is RunnerKind.OTHER:
+            log.silence_runner()
         return run_pipeline(arguments, others + cloud_labels, owns_process)
     if arguments.command == "night":
         return _night(arguments, others + cloud_labels)
@@ -127,7 +128,7 @@ def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bo
     if arguments.preview:
         return _preview(arguments, options, beam_args)
     tuning = fast_start.little_garbage_collection() if owns_process else contextlib.nullcontext()
-    with _log(shown=arguments.verbose), tuning:
+    with log.to_stderr(shown=arguments.verbose), tuning:
         from beam_pipeline.launch import build
 
         outcome = build.run(arguments.input, arguments.output, options, beam_args, owns_process)
@@ -145,7 +146,7 @@ def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bo
 
 def _predict(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
     options = PredictOptions.pick(vars(arguments))
-    with _log(shown=arguments.verbose):
+    with log.to_stderr(shown=arguments.verbose):
         from beam_pipeline.launch import predict
         from beam_pipeline.prediction import publishing
 
@@ -185,29 +186,10 @@ def _preview(arguments: argparse.Namespace, options: BuildOptions, beam_args: li
     if beam_args:  # They play no part, but one may be a mistyped flag of ours.
         from beam_pipeline.launch import runners
 
-        runners.check_flags(beam_args)
+        runners.check_flags(beam_args, may_be_of_server=runner_kind(beam_args) is RunnerKind.OTHER)
     found = preview.make_preview(arguments.input, arguments.output, options)
     print(json.dumps(vars(found)) if arguments.json else found.as_text())
     return 0
-
-
-@contextlib.contextmanager
-def _log(shown: bool) -> Iterator[None]:
-    """Sends the log to stderr, or hides it and the warnings of libraries. Both are as before when the block ends."""
-    root, handler = logging.getLogger(), logging.StreamHandler()
-    level, hidden_up_to = root.level, root.manager.disable
-    root.addHandler(handler)
-    root.setLevel(logging.INFO)
-    try:
-        with warnings.catch_warnings():
-            if not shown:
-                logging.disable(logging.CRITICAL)
-                warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(hidden_up_to)
-        root.setLevel(level)
-        root.removeHandler(handler)
 
 
 def _inspect(arguments: argparse.Namespace) -> int:

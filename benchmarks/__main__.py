@@ -7,9 +7,9 @@ from pathlib import Path
 
 import beam_pipeline
 import shardmill
-from benchmarks import boxes, dense, inputs, measuring, predicting, scaling, side_by_side, training
+from benchmarks import boxes, dense, distributed, inputs, measuring, predicting, scaling, side_by_side, training
 
-PARTS = "peers reading nightly cores search memory growth boxes photo dense loop predict".split()
+PARTS = "peers reading nightly cores search memory growth boxes photo dense loop predict s3 runners".split()
 
 
 def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse.Namespace) -> None:
@@ -51,6 +51,11 @@ def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse
     elif part == "dense":
         if arguments.annotated:
             dense.compare(arguments.annotated, photos, scratch, arguments.torch_python)
+    elif part == "s3":
+        for images, side in ((small, 0), (photos, 224)) if arguments.bucket else ():
+            distributed.on_s3(images, arguments.bucket, side, repeats)
+    elif part == "runners":
+        distributed.on_runners(photos, scratch, arguments.runner_flags)
     elif part == "loop":
         training.loop_against_fit()
     elif part == "memory":
@@ -69,6 +74,8 @@ def main() -> None:
     parser.add_argument("--torch_python", help="A Python with PyTorch, for the parts `photo` and `dense`.")
     parser.add_argument("--annotated", nargs="+", type=Path, help="Datasets of boxes or masks, for the part `dense`.")
     parser.add_argument("--models", nargs="+", type=Path, default=[], help="Exports, for the part `predict`.")
+    parser.add_argument("--bucket", help="A bucket on the server at AWS_ENDPOINT_URL, for the part `s3`.")
+    parser.add_argument("--runner_flags", action="append", default=[], help="One runner's, for the part `runners`.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     for package in (beam_pipeline, shardmill):  # As installing does, also where Python may not write bytecode.

@@ -4,6 +4,7 @@ It has a pool of processes, native codecs and a shard for each task. It checks n
 duplicates and keeps no index, so it is close to the floor for this work.
 """
 
+import io
 import multiprocessing
 import os
 import random
@@ -30,11 +31,14 @@ def masked_crc(data):
 
 def load(path, side, resizer):
     with open(path, "rb") as file:
-        data = file.read()
+        return prepare(file.read(), side, resizer)
+
+
+def prepare(data, side, resizer):
     try:
         pixels = simplejpeg.decode_jpeg(data, min_height=side, min_width=side)
     except ValueError:
-        pixels = np.asarray(Image.open(path).convert("RGB"))
+        pixels = np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
     height, width, _ = pixels.shape
     if not side:
         return pixels.tobytes(), height, width
@@ -46,15 +50,19 @@ def load(path, side, resizer):
 
 def write_shard(name, items, side):
     resizer = Resizer()
-    columns = zip(*((*load(path, side, resizer), label) for path, label in items), strict=True)
+    with open(name, "wb") as file:
+        file.write(as_shard((*load(path, side, resizer), label) for path, label in items))
+
+
+def as_shard(rows):
+    columns = zip(*rows, strict=True)
     arrays = [pa.array([[value] for value in column]) for column in columns]
     batch = pa.record_batch(arrays, names=["image", "height", "width", "label"])
     framed = []
     for record in RecordBatchToExamplesEncoder().encode(batch):
         length = struct.pack("<Q", len(record))
         framed += length, masked_crc(length), record, masked_crc(record)
-    with open(name, "wb") as file:
-        file.write(igzip.compress(b"".join(framed), 1))
+    return igzip.compress(b"".join(framed), 1)
 
 
 def main(root, out, side):

@@ -26,7 +26,8 @@
         <dependency><groupId>org.apache.beam</groupId><artifactId>beam-runners-spark-3</artifactId><version>${beam.version}</version></dependency>
         <dependency><groupId>org.apache.spark</groupId><artifactId>spark-streaming_2.12</artifactId><version>${spark.version}</version></dependency>
         <dependency><groupId>org.apache.spark</groupId><artifactId>spark-sql_2.12</artifactId><version>${spark.version}</version></dependency>
-        <!-- Spark checks that this module is as new as Beam's Jackson. -->
+        <!-- Spark and Beam name different versions of Jackson, whose parts must agree. -->
+        <dependency><groupId>com.fasterxml.jackson.core</groupId><artifactId>jackson-databind</artifactId><version>2.18.8</version></dependency>
         <dependency><groupId>com.fasterxml.jackson.module</groupId><artifactId>jackson-module-scala_2.12</artifactId><version>2.18.6</version></dependency>
       </dependencies>
     </profile>

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import io
 import json
 import os
@@ -190,6 +191,40 @@ def test_an_unseen_card_is_not_passed_over(monkeypatch, capsys):
     monkeypatch.setattr(devices, "has_nvidia_card", lambda: True)
     assert devices.choose("auto").description == "CPU, float32"
     assert "has an NVIDIA card, but TensorFlow cannot see it" in capsys.readouterr().err
+
+
+def test_a_programs_memory_limit_is_left_alone(monkeypatch):
+    """TensorFlow's own check runs, on a card that it has been told is there."""
+    from tensorflow.python.eager import context
+
+    card, own = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU"), context.Context()
+    own._physical_devices, own._virtual_device_map = [card], {card: [tf.config.LogicalDeviceConfiguration(1024)]}
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [card])
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", own.set_memory_growth)
+    with pytest.raises(ValueError, match="virtual devices"):
+        own.set_memory_growth(card, True)
+    assert devices.choose("cpu").name == "CPU"
+
+
+def test_cusolver_is_loaded_before_tensorflow_from_python_too(tmp_path):
+    library = put(tmp_path / "nvidia/cusolver/lib/libcusolver.so.11", b"")
+    script = f"""
+import sys
+sys.path.append({str(tmp_path)!r})
+sys.addaudithook(lambda event, details: event == "ctypes.dlopen" and print(details[0], "tensorflow" in sys.modules))
+from trainer import train
+"""
+    assert f"{library} False" in command("-c", script).stdout
+
+
+def test_a_model_that_xla_cannot_compile_trains_without_it(trained, tmp_path, capsys, monkeypatch):
+    layers = [keras.Input((16, 16, 3)), keras.layers.Rescaling(1 / 255), keras.layers.Resizing(12, 12, "bicubic")]
+    keras.Sequential([*layers, keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]).save(tmp_path / "own.keras")
+    choose = devices.choose
+    monkeypatch.setattr(devices, "choose", lambda wanted: dataclasses.replace(choose(wanted), jit=True))
+    monkeypatch.setattr(keras.Model, "_resolve_auto_jit_compile", lambda model: True)  # As where there is a GPU.
+    result = trainer.train(trained[0] / "data", tmp_path / "run", model=tmp_path / "own.keras", steps=3)
+    assert result["examples"] == 18 and "XLA cannot compile ResizeBicubic" in capsys.readouterr().err
 
 
 def test_two_devices_do_the_work_of_one():

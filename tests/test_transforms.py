@@ -168,7 +168,7 @@ def test_a_refusal_logs_no_traceback(pets, out, caplog):
 
 def test_our_message_is_found_in_a_workers_traceback():
     ours = "shardmill.errors.UsageError: It is wrong:\n  a.png"
-    report = f"Pipeline x failed: Traceback\n  File a.py\n{ours}\n\nDuring handling\n  File b.py\n{ours} [while running 'A']\n"
+    report = f"Traceback\n  File a.py\n{ours}\n\nDuring handling\n  File b.py\n{ours} [while running 'A']\n"
     error = failures.of_ended_job("Flink", "FAILED", report)
     assert (type(error), str(error)) == (UsageError, "It is wrong:\n  a.png")
     error = failures.of_ended_job("Flink", "FAILED", "Traceback\n  File a.py\njava.io.IOException: no room\n\tat A.b")

@@ -14,4 +14,5 @@ def __getattr__(name: str) -> Any:
     """Imports on first use: `--help` does not need TensorFlow, and neither do the models on JAX."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    importlib.import_module(f"{__name__}.startup").preload_cusolver()
     return getattr(importlib.import_module(f"{__name__}.{'input.batching' if name == 'load' else 'api'}"), name)

@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardmill.errors import ShardmillError
+from trainer import startup
 
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
@@ -56,7 +57,7 @@ def choose(wanted: str) -> Devices:
     A program that has used TensorFlow already keeps its own settings of the GPUs.
     """
     gpus = tf.config.get_visible_devices("GPU")
-    with contextlib.suppress(RuntimeError):
+    with contextlib.suppress(RuntimeError, ValueError):  # The GPUs are in use, or have a memory limit.
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
     if gpus and wanted != "cpu":
@@ -68,7 +69,8 @@ def choose(wanted: str) -> Devices:
         if warning := unsupported(details, built_for):
             print(f"Warning: {warning}", file=sys.stderr)
         # XLA cannot compile the exchange of gradients between GPUs.
-        return Devices(f"GPU ({names})", _strategy("GPU"), precision, jit=len(gpus) == 1)
+        strategy = _strategy("GPU")
+        return Devices(f"GPU ({names})", strategy, precision, jit=strategy.num_replicas_in_sync == 1)
     if wanted == "gpu":
         raise ShardmillError(f"--device=gpu, but TensorFlow sees no GPU. {_why_unseen()}")
     if wanted == "auto" and has_nvidia_card():
@@ -122,4 +124,6 @@ def _why_unseen() -> str:
         return "NVIDIA's driver is not loaded: install it, and check with nvidia-smi."
     if not importlib.util.find_spec("nvidia"):
         return 'The CUDA libraries are missing. In the checkout, run: pip install ".[gpu]"'
+    if not startup.preload_cusolver():
+        return "TensorFlow was imported before cuSOLVER was loaded. Put `from trainer import train` above that import."
     return "The driver may be too old for these CUDA libraries. --verbose shows which one fails to load."

@@ -2,11 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import logging
 import os
 import platform
-import site
 import sys
 import warnings
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def load_tensorflow(verbose: bool) -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if platform.libc_ver()[0] == "glibc":
         _keep_freed_memory()
-        _preload_cusolver()
+    preload_cusolver()
     if verbose:
         importlib.import_module("tensorflow")
         return
@@ -56,9 +56,14 @@ def _keep_freed_memory() -> None:
     libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
-def _preload_cusolver() -> None:
-    """Loads cuSOLVER. TensorFlow 2.21 does not search the folder in which pip puts it, and then lists no GPU."""
-    for folder in site.getsitepackages():
-        for library in Path(folder).glob("nvidia/cusolver/lib/libcusolver.so.*"):
-            with contextlib.suppress(OSError):  # `devices` explains a GPU that stays unseen.
-                ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+@functools.cache
+def preload_cusolver() -> bool:
+    """Loads cuSOLVER. TensorFlow 2.21 does not search the folder in which pip puts it, and then lists no GPU.
+
+    Returns whether this was done before TensorFlow was imported.
+    """
+    libraries = (path for folder in sys.path for path in Path(folder).glob("nvidia/cusolver/lib/libcusolver.so.*"))
+    if library := next(libraries, None):
+        with contextlib.suppress(OSError):  # `devices` explains a GPU that stays unseen.
+            ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    return "tensorflow" not in sys.modules

@@ -17,6 +17,7 @@ from apache_beam.options.pipeline_options import (
     StandardOptions,
     TestOptions,
 )
+from apache_beam.portability.api import beam_job_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineRunner, PipelineState, create_runner
 from apache_beam.utils.shared import Shared
@@ -55,9 +56,7 @@ class Runner:
         self.name = type(self.engine).__name__.removesuffix("Runner").replace("Portable", "Beam")
         # A job is sure to end with this process only if its workers are threads of it.
         is_loopback = self.options.view_as(PortableOptions).environment_type == "LOOPBACK"
-        self.ends_with_us = self.kind is RunnerKind.LOCAL or (
-            is_loopback and hasattr(self.engine, "create_job_service")
-        )
+        self.ends_with_us = self.kind is RunnerKind.LOCAL or (is_loopback and _is_portable(self.engine))
 
     @property
     def is_dry_run(self) -> bool:
@@ -125,9 +124,13 @@ def chosen(
 
     The workers must be able to reach the `paths`, which come by option. Dataflow installs the `packages`.
     """
-    check_flags(beam_args)
+    check_flags(beam_args, may_be_of_server=kind is RunnerKind.OTHER)
     options = _Options(beam_args, pipeline_type_check=False)
     engine = _local_engine(options) if kind is RunnerKind.LOCAL else _named_engine(options)
+    if _is_portable(engine):
+        _check_flags_with_server(engine, beam_args)
+    elif kind is RunnerKind.OTHER:
+        check_flags(beam_args)
     if kind is not RunnerKind.DATAFLOW:
         if options.view_as(TestOptions).dry_run:
             raise UsageError("--dry_run needs --runner=DataflowRunner. Any other runner would ignore it and run.")
@@ -159,14 +162,33 @@ def _local_engine(options: PipelineOptions) -> PipelineRunner:
 def _named_engine(options: PipelineOptions) -> PipelineRunner:
     try:
         engine = create_runner(options.view_as(StandardOptions).runner)
-        if hasattr(engine, "create_job_service"):
+        if _is_portable(engine):
             engine.default_environment(options)  # It fills in --environment_type.
     except (ValueError, ImportError) as error:
         raise UsageError(f"--runner is not available with these options. {error}") from None
     return engine
 
 
-def check_flags(beam_args: list[str]) -> None:
+def _is_portable(engine: PipelineRunner) -> bool:
+    """Whether it hands the job to a job server, as Prism, Flink and Spark do."""
+    return hasattr(engine, "create_job_service_handle")
+
+
+def _check_flags_with_server(engine: PipelineRunner, beam_args: list[str]) -> None:
+    """Makes the engine check the flags as it connects. Only the server knows its own, such as Flink's for retries."""
+    connect = engine.create_job_service_handle
+
+    def checking(service: Any, options: PipelineOptions) -> Any:
+        described = service.DescribePipelineOptions(
+            beam_job_api_pb2.DescribePipelineOptionsRequest(), timeout=60
+        ).options
+        check_flags(beam_args, [option.name for option in described])
+        return connect(service, options)
+
+    engine.create_job_service_handle = checking
+
+
+def check_flags(beam_args: list[str], of_server: Sequence[str] = (), may_be_of_server: bool = False) -> None:
     """Refuses a flag that Beam does not know. Beam would ignore it, which hides a typing mistake."""
     if not beam_args:
         return
@@ -176,12 +198,15 @@ def check_flags(beam_args: list[str]) -> None:
     PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)  # Hands over a parser of all Beam's flags.
     (parser,) = parsers
     parser.allow_abbrev = parser.exit_on_error = False
+    for name in of_server:
+        with contextlib.suppress(argparse.ArgumentError):  # Python knows it too.
+            parser.add_argument(f"--{name}", nargs="?")
     try:
         known, unknown = parser.parse_known_args(beam_args)
     except argparse.ArgumentError as error:
         raise UsageError(f"Beam refused {error}.") from None
     refuse_unknown(
-        unknown,
+        [] if may_be_of_server else unknown,
         [
             "input",
             "output",

@@ -135,6 +135,11 @@ def hashes(texts: Sequence[str], seed: int = 0) -> Ints:
     return np.array([digest(text.encode(), seed) >> 1 for text in texts], np.int64)
 
 
+def shuffled_order(table: Rows, seed: int) -> Ints:
+    """Returns the key by which each row gets its place in the shards. It is independent of the split's hash."""
+    return hashes(table["source"].to_pylist(), seed + (1 << 32))
+
+
 def hash_range(keys: Ints, ranges: int) -> Ints:
     """Returns which of several equal ranges each hash lies in."""
     return ((keys >> 31) * ranges) >> 32

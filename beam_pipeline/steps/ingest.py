@@ -13,6 +13,7 @@ from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.row_types import InputRow
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import annotations
+from shardmill import storage
 from shardmill.errors import Rejected, Unavailable
 from shardmill.images import perceptual_hash, pictures
 from shardmill.images.decoding import Pixels
@@ -67,6 +68,9 @@ def read_images(job: Job, task: ReadTask) -> list[ReadResult]:
         table = job.staging.load(InputRow, (batch.where for batch in done))
         is_partly_read = np.repeat([batch.is_partly_read for batch in done], [batch.rows for batch in done])
         unread, others = rows.partition(table, row_states.needs_image(table) | is_partly_read)
+        if storage.is_remote(job.output) and job.source.images_are_files and not job.source.containers:
+            # Staged in the order of the shards, many payloads can be fetched in one request.
+            unread = unread.take(np.argsort(rows.shuffled_order(unread, job.options.seed)))
         done = job.save([annotations.fit(job, rows.concat(read(job, unread), others) if len(unread) else others)])
     rejected = sum(batch.rejected for batch in done)
     return [ReadResult(done, {"images_read": task.unread, "images_rejected": rejected})]

@@ -5,6 +5,7 @@ import errno
 import functools
 import io
 import posixpath
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -23,6 +24,7 @@ from shardmill.storage.bucket import BlockReader, BucketStore, bucket_and_name
 PATIENCE_SECONDS = 120.0
 TRANSFER = TransferConfig(multipart_threshold=64 << 20, multipart_chunksize=64 << 20, max_concurrency=4)
 _OVERLAP = 32
+_TIME = re.compile(rb"<LastModified>[^<]*</LastModified>")
 _BROKEN_CONNECTION = (
     errors.ConnectionError,
     errors.HTTPClientError,
@@ -82,6 +84,8 @@ class S3Store(BucketStore):
                 self._client = boto3.Session().client("s3", config=settings)
             except ValueError as error:
                 raise OSError(f"The settings for S3 are wrong: {error}. Check AWS_ENDPOINT_URL.") from None
+        # Parsing the objects' times, which we never use, would be most of the work of a listing.
+        self._client.meta.events.register("before-parse.s3", _without_times)
         self._has_answered = False
         self._checked_buckets: set[str] = set()
 
@@ -215,6 +219,12 @@ class S3Store(BucketStore):
     def delete(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._patiently(path, self._client.delete_object)
+
+
+def _without_times(response_dict: dict[str, Any], operation_model: Any, **_: object) -> None:
+    response_dict["headers"].pop("last-modified", None)
+    if operation_model.name == "ListObjectsV2":
+        response_dict["body"] = _TIME.sub(b"", response_dict["body"])
 
 
 def _stamp(etag: str) -> int:

@@ -1,4 +1,4 @@
-"""Beam's portable runners. `scripts/check_runners.sh` fetches them and runs these tests, which no other run collects."""
+"""Beam's portable runners. Only `scripts/check_runners.sh`, which fetches them, runs these tests."""
 
 import contextlib
 import os

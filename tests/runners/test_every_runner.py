@@ -23,7 +23,8 @@ with beam.Pipeline(options=PipelineOptions(flags)) as pipeline:
     rows = pipeline | beam.Create(list(csv.DictReader(open(table))))
     rows | WriteDataset(output, group="owner", size=16)
     predicted = rows | beam.Map(lambda row: row["path"]) | Predict(model)
-    predicted | beam.Map(json.dumps) | beam.combiners.ToList() | beam.Map(lambda lines: open(answers, "w").write("\\n".join(lines)))
+    lines = predicted | beam.Map(json.dumps) | beam.combiners.ToList()
+    lines | beam.Map(lambda lines: open(answers, "w").write("\\n".join(lines)))
 """
 
 
@@ -81,6 +82,12 @@ def test_a_refusal_is_the_local_one(runner, pets, out):
     there, here = command(*words, *runner), command(*words)
     assert (there.returncode, there.stderr) == (1, here.stderr) and "broken é.png" in here.stderr
     assert not [name for name in files_under(out) if name.startswith("v")]
+
+
+def test_a_mistyped_flag_is_refused(runner, pets, out):
+    done = command("-m", "beam_pipeline", "build", f"--input={pets}", f"--output={out}", "--sise=8", *runner)
+    assert (done.returncode, done.stderr) == (2, "error: Unknown argument --sise. Did you mean --size?\n")
+    assert not (out / "v1").exists()
 
 
 def test_ctrl_c_says_what_became_of_the_job(runner, src, out):

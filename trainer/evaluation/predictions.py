@@ -88,7 +88,7 @@ def _outputs(run: runs.Run, model: Any, records: Records, rows: pa.Table) -> Ite
     size = _batch_size(int(np.prod(shape)))
     with Progress("Evaluating", len(rows)) as progress:
         for images in batching.images_at(records.dataset, rows, shape, fit, size):
-            yield model.predict_on_batch(images)
+            yield inference.predict_batch(model, images)
             progress.advance(len(images))
 
 

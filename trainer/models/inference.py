@@ -1,6 +1,7 @@
 """Turns a trained network into the model that a run saves, and takes a saved model apart again."""
 
 import functools
+from typing import Any
 
 import keras
 from keras import layers, ops
@@ -31,6 +32,12 @@ def for_prediction(network: keras.Model, recipe: Recipe, temperature: float = 1.
             scaled(ops.log(ops.maximum(probabilities, _LEAST)))
         )
     return keras.Model(inputs, probabilities, name=HEAD if recipe.options.is_frozen else None)
+
+
+def predict_batch(model: keras.Model, images: Any) -> Any:
+    """Returns a model's outputs. Keras would use XLA wherever there is a GPU, and XLA cannot compile every layer."""
+    model.jit_compile = False
+    return model.predict_on_batch(images)
 
 
 def whole(backbone: keras.Model, head: keras.Model) -> keras.Model:

@@ -14,6 +14,7 @@ from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
 from shardmill.targets import TARGETS
 from trainer.input import batching, truths
+from trainer.models import inference
 from trainer.objectives.scoring import Truth
 from trainer.progress import say
 from trainer.run import runs
@@ -29,7 +30,7 @@ def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | No
     record = run.record
     count = _IMAGES[is_exact] // (_DENSE_SLOWNESS if record.is_dense else 1)
     batches, labels, records = _sample(run, data, count, 2 if record.is_dense else _BATCH_SIZE)
-    pairs = [(model.predict_on_batch(images), runtime(images)) for images in batches]
+    pairs = [(inference.predict_batch(model, images), runtime(images)) for images in batches]
     expected, found = map(np.concatenate, zip(*pairs, strict=True))
     classes = {name for label in labels.to_pylist() for name in TARGETS[record.target].classes(label)}
     objective = run.objective(sorted(classes.difference(record.labels)))

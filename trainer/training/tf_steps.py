@@ -1,6 +1,7 @@
 """The loop's steps on TensorFlow, on one device or mirrored on several."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from trainer.models.recipe import Recipe
+from trainer.progress import say
 from trainer.training import augment, loop
 from trainer.training.feeding import Chunk
 
@@ -37,19 +39,33 @@ class TfSteps:
 
     def __init__(self, model: keras.Model, recipe: Recipe, strategy: tf.distribute.Strategy) -> None:
         self._model, self._recipe, self._strategy = model, recipe, strategy
-        self._step = tf.function(self._one_step, jit_compile=model.jit_compile or None, autograph=False)
         self.many_steps: Any = None
         self._predict = predictor(model)
 
     def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
         """Takes a step for each of the chunk's rows."""
         arguments = chunk.inputs, chunk.labels, tf.constant(chunk.rows, tf.int64), tf.constant(augmentations, tf.int64)
-        if self.many_steps is None:
-            with self._strategy.scope():
-                loop.build(self._model, self._recipe, chunk)
-            specs = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in arguments]
-            self.many_steps = tf.function(self._steps, specs, autograph=False).get_concrete_function()
-        self.many_steps(*arguments)
+        if self.many_steps is not None:
+            self.many_steps(*arguments)
+            return
+        with self._strategy.scope():
+            loop.build(self._model, self._recipe, chunk)
+        try:
+            self._trace(arguments)(*arguments)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+            # XLA compiles before the first step, so no weight has changed.
+            if not (self._model.jit_compile and re.search("XLA|tf2xla", error.message)):
+                raise
+            operation = re.search(r"No registered '(\w+)' OpKernel", error.message)
+            say(f"Warning: XLA cannot compile {operation[1] if operation else 'this model'}, so it trains without XLA.")
+            self._model.jit_compile = False
+            self._trace(arguments)(*arguments)
+
+    def _trace(self, arguments: tuple[Any, ...]) -> Any:
+        self._step = tf.function(self._one_step, jit_compile=self._model.jit_compile or None, autograph=False)
+        specs = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in arguments]
+        self.many_steps = tf.function(self._steps, specs, autograph=False).get_concrete_function()
+        return self.many_steps
 
     def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         """Returns the outputs for one batch."""

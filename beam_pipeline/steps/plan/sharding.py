@@ -26,7 +26,6 @@ from shardmill.format import tfrecord
 from shardmill.format.manifest import Shard
 from shardmill.storage import Range
 
-_ORDER_SALT = 1 << 32  # Keeps the order independent of the split, which the same seed decides.
 _THUMBNAILS = 200
 _LOG = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ class SortedPartition:
 
 def by_shuffled_order(job: Job, table: Rows, count: int) -> list[Scattered]:
     """Gives each row its `order`, and makes each partition a range of that."""
-    order = rows.hashes(table["source"].to_pylist(), job.options.seed + _ORDER_SALT)
+    order = rows.shuffled_order(table, job.options.seed)
     return partitions.scatter(job.staging, rows.put(table, order=order), rows.hash_range(order, count), count)
 
 

@@ -20,13 +20,13 @@ from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan.statistics import RECORD_CONTENT
 from beam_pipeline.steps.plan.version_plan import IndexTask, ShardTask, VersionPlan
 from beam_pipeline.steps.write.payloads import Payloads, staged
-from shardmill import overlays, pages
+from shardmill import overlays, pages, storage
 from shardmill.format import examples, index, tfrecord
 from shardmill.format.manifest import Shard
 from shardmill.images.pictures import Picture
 from shardmill.targets import AnnotatedTarget
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES, BATCH_BYTES_IN_BUCKET = 1 << 20, 16 << 20  # In a bucket, each batch costs a round of requests.
 _RECORD_OVERHEAD = 256
 
 
@@ -106,15 +106,16 @@ def _equal_earlier_shard(job: Job, fingerprint: str) -> Shard | None:
     return next((shard for shard in job.previous.shards if shard.fingerprint == fingerprint), None)
 
 
-def _batches(table: Rows) -> Iterator[Rows]:
+def _batches(job: Job, table: Rows) -> Iterator[Rows]:
     sizes = table["payload_size"].to_numpy() + table["values_size"].to_numpy() + _RECORD_OVERHEAD
-    return rows.slices(table.combine_chunks(), sizes.cumsum() // BATCH_BYTES)
+    most = BATCH_BYTES_IN_BUCKET if storage.is_remote(job.output) else BATCH_BYTES
+    return rows.slices(table.combine_chunks(), sizes.cumsum() // most)
 
 
 def _encoded(job: Job, table: Rows, class_names: list[str]) -> Iterator[list[bytes]]:
     source = job.source
     with contextlib.closing(Payloads(job)) as payloads:
-        for batch in _batches(table):
+        for batch in _batches(job, table):
             single = {"source": batch["source"].chunk(0)}
             images, annotations = payloads.fetch(batch) if source.has_images else ([], [])
             if source.has_labels:
@@ -134,7 +135,7 @@ def _thumbnails(job: Job, table: Rows, task: ShardTask) -> dict[tuple[int, str],
     for (order, name), side in task.thumbnails.items():
         wanted[order].append((name, side))
     with contextlib.closing(Payloads(job)) as payloads:
-        for batch in _batches(table):
+        for batch in _batches(job, table):
             described = rows.tuples(batch, "order", "height", "width", "channels", "encoding")
             for payload, annotation, (order, *form) in itertools.zip_longest(*payloads.fetch(batch), described):
                 for name, side in wanted[order]:
