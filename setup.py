@@ -26,7 +26,7 @@ setup(
         "google-crc32c>=1.5",
         "isal>=1.7",
         "jinja2>=3.1",
-        "keras>=3.12,<3.17",  # The trainer uses `Adam._momentums` and `Layer._flatten_layers`, which are private.
+        "keras>=3.12,<3.17",  # The trainer uses the private `_momentums`, `_learning_rate` and `_flatten_layers`.
         "loky>=3.5",
         "msgpack>=1",
         "msgspec>=0.19",

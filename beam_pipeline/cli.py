@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from beam_pipeline.engine import fast_start, log
 from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
-from beam_pipeline.night.options import DEFAULT_MAX_DROP, NightOptions, sorted_out
+from beam_pipeline.night.options import DEFAULT_MAX_DROP, NightOptions, route_flags
 from beam_pipeline.options import BuildOptions, PredictOptions
 from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.errors import UsageError
@@ -161,7 +161,7 @@ def _night(arguments: argparse.Namespace, flags: list[str]) -> int:
     from beam_pipeline.night import steps
     from beam_pipeline.night.workspace import Workspace
 
-    build_flags, train_flags = sorted_out(flags)
+    build_flags, train_flags = route_flags(flags)
     options = NightOptions(
         arguments.input,
         build_flags,
@@ -186,7 +186,7 @@ def _preview(arguments: argparse.Namespace, options: BuildOptions, beam_args: li
     if beam_args:  # They play no part, but one may be a mistyped flag of ours.
         from beam_pipeline.launch import runners
 
-        runners.check_flags(beam_args, may_be_of_server=runner_kind(beam_args) is RunnerKind.OTHER)
+        runners.check_flags(beam_args, allows_server_flags=runner_kind(beam_args) is RunnerKind.OTHER)
     found = preview.make_preview(arguments.input, arguments.output, options)
     print(json.dumps(vars(found)) if arguments.json else found.as_text())
     return 0

@@ -52,7 +52,12 @@ class Request:
         output = storage.normalise(output) if output else ""
         previous = versions.current(output) if output else None
         source, options, notes = inheritance.choose(inputs, output, options, previous)
+        if options.split_by == "order" and source.has_groups and options.group != "none":
+            raise UsageError(
+                "--split_by=order would cut through the input's groups. Leave it out, or give --group=none."
+            )
         paths = shared_paths.visible([*(one.root for one in source.each_input().values()), options.image_root])
+        paths += shared_paths.of_output(output)
         request = Request(
             source, output, options, previous is not None, (*source.assumptions, *notes), shared_paths=paths
         )

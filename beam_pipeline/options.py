@@ -99,9 +99,13 @@ class BuildOptions(ImageOptions):
         one_of("xyxy", "xywh", "cxcywh", "polygon", "auto"),
         "What the numbers of a box are, where its file does not say: xyxy (two corners), xywh (a corner and a size), "
         "cxcywh (the centre and a size) or polygon.",
+        rare=True,
     )
     mask_values: str | None = option(
-        None, _mask_values, "The pixel values of masks that are classes, such as 0,128,255. Others are ignored."
+        None,
+        _mask_values,
+        "The pixel values of masks that are classes, such as 0,128,255. Others are ignored.",
+        rare=True,
     )
     split: str | None = option(
         None,
@@ -109,15 +113,23 @@ class BuildOptions(ImageOptions):
         "Shares of train/eval or train/eval/test, or none. By default the input's own split, or else 70/30.",
     )
     split_by: str = option(
-        "hash", one_of("hash", "order"), "hash is stratified and shuffled; with order the first images are train."
+        "hash",
+        one_of("hash", "order"),
+        "hash is stratified and shuffled; with order the first images are train.",
+        rare=True,
     )
     resplit: bool = option(False, switch, "Forget the splits of earlier versions.")
     seed: int = option(0, whole_number(0), "Decides the split and the order of records.")
     near_duplicates: bool = option(
-        True, switch, "Keep resized and re-saved copies in one split. With false, only identical pictures are."
+        True,
+        switch,
+        "Keep resized and re-saved copies in one split. With false, only identical pictures are.",
+        rare=True,
     )
     duplicates: str = option(
-        "keep", one_of("keep", "drop"), "With drop, one stays of the pictures that are the same beyond doubt."
+        "keep",
+        one_of("keep", "drop"),
+        "With drop, one stays of the pictures whose pixels confirm that they are copies.",
     )
     corrections: str | list[str] | None = option(
         None,
@@ -138,22 +150,31 @@ class BuildOptions(ImageOptions):
         "A table's column, such as a patient id, whose rows share a split; or none. For files of boxes or masks, a "
         "regex.",
     )
-    path_column: str | None = option(None, str, "A table's column of image paths, or none for a plain table.")
+    path_column: str | None = option(
+        None, str, "A table's column of image paths, or none for a table without images.", rare=True
+    )
     label_column: str | None = option(None, str, "A table's column of labels, one-hot columns as a,b,c, or none.")
-    split_column: str | None = option(None, str, "A table's column of split names, or none.")
+    split_column: str | None = option(None, str, "A table's column of split names, or none.", rare=True)
     image_root: str | None = option(None, str, "The folder that a table's paths start from. By default the table's.")
-    table_encoding: str = option("utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.")
-    compression: str = option("gzip", one_of("gzip", "zlib", "none"), "Of the shards: gzip, zlib or none.")
+    table_encoding: str = option(
+        "utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.", rare=True
+    )
+    compression: str = option("gzip", one_of("gzip", "zlib", "none"), "Of the shards: gzip, zlib or none.", rare=True)
     shards: int | None = option(
         None,
         whole_number(1, 99_999),
-        "Exactly so many shards per split, even after additions. By default about 100 MB each.",
+        "Exactly so many shards per split, also in later builds. By default about 100 MB each.",
+        rare=True,
     )
     max_rejected: str = option("10%", _share_or_count, "The share or count of unusable inputs that is tolerated.")
     keep: int | None = option(None, whole_number(1), "Keep only this many versions. By default none is deleted.")
-    force: bool = option(False, switch, "Publish even if more than half of the records would be lost.")
-    reread: bool = option(False, switch, "Read every file again, even if its size and time stamp are unchanged.")
-    workers: int | None = option(None, whole_number(1, 1024), "Processes of a local run. By default one per core.")
+    force: bool = option(False, switch, "Publish even if more than half of the records would be lost.", rare=True)
+    reread: bool = option(
+        False, switch, "Read every file again, even if its size and time stamp are unchanged.", rare=True
+    )
+    workers: int | None = option(
+        None, whole_number(1, 1024), "Processes of a local run. By default one per core.", rare=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -235,11 +256,13 @@ class PredictOptions(Options):
         "Saved labels or a dataset, whose pictures the page does not offer again. It may be repeated.",
         repeatable=True,
     )
-    path_column: str | None = option(None, str, "A table's column of image paths.")
+    path_column: str | None = option(None, str, "A table's column of image paths.", rare=True)
     image_root: str | None = option(None, str, "The folder that a table's paths start from. By default the table's.")
-    table_encoding: str = option("utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.")
+    table_encoding: str = option(
+        "utf-8", _text_encoding, "The text encoding of a CSV, TSV or JSON Lines file.", rare=True
+    )
     workers: int | None = option(
-        None, whole_number(1, 1024), "Threads in each worker process. By default one per core."
+        None, whole_number(1, 1024), "Threads in each worker process. By default one per core.", rare=True
     )
 
     def for_listing(self) -> BuildOptions:

@@ -161,7 +161,7 @@ class ApplyCorrections(_Phase):
 @with_input_types(Scattered)
 @with_output_types(Scattered)
 class FindNearDuplicates(_Phase):
-    """Takes rows that are partitioned by picture, and gives them partitioned by set of near-duplicates."""
+    """Takes rows that are partitioned by picture, and gives them partitioned by cluster of near-duplicates."""
 
     def expand(self, pictures: beam.PCollection) -> beam.PCollection:
         context, waiting = self._context, near_duplicates.Collected
@@ -172,7 +172,7 @@ class FindNearDuplicates(_Phase):
             | OnEach(near_duplicates.by_band, context, carried=waiting)
             | OnEachPartition(near_duplicates.search, context, carried=waiting)
             | OnAll(near_duplicates.join, context)
-            | OnEach(near_duplicates.by_set, context)
+            | OnEach(near_duplicates.by_duplicate_cluster, context)
         )
 
 

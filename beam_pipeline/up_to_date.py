@@ -100,7 +100,7 @@ def _listings(inputs: list[Any], output: str) -> dict[str, dict[str, str]]:
         for entry in [file._replace(name=posixpath.basename(path))] if file else storage.at(path).walk(path, output):
             if file or not image_names.is_hidden(entry.name):
                 listed[tree.as_utf8(entry.name)] = tree.file_version(entry)
-                images += image_names.extension(entry.name) in image_names.IMAGE_EXTENSIONS
+                images += image_names.has_image_extension(entry.name)
                 if images > STRAY_IMAGES or len(listed) == 2 * MOST_CONTAINERS:
                     return {}
         if not listed:

@@ -1,14 +1,15 @@
 """`WriteDataset`: stages a collection of rows as a table, and builds a dataset from that."""
 
+import contextlib
 import dataclasses
 import math
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.pvalue import AsList
 from apache_beam.transforms import trigger, window
 from apache_beam.utils.shared import Shared
 
@@ -18,7 +19,7 @@ from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.pipeline import OptionalSteps, add_phases
 from beam_pipeline.sources.table import staged_rows
-from beam_pipeline.staging import rows
+from beam_pipeline.staging import rows, shared_paths
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
@@ -46,21 +47,23 @@ class WriteDataset(beam.PTransform):
     def expand(self, collection: beam.PCollection) -> beam.PCollection:
         if not (isinstance(collection, beam.PCollection) and collection.is_bounded):
             raise UsageError("WriteDataset needs a bounded collection of rows. For files, use BuildDataset.")
-        claim = collection.pipeline | beam.Create([uuid.uuid4().hex]) | beam.Map(_claim, self._output)
+        paths = shared_paths.of_output(self._output) + shared_paths.visible([self._options.image_root])
         # A version holds all the rows, whichever windows they had.
         one_window = beam.WindowInto(
             window.GlobalWindows(), trigger.DefaultTrigger(), trigger.AccumulationMode.DISCARDING
         )
         cells = collection | one_window | beam.Map(staged_rows.as_dict)
         size = cells | beam.Map(_size) | beam.CombineGlobally(sum)
-        files = cells | beam.Map(_keyed, AsSingleton(size)) | beam.GroupByKey() | beam.Map(_stage, AsSingleton(claim))
+        # The claim waits for the size, so that an element which is no row is refused before anything is written.
+        claim = size | beam.Map(_claim, uuid.uuid4().hex, self._output, paths)
+        files = cells | beam.Map(_keyed, AsList(size)) | beam.GroupByKey() | beam.Map(_stage, AsList(claim))
         request = claim | beam.Map(_request, AsList(files), self._options, os.getcwd())
         # The rows decide which steps are needed, and they are not known yet.
         return add_phases(request, OptionalSteps(), Shared())
 
 
-def _claim(build_id: str, output: str) -> versions.Claim:
-    with on_worker():
+def _claim(_: int, build_id: str, output: str, paths: tuple[str, ...]) -> versions.Claim:
+    with on_worker(paths):
         return versions.claim(output, build_id, holds_lock=False)
 
 
@@ -68,23 +71,28 @@ def _size(row: Row) -> int:
     return sum(64 + (len(cell) if isinstance(cell, str | bytes) else len(repr(cell))) for cell in row.values())
 
 
-def _keyed(row: Row, total_size: int) -> tuple[int, Row]:
+def _keyed(row: Row, total_size: list[int]) -> tuple[int, Row]:
     """A row's file follows from its content, so that the result does not depend on the runner's bundles."""
-    return rows.hash_bytes(repr(row).encode()) % max(1, math.ceil(total_size / FILE_BYTES)), row
+    return rows.hash_bytes(repr(row).encode()) % max(1, math.ceil(total_size[0] / FILE_BYTES)), row
 
 
-def _stage(group: tuple[int, Iterable[Row]], claim: versions.Claim) -> tuple[int, str]:
-    with on_worker():
-        return group[0], staged_rows.stage(Staging(claim.staging), group[1])
+def _stage(group: tuple[int, Iterable[Row]], claims: list[versions.Claim]) -> tuple[int, str]:
+    with on_worker(), _released_on_refusal(claims[0]):
+        return group[0], staged_rows.stage(Staging(claims[0].staging), group[1])
 
 
 def _request(claim: versions.Claim, files: list[tuple[int, str]], options: BuildOptions, folder: str) -> Request:
-    with on_worker():
-        try:
-            if not files:
-                raise ShardmillError("The collection that was piped into WriteDataset is empty. Nothing was published.")
-            staged = staged_rows.StagedRows([path for _, path in sorted(files)], folder)
-            return dataclasses.replace(Request.from_inputs([staged], claim.root, options), build_id=claim.build_id)
-        except ShardmillError:
-            versions.release(claim)
-            raise
+    with on_worker(), _released_on_refusal(claim):
+        if not files:
+            raise ShardmillError("The collection that was piped into WriteDataset is empty. Nothing was published.")
+        staged = staged_rows.StagedRows([path for _, path in sorted(files)], folder)
+        return dataclasses.replace(Request.from_inputs([staged], claim.root, options), build_id=claim.build_id)
+
+
+@contextlib.contextmanager
+def _released_on_refusal(claim: versions.Claim) -> Iterator[None]:
+    try:
+        yield
+    except ShardmillError:
+        versions.release(claim)
+        raise

@@ -29,10 +29,14 @@ and `--verbose` shows TensorFlow's log."""
 
 
 def section(command: str, text: str, options: type[Options]) -> str:
-    lines = [f"## {command}\n\n{text}\n", "| Option | Default | Meaning |", "|---|---|---|"]
-    for field in dataclasses.fields(options):
-        default = "" if field.default is None else f"`{str(field.default).lower()}`"
-        lines.append(f"| `--{field.name}` | {default} | {field.metadata['help']} |")
+    lines = [f"## {command}\n\n{text}"]
+    for is_rare in (False, True):
+        lines += ["\nThese options are needed less often:"] if is_rare else []
+        lines.append("\n| Option | Default | Meaning |\n|---|---|---|")
+        for field in dataclasses.fields(options):
+            default = "" if field.default is None else f"`{str(field.default).lower()}`"
+            if field.metadata["rare"] == is_rare:
+                lines.append(f"| `--{field.name}` | {default} | {field.metadata['help']} |")
     return "\n".join(lines) + "\n"
 
 

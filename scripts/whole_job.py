@@ -14,7 +14,7 @@ from trainer.objectives import OBJECTIVES
 from trainer.options import PHOTO_BACKBONE, TrainOptions
 
 _SHARED = {"seed", "verbose"}
-_OF_TRAIN = {*TrainOptions.names(), "device", "run"} | _SHARED
+_OF_TRAIN = {*TrainOptions.names(), "device", "folds", "run"} | _SHARED
 
 
 def write_digits(folder: Path) -> None:
@@ -28,7 +28,7 @@ def write_digits(folder: Path) -> None:
     unfinished.rename(folder)
 
 
-def sorted_out(words: list[str]) -> tuple[list[str], list[str]]:
+def route_flags(words: list[str]) -> tuple[list[str], list[str]]:
     """The words for `build`, and those for `train`. A value goes with the flag before it."""
     for_build, for_train, flag = [], [], ""
     for word in words:
@@ -79,7 +79,7 @@ def main(out: Path, words: list[str]) -> None:
         images = str(home / "digits")
         if not Path(images).exists():
             write_digits(Path(images))
-    for_build, for_train = sorted_out(words)
+    for_build, for_train = route_flags(words)
     run("beam_pipeline", "build", "--input", images, "--output", home / "data", *for_build)
     # Other data or other options make a new run, and the same ones resume or re-evaluate the old one.
     manifest = Dataset.open(home / "data").manifest

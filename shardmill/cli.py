@@ -27,21 +27,23 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
-    def add_switch(self, flag: str, help: str) -> None:
+    def add_switch(self, flag: str, help: str, group: "argparse._ArgumentGroup | None" = None) -> None:
         """Adds a switch that also takes `=true`, which is all that a Flex Template can pass."""
         checked = functools.partial(parsed, flag.removeprefix("--"), parse=switch)
-        self.add_argument(flag, nargs="?", const=True, type=checked, metavar="true", help=help)
+        (group or self).add_argument(flag, nargs="?", const=True, type=checked, metavar="true", help=help)
         self._switches.add(flag)
 
     def add_options(self, options: type[Options]) -> None:
         """Adds a flag for each option. The values stay text here, and the options' class checks them."""
+        less_common = self.add_argument_group("less common options")
         for field in dataclasses.fields(options):
+            group = less_common if field.metadata["rare"] else None
             text = field.metadata["help"].replace("%", "%%")
             if field.metadata["parse"] is switch:
-                self.add_switch(f"--{field.name}", text)
+                self.add_switch(f"--{field.name}", text, group)
             else:
                 default = "" if field.default is None else f" (default: {field.default})".replace("%", "%%")
-                self.add_argument(
+                (group or self).add_argument(
                     f"--{field.name}", help=text + default, action="append" if field.metadata["repeatable"] else "store"
                 )
 

@@ -12,12 +12,13 @@ Parser = Callable[[str], Any]
 T = TypeVar("T", bound="Options")
 
 
-def option(default: Any, parse: Parser, help: str, repeatable: bool = False) -> Any:
+def option(default: Any, parse: Parser, help: str, repeatable: bool = False, rare: bool = False) -> Any:
     """Returns a field whose value goes through `parse`, which raises ValueError with what it expected.
 
-    A repeatable option that is given several values holds a list of them.
+    A repeatable option that is given several values holds a list of them. A `rare` one is listed last in the help.
     """
-    return dataclasses.field(default=default, metadata={"parse": parse, "help": help, "repeatable": repeatable})
+    metadata = {"parse": parse, "help": help, "repeatable": repeatable, "rare": rare}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def parsed(name: str, value: object, parse: Parser) -> Any:

@@ -19,7 +19,6 @@ from shardmill.options import image_size as side_or_sides
 from shardmill.options import parsed, whole_number
 
 BUFFER_BYTES = 256_000_000  # Of the records that one worker shuffles at a time.
-_RECORD_OVERHEAD = 400
 _OPEN_SHARDS = 8
 _TYPES: dict[str, Any] = {"int64": np.int64, "float": np.float32, "bytes": object}
 
@@ -121,7 +120,7 @@ class Reader:
 
         lanes = collections.defaultdict(list)
         for number, piece in enumerate(pieces):
-            lanes[piece.shard.addition or -(number % _OPEN_SHARDS)].append(piece)  # Each addition has its own.
+            lanes[piece.shard.addition or -(number % _OPEN_SHARDS)].append(piece)  # Each night's shards have their own.
         return (record for _, record in heapq.merge(*map(timed, lanes.values())))
 
     def _read(self, piece: _Piece) -> Iterator[bytes]:
@@ -133,8 +132,7 @@ class Reader:
             raise
 
     def _shuffled(self, records: Iterator[bytes], draw: random.Random) -> Iterator[bytes]:
-        record_bytes = self._split.payload_bytes / self._split.records + _RECORD_OVERHEAD
-        buffer = list(itertools.islice(records, max(1, int(BUFFER_BYTES / record_bytes))))
+        buffer = list(itertools.islice(records, max(1, int(BUFFER_BYTES / self._split.record_bytes))))
         for record in records:
             place = draw.randrange(len(buffer))
             yield buffer[place]

@@ -17,7 +17,9 @@ from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from beam_pipeline import cli
+from beam_pipeline.sources.annotations.mask_coding import MaskCoding
 from shardmill import ShardmillError
+from shardmill.errors import Rejected
 from shardmill.format import examples, tfrecord
 
 NUMBERS = range(10)
@@ -413,6 +415,9 @@ SPLITS = {
         "val_list.txt": ("/x/{}.jpg", THREE),
     },
     "a column": {"folds.csv": "image,set\n" + "\n".join(f"{n}.jpg,{'train' if n < 7 else 'val'}" for n in NUMBERS)},
+    "a class called train": {
+        "folds.csv": "\n".join(f"{n}.jpg,{'train' if n % 2 else 'bus'},{'train' if n < 7 else 'val'}" for n in NUMBERS)
+    },
     "one list twice": {
         "data.yaml": f"train: a.txt\ntest: b.txt\nval: b.txt\nnames: {NAMES}",
         "a.txt": ("{}.jpg", SEVEN),
@@ -475,3 +480,53 @@ def test_a_restored_name_with_a_control_character_is_valid_xml(src, out, tmp_pat
     build(src, out)
     cli.main(["restore", str(out), str(tmp_path / "restored")])
     assert_all_fit(fitted(tmp_path / "restored", tmp_path, target="boxes")[1], [r"r\x01d", "green", "blue"])
+
+
+@pytest.mark.parametrize("header", ["path,xmin,ymin,xmax,ymax,category_id", "path,xmin,ymin,xmax,ymax,cls", ""])
+def test_a_table_of_boxes_may_number_its_classes(src, tmp_path, header):
+    scenes(src)
+    rows = [(f"images/{n}.jpg", *box, NAMES.index(name) + 1) for n in NUMBERS for name, *box in objects(n)]
+    put(src / "boxes.csv", "\n".join([header, *(",".join(map(str, row)) for row in rows)]).strip())
+    assert_all_fit(fitted(src, tmp_path)[1], IDS)
+
+
+def test_an_unknown_split_in_a_table_of_boxes_is_refused(src, tmp_path):
+    header, *lines = (annotated.box_table(src) / "boxes.csv").read_text().splitlines()
+    put(src / "boxes.csv", "\n".join([f"{header},fold", *(f"{line},holdout" for line in lines)]))
+    with pytest.raises(ShardmillError, match="'holdout', which is not train"):
+        listed(src, tmp_path, split_column="fold")
+
+
+def test_a_test_split_whose_boxes_are_withheld_is_left_out(src, tmp_path):
+    parquet(parquet_of_boxes(src), "objects", lambda _: None, {}, range(10, 14), "test-00000-of-00001.parquet")
+    (file,) = src.glob("data/test*")
+    pq.write_table(pq.read_table(file).cast(pq.read_schema(src / "data/train-00000-of-00001.parquet")), file)
+    request, found = listed(src, tmp_path)
+    assert len(found) == 10 and "test-00000" in " ".join(request.warnings)
+
+
+def test_the_group_of_annotated_files_must_be_a_regex_that_finds_it(src, tmp_path):
+    with pytest.raises(ShardmillError, match="must be a regex"):
+        listed(metadata(src), tmp_path, group="images")
+    assert "have no group" in " ".join(listed(src, tmp_path, group="/([0-4])")[0].warnings)
+
+
+def test_a_rare_grey_class_among_black_and_white_masks_is_rejected():
+    coding, pixels = MaskCoding(["0", "1"], is_black_and_white=True), np.zeros((9, 9), np.uint8)
+    pixels[:3], pixels[3] = 255, 100  # A soft edge.
+    assert coding.parse(encoded(pixels))[0].sum() == 27
+    pixels[4] = 100
+    with pytest.raises(Rejected, match="has class ids"):
+        coding.parse(encoded(pixels))
+
+
+def test_a_coco_file_for_each_day(src, tmp_path):
+    for day in range(24):
+        (annotated.coco(src, [day]) / "instances.json").rename(src / f"day{day:02}.json")
+    assert_all_fit(fitted(src, tmp_path)[1], count=24)
+
+
+def test_the_longest_folder_in_a_yaml_file_gives_the_split(src, tmp_path):
+    annotated.yolo(annotated.yolo(src, SEVEN) / "held", THREE).joinpath("data.yaml").unlink()
+    put(src / "data.yaml", f"train: images\nval: held/images\nnames: {NAMES}")
+    assert collections.Counter(row["split"] for row in listed(src, tmp_path)[1]) == {"train": 7, "eval": 3}

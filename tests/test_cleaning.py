@@ -194,6 +194,25 @@ def test_a_column_of_owners_draws_a_hint(pets, tmp_path, column, value, options,
     assert [f"--group={column}" in warning for warning in request.warnings] == [True] * is_hinted
 
 
+@pytest.mark.parametrize(
+    ("house", "label", "options", "is_hinted"),
+    [
+        (lambda n: f"h{n % 30}", lambda n: "abc"[n // 30], {}, True),
+        (lambda n: n // 3, lambda n: "abc"[n % 3], {}, True),
+        (lambda n: n % 30, lambda n: 1000 + n % 30, {"target": "number"}, True),
+        (lambda n: n % 30, lambda n: "abc"[n // 30], {}, False),  # As an age would be.
+        (lambda n: n // 3 + 0.5, lambda n: "abc"[n % 3], {}, False),
+        (lambda n: f"h{n % 4}", lambda n: "abc"[n % 3], {}, False),
+        (lambda n: f"h{n}", lambda n: "abc"[n % 3], {}, False),
+        (lambda n: f"h{n % 15}", lambda n: f"c{n % 15}", {}, False),
+    ],
+)
+def test_a_group_is_known_by_its_values(src, tmp_path, house, label, options, is_hinted):
+    lines = [f"{put(src / f'{n}.png').name},{label(n)},{house(n)}" for n in range(90)]
+    request, _ = listed(put(src / "t.csv", "\n".join(["path,label,house", *lines])), tmp_path, **options)
+    assert sum("--group=house" in warning for warning in request.warnings) == is_hinted
+
+
 def test_a_correction_of_the_kept_picture_reaches_its_dropped_copies(pets, out, tmp_path):
     for number in (0, 1):
         shutil.copy(pets / f"cat/{number}.png", pets / f"cat/{number}b.png")

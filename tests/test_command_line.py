@@ -81,7 +81,7 @@ def test_a_switch_may_stand_before_a_path(pets, out, capsys):
         ("--group=patient", "(?P<group>...)"),
         ("--runner=Nonsense", "--runner is not available"),
         ("--direct_running_mode=multi_processing", "Use --workers"),
-        ("--input=s3://bucket", "gs://BUCKET/PATH"),
+        ("--input=az://bucket", "gs://BUCKET/PATH"),
         ("--dry_run=true", "would ignore it"),
         ("stray", "Unknown argument stray"),
     ],

@@ -329,3 +329,12 @@ def test_the_real_cause_is_named(src, tmp_path, name, content, message):
     for data in (put(src / name, content), src):
         with pytest.raises(ShardmillError, match=message):
             listed(data, tmp_path)
+
+
+def test_class_names_do_not_name_the_numbers_of_another_field(src, tmp_path):
+    fields = {"cls": b"0", "png": encoded(noise(0)), "json": b'{"domain": 1}'}
+    put(
+        src / "0000.tar", packed(".tar", {f"{key}.{field}": data for key in range(4) for field, data in fields.items()})
+    )
+    put(src / "classnames.txt", "cat\ndog\n")
+    assert {row["label"] for row in listed(src, tmp_path, label_column="domain")[1]} == {"1"}

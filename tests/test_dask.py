@@ -2,13 +2,16 @@ import subprocess
 import sys
 
 import annotated
+import apache_beam as beam
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 from distributed import Client, LocalCluster
 from distributed.comm.inproc import global_manager
 from helpers import build, edited, label_folders, photo, put
 
 import beam_pipeline
+from shardmill.format.manifest import Dataset
 
 # Dask would find its own address by probing a route to the internet.
 WORKER = """
@@ -55,6 +58,10 @@ def test_dask_gives_the_local_fingerprint(cluster, exported, src, out, tmp_path)
     boxes = annotated.coco(tmp_path / "boxes")
     expected, found = build(boxes, tmp_path / "b1"), build(boxes, tmp_path / "b2", beam_args=on_dask)
     assert (found.fingerprint, found.histograms) == (expected.fingerprint, expected.histograms)
+    rows = [{"path": str(path), "label": path.parent.name} for path in src.glob("[ab]/*")]
+    with beam.Pipeline(options=PipelineOptions(on_dask)) as pipeline:
+        pipeline | beam.Create(rows) | beam_pipeline.WriteDataset(tmp_path / "rows")
+    assert Dataset.open(tmp_path / "rows").manifest.records == 24
     here, there = (
         beam_pipeline.predict(exported, src, tmp_path / f"p{len(args)}", beam_args=args) for args in ([], on_dask)
     )

@@ -111,7 +111,7 @@ def test_augmentation_moves_the_targets_with_their_pictures(target):
         image[..., 0] if target == "mask" else np.array([[[16 / 64, 12 / 40, 40 / 64, 20 / 40, 1, 0]]], np.float32)
     )
     task = Task(Shape(40, 64, 1), 2, 30, objective=OBJECTIVES[target](["a", "b"]))
-    recipe = Recipe.settle(task, TrainOptions(augment="flip", steps=99), batch_size=30, learning_rate=1)
+    recipe = Recipe.resolve(task, TrainOptions(augment="flip", steps=99), batch_size=30, learning_rate=1)
     batch = image.repeat(30, 0), targets.repeat(30, 0)
     images, moved = map(np.array, augment.augmented(*batch, augment.augmentations(recipe, range(1))[0], recipe))
     assert len({one.tobytes() for one in images}) > 20

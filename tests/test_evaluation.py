@@ -12,6 +12,7 @@ import pytest
 from helpers import build, edited, index, photo, photo_folders, put, run, scans, striped_folder, stripes
 
 import trainer
+from shardmill import ShardmillError
 from trainer.auditing import folds
 from trainer.evaluation import breakdown, report
 from trainer.input import features
@@ -98,7 +99,7 @@ def test_a_score_that_rests_on_copies_is_exposed(src, out, tmp_path, capsys):
             put(f"{src}/val/{label}/new{number}.jpg", photo(({"cat": "dog", "dog": "cat"}[label], number))[9:, 12:])
     build(src, out, size=16)
     text = run(capsys, "train", "--data", out, "--run", tmp_path / "run", "--preset=quick", "--steps=40")[1]
-    assert "on the 6 with no copy" in text and "IS TOO HOPEFUL" in text
+    assert "on the 6 with no copy" in text and "IS TOO OPTIMISTIC" in text
     (tmp_path / "run/trained_on_likenesses.npy").unlink()  # As in a run of the first release.
     assert trainer.evaluate(tmp_path / "run")["unseen"]["examples"] == 6
 
@@ -183,6 +184,12 @@ def test_the_score_by_folder_and_by_part(trained, src, out, tmp_path):
         results = trainer.evaluate(shutil.copytree(trained[0] / "run", tmp_path / by), out, "all", by=by)
         rows = [(row["value"], row["examples"], row["accuracy"]) for row in results["breakdown"]["rows"]]
         assert rows == [("Testing", 2, 0.5), ("Training", 4, 1)]
+
+
+def test_a_class_called_train_is_no_predefined_split():
+    assert breakdown._parts(["test/train/1.jpg", "val.tfrecord#1"], ["train", "train"]) == ["test", "val.tfrecord"]
+    with pytest.raises(ShardmillError, match="needs folders"):
+        breakdown._parts(["cat/1.jpg"], ["cat"])
 
 
 def test_groups_in_folds_and_in_what_is_seen(src, out, tmp_path):

@@ -19,7 +19,7 @@ def test_the_precondition_catches_a_write_between_the_look_and_the_swap(bucket, 
         put(path, before)
     upload = gcs.Blob.upload_from_string
     monkeypatch.setattr(gcs.Blob, "upload_from_string", lambda *a, **k: put(path, b"theirs") and upload(*a, **k))
-    assert not store.swap(path, before, b"ours")
+    assert not store.compare_and_swap(path, before, b"ours")
     assert storage.read(path) == b"theirs"
 
 

@@ -274,7 +274,7 @@ def test_tables_that_label_a_further_part_are_offered_with_what_they_give(src, t
         put(src / name, "")
     put(src / "Meta.csv", "Path,ClassId\nMeta/0.png,0\nMeta/1.png,1")
     request, _ = listed(src, tmp_path)
-    assert "gives the classes 0, 1; the parts train, eval" in " ".join(request.warnings)
+    assert "gives the classes 0, 1; the predefined splits train, eval" in " ".join(request.warnings)
     inputs, flags = advised(request)
     assert outline(listed(inputs, tmp_path, **flags)[1]) == "0 1: train 10, eval 4"
 

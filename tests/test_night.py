@@ -65,7 +65,7 @@ def save_labels(path, pictures, **labels):
     put(path, "\n".join(map(json.dumps, rows)))
 
 
-def swap(first, second):
+def compare_and_swap(first, second):
     first.rename(aside := first.with_name("aside"))
     second.rename(first)
     aside.rename(second)
@@ -115,14 +115,14 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
     (tmp_path / "unmounted").rename(src / "blue")
     night(0, "v5")
 
-    swap(src / "red", src / "blue")
+    compare_and_swap(src / "red", src / "blue")
     assert "Were labels swapped" in night(3, "v5", "--keep=1")[0]
     assert [sorted(path.name for path in (space / name).glob("v*")) for name in ("data", "runs", "models")] == [
         ["v5", "v6"],
         ["v5", "v6"],
         ["v5.onnx", "v5.onnx.json"],
     ]
-    swap(src / "red", src / "blue")
+    compare_and_swap(src / "red", src / "blue")
 
     (src / "blue").rename(src / "<navy>")
     night(3, "v5")
@@ -215,7 +215,7 @@ def test_mistakes_are_named_and_nothing_is_overwritten(src, tmp_path, capsys, in
 
 def test_each_flag_goes_to_its_command():
     assert set(options.TRAIN_FLAGS) == {*TrainOptions.names(), "device", "folds"}
-    assert options.sorted_out(["--seed", "3", "--balance", "--group=id", "--runner", "X"]) == (
+    assert options.route_flags(["--seed", "3", "--balance", "--group=id", "--runner", "X"]) == (
         ["--seed", "3", "--group=id", "--runner", "X", "--size=224"],
         ["--seed", "3", "--balance", "--model=photo"],
     )

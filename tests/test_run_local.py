@@ -10,8 +10,8 @@ from helpers import ROOT, put
 
 
 def test_options_go_to_the_command_that_knows_them():
-    sorted_out = runpy.run_path(str(ROOT / "scripts/whole_job.py"))["sorted_out"]
-    assert sorted_out(["--size", "32", "--model=tutorial", "--seed", "3", "--steps", "5", "--force"]) == (
+    route_flags = runpy.run_path(str(ROOT / "scripts/whole_job.py"))["route_flags"]
+    assert route_flags(["--size", "32", "--model=tutorial", "--seed", "3", "--steps", "5", "--force"]) == (
         ["--size", "32", "--seed", "3", "--force"],
         ["--model=tutorial", "--seed", "3", "--steps", "5"],
     )

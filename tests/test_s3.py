@@ -113,7 +113,7 @@ def test_a_server_that_goes_away_costs_no_image(s3_bucket, s3_server, pets, out,
     monkeypatch.setattr(ingest, "read", during_an_outage)
     if not comes_back:
         with monkeypatch.context() as patch, pytest.raises(ShardmillError, match="Storage failed.*Could not connect"):
-            patch.setattr(s3, "PATIENCE_SECONDS", 0.1)
+            patch.setattr(s3, "RETRY_SECONDS", 0.1)
             build(images, output, max_rejected="100%")
         s3_server.start()
     assert build(images, output).fingerprint == build(pets, out).fingerprint

@@ -74,3 +74,9 @@ def test_a_hash_of_each_file_is_no_digest(new, tmp_path):
     pd.DataFrame({"path": new, "label": list("abab"), "digest": hashes}).to_csv(tmp_path / "list.csv", index=False)
     request, found = listed(tmp_path / "list.csv", tmp_path)
     assert not any(row["expected_digest"] for row in found) and "another kind of hash" in request.warnings[0]
+
+
+def test_groups_that_were_typed_are_not_cut_by_order(new, tmp_path):
+    save(tmp_path / "labels/labels-1.jsonl", *({"path": path, "label": "a", "group": "g"} for path in new))
+    with pytest.raises(ShardmillError, match="cut through the input's groups"):
+        listed(tmp_path / "labels", tmp_path, split_by="order")

@@ -77,7 +77,7 @@ def written(out, before, after):
 
 def test_a_night_writes_what_changed_until_it_is_time_to_mix(src, out, tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "_WORTHWHILE_RECORDS", 25)
-    monkeypatch.setattr(layout, "MOST_ADDITIONS", 2)
+    monkeypatch.setattr(layout, "MOST_INCREMENTS", 2)
     monkeypatch.setattr(partitions, "PARTITION_ROWS", 60)
     manifests = [build(label_folders(src, a=50, b=50), out, split="none")]
 

@@ -85,11 +85,11 @@ def test_a_file_appears_whole_or_not_at_all(store, root):
 
 def test_of_several_swaps_one_wins(store, root):
     path, expected = f"{root}/manifest.json", None
-    assert not store.swap(path, b"never there", b"ours")
+    assert not store.compare_and_swap(path, b"never there", b"ours")
     for round_number in range(3):
         values = [f"{round_number} {writer}".encode() for writer in range(6)]
         with concurrent.futures.ThreadPoolExecutor(6) as writers:
-            won = list(writers.map(store.swap, [path] * 6, [expected] * 6, values))
+            won = list(writers.map(store.compare_and_swap, [path] * 6, [expected] * 6, values))
         expected = store.read(path)
         assert won == [value == expected for value in values] and any(won)
 
@@ -172,3 +172,9 @@ def test_leftovers_stay_until_they_are_old(any_bucket, pets, monkeypatch):
     monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)
     build(pets, any_bucket)
     assert (files_under(f"{any_bucket}/v1"), Dataset.open(any_bucket).manifest.version) == ([], 2)
+
+
+@pytest.mark.parametrize("path", ["gs:///dataset", "s3://", "gs://<bucket>/dataset"])
+def test_a_path_without_a_bucket_is_refused(path):
+    with pytest.raises(ShardmillError, match="names no bucket"):
+        storage.normalise(path)

@@ -70,12 +70,12 @@ def test_a_plain_table_loads_as_dicts(out):
 
 def test_training_batches_resume_at_any_step_and_outlive_a_new_version(src, out):
     build(label_folders(src, a=15, b=15), out)
-    records = shards.Records(Dataset.open(out), "train")
-    recipe = Recipe.settle(Task(Shape(8, 8, 3), 2, 21), TrainOptions(), batch_size=5, learning_rate=1)
+    records = shards.SplitReader(Dataset.open(out), "train")
+    recipe = Recipe.resolve(Task(Shape(8, 8, 3), 2, 21), TrainOptions(), batch_size=5, learning_rate=1)
     whole = [images for images, _ in itertools.islice(batching.for_training(records, recipe, 0, 1), 12)]
     assert not np.array_equal(whole[:4], whole[4:8])
     build(label_folders(src, c=9), out)
-    resumed = batching.for_training(shards.Records(Dataset.open(out / "v1"), "train"), recipe, 6, 2)
+    resumed = batching.for_training(shards.SplitReader(Dataset.open(out / "v1"), "train"), recipe, 6, 2)
     assert np.array_equal(
         np.concatenate([images for images, _ in itertools.islice(resumed, 3)]), np.concatenate(whole[6:])
     )
@@ -96,15 +96,15 @@ def test_a_damaged_shard_is_named(pets, out, monkeypatch, damage, checksum_bytes
     if damage != "missing":
         put(path, {"truncated": content[:-9], "altered": content[:99] + b"??" + content[101:]}.get(damage, padded))
     with pytest.raises(ShardmillError, match=shard.path):
-        records = shards.Records(Dataset.open(out), "eval")
+        records = shards.SplitReader(Dataset.open(out), "eval")
         with records.naming_damage():
             list(records.in_order())
 
 
 def test_inputs_that_stay_on_the_device_come_in_the_order_of_those_that_stream(src, out, monkeypatch):
     build(label_folders(src, a=15, b=15), out)
-    records = shards.Records(Dataset.open(out), "train")
-    recipe = Recipe.settle(Task(Shape(8, 8, 3), 2, 21), TrainOptions(), batch_size=5, learning_rate=1)
+    records = shards.SplitReader(Dataset.open(out), "train")
+    recipe = Recipe.resolve(Task(Shape(8, 8, 3), 2, 21), TrainOptions(), batch_size=5, learning_rate=1)
 
     def batches(chunks):
         return [*itertools.islice((chunk.inputs.numpy()[rows] for chunk in chunks for rows in chunk.rows), 12)]
@@ -117,7 +117,7 @@ def test_inputs_that_stay_on_the_device_come_in_the_order_of_those_that_stream(s
 
 
 def augmented(image, how, preset="standard"):
-    recipe = Recipe.settle(
+    recipe = Recipe.resolve(
         Task(Shape(*image.shape), 2, 400), TrainOptions(preset=preset), batch_size=400, learning_rate=1, augment=how
     )
     drawn = augment.augmentations(recipe, range(1))[0]

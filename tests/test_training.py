@@ -39,7 +39,7 @@ def test_it_learns_and_says_so_without_noise(trained):
     for expected in (
         "Accuracy: 94.44% on 18",
         "images/s on CPU",
-        "is the limit",
+        "is the bottleneck",
         "--augment=flip",
         "61 images are few",
     ):

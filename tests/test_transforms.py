@@ -83,6 +83,7 @@ def test_rows_may_hold_their_images_or_none(src, out, tmp_path):
     [
         ([], {}, "is empty"),
         (["a.png"], {}, "the str 'a.png'. Give dicts"),
+        ([{"x": 1}, {"x": "a"}], {}, "mixed"),
         ([{"x": 1}], {"split_by": "order"}, "has no order"),
         ([{"path": "a.png", "xmin": 1}], {"target": "boxes"}, "Save the rows as a CSV"),
         ([{"path": "a.png", "label": "a"}], {"group": "owner"}, "owner"),
@@ -91,7 +92,7 @@ def test_rows_may_hold_their_images_or_none(src, out, tmp_path):
 def test_wrong_rows_are_refused(out, rows, options, message):
     with pytest.raises(ShardmillError, match=message):
         written(rows, out, **options)
-    assert "manifest.json" not in files_under(out)
+    assert not [name for name in files_under(out) if name.startswith("v")]
 
 
 def test_rows_of_boxes_are_not_taken_for_classes(src, out):
@@ -169,7 +170,41 @@ def test_a_refusal_logs_no_traceback(pets, out, caplog):
 def test_our_message_is_found_in_a_workers_traceback():
     ours = "shardmill.errors.UsageError: It is wrong:\n  a.png"
     report = f"Traceback\n  File a.py\n{ours}\n\nDuring handling\n  File b.py\n{ours} [while running 'A']\n"
-    error = failures.of_ended_job("Flink", "FAILED", report)
+    error = failures.job_error("Flink", "FAILED", report)
     assert (type(error), str(error)) == (UsageError, "It is wrong:\n  a.png")
-    error = failures.of_ended_job("Flink", "FAILED", "Traceback\n  File a.py\njava.io.IOException: no room\n\tat A.b")
+    error = failures.job_error("Flink", "FAILED", "Traceback\n  File a.py\njava.io.IOException: no room\n\tat A.b")
     assert str(error) == "Flink did not finish the job. java.io.IOException: no room."
+
+
+def test_a_pipeline_that_is_run_again_publishes_again(pets, out):
+    build(pets, out)
+    pipeline = beam.Pipeline(FnApiRunner())
+    pipeline | beam_pipeline.BuildDataset(pets, out)
+    for night in (2, 3):
+        put(pets / f"cat/night{night}.png")
+        pipeline.run()
+        assert (Dataset.open(out).manifest.version, Dataset.open(out).manifest.records) == (night, 19 + night)
+
+
+def test_predictions_that_are_run_again_are_not_left_stale_in_silence(exported, pets, out):
+    pipeline = beam.Pipeline(FnApiRunner())
+    pipeline | beam_pipeline.PredictImages(exported, pets, out)
+    pipeline.run()
+    with pytest.raises(ShardmillError, match="make a new pipeline"):
+        pipeline.run()
+
+
+def test_a_worker_that_lacks_the_outputs_disk_says_so(pets, tmp_path):
+    mark, pipeline = put(tmp_path / "mount/other.txt", "x"), beam.Pipeline(FnApiRunner())
+    pipeline | beam.Create([{"age": 1}]) | beam_pipeline.WriteDataset(tmp_path / "mount/new")
+    mark.unlink()
+    with pytest.raises(ShardmillError, match=f"cannot reach {mark.parent}"):
+        pipeline.run()
+
+
+def test_relative_paths_start_where_the_pipeline_was_made(exported, pets, monkeypatch):
+    monkeypatch.chdir(pets)
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        answers = pipeline | beam.Create(["cat/0.png"]) | beam_pipeline.Predict(exported)
+        assert_that(answers | beam.Map(lambda row: bool(row["error"])), equal_to([False]))
+        monkeypatch.chdir(pets.parent)

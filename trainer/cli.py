@@ -67,7 +67,11 @@ def _parser() -> Parser:
     export.add_argument(
         "--output", metavar="PATH", help="A new folder, or a .tflite or .onnx file (default: in RUN/export)."
     )
-    export.add_argument("--format", choices=exporting.FORMATS, help="By default as --output ends, or else saved_model.")
+    export.add_argument(
+        "--format",
+        choices=exporting.FORMATS,
+        help="By default as --output ends. Otherwise saved_model, or litert with --quantize.",
+    )
     export.add_argument("--data", metavar="DIR", help="The dataset to check it on. By default the run's own.")
     export.add_switch("--quantize", "Store the weights of a LiteRT or an ONNX model in 8 bits.")
     return parser

@@ -17,8 +17,8 @@ class TrainOptions(Options):
     model: str = option(
         "default",
         str,
-        "default, photo, tutorial, a pretrained backbone such as hf://timm/resnet18.a1_in1k, your own FILE.keras, or "
-        "package.module:function.",
+        "default (a small CNN), photo, a pretrained backbone such as hf://timm/resnet18.a1_in1k, your own FILE.keras, "
+        "or package.module:function. tutorial is a minimal CNN, kept as a baseline.",
     )
     freeze: bool | None = option(
         None,
@@ -26,14 +26,14 @@ class TrainOptions(Options):
         "Run the backbone once over the images, and train only a head on its features. It is the default for photo, "
         "boxes and masks. With false, the backbone learns too.",
     )
-    init: str | None = option(None, storage.normalise, "A finished run whose model to go on from.")
+    init: str | None = option(None, storage.normalise, "A finished run whose model to start from.")
     balance: bool = option(False, switch, "Make each class count as much as any other, however few images it has.")
     preset: str = option(
         "standard", one_of(*PRESETS), "Length and width: quick, standard, long, large, or wide for a GPU."
     )
     image_size: str | None = option(None, image_size, "Train at a side such as 128, or at WxH.")
     epochs: int | None = option(None, whole_number(1), "Passes over the train split.")
-    steps: int | None = option(None, whole_number(1), "Batches to train on, instead of --epochs.")
+    steps: int | None = option(None, whole_number(1), "Batches to train on, instead of --epochs.", rare=True)
     batch_size: int | None = option(None, whole_number(1), "Images in a step, over all devices together.")
     learning_rate: float | None = option(None, positive_number, "The peak of the schedule.")
     augment: str | None = option(
@@ -46,7 +46,7 @@ class TrainOptions(Options):
         if self.epochs and self.steps:
             raise UsageError("--epochs and --steps both set the length of training. Give one of them.")
 
-    def settled(self, is_dense: bool) -> "TrainOptions":
+    def resolved(self, is_dense: bool) -> "TrainOptions":
         """Returns the options as a run records them, for a target of this kind. `photo` is always frozen there."""
         model = "photo" if is_dense and self.model == "default" else self.model
         if model == "photo" and self.freeze is False:

@@ -54,6 +54,10 @@ class Claim:
     def staging(self) -> str:
         return storage.join(self.folder, f".staging-{self.build_id}")
 
+    def made(self, manifest: Manifest) -> bool:
+        """Whether the version is this claim's. A pipeline that is run twice has the same id both times."""
+        return (manifest.build_id, manifest.version) == (self.build_id, self.version)
+
 
 def one_build_at_a_time(root: str) -> contextlib.AbstractContextManager[object]:
     """Returns a lock on a local output. It fails at once if another build holds it."""
@@ -110,7 +114,7 @@ def claim(root: str, build_id: str, holds_lock: bool) -> Claim:
     version = max([after or 0, *_numbers(root)]) + 1
     while True:
         folder = storage.join(root, f"v{version}")
-        if store.swap(storage.join(folder, CLAIM), None, marker):
+        if store.compare_and_swap(storage.join(folder, CLAIM), None, marker):
             if not store.stat(storage.join(folder, MANIFEST)):
                 return Claim(root, version, build_id, after)
             store.delete(storage.join(folder, CLAIM))  # Claimed and published since we listed the folder.
@@ -164,7 +168,7 @@ def release(claim: Claim) -> None:
         if not is_held(claim):
             return
         store, published = storage.at(claim.root), current(claim.root)
-        is_published = published is not None and published.build_id == claim.build_id
+        is_published = published is not None and claim.made(published)
         store.delete_within(claim.folder, (_SCRATCH if is_published else _WRITTEN).fullmatch)
         store.delete_within(claim.folder, CLAIM.__eq__)
 

@@ -33,6 +33,7 @@ class Pool:
         self.progress = Progress(show_progress)
         self.executor: loky.ProcessPoolExecutor | None = None
         self.is_stopped = False
+        self._earlier_threads = set(threading.enumerate())
 
     @contextlib.contextmanager
     def running(self, preload: str) -> Iterator["Pool"]:
@@ -61,6 +62,10 @@ class Pool:
         self.progress.close()
         if self.executor:
             self.executor.shutdown(kill_workers=True)
+            # This daemon thread frees loky's semaphores. If Python exits first, loky reports them as leaked.
+            for thread in set(threading.enumerate()) - self._earlier_threads:
+                if thread.name == "QueueFeederThread":
+                    thread.join(timeout=1)
 
 
 class TaskQueue:

@@ -55,7 +55,7 @@ def run(
         with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
             from beam_pipeline.launch import runners
             from beam_pipeline.pipeline import build_pipeline
-            from beam_pipeline.steps.publish import subtraction
+            from beam_pipeline.steps.publish import unused_files
             from beam_pipeline.up_to_date import UpToDate, make_request
         if is_slim:
             fast_start.end_stages_promptly()
@@ -70,10 +70,10 @@ def run(
         request = make_request(data, output, options)
         if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
             stack.enter_context(versions.one_build_at_a_time(request.output))
-            # The claim of a job that may outlive us must not pass for dead once the lock is free.
-            request = dataclasses.replace(request, holds_lock=runner.ends_with_us)
+            # A remote job can outlive this process and its lock. The next build must not take it for abandoned.
+            request = dataclasses.replace(request, holds_lock=runner.ends_with_launcher)
         if isinstance(request, UpToDate):
-            if runner.only_hands_over:  # A template launch must give a job.
+            if runner.is_detached:  # A template launch must give a job.
                 runner.run(build_pipeline, request, pool)
                 return None
             return Outcome(Dataset.open(request.confirm()), False, request.opening)
@@ -91,7 +91,7 @@ def run(
         dataset = Dataset.open(job.output)
         is_new = dataset.manifest.build_id == job.build_id
         repeated = (
-            [] if is_new else [f"Warning: {text}" for text in job.warnings + subtraction.collect_new_warnings(job)]
+            [] if is_new else [f"Warning: {text}" for text in job.warnings + unused_files.collect_new_warnings(job)]
         )
         return Outcome(
             dataset, is_new, [job.opening_line, *(dataset.manifest.notes if is_new else job.notes), *repeated]

@@ -19,7 +19,7 @@ from google.api_core.exceptions import GoogleAPIError
 
 import shardmill
 from shardmill import storage
-from shardmill.errors import UsageError
+from shardmill.errors import ShardmillError, UsageError
 
 FAILURES = (
     AssertionError,  # Beam raises it when it gives up waiting for a job that has not ended.
@@ -85,7 +85,10 @@ def _project(folder: Path, packages: Sequence[str]) -> Path:
     for package in _WORKER_PACKAGES:
         shutil.copytree(home / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
     needs = [need for need in importlib.metadata.requires("shardmill") or [] if "extra ==" not in need]
-    needs += [f"{name}=={importlib.metadata.version(name)}" for name in packages]
+    try:
+        needs += [f"{name}=={importlib.metadata.version(name)}" for name in packages]
+    except importlib.metadata.PackageNotFoundError as error:
+        raise ShardmillError(f"The workers get your version of {error.name}, which is missing. Install it.") from None
     (folder / "setup.py").write_text(
         "from setuptools import find_packages, setup\n"
         f"setup(name='shardmill', version={shardmill.__version__!r}, packages=find_packages(), "

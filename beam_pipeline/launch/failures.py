@@ -36,13 +36,13 @@ def without_step(error: ShardmillError) -> ShardmillError:
     return type(error)(str(error).partition(_STEP)[0])
 
 
-def of_start(name: str, error: Exception) -> ShardmillError:
+def submission_error(name: str, error: Exception) -> ShardmillError:
     """Returns the error for a job that was never submitted."""
     advice = "" if name == "Dataflow" else " Check the runner's options. --verbose shows its log."
     return ShardmillError(f"{name} did not start the job. {_cause(str(error) or type(error).__name__)}{advice}")
 
 
-def of_ended_job(name: str, state: str | None, report: str) -> ShardmillError:
+def job_error(name: str, state: str | None, report: str) -> ShardmillError:
     """Returns the error for a job that has stopped. The `report` may hold a worker's traceback."""
     if state == PipelineState.CANCELLED:
         return ShardmillError(
@@ -55,7 +55,7 @@ def of_ended_job(name: str, state: str | None, report: str) -> ShardmillError:
     return ShardmillError(f"{name} did not finish the job. {_cause(report)}")
 
 
-def of_lost_job(name: str, state: str | None, error: Exception) -> ShardmillError:
+def lost_job_error(name: str, state: str | None, error: Exception) -> ShardmillError:
     """Returns the error for a job that is no longer followed, and is not known to have stopped."""
     cause = (
         f"The {name} job is being cancelled"
@@ -74,7 +74,7 @@ def after_interrupt(name: str, may_be_running: bool) -> str:
     if not may_be_running:
         return "The job has ended with this command. Run the same command to try again."
     return (
-        f"The job goes on for as long as {name}'s server and workers do, and publishes by itself if it finishes. To "
+        f"The job may go on for as long as {name}'s server and workers do, and publishes by itself if it finishes. To "
         "stop it, cancel it on the cluster. Running this command again would start a second one."
     )
 

@@ -12,7 +12,7 @@ from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.steps import ingest
 from beam_pipeline.steps.plan.statistics import Statistics
 from beam_pipeline.steps.plan.version_plan import VersionPlan
-from beam_pipeline.steps.publish import checks, subtraction
+from beam_pipeline.steps.publish import checks, unused_files
 from shardmill.errors import Rejected
 from shardmill.format import inventory
 from shardmill.format.inventory import Inventory
@@ -87,4 +87,4 @@ def _sample_warnings(request: Request) -> list[str]:
         if reasons
         else []
     )
-    return [*rejects, *checks.warnings(plan, request.options, checks.SAMPLE_CHECKS), *subtraction.warnings(others)]
+    return [*rejects, *checks.warnings(plan, request.options, checks.SAMPLE_CHECKS), *unused_files.warnings(others)]

@@ -56,7 +56,7 @@ class Runner:
         self.name = type(self.engine).__name__.removesuffix("Runner").replace("Portable", "Beam")
         # A job is sure to end with this process only if its workers are threads of it.
         is_loopback = self.options.view_as(PortableOptions).environment_type == "LOOPBACK"
-        self.ends_with_us = self.kind is RunnerKind.LOCAL or (is_loopback and _is_portable(self.engine))
+        self.ends_with_launcher = self.kind is RunnerKind.LOCAL or (is_loopback and _is_portable(self.engine))
 
     @property
     def is_dry_run(self) -> bool:
@@ -64,7 +64,7 @@ class Runner:
         return bool(self.options.view_as(TestOptions).dry_run)
 
     @property
-    def only_hands_over(self) -> bool:
+    def is_detached(self) -> bool:
         """Whether the job is submitted and not waited for."""
         return self.kind is RunnerKind.DATAFLOW and bool(
             self.options.view_as(GoogleCloudOptions).template_location
@@ -83,11 +83,11 @@ class Runner:
         try:
             with failures.unlogged():
                 result = pipeline.run()
-                self.may_be_running = not self.ends_with_us
+                self.may_be_running = not self.ends_with_launcher
                 if self.is_dry_run:
                     return
                 with self.follow(result):
-                    if self.only_hands_over:
+                    if self.is_detached:
                         return
                     state = result.wait_until_finish()
         except ShardmillError as error:
@@ -101,19 +101,19 @@ class Runner:
             raise self._unfinished(error, result) from None
         self.may_be_running = False
         if state not in (PipelineState.DONE, None):
-            raise failures.of_ended_job(self.name, state, "See the runner's logs.")
+            raise failures.job_error(self.name, state, "See the runner's logs.")
 
     def _unfinished(self, error: Exception, result: Any) -> ShardmillError:
         """Asks for the state of the job, if it was submitted, and says whether it may still be running."""
         if result is None:
-            return failures.of_start(self.name, error)
+            return failures.submission_error(self.name, error)
         state = None
         with contextlib.suppress(*self.service_errors):
             state = result.state
         self.may_be_running &= not PipelineState.is_terminal(state)
         if self.may_be_running:
-            return failures.of_lost_job(self.name, state, error)
-        return failures.of_ended_job(self.name, state, str(error))
+            return failures.lost_job_error(self.name, state, error)
+        return failures.job_error(self.name, state, str(error))
 
 
 @contextlib.contextmanager
@@ -124,7 +124,7 @@ def chosen(
 
     The workers must be able to reach the `paths`, which come by option. Dataflow installs the `packages`.
     """
-    check_flags(beam_args, may_be_of_server=kind is RunnerKind.OTHER)
+    check_flags(beam_args, allows_server_flags=kind is RunnerKind.OTHER)
     options = _Options(beam_args, pipeline_type_check=False)
     engine = _local_engine(options) if kind is RunnerKind.LOCAL else _named_engine(options)
     if _is_portable(engine):
@@ -188,12 +188,10 @@ def _check_flags_with_server(engine: PipelineRunner, beam_args: list[str]) -> No
     engine.create_job_service_handle = checking
 
 
-def check_flags(beam_args: list[str], of_server: Sequence[str] = (), may_be_of_server: bool = False) -> None:
+def check_flags(beam_args: list[str], of_server: Sequence[str] = (), allows_server_flags: bool = False) -> None:
     """Refuses a flag that Beam does not know. Beam would ignore it, which hides a typing mistake."""
     if not beam_args:
         return
-    if any(word.startswith("--dask_") for word in beam_args):
-        import apache_beam.runners.dask.dask_runner  # noqa: F401  (declares these flags)
     parsers: list[argparse.ArgumentParser] = []
     PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)  # Hands over a parser of all Beam's flags.
     (parser,) = parsers
@@ -206,7 +204,7 @@ def check_flags(beam_args: list[str], of_server: Sequence[str] = (), may_be_of_s
     except argparse.ArgumentError as error:
         raise UsageError(f"Beam refused {error}.") from None
     refuse_unknown(
-        [] if may_be_of_server else unknown,
+        [] if allows_server_flags else unknown,
         [
             "input",
             "output",

@@ -35,7 +35,7 @@ class NightOptions:
         return [f"--device={parser.parse_known_args(self.train_flags)[0].device}"]
 
 
-def sorted_out(words: Sequence[str]) -> tuple[list[str], list[str]]:
+def route_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """Returns the words for `build`, and those for `train`. A value goes with its flag, and Beam's go to `build`."""
     for_build, for_train, names, name = [], [], set(), ""
     for word in words:

@@ -60,7 +60,7 @@ class PredictJob:
             raise UsageError(f"{source.root} is a table that names no images. If a column does, give --path_column.")
         inputs = (one.root for one in source.each_input().values())
         paths = shared_paths.visible([checked.path, *inputs, options.image_root, *as_list(options.labelled)])
-        return PredictJob(source, output, checked, paths)
+        return PredictJob(source, output, checked, paths + shared_paths.of_output(output))
 
     def with_new_id(self) -> "PredictJob":
         """Returns the same request as another job."""

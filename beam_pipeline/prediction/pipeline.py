@@ -17,7 +17,7 @@ from beam_pipeline.prediction.parts import Part
 from beam_pipeline.sources import base
 from beam_pipeline.staging import shared_paths
 from shardmill import storage
-from shardmill.errors import Rejected, UsageError
+from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.images import image_files
 
 _IMAGES_AT_ONCE = 32
@@ -37,7 +37,7 @@ class Predict(beam.PTransform):
         if not isinstance(images, beam.PCollection):
             raise UsageError("Predict needs a collection of images. For a folder or a table, use PredictImages.")
         batches = images | beam.BatchElements(_IMAGES_AT_ONCE, _IMAGES_AT_ONCE)
-        return batches | beam.FlatMap(_predicted, self._model, shared_paths.visible([self._model.path]))
+        return batches | beam.FlatMap(_predicted, self._model, shared_paths.visible([self._model.path]), os.getcwd())
 
 
 class PredictImages(beam.PTransform):
@@ -69,6 +69,8 @@ def predict_pipeline(begin: beam.Pipeline | beam.pvalue.PBegin, request: Predict
 
 def _staged(job: PredictJob) -> PredictJob:
     with on_worker(job.shared_paths):
+        if job.has_published():
+            raise ShardmillError(f"This pipeline has already written {job.output}. To update it, make a new pipeline.")
         return job.staged()
 
 
@@ -77,13 +79,14 @@ def _scan_tasks(job: PredictJob) -> Iterator[Any]:
         yield from job.source.tasks(job.staging)
 
 
-def _predicted(elements: list[Any], model: Model, paths: tuple[str, ...]) -> list[Row]:
+def _predicted(elements: list[Any], model: Model, paths: tuple[str, ...], working_folder: str) -> list[Row]:
     with on_worker(paths):
         store = storage.at(elements[0] if isinstance(elements[0], str) else "")
-        return pa.Table.from_pylist(list(model.rows(list(store.each(_read, elements)))), model.schema).to_pylist()
+        images = list(store.each(lambda element: _read(element, working_folder), elements))
+        return pa.Table.from_pylist(list(model.rows(images)), model.schema).to_pylist()
 
 
-def _read(element: Any) -> tuple[Row, base.Image]:
+def _read(element: Any, working_folder: str) -> tuple[Row, base.Image]:
     """Returns the cells that name an element, and its file's bytes or why there are none."""
     match element:
         case (str() as name, bytes() as data):
@@ -91,7 +94,7 @@ def _read(element: Any) -> tuple[Row, base.Image]:
         case str() | os.PathLike():
             file = {"source": os.fspath(element), "size": 0, "stamp": 0}
             try:
-                path = storage.normalise(element)
+                path = storage.normalise(element, working_folder)
                 if not (found := storage.at(path).stat(path)):
                     raise Rejected("there is no such file")
                 return file | {"size": found.size, "stamp": found.stamp}, image_files.read(path, found.size)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from beam_pipeline.prediction import parts, updating
+from beam_pipeline.prediction import incremental, parts
 from beam_pipeline.prediction.job import PredictJob
 from beam_pipeline.prediction.parts import Part
 from beam_pipeline.sources import base
@@ -44,7 +44,7 @@ def predict_tasks(job: PredictJob, listed: list[RowBatch]) -> list[PredictTask |
     ordered = sorted((batch for batch in listed if batch.rows), key=lambda batch: list(batch.sample))
     if not ordered:
         raise job.no_images()
-    kept, unseen = updating.divide(job, ordered)
+    kept, unseen = incremental.divide(job, ordered)
     return [*kept, *(PredictTask(*numbered) for numbered in enumerate(unseen, kept[-1].number + 1 if kept else 0))]
 
 

@@ -20,6 +20,7 @@ class Choice(NamedTuple):
 
 
 AS_TAGS = Choice("--target=tags", "gives each image any number of tags")
+WITHOUT_LABELS = Choice("--labels=none", "stores the images alone")
 
 
 class InputWarning(NamedTuple):
@@ -38,7 +39,7 @@ class AmbiguousInput(ShardmillError):
 
 
 class Result(NamedTuple):
-    """What a reading makes of the sample."""
+    """What the sample holds when it is read in one way."""
 
     kind: str
     target: str
@@ -52,7 +53,7 @@ class Result(NamedTuple):
         plural = self.target.replace("mask", "masks")
         lead = f"the {kind}" if kind else f"{plural} of"
         facts = [f"{lead} {classes}" if classes else "no labels" if kind else plural]
-        facts += [f"the parts {', '.join(self.splits)}"] if self.splits else []
+        facts += [f"the predefined splits {', '.join(self.splits)}"] if self.splits else []
         return "; ".join([*facts, "groups"] if self.is_grouped else facts)
 
     @property

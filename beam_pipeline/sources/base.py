@@ -52,14 +52,14 @@ class Source(abc.ABC, Generic[Task]):
 
     kind: str
     root: str
-    own_flags: Sequence[str] = ()  # Those that it takes of the flags that apply only to some inputs.
+    supported_flags: Sequence[str] = ()  # Those that it takes of the flags that apply only to some inputs.
     files: "InputFiles | None" = None  # None for a DataFrame, and for several inputs.
     has_images = True
     images_are_files = False  # Otherwise they lie in files of records.
     lists_every_file = False  # Whether `scan` also gives rows for the files that are not images.
     has_labels = True
     has_groups = False
-    splits: Mapping[str, str] = {}  # The split of each part that the input names.
+    splits: Mapping[str, str] = {}  # The split of each subset that the input names.
     target: Target = TARGETS["class"]
     class_list: Sequence[str] = ()  # The classes that the input lists, in its order.
     tag_separator = tags.PUNCTUATION  # A regex. It is empty where the tags come as lists.
@@ -209,6 +209,12 @@ def distinct_class_names(names: Mapping[str, str]) -> tuple[dict[str, str], list
     warning = f"Several classes are called {abbreviate(shared)}. They stay apart, each with its number after its name."
     distinct = {number: f"{name} ({number})" if name in shared else name for number, name in names.items()}
     return distinct, [warning] if shared else []
+
+
+def distinct_class_list(names: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Does what `distinct_class_names` does, for names whose ids are their positions."""
+    distinct, warnings = distinct_class_names({str(number): name for number, name in enumerate(names)})
+    return list(distinct.values()), warnings
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

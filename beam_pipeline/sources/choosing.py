@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from beam_pipeline.options import FORMAT_FLAGS, SPLITS, TABLE_FLAGS, BuildOptions
-from beam_pipeline.sources import advice, keeping, loose_images, multiple, saved_labels, target_choice
+from beam_pipeline.sources import advice, loose_images, multiple, saved_labels, saved_spec, target_choice
 from beam_pipeline.sources.annotations import discovery as annotations
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.binary import cifar, idx
@@ -99,7 +99,7 @@ def _one(data: Any, options: BuildOptions, output: str, last: LastVersion) -> So
     trees = SampledTrees()
     trial = functools.partial(_trial, data, options, output, last, SampledTrees(trees.known, is_trial=True))
     try:
-        source = keeping.as_specified(lambda version: _read(data, options, output, version, trees), last)
+        source = saved_spec.read_with_saved_spec(lambda version: _read(data, options, output, version, trees), last)
     except advice.AmbiguousInput as error:
         raise advice.refusal(error, trial) from None
     current = functools.cache(lambda: _result(source, options))
@@ -184,7 +184,7 @@ def _result(source: Source[Any], options: BuildOptions) -> advice.Result:
 def unused_flags(source: Source[Any], options: BuildOptions) -> dict[str, str]:
     """Returns the flags that were given and do not apply to this input, each with a message."""
     sources = source.each_input().values()
-    kinds, taken = {one.kind for one in sources}, {name for one in sources for name in one.own_flags}
+    kinds, taken = {one.kind for one in sources}, {name for one in sources for name in one.supported_flags}
     unused = {}
     for name in TABLE_FLAGS:
         is_harmless = getattr(options, name) == "none" and (name == "group" or not source.has_labels)

@@ -42,7 +42,7 @@ class LastVersion:
                 )
         return cls()
 
-    def has_namesakes(self, tree: Tree, new_names: Mapping[str, str]) -> bool:
+    def has_name_collisions(self, tree: Tree, new_names: Mapping[str, str]) -> bool:
         """Whether looking for images elsewhere would give the label of one of the last version's to another file.
 
         `new_names` maps where the specification looks for an image to where it would be looked for instead. A file with

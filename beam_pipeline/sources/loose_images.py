@@ -5,7 +5,7 @@ from typing import Any
 from beam_pipeline.sources import side_files
 from beam_pipeline.sources.advice import AmbiguousInput, InputWarning
 from beam_pipeline.sources.base import Source
-from beam_pipeline.sources.folder import detection, label_doubts, previous_layout
+from beam_pipeline.sources.folder import detection, label_checks, previous_layout
 from beam_pipeline.sources.folder.layout import Layout
 from beam_pipeline.sources.folder.source import FolderSource
 from beam_pipeline.sources.input_sample import InputSample
@@ -62,7 +62,7 @@ def _detect_source(sample: InputSample) -> Source[Any]:
 def _checked(sample: InputSample, layout: Layout, tables: list[selection.Candidate]) -> list[InputWarning]:
     repeated = [table.files[0] for table in tables if side_files.repeats_the_labels(sample, layout, table)]
     unused = list(side_files.about_many_images(sample, _labels(sample, layout), repeated, tables))
-    return label_doubts.check_layout(sample, layout, unused)
+    return label_checks.check_layout(sample, layout, unused)
 
 
 def _labels(sample: InputSample, layout: Layout) -> set[str]:

@@ -39,7 +39,7 @@ def input_names(paths: list[str]) -> list[str]:
 
 @dataclasses.dataclass
 class MultiSource(base.Source[Task]):
-    """Labels, groups and columns of one name are one. Inputs that are named as parts, such as `train`, are parts."""
+    """Labels, groups and columns of one name are merged. An input such as `train.zip` is a predefined split."""
 
     kind = "several"
     inputs: dict[str, base.Source[Any]]
@@ -60,12 +60,14 @@ class MultiSource(base.Source[Task]):
         self.has_images, self.has_labels = first.has_images, first.has_labels
         self.has_groups = any(source.has_groups for source in sources)
         self.is_sorted_by_label = all(source.is_sorted_by_label for source in sources)
-        # An input that names no split of its own may be named as a part, as `train.zip` is.
-        self._parts = {
-            name: "" if source.splits else words.part_in_path(name.replace("+", "/"))
+        # An input that names no split of its own may be named as a subset, as `train.zip` is.
+        self._subsets = {
+            name: "" if source.splits else words.subset_in_path(name.replace("+", "/"))
             for name, source in self.inputs.items()
         }
-        self.splits = words.named_splits([*self._parts.values(), *(part for one in sources for part in one.splits)])
+        self.splits = words.named_splits(
+            [*self._subsets.values(), *(subset for one in sources for subset in one.splits)]
+        )
         self.warn(*(f"{name}: {one.problem}" for name, source in self.inputs.items() for one in source.warnings))
         if all(source.containers for source in sources):
             self.containers = {
@@ -85,7 +87,9 @@ class MultiSource(base.Source[Task]):
 
     @property
     def description(self) -> str:
-        splits = {name: f" ({self.splits[part]})" for name, part in self._parts.items() if part and self.has_own_split}
+        splits = {
+            name: f" ({self.splits[subset]})" for name, subset in self._subsets.items() if subset and self.has_own_split
+        }
         described = (f"{name}{splits.get(name, '')} as {source.description}" for name, source in self.inputs.items())
         return f"one dataset: {'; '.join(described)}"
 
@@ -95,7 +99,7 @@ class MultiSource(base.Source[Task]):
 
     def _split(self, name: str, named: str) -> str:
         """Returns the split of a row of the input `name`, for which that input names the split `named`."""
-        return named if self.inputs[name].has_own_split else self.splits.get(named or self._parts[name], "")
+        return named if self.inputs[name].has_own_split else self.splits.get(named or self._subsets[name], "")
 
     def examples(self) -> Iterator[base.Example]:
         for name, source in self.inputs.items():

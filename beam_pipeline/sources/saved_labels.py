@@ -136,7 +136,7 @@ def _is_saved(sample: InputSample, name: str) -> bool:
 class SavedLabels(base.Source[int]):
     """People wrote these one by one, so they fit in one task."""
 
-    kind, own_flags, images_are_files = "labels", ("group",), True
+    kind, supported_flags, images_are_files = "labels", ("group",), True
     root: str
     tree: Tree
     names: list[str]

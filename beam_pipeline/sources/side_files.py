@@ -17,7 +17,7 @@ from shardmill.text import abbreviate
 _TEXT = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xml")
 _BINARY = (".mat", ".parquet", ".xlsx", ".xls", ".npy", ".npz", ".pkl")
 _OF_LABELS = frozenset("label labels imagelabels annotation annotations annos gt truth groundtruth solution".split())
-_OF_A_SPLIT = frozenset([*words.PARTS, *"split splits setid trainval partition".split()])
+_OF_A_SPLIT = frozenset([*words.SUBSETS, *"split splits setid trainval partition".split()])
 _FILES_OPENED, _FEWEST_MENTIONS = 20, 3
 _RECIPE = "To use them, join them into one table with a row for each image, as the page on inputs shows."
 
@@ -56,9 +56,9 @@ def about_many_images(
 
 def _table_choices(sample: InputSample, tables: list[Candidate]) -> Iterator[Choice]:
     root = "" if sample.tree.containers else f" {flag('image_root', sample.path)}"
-    parts = {table.part: table.files[0] for table in reversed(tables) if table.part}
-    if len(parts) > 1:
-        flags = " ".join(sample.input_flag(parts[part]) for part in sorted(parts, key="train eval test".index))
+    subsets = {table.subset: table.files[0] for table in reversed(tables) if table.subset}
+    if len(subsets) > 1:
+        flags = " ".join(sample.input_flag(subsets[subset]) for subset in sorted(subsets, key="train eval test".index))
         is_bare = all(table.first.num_columns == 1 for table in tables)  # Such names may fit masks too.
         yield Choice(flags + (root if is_bare else ""), "reads those tables")
     else:
@@ -82,7 +82,7 @@ def repeats_the_labels(sample: InputSample, layout: Layout, table: Candidate) ->
     """Whether a table says only what the folders do. Raises AmbiguousInput if its labels cut across them."""
     column = roles.usual_label(table.first, table.first.column_names)
     if not (column and table.image and table.image.path_patterns):
-        return table.first.num_columns == 1 and (not table.part or bool(layout.splits))
+        return table.first.num_columns == 1 and (not table.subset or bool(layout.splits))
     first = table.first.take(list(range(0, len(table.first), 1 + len(table.first) // 200)))
     values = [image_paths.tidy(value) for value in column_types.names_in(first, table.image.name)]
     labels = column_types.names_in(first, column)
@@ -106,5 +106,5 @@ def repeats_the_labels(sample: InputSample, layout: Layout, table: Candidate) ->
                 Choice(flag("label_column", column), "takes the table's"),
             ],
         )
-    adds_a_split = table.part and len(layout.splits) < 2
+    adds_a_split = table.subset and len(layout.splits) < 2
     return table.first.num_columns == 2 and not (is_left_out or adds_a_split)

@@ -52,7 +52,7 @@ def with_classes(sample: InputSample, classes: Source[Any]) -> Source[Any]:
             )
         return classes
     sampled = classes.sampled_classes()
-    are_files = any(image_names.extension(name) in image_names.IMAGE_EXTENSIONS for name in sampled)
+    are_files = any(image_names.has_image_extension(name) for name in sampled)
     if len(sampled) < 2 or are_files or advice.are_all_different(sampled):
         return source
     problem = f"{sample.path} can be read as classes, and also as {source.description}."

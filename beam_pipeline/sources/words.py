@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 ANY = "{any}"  # In a pattern for paths, any text within one name.
-PARTS = {
+SUBSETS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "evaluation", "dev"), "eval"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -31,7 +31,7 @@ _NO_LABEL = re.compile(
     r"(un|no|not|non|without|to|tobe|needs?)(label+(s|ed)?|sort(ed)?|classified|annotated|categori[sz]ed)"
 )
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_GLUED = re.compile(rf"\b({'|'.join(PARTS)}|jpeg|png)({'|'.join(sorted((FILLER | MASKS) - {'v'}))})\b")
+_GLUED = re.compile(rf"\b({'|'.join(SUBSETS)}|jpeg|png)({'|'.join(sorted((FILLER | MASKS) - {'v'}))})\b")
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -41,25 +41,25 @@ def tokens(name: str) -> frozenset[str]:
     return frozenset(_GLUED.sub(r"\1 \2", spaced).split())
 
 
-def part(name: str) -> str:
-    """Returns the part of a split that a name mentions, if it mentions exactly one."""
-    parts = {PARTS[word] for word in tokens(name) if word in PARTS}
-    return parts.pop() if len(parts) == 1 else ""
+def subset(name: str) -> str:
+    """Returns the predefined split, or subset, that a name mentions, if it mentions exactly one."""
+    subsets = {SUBSETS[word] for word in tokens(name) if word in SUBSETS}
+    return subsets.pop() if len(subsets) == 1 else ""
 
 
 def other_tokens(name: str) -> frozenset[str]:
-    """Returns the words beyond a part's name: none in `training_set`, and `tube` in `test tube`."""
-    return frozenset(tokens(name) - PARTS.keys() - FILLER)
+    """Returns the words beyond a subset's name: none in `training_set`, and `tube` in `test tube`."""
+    return frozenset(tokens(name) - SUBSETS.keys() - FILLER)
 
 
-def is_part(name: str) -> bool:
-    """Whether a name can hardly be anything but a part."""
-    return bool(part(name)) and not other_tokens(name)
+def is_subset(name: str) -> bool:
+    """Whether a name can hardly be anything but a subset."""
+    return bool(subset(name)) and not other_tokens(name)
 
 
-def part_in_path(path: str) -> str:
-    """Returns the part that a table or a file of records belongs to, by its own name or else by a folder above it."""
-    return next(filter(None, map(part, reversed(path.split("/")))), "")
+def subset_in_path(path: str) -> str:
+    """Returns the subset that a table or a file of records belongs to, by its own name or else by a folder above it."""
+    return next(filter(None, map(subset, reversed(path.split("/")))), "")
 
 
 def is_structural(name: str) -> bool:
@@ -73,7 +73,7 @@ def is_filler(name: str) -> bool:
 
 
 def is_packaging(name: str) -> bool:
-    """Whether a name says when or in which piece files came, as a date or `part3` does."""
+    """Whether a name says when or in which piece files came, as a date or `subset3` does."""
     if date := _DATE.search(name):
         return bool(date[2]) and not name[: date.start()][-1:].isalnum() or name == date[0]
     return any(map(str.isdigit, name)) and bool(tokens(name) & _BATCHES) and tokens(name) <= _BATCHES | FILLER
@@ -90,17 +90,17 @@ def says_unlabelled(name: str) -> bool:
     return _NO_LABEL.fullmatch(joined) is not None
 
 
-def extra_parts(paths: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Finds the held-out parts that are not the same set as their namesakes.
+def extra_subsets(paths: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Finds the held-out subsets that are not the same set as their namesakes.
 
     Returns the paths that add a word to another's name, as `test_corrupted` does beside `test`, and then one path for
-    each of the parts that stand side by side, as `test_easy` and `test_hard` do.
+    each of the subsets that stand side by side, as `test_easy` and `test_hard` do.
     """
     kinds: dict[str, dict[frozenset[str], list[str]]] = collections.defaultdict(lambda: collections.defaultdict(list))
     for path in paths:
-        name = next(filter(part, reversed(path.split("/"))), "")
+        name = next(filter(subset, reversed(path.split("/"))), "")
         stem = re.split(r"-[0-9]+-of-[0-9]+|\.[a-z_]{2,12}(?:\.gz)?$", name)[0]
-        kinds[part(name)][other_tokens(stem)].append(path)
+        kinds[subset(name)][other_tokens(stem)].append(path)
     extra, side_by_side = [], []
     for name in ("eval", "test"):
         own = {words: found for words, found in kinds[name].items() if words not in kinds["train"]}
@@ -111,13 +111,13 @@ def extra_parts(paths: Iterable[str]) -> tuple[list[str], list[str]]:
     return extra, side_by_side
 
 
-def named_splits(parts: Iterable[str]) -> dict[str, str]:
-    """Returns the split that each of an input's parts becomes. Of two parts, the held-out one is eval."""
-    parts = sorted(set(parts) - {""})
-    return {part: "eval" if part == "test" and parts == ["test", "train"] else part for part in parts}
+def named_splits(subsets: Iterable[str]) -> dict[str, str]:
+    """Returns the split that each of an input's subsets becomes. Of two subsets, the held-out one is eval."""
+    subsets = sorted(set(subsets) - {""})
+    return {subset: "eval" if subset == "test" and subsets == ["test", "train"] else subset for subset in subsets}
 
 
-def own_splits(parts: Iterable[str]) -> dict[str, str]:
-    """Returns `named_splits`, or nothing for a single part, which is not a split."""
-    splits = named_splits(parts)
+def own_splits(subsets: Iterable[str]) -> dict[str, str]:
+    """Returns `named_splits`, or nothing for a single subset, which is not a split."""
+    splits = named_splits(subsets)
     return splits if len(splits) > 1 else {}

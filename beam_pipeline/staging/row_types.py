@@ -193,8 +193,8 @@ class PairRow(RowType):
 
 
 class MemberRow(RowType):
-    """A picture that belongs to a set of near-duplicates."""
+    """A picture that belongs to a cluster of near-duplicates."""
 
     picture: int
-    first: int  # The lowest picture of the set, which gives it its name.
-    is_cut: int  # Whether the set is a piece of a longer chain.
+    first: int  # The lowest picture of the cluster, which gives it its name.
+    is_cut: int  # Whether the cluster is a piece of a longer chain.

@@ -13,6 +13,11 @@ def visible(paths: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(path for path in map(os.path.abspath, filter(None, paths)) if _has_content(path))
 
 
+def of_output(output: str) -> tuple[str, ...]:
+    """Returns what is `visible` of an output. One that does not exist yet is known by the folder above it."""
+    return visible([output]) or visible([os.path.dirname(output)])
+
+
 @functools.lru_cache(maxsize=16)
 def check(paths: tuple[str, ...]) -> None:
     """Raises unless this machine has the paths that were `visible` where the job was started."""

@@ -1,4 +1,4 @@
-"""`verify`: is every shard whole, and is every set of copies and every group in one split?"""
+"""`verify`: is every shard whole, and is every duplicate cluster and every group in one split?"""
 
 import collections
 import dataclasses
@@ -62,7 +62,7 @@ def verify(folder: str) -> Verification:
 
 def _what_is_checked(manifest: Manifest) -> str:
     copies = (
-        "set of near-duplicates"
+        "cluster of near-duplicates"
         if manifest.searched_for_near_duplicates
         else "picture"
         if manifest.has_images

@@ -44,6 +44,11 @@ class Split:
     classes: dict[str, int]
     shards: list[Shard]
 
+    @property
+    def record_bytes(self) -> float:
+        """About how much memory one record takes: its image, and 400 bytes for the rest."""
+        return self.payload_bytes / self.records + 400
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:

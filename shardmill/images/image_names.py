@@ -37,6 +37,11 @@ def extension(path: str) -> str:
     return path[dot:].lower() if dot > path.rfind("/") else ""
 
 
+def has_image_extension(path: str) -> bool:
+    """Whether the name ends as that of a supported format does."""
+    return extension(path) in IMAGE_EXTENSIONS
+
+
 def is_hidden(relative_path: str) -> bool:
     """Whether the path is hidden, or lies in a folder that a system or a tool left behind."""
     return _HIDDEN.search(relative_path) is not None

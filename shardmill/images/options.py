@@ -15,12 +15,16 @@ class ImageOptions(Options):
 
     size: str | None = option(None, image_size, "Resize to a side such as 224, or to WxH. By default sizes are kept.")
     fit: str = option("crop", one_of("crop", "pad", "stretch"), "How to reach the size: crop, pad or stretch.")
-    channels: int | None = option(None, _channels, "1 for grey or 3 for colour. By default each image keeps its own.")
-    encoding: str = option(
-        "auto", one_of("auto", "raw", "jpeg", "png"), "How images are stored: auto, raw, jpeg or png."
+    channels: int | None = option(
+        None, _channels, "1 for grey or 3 for colour. By default each image keeps its own.", rare=True
     )
-    quality: int = option(90, whole_number(1, 100), "JPEG quality, where an image is encoded again.")
-    bit_depth: int = option(16, whole_number(8, 16), "How many bits of a 16-bit image are in use, such as 12.")
+    encoding: str = option(
+        "auto", one_of("auto", "raw", "jpeg", "png"), "How images are stored: auto, raw, jpeg or png.", rare=True
+    )
+    quality: int = option(90, whole_number(1, 100), "JPEG quality, where an image is encoded again.", rare=True)
+    bit_depth: int = option(
+        16, whole_number(8, 16), "How many bits of a 16-bit image are in use, such as 12.", rare=True
+    )
 
     @property
     def may_store_raw(self) -> bool:

@@ -154,7 +154,7 @@ const classesOf = card => classesIn(card.label || card.suggestion);
 const filters = ["class-filter", "split-filter", "open-filter", "two-labels-filter"].map(byId);
 const stateOf = control => control.type === "checkbox" ? "checked" : "value";
 
-// A set stays whole if any of its pictures passes, since they are judged side by side.
+// A cluster stays whole if any of its pictures passes, since they are judged side by side.
 function filter() {
   const choices = filters.map(control => control[stateOf(control)]), [name, split, onlyOpen, onlyTwoLabels] = choices;
   remember(`filters ${location.pathname}`, choices);

@@ -7,6 +7,7 @@ globs, and it builds a new GCS client for every call.
 import functools
 import os
 import posixpath
+import re
 
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.storage.base import Entry, Range, Span, Store
@@ -17,6 +18,7 @@ __all__ = ["Entry", "Range", "Span", "Store", "at", "is_absolute", "is_remote", 
 join = posixpath.join
 _LOCAL = LocalStore()
 _SCHEMES = ("gs://", "s3://")
+_BUCKET = re.compile(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?")
 
 
 def is_remote(path: str) -> bool:
@@ -29,16 +31,18 @@ def is_absolute(path: str) -> bool:
     return path.startswith(("/", *_SCHEMES))
 
 
-def normalise(path: str | os.PathLike[str]) -> str:
-    """Returns a user's path in the form that every worker understands."""
+def normalise(path: str | os.PathLike[str], working_folder: str = "") -> str:
+    """Returns a user's path in the form that every worker understands. A relative one starts from `working_folder`."""
     text = os.fspath(path)
     if is_remote(text):
+        if not _BUCKET.fullmatch(text.split("/")[2]):
+            raise UsageError(f"The path {text!r} names no bucket. Is a variable unset? Give {text[:5]}BUCKET/PATH.")
         return text.rstrip("/")
     if "://" in text or not text:
         raise UsageError(
             f"The path {text!r} is not supported. Give a local path, gs://BUCKET/PATH or s3://BUCKET/PATH."
         )
-    return os.path.abspath(os.path.expanduser(text))
+    return os.path.abspath(os.path.join(working_folder, os.path.expanduser(text)))
 
 
 def at(path: str) -> Store:

@@ -68,7 +68,7 @@ class Store(abc.ABC):
         """Returns a file that appears whole when the block ends, or not at all. A durable one survives a power cut."""
 
     @abc.abstractmethod
-    def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
+    def compare_and_swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
         """Atomically writes `data` if the file holds `expected`, or is absent for None. Returns whether it did."""
 
     @abc.abstractmethod

@@ -124,7 +124,7 @@ class GcsStore(BucketStore):
         with _as_os_errors(path):
             self._blob(path).upload_from_file(file, size=file.tell(), rewind=True, retry=RETRY)
 
-    def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
+    def compare_and_swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
         found = self.stat(path)
         if (self.read_if_present(path) if found else None) != expected:
             return False

@@ -161,7 +161,7 @@ class LocalStore(Store):
                 file.flush()
                 os.fsync(file.fileno())
 
-    def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
+    def compare_and_swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
         with locked(os.path.join(os.path.dirname(path), ".swap.lock")):
             if self.read_if_present(path) != expected:
                 return False

@@ -21,7 +21,7 @@ from botocore.config import Config
 from shardmill.storage.base import Entry, R, Span
 from shardmill.storage.bucket import BlockReader, BucketStore, bucket_and_name
 
-PATIENCE_SECONDS = 120.0
+RETRY_SECONDS = 120.0
 TRANSFER = TransferConfig(multipart_threshold=64 << 20, multipart_chunksize=64 << 20, max_concurrency=4)
 _OVERLAP = 32
 _TIME = re.compile(rb"<LastModified>[^<]*</LastModified>")
@@ -45,7 +45,7 @@ def _status(error: errors.ClientError) -> int:
     return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
-def _is_passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, errors.ClientError):
         return _status(error) in (429, 500, 502, 503, 504) or _code(error) in _PASSING_CODES
     return isinstance(error, _BROKEN_CONNECTION)
@@ -89,15 +89,15 @@ class S3Store(BucketStore):
         self._has_answered = False
         self._checked_buckets: set[str] = set()
 
-    def _patiently(self, path: str, request: Callable[..., R]) -> R:
+    def _with_retries(self, path: str, request: Callable[..., R]) -> R:
         """Calls `request` with the bucket and the key of a path.
 
         boto3 gives up within seconds, and never retries a body that breaks off. That suits a wrong endpoint. A server
         that has answered before is given time to come back.
         """
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_passing),
-            stop=tenacity.stop_after_delay(PATIENCE_SECONDS if self._has_answered else 0),
+            retry=tenacity.retry_if_exception(_is_transient),
+            stop=tenacity.stop_after_delay(RETRY_SECONDS if self._has_answered else 0),
             wait=tenacity.wait_random_exponential(0.2, max=10),
             reraise=True,
         )
@@ -108,7 +108,7 @@ class S3Store(BucketStore):
         return result
 
     def _page(self, path: str, **query: Any) -> dict[str, Any]:
-        return self._patiently(
+        return self._with_retries(
             path, lambda Bucket, Key: self._client.list_objects_v2(Bucket=Bucket, Prefix=Key, **query)
         )
 
@@ -134,7 +134,7 @@ class S3Store(BucketStore):
                 raise
             return response["Body"].read(), response["ETag"]
 
-        return self._patiently(path, request)
+        return self._with_retries(path, request)
 
     def read(self, path: str, offset: int = 0, size: int | None = None, **conditions: str) -> bytes:
         if size is None:
@@ -142,7 +142,7 @@ class S3Store(BucketStore):
         return self._get(path, Range=f"bytes={offset}-{offset + size - 1}", **conditions)[0] if size else b""
 
     def open(self, path: str) -> IO[bytes]:
-        head = self._patiently(path, self._client.head_object)
+        head = self._with_retries(path, self._client.head_object)
         read = functools.partial(self.read, path, IfMatch=head["ETag"])
         return io.BufferedReader(BlockReader(read, head["ContentLength"]))
 
@@ -161,7 +161,7 @@ class S3Store(BucketStore):
             found = (Entry(path, one["Size"], _stamp(one["ETag"])) for one in listed if one["Key"] == where["Key"])
             return next(found, None)
 
-        return self._patiently(path, request) if bucket_and_name(path)[1] else None
+        return self._with_retries(path, request) if bucket_and_name(path)[1] else None
 
     def _upload(self, file: IO[bytes], path: str) -> None:
         def request(**where: str) -> None:
@@ -169,7 +169,7 @@ class S3Store(BucketStore):
                 view.seek(0)
                 self._client.upload_fileobj(view, **where, Config=TRANSFER)
 
-        self._patiently(path, request)
+        self._with_retries(path, request)
 
     def _put_if(self, path: str, etag: str | None, data: bytes) -> bool:
         """Writes an object if it has this ETag, or is absent for None. Returns whether it did."""
@@ -184,7 +184,7 @@ class S3Store(BucketStore):
                 raise
             return True
 
-        return self._patiently(path, request)
+        return self._with_retries(path, request)
 
     def _check_conditional_writes(self, folder: str) -> None:
         """Raises if the server overwrites an object although the write's condition is false."""
@@ -203,7 +203,7 @@ class S3Store(BucketStore):
             )
         self._checked_buckets.add(bucket)
 
-    def swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
+    def compare_and_swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
         self._check_conditional_writes(posixpath.dirname(path))
         try:
             found, etag = self._get(path)
@@ -214,11 +214,11 @@ class S3Store(BucketStore):
 
     def link(self, source: str, target: str) -> None:
         original = dict(zip(("Bucket", "Key"), bucket_and_name(source), strict=True))
-        self._patiently(target, functools.partial(self._client.copy, original, Config=TRANSFER))
+        self._with_retries(target, functools.partial(self._client.copy, original, Config=TRANSFER))
 
     def delete(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._patiently(path, self._client.delete_object)
+            self._with_retries(path, self._client.delete_object)
 
 
 def _without_times(response_dict: dict[str, Any], operation_model: Any, **_: object) -> None:

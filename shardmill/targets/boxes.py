@@ -165,7 +165,7 @@ class Boxes(AnnotatedTarget):
         return len(SIDES) + classes
 
     def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
-        """Its `probability` is that of the least likely of its answers, object or none, about each candidate."""
+        """`probability` is the confidence of the least certain decision to keep or discard a box."""
         (threshold,), names = decoding.thresholds, decoding.class_names
         found = detections(outputs, decoding.region)
         boxes = [

@@ -84,7 +84,7 @@ class Tags(Target):
         return multi_hot
 
     def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
-        """Its `probability` is that of the least likely of its answers, yes or no, about each tag."""
+        """`probability` is the confidence of the least certain decision about a tag."""
         class_names, top, is_chosen = decoding.class_names, decoding.top, outputs >= decoding.thresholds
         tags = [class_names[number] for number in np.flatnonzero(is_chosen)]
         least = float(np.where(is_chosen, outputs, 1 - outputs).min())

@@ -109,5 +109,5 @@ def test_ctrl_c_says_what_became_of_the_job(runner, src, out):
     launcher.send_signal(signal.SIGINT)
     said, may_go_on = launcher.communicate()[1], "--environment_type=EXTERNAL" in runner
     assert launcher.returncode == 130 and said.count("\n") == 1, said
-    assert ("goes on" if may_go_on else "has ended") in said and (out / "v1/.claim").exists() == may_go_on
+    assert ("may go on" if may_go_on else "has ended") in said and (out / "v1/.claim").exists() == may_go_on
     assert build(src / "table.csv", out).records == 301 and shardmill("verify", out)["ok"]

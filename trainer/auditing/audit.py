@@ -24,7 +24,7 @@ from trainer.devices import Devices
 from trainer.input import thumbnails
 from trainer.models import backbones, own
 from trainer.objectives import OBJECTIVES
-from trainer.objectives.scoring import Dispute
+from trainer.objectives.scoring import LabelIssue
 from trainer.options import TrainOptions
 from trainer.progress import say
 from trainer.training import starting
@@ -81,7 +81,7 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
 
 def _judge(
     dataset: Dataset, rows: pa.Table, model: str | None, devices: Devices
-) -> tuple[dict[int, Dispute], str, shapes.Shape]:
+) -> tuple[dict[int, LabelIssue], str, shapes.Shape]:
     """Returns the verdict on each row that can be judged, what was used, in words, and the shape of its input.
 
     Without a `model`, large images get `photo` if it can be had, and the others the default CNN.
@@ -95,7 +95,7 @@ def _judge(
         except backbones.Unavailable as error:
             say(f"Warning: {error}\nGoing on with the default CNN, which finds fewer wrong labels in photos.")
     shape, count = starting.shape_for(dataset.manifest, None), DENSE_FOLDS if is_dense else FOLDS
-    options = TrainOptions.pick({"model": model, "freeze": True}).settled(is_dense)
+    options = TrainOptions.pick({"model": model, "freeze": True}).resolved(is_dense)
     if options.model == "default":
         shape, options = shapes.scaled(shape, min(SMALL_SIDE, shapes.mean_side(shape))), TrainOptions(preset="quick")
 
@@ -120,7 +120,7 @@ def _on_stored_picture(dataset: Dataset, record: Features, marks: Sequence[Box],
     return [Box(box.name, *(region.to_pixels(np.array(box[1:5])) / (size * 2)).tolist()) for box in marks]
 
 
-def _rows(dataset: Dataset, table: pa.Table, disputes: dict[int, Dispute]) -> list[Row]:
+def _rows(dataset: Dataset, table: pa.Table, disputes: dict[int, LabelIssue]) -> list[Row]:
     rows, describe = [], TARGETS[dataset.manifest.target].describe
     for place, cells in enumerate(table.select(["source", "label", "split", "digest", "annotation_file"]).to_pylist()):
         row = {"source": cells["source"], "label": describe(cells["label"]), "action": "", "new_label": ""}
@@ -130,7 +130,7 @@ def _rows(dataset: Dataset, table: pa.Table, disputes: dict[int, Dispute]) -> li
     return rows
 
 
-def _card(dataset: Dataset, row: Row, dispute: Dispute, thumbnail: str) -> Card:
+def _card(dataset: Dataset, row: Row, dispute: LabelIssue, thumbnail: str) -> Card:
     original = cards.original_url(dataset.manifest.source_info, row["source"])
     details = f"suggested: {dispute.new_label} {dispute.note}"
     if dispute.finding:

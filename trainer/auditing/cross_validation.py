@@ -1,7 +1,6 @@
 """`train --folds`: a score that rests on all the records of a small dataset, and not on its eval split alone."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -17,10 +16,10 @@ from trainer.options import TrainOptions
 from trainer.run import runs
 
 
-def cross_validate(run: runs.Run, dataset: Dataset, count: int, devices: Devices) -> dict[str, Any]:
+def cross_validate(run: runs.Run, dataset: Dataset, count: int, devices: Devices) -> None:
     """Trains the run's kind of model once for each fold, and stores the scores in the run. A test split is left out."""
-    if run.has(runs.CROSS_VALIDATION) and (stored := run.read_json(runs.CROSS_VALIDATION)).get("folds") == count:
-        return stored
+    if run.has(runs.CROSS_VALIDATION) and run.read_json(runs.CROSS_VALIDATION).get("folds") == count:
+        return
     rows = index.split_rows(dataset, None, [*out_of_fold.COLUMNS, "split"])
     rows, objective = rows.filter(pc.not_equal(rows["split"], "test")), run.objective()
     options, shape = TrainOptions.pick(run.record.options), Shape(*run.record.input_shape)
@@ -38,4 +37,3 @@ def cross_validate(run: runs.Run, dataset: Dataset, count: int, devices: Devices
     found = {"metric": objective.metric, "folds": count, "examples": len(rows), "scores": scores}
     found |= {"mean": float(np.mean(scores)), "std": float(np.std(scores, ddof=1))}
     run.write_json(runs.CROSS_VALIDATION, found)
-    return found

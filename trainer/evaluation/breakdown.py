@@ -1,4 +1,4 @@
-"""`evaluate --by`: the score for each group, folder or part of the input, or for each value of a table's column."""
+"""`evaluate --by`: the score for each group, folder or predefined split, or for each value of a table's column."""
 
 import collections
 import posixpath
@@ -17,6 +17,7 @@ from trainer.objectives.scoring import Score
 
 _MOST_NUMBERS, _RANGES = 12, 5  # A column with more distinct numbers is cut into ranges of about equal counts.
 _NO_VALUE = "(none)"
+_OF_THE_SOURCE = ("folder", "part")
 _PART = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id|idation)?|eval|dev)(?![a-z])", re.IGNORECASE)
 
 
@@ -27,13 +28,15 @@ def _top_folders(sources: list[str]) -> list[str]:
     return [(place[shared:] or place[-1:] or [_NO_VALUE])[0] for place in places]
 
 
-def _parts(sources: list[str]) -> list[str]:
-    """Returns the folder or file of records that names a part of the input's own split, such as `Training`."""
+def _parts(sources: list[str], labels: list[str]) -> list[str]:
+    """Returns the folder or file of records that names a predefined split, such as `Training`."""
     places = (re.sub(r"#[0-9]+$", "/", source).split("/")[:-1] for source in sources)
-    return [next(filter(_PART.search, reversed(place)), _NO_VALUE) for place in places]
-
-
-_OF_THE_SOURCE = {"folder": _top_folders, "part": _parts}
+    # A class may be called `train` too.
+    above_class = (place[:-1] if place[-1:] == [label] else place for place, label in zip(places, labels, strict=True))
+    names = [next(filter(_PART.search, reversed(place)), _NO_VALUE) for place in above_class]
+    if set(names) == {_NO_VALUE}:
+        raise UsageError("--by=part needs folders or files with names such as train and test. Try --by=folder.")
+    return names
 
 
 def feature_for(dataset: Dataset, by: str) -> str | None:
@@ -52,7 +55,8 @@ def score_by(dataset: Dataset, by: str, found: Predictions, objective: Objective
     """Returns the score for each value, starting with those whose score is most surely poor."""
     feature = feature_for(dataset, by)
     if feature is None and by in _OF_THE_SOURCE:
-        names = _OF_THE_SOURCE[by](found.rows["source"].to_pylist())
+        sources = found.rows["source"].to_pylist()
+        names = _parts(sources, found.rows["label"].to_pylist()) if by == "part" else _top_folders(sources)
     elif feature is None and by == "group":
         names = [group or _NO_VALUE for group in found.rows["group"].to_pylist()]
     elif feature is None:

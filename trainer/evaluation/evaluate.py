@@ -11,7 +11,7 @@ from shardmill.images.options import ImageOptions
 from shardmill.text import abbreviate
 from trainer.evaluation import breakdown, mistakes, predictions, report
 from trainer.evaluation.results import Evaluation
-from trainer.input.shards import Records
+from trainer.input.shards import SplitReader
 from trainer.objectives.scoring import FEWEST_TO_JUDGE, Predicted
 from trainer.run import runs
 from trainer.run.history import Training
@@ -58,7 +58,7 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
     return result
 
 
-def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records, list[str]]:
+def _checked(record: runs.RunConfig, dataset: Dataset, split: str) -> tuple[SplitReader, list[str]]:
     """Returns the split, and its labels that the model does not know."""
     if not dataset.manifest.has_images:
         raise ShardmillError(f"evaluate needs images, and {dataset.folder} is a plain table.")
@@ -69,7 +69,7 @@ def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records
             f"The model learnt the target {record.target}, and {dataset.folder} has "
             f"{dataset.manifest.target}. Check --data."
         )
-    records = Records(dataset, split)
+    records = SplitReader(dataset, split)
     present = [label for label, count in records.split.classes.items() if count]
     unknown = [label for label in present if label not in record.labels]
     if present and unknown == present:
@@ -80,9 +80,9 @@ def _checked(record: runs.Record, dataset: Dataset, split: str) -> tuple[Records
     return records, unknown
 
 
-def _warnings(record: runs.Record, dataset: Dataset, result: Evaluation, unknown: list[str]) -> Iterator[str]:
+def _warnings(record: runs.RunConfig, dataset: Dataset, result: Evaluation, unknown: list[str]) -> Iterator[str]:
     if result.failure:
-        yield f"{result.failure} Check the labels in the dataset's report, or train for longer or at another rate."
+        yield f"{result.failure} Check the labels in the dataset's report, or try more epochs or another learning rate."
     if result.unseen.examples < result.score.examples:
         yield _about_seen(result)
     if unknown:
@@ -105,8 +105,9 @@ def _about_seen(result: Evaluation) -> str:
         return f"{opening}. That is all of them, so this {objective.title} says nothing about new images."
     if all((score.value - end) * objective.direction > 0 for end in unseen.confidence_interval or [score.value]):
         return (
-            f"THE {objective.title.upper()} OF {objective.format(score.value)} IS TOO HOPEFUL. {opening}. On the other "
-            f"{unseen.examples:,} it scores {objective.format(unseen.value)}. For a split with no leaks, build with "
+            f"THE {objective.title.upper()} OF {objective.format(score.value)} IS TOO OPTIMISTIC. {opening}. "
+            f"On the other {unseen.examples:,} it scores {objective.format(unseen.value)}. "
+            f"For a split with no leaks, build with "
             "--split=70/30 --resplit."
         )
-    return f"{opening}, so this {objective.title} may be too hopeful."
+    return f"{opening}, so this {objective.title} may be too optimistic."

@@ -14,9 +14,9 @@ from trainer.objectives.scoring import FEWEST_TO_JUDGE
 from trainer.statistics import intervals
 
 _CHANCE = 0.05
-_CHANCE_FOR_A_NEW_MODEL = 0.01  # It differs from the old one by chance every night, and labels do not.
+_CHANCE_FOR_A_NEW_MODEL = 0.01  # Stricter than for labels, since retraining alone moves a class's score.
 _LARGE_CLASS_DROP = 0.2
-_LARGE_DROP, _LARGE_ERROR_GROWTH = 0.05, 0.5  # The first is of a share, and the second is a share of an error.
+_LARGE_DROP, _LARGE_ERROR_GROWTH = 0.05, 0.5  # An absolute drop of a score, and a relative growth of an error.
 
 
 class Finding(NamedTuple):
@@ -55,7 +55,7 @@ def judge(target: str, old: Model, new: Model, max_drop: float) -> dict[str, Any
             allowed = f"It is worse by {objective.format(drop)}, and --max_drop allows {objective.format(max_drop)}."
             findings.append(Finding("worse", f"{problem} {objective.format(before)}. {allowed}"))
         if fallen := _fallen_classes(target, pair, shared, max(max_drop, _LARGE_CLASS_DROP), _CHANCE_FOR_A_NEW_MODEL):
-            findings.append(Finding("class_fell", f"These classes have fallen by much, and not by chance: {fallen}."))
+            findings.append(Finding("class_fell", f"These classes have a large and significant drop: {fallen}."))
     return {"drop": drop, "max_drop": max_drop, "passed": not findings, "findings": [one._asdict() for one in findings]}
 
 

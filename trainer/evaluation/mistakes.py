@@ -16,7 +16,7 @@ from shardmill.targets.base import Features
 from trainer.evaluation.predictions import Predictions
 from trainer.input import thumbnails
 from trainer.objectives import Objective
-from trainer.objectives.dense import Dense
+from trainer.objectives.dense import DensePrediction
 from trainer.objectives.scoring import MistakeKind
 
 MISTAKES_SHOWN, MOST_PICTURES = 24, 900
@@ -58,12 +58,12 @@ def collect(
             wanted[place].append((number, rank))
 
     shown: list[dict[int, Mistake]] = [{} for _ in kinds]
-    predicted = dict(_cells(path, objective, set(wanted))) if isinstance(objective, Dense) else {}
+    predicted = dict(_cells(path, objective, set(wanted))) if isinstance(objective, DensePrediction) else {}
     for place, record in thumbnails.records_at(dataset, found.rows, wanted):
         row, answer = found.rows.slice(place, 1).to_pylist()[0], found.answers[place]
         true = TARGETS[dataset.manifest.target].describe(row["label"]) or "nothing"
         for number, rank in wanted[place]:
-            if isinstance(objective, Dense):
+            if isinstance(objective, DensePrediction):
                 pictures = _drawn(dataset, objective, record, row, predicted[place], answer, kinds[number])
             else:
                 pictures = [thumbnails.data_uri(dataset, record)]
@@ -75,7 +75,7 @@ def collect(
     ]
 
 
-def _cells(path: str, objective: Dense, places: set[int]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _cells(path: str, objective: DensePrediction, places: set[int]) -> Iterator[tuple[int, dict[str, Any]]]:
     with storage.at(path).open(path) as file:
         batches = pq.ParquetFile(file).iter_batches(
             64, columns=list(objective.target.predicted_columns), use_threads=False
@@ -86,7 +86,7 @@ def _cells(path: str, objective: Dense, places: set[int]) -> Iterator[tuple[int,
 
 def _drawn(
     dataset: Dataset,
-    objective: Dense,
+    objective: DensePrediction,
     record: Features,
     row: dict[str, Any],
     cells: dict[str, Any],

@@ -80,7 +80,7 @@ class Pair(NamedTuple):
 
 
 def paired(first: Outcomes, second: Outcomes, labels_may_differ: bool = False) -> Pair:
-    """Pairs the pictures that both have. Unless `labels_may_differ`, one with another label is another question."""
+    """Pairs the pictures that both runs evaluated. Unless `labels_may_differ`, the labels must match too."""
     own, other = (
         {key: row for row, key in enumerate(zip(one.digests, one.labels, strict=True))} for one in (first, second)
     )

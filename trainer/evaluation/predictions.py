@@ -12,7 +12,7 @@ from shardmill import storage
 from shardmill.format import index
 from shardmill.images.shapes import Shape
 from trainer.input import batching, features, truths
-from trainer.input.shards import Records
+from trainer.input.shards import SplitReader
 from trainer.models import inference
 from trainer.objectives.base import Objective
 from trainer.objectives.head import Array
@@ -42,7 +42,7 @@ class Predictions(NamedTuple):
         return objective.score(self.targets[chosen], self.answers[chosen], self.clusters[chosen])
 
 
-def write(run: runs.Run, records: Records, objective: Objective, path: str, model: Any = None) -> Predictions:
+def write(run: runs.Run, records: SplitReader, objective: Objective, path: str, model: Any = None) -> Predictions:
     """Predicts every record, writes the file at `path`, and returns what scoring needs. `model` saves loading it."""
     rows = index.split_rows(records.dataset, records.name, _COLUMNS)
     seen = overlap.seen(run, records.dataset, rows)
@@ -72,7 +72,7 @@ def _batch_size(input_values: int) -> int:
     return max(1, min(_LARGEST_BATCH, _BATCH_VALUES // input_values))
 
 
-def _outputs(run: runs.Run, model: Any, records: Records, rows: pa.Table) -> Iterator[Array]:
+def _outputs(run: runs.Run, model: Any, records: SplitReader, rows: pa.Table) -> Iterator[Array]:
     """Yields the model's outputs for these rows of the index, in batches."""
     record = run.record
     with Progress("Loading the model"):

@@ -7,7 +7,7 @@ from typing import Any
 from shardmill import pages
 from trainer.evaluation.mistakes import Mistakes
 from trainer.evaluation.results import Evaluation
-from trainer.run.runs import Record
+from trainer.run.runs import RunConfig
 
 MAX_BREAKDOWN = 50
 _WIDTH, _HEIGHT = 420, 180
@@ -47,10 +47,12 @@ def _chart(reports: list[dict[str, Any]], name: str) -> dict[str, Any]:
     }
 
 
-def page(record: Record, result: Evaluation, reports: list[dict[str, Any]], mistakes: Sequence[Mistakes]) -> bytes:
+def page(record: RunConfig, result: Evaluation, reports: list[dict[str, Any]], mistakes: Sequence[Mistakes]) -> bytes:
     """Returns the whole page. `reports` are those of `history.json`."""
     objective = result.objective
     options = record.options | record.recipe | {"image_size": "x".join(map(str, record.input_shape[1::-1]))}
+    # The page shows flags to repeat. A model may scale its default rate, and --epochs excludes --steps.
+    options |= {"learning_rate": record.options["learning_rate"]} | ({"steps": None} if options["epochs"] else {})
     return pages.render(
         __package__,
         "report.html",

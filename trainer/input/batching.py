@@ -14,9 +14,9 @@ from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images.shapes import Shape
 from shardmill.targets import TARGETS, Target
 from trainer.input import tf_images
-from trainer.input.shards import Records
+from trainer.input.shards import SplitReader
 from trainer.models.recipe import Recipe
-from trainer.objectives.dense import Dense
+from trainer.objectives.dense import DensePrediction
 from trainer.options import TrainOptions
 
 _TYPES = {"int64": tf.int64, "float": tf.float32, "bytes": tf.string}
@@ -41,7 +41,7 @@ def load(
     The result's `class_names` has the name of each label id.
     """
     options = TrainOptions.from_keywords({"batch_size": batch_size, "image_size": image_size})
-    records = Records(Dataset.open(data), split)
+    records = SplitReader(Dataset.open(data), split)
     manifest = records.dataset.manifest
     features = column_choice.chosen(manifest, columns)
     shape = column_choice.batch_shape(manifest, options.image_size)
@@ -56,7 +56,7 @@ def load(
     return loaded
 
 
-def for_training(records: Records, recipe: Recipe, step: int, steps_at_once: int) -> Iterator[Any]:
+def for_training(records: SplitReader, recipe: Recipe, step: int, steps_at_once: int) -> Iterator[Any]:
     """Yields images and labels without end, from `step` on. Each element holds the full batches of so many steps."""
     epochs = _epochs(recipe, step, lambda seed: records.shuffled(seed, False).batch(recipe.batch_size, True))
     batches = epochs.skip(step % recipe.steps_per_epoch).rebatch(steps_at_once * recipe.batch_size)
@@ -78,14 +78,14 @@ def _epochs(recipe: Recipe, step: int, epoch: Callable[[tf.Tensor], tf.data.Data
     return tf.data.Dataset.counter(first).flat_map(epoch)
 
 
-def in_order(records: Records, recipe: Recipe, batch_size: int, count: int = -1) -> Iterator[Any]:
+def in_order(records: SplitReader, recipe: Recipe, batch_size: int, count: int = -1) -> Iterator[Any]:
     """Yields the first records, or all of them, in batches of images and what the loss takes."""
     return _mapped(records.first(count).batch(batch_size), _training_parser(records, recipe)).as_numpy_iterator()
 
 
-def _training_parser(records: Records, recipe: Recipe) -> Callable[[tf.Tensor], tuple[Any, ...]]:
+def _training_parser(records: SplitReader, recipe: Recipe) -> Callable[[tf.Tensor], tuple[Any, ...]]:
     objective, shape, manifest = recipe.task.objective, recipe.task.shape, records.dataset.manifest
-    if not isinstance(objective, Dense):
+    if not isinstance(objective, DensePrediction):
         return _parser(records.dataset, shape, None, TARGETS[manifest.target].key)
 
     def targets(batch: Any) -> Any:

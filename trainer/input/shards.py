@@ -13,17 +13,15 @@ from shardmill.format import tfrecord
 from shardmill.format.manifest import Dataset, Shard
 
 MEMORY_BYTES = 512_000_000  # A split that fits is cached and shuffled whole. Otherwise this bounds the buffer.
-_RECORD_OVERHEAD = 400
 _PARALLEL_SHARDS = 8
 
 
-class Records:
+class SplitReader:
     """One split of a dataset. Making one checks that its shards are whole."""
 
     def __init__(self, dataset: Dataset, name: str) -> None:
         self.dataset, self.name, self.split = dataset, name, dataset.checked_split(name)
-        record_bytes = self.split.payload_bytes / self.split.records + _RECORD_OVERHEAD
-        self.buffer_records = max(1, min(self.split.records, int(MEMORY_BYTES / record_bytes)))
+        self.buffer_records = max(1, min(self.split.records, int(MEMORY_BYTES / self.split.record_bytes)))
         self._block = max(1, min(64, self.buffer_records // 1000))
         self._cached = self._read().cache() if self.buffer_records == self.split.records else None
 

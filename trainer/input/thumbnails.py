@@ -7,7 +7,6 @@ import pyarrow as pa
 from shardmill import overlays, pages
 from shardmill.format import examples, record_lookup
 from shardmill.format.manifest import Dataset
-from shardmill.overlays import Corners
 from shardmill.targets import TARGETS, AnnotatedTarget
 from shardmill.targets.base import Features
 from shardmill.targets.boxes import Box
@@ -20,14 +19,10 @@ def records_at(dataset: Dataset, rows: pa.Table, chosen: Iterable[int]) -> Itera
     return zip(in_order, map(examples.decode, records), strict=True)
 
 
-def data_uri(dataset: Dataset, record: Features, marks: Sequence[Box] = (), part: Corners = overlays.WHOLE) -> str:
-    """Returns a record's picture. Boxes or a mask are drawn on it, with the `marks`, and it is cut to a `part`."""
+def data_uri(dataset: Dataset, record: Features, marks: Sequence[Box] = ()) -> str:
+    """Returns a record's picture. Boxes or a mask are drawn on it, with the `marks`."""
     target, picture = TARGETS[dataset.manifest.target], examples.picture(record)
     if not isinstance(target, AnnotatedTarget):
         return pages.thumbnail(picture.pixels(pages.LARGE_SIDE), pages.LARGE_SIDE)
-    side = overlays.SIDE if part == overlays.WHOLE else pages.LARGE_SIDE
-    pixels, annotation = (
-        picture.pixels(round(side / (part[2] - part[0]))),
-        target.unpacked(target.stored_annotation(record)),
-    )
-    return overlays.thumbnail(pixels, annotation, dataset.manifest.labels, marks, part, side)
+    annotation = target.unpacked(target.stored_annotation(record))
+    return overlays.thumbnail(picture.pixels(overlays.SIDE), annotation, dataset.manifest.labels, marks)

@@ -11,7 +11,7 @@ from shardmill.images.shapes import Shape
 from trainer.input import disk_arrays
 from trainer.input.disk_arrays import Rows
 from trainer.objectives import Objective
-from trainer.objectives.dense import Dense
+from trainer.objectives.dense import DensePrediction
 from trainer.objectives.head import Array
 from trainer.objectives.scoring import Truth
 
@@ -32,7 +32,7 @@ def read(dataset: Dataset, rows: pa.Table, shape: Shape, fit: str) -> Iterator[T
 
 def training_targets(objective: Objective, dataset: Dataset, rows: pa.Table, shape: Shape) -> Array | Rows:
     """Returns what the loss takes for each row of the index."""
-    if not isinstance(objective, Dense):
+    if not isinstance(objective, DensePrediction):
         return objective.targets(rows["label"])
     size, fit = (shape.width, shape.height), dataset.manifest.options["fit"]
     records = map(examples.decode, record_lookup.read(dataset, rows))

@@ -47,7 +47,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
     preset = PRESETS[options.preset]
     is_small_and_grey = task.shape.channels == 1 and max(task.shape[:2]) <= _GRID
     epochs = preset.epochs * (_SMALL_GREY_SHARE if is_small_and_grey else 1)
-    return Recipe.settle(
+    return Recipe.resolve(
         task,
         options,
         batch_size=preset.batch_size,
@@ -75,7 +75,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with Muon and a short warm-up."""
-    recipe.compile(model, ConvMuon(schedule.Triangle(recipe, rising_share=0.05)), LABEL_SMOOTHING, jit)
+    recipe.compile(model, ConvMuon(schedule.WarmupLinearDecay(recipe, warmup_share=0.05)), LABEL_SMOOTHING, jit)
 
 
 def _whitened(pixels: Any, sample: Images) -> Any:

@@ -10,7 +10,7 @@ from keras import layers, ops
 from shardmill.images import shapes
 from trainer.models import backbones, feature_maps, inference, schedule
 from trainer.models.recipe import Recipe, Task
-from trainer.objectives.dense import Dense
+from trainer.objectives.dense import DensePrediction
 from trainer.options import TrainOptions
 
 SIDE, LEAST_SIDE, _PATCH = 448, 224, 14
@@ -28,7 +28,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
     scale = 1 if options.image_size else min(SIDE, max(LEAST_SIDE, side)) / side
     height, width = (max(2, round(own * scale / _PATCH)) * _PATCH for own in task.shape[:2])
     epochs = _EPOCHS[options.preset]
-    settled = Recipe.settle(
+    resolved = Recipe.resolve(
         task._replace(shape=shapes.Shape(height, width, 3)),
         options,
         batch_size=_BATCH_SIZE,
@@ -36,7 +36,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
         epochs=min(epochs, max(2, epochs * _MOST_STEPS * _BATCH_SIZE / task.records)),
         fewest_steps=epochs * _FEWEST_STEPS,
     )
-    return dataclasses.replace(settled, augment="none") if options.is_frozen else settled
+    return dataclasses.replace(resolved, augment="none") if options.is_frozen else resolved
 
 
 def backbone(recipe: Recipe) -> keras.Model:
@@ -55,7 +55,7 @@ def network(recipe: Recipe, sample: Any) -> keras.Model:
 
 def _head(recipe: Recipe, shape: tuple[int, ...]) -> keras.Model:
     """The backbone's coarse grid says what is there, and a branch from the pixels says where its edges are."""
-    grid, upsampling = keras.Input(shape), cast(Dense, recipe.task.objective).upsampling
+    grid, upsampling = keras.Input(shape), cast(DensePrediction, recipe.task.objective).upsampling
     features, pixels = feature_maps.separated(grid)
     x = _convolved(layers.SpatialDropout2D(_DROPOUT)(features), _WIDTH, 1)
     x = layers.Add()([x, _convolved(x, _WIDTH, 3)])
@@ -90,7 +90,7 @@ class _SlowBackbone(keras.optimizers.Adam):
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with Adam and a short warm-up."""
-    rate = schedule.Triangle(recipe, rising_share=0.1)
+    rate = schedule.WarmupLinearDecay(recipe, warmup_share=0.1)
     if recipe.options.is_frozen:
         return recipe.compile(model, keras.optimizers.AdamW(rate, weight_decay=_WEIGHT_DECAY), 0, jit)
     pretrained = model.get_layer(inference.BACKBONE)

@@ -20,7 +20,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
     """Returns a recipe with many steps, since a step costs almost nothing."""
     epochs = _EPOCHS[options.preset]
     enough = min(epochs, max(2, epochs * _MOST_STEPS * _BATCH_SIZE / task.records))
-    settled = Recipe.settle(
+    resolved = Recipe.resolve(
         task,
         options,
         batch_size=_BATCH_SIZE,
@@ -28,7 +28,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
         epochs=enough,
         fewest_steps=epochs * _FEWEST_STEPS,
     )
-    return dataclasses.replace(settled, augment="none", steps_per_report=max(10, min(1000, settled.steps // 10)))
+    return dataclasses.replace(resolved, augment="none", steps_per_report=max(10, min(1000, resolved.steps // 10)))
 
 
 def backbone(recipe: Recipe) -> keras.Model:
@@ -48,4 +48,4 @@ def network(recipe: Recipe, sample: NDArray[np.float32]) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with Adam and a short warm-up."""
-    recipe.compile(model, keras.optimizers.Adam(schedule.Triangle(recipe, rising_share=0.05)), _SMOOTHING, jit)
+    recipe.compile(model, keras.optimizers.Adam(schedule.WarmupLinearDecay(recipe, warmup_share=0.05)), _SMOOTHING, jit)

@@ -40,7 +40,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
         if isinstance(fixed, tuple) and len(fixed) == 4 and fixed[3] in (1, 3):
             task = task._replace(shape=Shape(*(side or own for side, own in zip(fixed[1:], task.shape, strict=True))))
     epochs = _EPOCHS[options.preset]
-    return Recipe.settle(
+    return Recipe.resolve(
         task, options, batch_size=64, learning_rate=2e-3, epochs=epochs, fewest_steps=epochs * _FEWEST_STEPS_PER_EPOCH
     )
 
@@ -82,7 +82,7 @@ def network(recipe: Recipe, sample: Images) -> keras.Model:
 
 def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with AdamW, which suits most networks."""
-    recipe.compile(model, keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15)), 0.1, jit)
+    recipe.compile(model, keras.optimizers.AdamW(schedule.WarmupLinearDecay(recipe, warmup_share=0.15)), 0.1, jit)
 
 
 def import_layers(name: str) -> None:

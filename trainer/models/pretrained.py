@@ -20,7 +20,7 @@ _TRANSFORMER_SHARE = 0.1  # Of the learning rate. At the full rate a transformer
 def recipe(task: Task, options: TrainOptions) -> Recipe:
     """Returns a recipe of a few epochs at a low learning rate."""
     epochs = _EPOCHS[options.preset]
-    return Recipe.settle(
+    return Recipe.resolve(
         task,
         options,
         batch_size=32,
@@ -52,5 +52,5 @@ def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
 def compile_as_given(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles at the recipe's own learning rate."""
     backbones.freeze_batch_statistics(model)
-    optimizer = keras.optimizers.AdamW(schedule.Triangle(recipe, rising_share=0.15))
+    optimizer = keras.optimizers.AdamW(schedule.WarmupLinearDecay(recipe, warmup_share=0.15))
     recipe.compile(model, optimizer, 0.1, jit)

@@ -1,4 +1,4 @@
-"""Every number that training needs, settled once from the data's shape and size and the user's options."""
+"""Every number that training needs, resolved once from the data's shape and size and the user's options."""
 
 import dataclasses
 import functools
@@ -40,7 +40,7 @@ class Task(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The settled numbers of one run."""
+    """The resolved numbers of one run."""
 
     task: Task
     options: TrainOptions
@@ -51,7 +51,7 @@ class Recipe:
     steps_per_report: int
 
     @classmethod
-    def settle(
+    def resolve(
         cls,
         task: Task,
         options: TrainOptions,

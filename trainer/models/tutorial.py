@@ -10,7 +10,7 @@ from trainer.options import TrainOptions
 
 def recipe(task: Task, options: TrainOptions) -> Recipe:
     """Returns a recipe of a thousand steps of a hundred images."""
-    return Recipe.settle(
+    return Recipe.resolve(
         task, options, batch_size=100, learning_rate=0.05, augment="none", fewest_steps=1000, steps_per_report=100
     )
 

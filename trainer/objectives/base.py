@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from trainer.objectives.head import Array, Calibration, Head
-from trainer.objectives.scoring import Dispute, Scoring, Truth
+from trainer.objectives.scoring import LabelIssue, Scoring, Truth
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ def list_column(rows: Array) -> pa.Array:
     return pa.ListArray.from_arrays(np.arange(len(rows) + 1) * rows.shape[1], rows.ravel())
 
 
-def probability_dispute(own: float, new_label: str, suggested: float) -> Dispute:
-    """Returns a Dispute from the probability of the given label, and that of the model's own answer."""
+def probability_dispute(own: float, new_label: str, suggested: float) -> LabelIssue:
+    """Returns a LabelIssue from the probability of the given label, and that of the model's own answer."""
     figures = {"label_probability": round(own, 4), "new_label_probability": round(suggested, 4) if new_label else ""}
-    return Dispute(-own, new_label, bool(new_label) and suggested >= 0.5, figures, f"at {suggested:.0%}")
+    return LabelIssue(-own, new_label, bool(new_label) and suggested >= 0.5, figures, f"at {suggested:.0%}")

@@ -29,8 +29,8 @@ class Movement(NamedTuple):
     is_mirrored: Any
 
 
-class Dense(Objective):
-    """The loss takes targets that are read from the records. An answer holds a record's statistics against its own."""
+class DensePrediction(Objective):
+    """The base of detection and segmentation. Targets come from the records, and scoring keeps per-image statistics."""
 
     target: ClassVar[AnnotatedTarget]
     upsampling: ClassVar[int]  # The cells of the output, across one cell of the backbone's grid.

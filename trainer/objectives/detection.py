@@ -17,7 +17,7 @@ from shardmill.text import aligned, percent
 from trainer.objectives.dense import STATISTICS
 from trainer.objectives.detection_head import DetectionHead
 from trainer.objectives.head import Array, Calibration, Sampler
-from trainer.objectives.scoring import Dispute, Metrics, MistakeKind, Predicted, Truth
+from trainer.objectives.scoring import LabelIssue, Metrics, MistakeKind, Predicted, Truth
 from trainer.statistics import average_precision
 from trainer.statistics.average_precision import FALSE, FOUND, Matches, Objects
 
@@ -30,7 +30,7 @@ _DISPUTED, _STRONGLY_DISPUTED = 0.2, 0.5
 
 
 class Answer(NamedTuple):
-    """One image's matches, and its mistakes at the run's threshold: the kind, and the box in shares of the picture."""
+    """One image's matches, and its mistakes at the run's threshold: the kind, and the normalised box."""
 
     matches: Matches
     mistakes: list[tuple[str, Box]]
@@ -86,7 +86,7 @@ def _has(kind: str, name: str, targets: Array, answers: Array) -> Array:
 
 
 class Detection(DetectionHead):
-    """The threshold is set on training images, so that no held-out count rests on its own."""
+    """The score threshold is fitted on training images, so that held-out metrics stay unbiased."""
 
     metric, further_metrics, template = "mean_average_precision", ("mean_average_precision_50",), "detection.html"
 
@@ -185,7 +185,7 @@ class Detection(DetectionHead):
     def marks(self, answer: Any) -> list[tuple[str, Box]]:
         return answer.mistakes
 
-    def dispute(self, target: Array, outputs: Array) -> Dispute:
+    def dispute(self, target: Array, outputs: Array) -> LabelIssue:
         """Looks for a sure detection where there is no box, and for a box on which another class scores higher."""
         objects, cells = _objects(target), outputs.reshape(-1, outputs.shape[-1])
         found, doubts = decoding.detections(outputs, _SHARES), list[tuple[float, str, Box]]()
@@ -210,7 +210,7 @@ class Detection(DetectionHead):
         doubt, finding, _ = max(doubts, default=(0.0, "", None))
         marks = [box for score, _, box in doubts if score >= max(_DISPUTED, 0.8 * doubt)]
         finding = finding if marks else ""
-        return Dispute(
+        return LabelIssue(
             doubt, "", doubt >= _STRONGLY_DISPUTED, {"finding": finding, "doubt": round(doubt, 4)}, "", finding, marks
         )
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardmill.images.geometry import Size
 from shardmill.targets import TARGETS, AnnotatedTarget
 from shardmill.targets.base import Features
-from trainer.objectives.dense import CLASS_LAYER, Dense, Movement
+from trainer.objectives.dense import CLASS_LAYER, DensePrediction, Movement
 from trainer.objectives.head import Array
 
 MOST_OBJECTS = 300  # Of one image, in training. Further ones are not learnt from.
@@ -25,7 +25,7 @@ _BOX_WEIGHT, _MOST_WEIGHT, _LEAST_VISIBLE, _TINY = 2.0, 4.0, 0.25, 1e-7
 
 
 @dataclasses.dataclass(frozen=True)
-class DetectionHead(Dense):
+class DetectionHead(DensePrediction):
     """A target has a row for each object: its corners, its class from 1, and whether it is a crowd. Class 0 is padding.
 
     The outputs are a grid, and each cell has the corners of its box and then its scores.

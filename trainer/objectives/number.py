@@ -11,7 +11,7 @@ from shardmill.targets import number
 from shardmill.text import number_text
 from trainer.objectives.base import WholeImage
 from trainer.objectives.head import Array, Calibration, Sampler
-from trainer.objectives.scoring import ONE_ANSWER, Dispute, Metrics, Predicted
+from trainer.objectives.scoring import ONE_ANSWER, LabelIssue, Metrics, Predicted
 from trainer.statistics import intervals
 
 _HUBER_DELTA = 0.5  # In standard deviations, as are the errors from which an audit disagrees.
@@ -150,11 +150,11 @@ class Regression(WholeImage):
     def describe(self, answer: Array) -> str:
         return number_text(float(answer))
 
-    def dispute(self, target: Array, outputs: Array) -> Dispute:
+    def dispute(self, target: Array, outputs: Array) -> LabelIssue:
         error = float(outputs[0]) - float(target)
         doubt = abs(error) / self.std
         new_label = f"{outputs[0]:.6g}" if doubt > _DISPUTED else ""
-        return Dispute(doubt, new_label, doubt > _STRONGLY_DISPUTED, {"error": float(f"{error:.4g}")}, "")
+        return LabelIssue(doubt, new_label, doubt > _STRONGLY_DISPUTED, {"error": float(f"{error:.4g}")}, "")
 
     def scale(self, outputs: Array) -> float:
         return max(float(outputs.std()), 0.01 * float(np.abs(outputs).max())) or 1.0

@@ -43,12 +43,12 @@ class Predicted(NamedTuple):
     """What a model made of a split."""
 
     targets: Array
-    answers: Array  # What `Objective.answers` keeps of each record's outputs.
+    answers: Array  # What `Scoring.judge` keeps of each record's outputs.
     first_outputs: Array  # The whole outputs, of as many records as fit in a few megabytes.
     was_calibrated_here: bool  # Whether these are the records that the calibration was fitted on.
 
 
-class Dispute(NamedTuple):
+class LabelIssue(NamedTuple):
     """What a model that has not learnt from an image makes of its label."""
 
     doubt: float  # The audit lists the highest first.
@@ -157,7 +157,7 @@ class Scoring(abc.ABC):
         """Returns one record's prediction in words."""
 
     @abc.abstractmethod
-    def dispute(self, target: Array, outputs: Array) -> Dispute:
+    def dispute(self, target: Array, outputs: Array) -> LabelIssue:
         """Judges one record's label by a model's outputs."""
 
     def scale(self, outputs: Array) -> float:

@@ -15,12 +15,12 @@ from shardmill.text import aligned, percent
 from trainer.objectives import base
 from trainer.objectives.dense import STATISTICS
 from trainer.objectives.head import Array
-from trainer.objectives.scoring import ONE_ANSWER, Dispute, Metrics, MistakeKind, Predicted, Truth
+from trainer.objectives.scoring import ONE_ANSWER, LabelIssue, Metrics, MistakeKind, Predicted, Truth
 from trainer.objectives.segmentation_head import SegmentationHead, at_centres
 
 _RIGHT, _TRUE, _CLAIMED = range(3)  # The rows of an answer, which has a column of pixel counts for each class.
 _IN_SUMMARY, _ON_PAGE = 15, 30
-_DISPUTED, _STRONGLY_DISPUTED = 0.05, 0.2  # The side of a square of as many sure cells, as a share of the picture's.
+_DISPUTED, _STRONGLY_DISPUTED = 0.05, 0.2  # Limits on the square root of the share of the picture that is disputed.
 
 
 class ClassScore(msgspec.Struct):
@@ -136,14 +136,14 @@ class Segmentation(SegmentationHead):
     def describe(self, answer: Array) -> str:
         return f"{self.errors(answer, answer[None])[0]:.1%} of the pixels wrong"
 
-    def dispute(self, target: Array, outputs: Array) -> Dispute:
+    def dispute(self, target: Array, outputs: Array) -> LabelIssue:
         """Looks for the patch that the model most surely gives another class. A larger patch counts for more."""
         true = target[at_centres(len(target), len(outputs))][:, at_centres(target.shape[1], outputs.shape[1])]
         own = np.take_along_axis(outputs, np.minimum(true, outputs.shape[2] - 1)[..., None].astype(int), 2)[..., 0]
         lead = np.where(true == IGNORE, 0, outputs.max(axis=2) - own)
         patches, count = ndimage.label(ndimage.binary_opening(lead > 0.5, np.ones((3, 3))))  # Edges always disagree.
         if not count:
-            return Dispute(0.0, "", False, {"finding": "", "doubt": 0.0}, "")
+            return LabelIssue(0.0, "", False, {"finding": "", "doubt": 0.0}, "")
         weights = np.bincount(patches.ravel(), lead.ravel() ** 2)[1:]
         is_inside, doubt = patches == weights.argmax() + 1, float(np.sqrt(weights.max() / lead.size))
         given, seen = (self.names[int(np.bincount(ids[is_inside]).argmax())] for ids in (true, outputs.argmax(axis=2)))
@@ -151,6 +151,6 @@ class Segmentation(SegmentationHead):
         corners = np.divide([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], lead.shape[::-1] * 2)
         finding = f"a patch of {given} that looks like {seen}" if doubt >= _DISPUTED else ""
         figures: dict[str, float | str] = {"finding": finding, "doubt": round(doubt, 4)}
-        return Dispute(
+        return LabelIssue(
             doubt, "", doubt >= _STRONGLY_DISPUTED, figures, "", finding, [Box(f"{seen}?", *corners.tolist())]
         )

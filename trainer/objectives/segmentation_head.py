@@ -12,14 +12,14 @@ from shardmill.images.geometry import Size
 from shardmill.targets import TARGETS, AnnotatedTarget
 from shardmill.targets.base import Features
 from shardmill.targets.decoding import IGNORE
-from trainer.objectives.dense import CLASS_LAYER, Dense, Movement
+from trainer.objectives.dense import CLASS_LAYER, DensePrediction, Movement
 from trainer.objectives.head import Array, Calibration, Sampler
 
 _TINY = 1e-12
 
 
 @dataclasses.dataclass(frozen=True)
-class SegmentationHead(Dense):
+class SegmentationHead(DensePrediction):
     """A target is a mask as large as the input. Each cell of the outputs learns the pixel at its centre."""
 
     shares: tuple[float, ...] = ()  # Of each class in the training pixels.

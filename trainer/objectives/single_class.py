@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardmill.text import aligned, percent, printable
 from trainer.objectives import base
 from trainer.objectives.head import Array, Calibration, Sampler
-from trainer.objectives.scoring import ONE_ANSWER, Dispute, Metrics, MistakeKind, Predicted
+from trainer.objectives.scoring import ONE_ANSWER, LabelIssue, Metrics, MistakeKind, Predicted
 from trainer.statistics import calibration, intervals
 
 MAX_CLASSES_IN_FULL = 1000  # Beyond this there is no confusion matrix, and only the best classes are stored.
@@ -221,7 +221,7 @@ class Classification(base.WholeImage):
     def describe(self, answer: Array) -> str:
         return f"{self.names[int(answer[0])]} at {answer[1]:.1%}"
 
-    def dispute(self, target: Array, outputs: Array) -> Dispute:
+    def dispute(self, target: Array, outputs: Array) -> LabelIssue:
         best = int(outputs.argmax())
         return base.probability_dispute(
             float(outputs[target]), "" if best == target else self.names[best], float(outputs[best])

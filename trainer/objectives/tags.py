@@ -14,7 +14,7 @@ from shardmill.targets import TARGETS, tags
 from shardmill.text import aligned, percent
 from trainer.objectives import base
 from trainer.objectives.head import Array, Calibration, Sampler
-from trainer.objectives.scoring import ONE_ANSWER, Dispute, Metrics, Predicted
+from trainer.objectives.scoring import ONE_ANSWER, LabelIssue, Metrics, Predicted
 from trainer.statistics import ranking
 
 MAX_TAGS = 2000  # Average precision needs every probability of a split in memory.
@@ -112,7 +112,7 @@ class Tagging(base.WholeImage):
         return ops.cast(ops.max(ops.abs(targets - outputs), axis=-1) < 0.5, "float32")
 
     def calibrate(self, sample: Sampler) -> Calibration:
-        """Sets the thresholds on training images, so that no held-out score rests on its own."""
+        """Fits each tag's threshold on training images, so that held-out metrics stay unbiased."""
         found = sample("train")
         return Calibration(thresholds=list(map(ranking.best_threshold, found[1].T > 0, found[0].T)) if found else [])
 
@@ -169,7 +169,7 @@ class Tagging(base.WholeImage):
     def describe(self, answer: Array) -> str:
         return ", ".join(self._chosen(answer)) or "no tags"
 
-    def dispute(self, target: Array, outputs: Array) -> Dispute:
+    def dispute(self, target: Array, outputs: Array) -> LabelIssue:
         """A set of tags is as likely as its least likely yes or no."""
         own, suggested = float(1 - np.abs(target - outputs).max()), float(np.maximum(outputs, 1 - outputs).min())
         found = base.probability_dispute(own, tags.as_cell(self._chosen(outputs)) if own < 0.5 else "", suggested)

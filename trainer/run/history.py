@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from trainer.objectives.head import Calibration
 
 
-class Report(NamedTuple):
+class LogEntry(NamedTuple):
     """The steps since the last report. `metric` is the objective's training metric, such as the accuracy."""
 
     step: int

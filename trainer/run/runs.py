@@ -31,7 +31,7 @@ GROUPS, CROSS_VALIDATION, FAMILIARITY = "trained_on_groups.npy", "cross_validati
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class RunConfig:
     """`run.json`, written before the first step. A new field needs a default, which older runs then get."""
 
     data: str
@@ -154,12 +154,12 @@ class Run:
         return OBJECTIVES[self.record.target]([*self.record.labels, *more_names], self.read_json(HISTORY, Calibration))
 
     @functools.cached_property
-    def record(self) -> Record:
+    def record(self) -> RunConfig:
         """What the run was started with, whichever release started it."""
         if not self.has(RECORD):
             raise ShardmillError(f"There is no run at {self.folder}: it has no {RECORD}. Give the --run of a `train`.")
         try:
-            return msgspec.convert(upgrade.record_fields(self.read_json(RECORD), self.path(RECORD)), Record)
+            return msgspec.convert(upgrade.record_fields(self.read_json(RECORD), self.path(RECORD)), RunConfig)
         except (KeyError, TypeError, msgspec.ValidationError) as error:
             raise ShardmillError(
                 f"{self.path(RECORD)} is damaged or is from another program ({error!r}). Check --run."

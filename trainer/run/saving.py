@@ -12,7 +12,7 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from trainer import models
 from trainer.run import runs
-from trainer.run.history import Report
+from trainer.run.history import LogEntry
 from trainer.statistics.familiarity import Familiarity
 
 
@@ -23,13 +23,13 @@ def _state(model: keras.Model) -> list[keras.Variable]:
     return [*model.trainable_variables, *model.non_trainable_variables, *model.optimizer.variables]
 
 
-def write_checkpoint(run: runs.Run, model: keras.Model, history: list[Report]) -> None:
+def write_checkpoint(run: runs.Run, model: keras.Model, history: list[LogEntry]) -> None:
     """Stores all that is needed to resume."""
     with storage.at(run.folder).create(run.path(runs.CHECKPOINT)) as file:
         np.savez(file, *(variable.numpy() for variable in _state(model)), history=np.array(history, np.float64))
 
 
-def resume(run: runs.Run, model: keras.Model) -> list[Report]:
+def resume(run: runs.Run, model: keras.Model) -> list[LogEntry]:
     """Loads the checkpoint into the model, if there is one, and returns the reports up to it."""
     if not run.has(runs.CHECKPOINT):
         return []
@@ -43,7 +43,7 @@ def resume(run: runs.Run, model: keras.Model) -> list[Report]:
             f"{run.path(runs.CHECKPOINT)} is damaged, or is from another kind of device ({error}). "
             "Delete it to start this run again from its first step."
         ) from None
-    reports = (Report(*(None if math.isnan(value) else value for value in row)) for row in rows)  # type: ignore[arg-type]
+    reports = (LogEntry(*(None if math.isnan(value) else value for value in row)) for row in rows)  # type: ignore[arg-type]
     return [report._replace(step=int(report.step), images=int(report.images)) for report in reports]
 
 

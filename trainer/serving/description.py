@@ -51,7 +51,7 @@ def describe(run: runs.Run, has_features: bool, familiarity: Familiarity | None)
     } | _decoding(record, fitted)
 
 
-def _decoding(record: runs.Record, thresholds: list[float]) -> dict[str, Any]:
+def _decoding(record: runs.RunConfig, thresholds: list[float]) -> dict[str, Any]:
     steps = TARGETS[record.target].decoding_steps
     return {"decoding": list(steps)} | ({"box_threshold": thresholds[0]} if thresholds else {}) if steps else {}
 

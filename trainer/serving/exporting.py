@@ -104,7 +104,7 @@ def as_text(results: dict[str, Any]) -> str:
     ]
     if results[objective.metric] is not None:
         now, before = (objective.format(results[start + objective.metric]) for start in ("", "original_"))
-        lines.append(f"{objective.title.capitalize()} on those: {now}, and before it was {before}.")
+        lines.append(f"{objective.heading} on those: {now}, and before it was {before}.")
     if FORMATS[results["format"]]:
         lines.append(f"The labels and the way to prepare an image are in {results['path']}.json.")
     return "\n".join(lines)

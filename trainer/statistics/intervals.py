@@ -65,7 +65,7 @@ def jackknife(statistic: Statistic, clusters: Array) -> Estimate | None:
 
 
 def _estimate(value: float, left_out: Array, sizes: Array) -> Estimate:
-    """A few large clusters among small ones count as few."""
+    """The degrees of freedom follow from Kish's effective number of clusters."""
     effective = sizes.sum() ** 2 / np.sum(sizes.astype(float) ** 2)
     return Estimate(value, math.sqrt((len(sizes) - 1) * left_out.var()), max(1.0, effective - 1))
 

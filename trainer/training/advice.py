@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from shardmill.format.manifest import Manifest
 from trainer.run.history import Training
-from trainer.run.runs import Record
+from trainer.run.runs import RunConfig
 
 _FEW_LARGE, _FEW_SMALL = 200_000, 5000  # Images, below which a pretrained network is the better start.
 _SKEW = 5  # The largest class of train over the smallest.
 _LIMITS = {
-    "model": "The model is the limit. For a shorter run use a GPU, --preset=quick or a smaller --image_size.",
-    "input": "The input is the limit. Build the dataset with --size at the training size, or add cores.",
+    "model": "The model is the bottleneck. For a shorter run use a GPU, --preset=quick or a smaller --image_size.",
+    "input": "The input is the bottleneck. Build the dataset with --size at the training size, or add cores.",
 }
 
 
-def after_training(speed: Training, record: Record, manifest: Manifest, has_learnt: bool) -> Iterator[str]:
+def after_training(speed: Training, record: RunConfig, manifest: Manifest, has_learnt: bool) -> Iterator[str]:
     """Yields the lines that follow the score. A model that has not learnt gets no advice on small gains."""
     rate, options = speed.images_per_second, record.options
     if record.is_frozen:

@@ -8,7 +8,7 @@ from keras import ops
 from numpy.typing import NDArray
 
 from trainer.models.recipe import Recipe
-from trainer.objectives.dense import Dense, Movement
+from trainer.objectives.dense import DensePrediction, Movement
 
 _GREY = 120
 _DOWN, _ACROSS, _MIRRORED, _CUT_TOP, _CUT_LEFT = range(5)
@@ -50,7 +50,9 @@ def augmented(images: Any, targets: Any, augmentations: Any, recipe: Recipe) -> 
         )
         return ops.where(down[:, :, None, None] & across[:, None, :, None], batch, fill)
 
-    if isinstance(objective := recipe.task.objective, Dense):  # A reflection would show objects that have no box.
+    if isinstance(
+        objective := recipe.task.objective, DensePrediction
+    ):  # A reflection would show objects that have no box.
         shifts = ops.stack([augmentations[:, _ACROSS], augmentations[:, _DOWN]], axis=1)
         shares = ops.cast(shifts, "float32") / np.array([-width, -height], np.float32)
         return moved(images, 0.0), objective.moved(targets, Movement(moved, shares, is_mirrored))

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.format import index
 from trainer.input import batching, features, truths
-from trainer.input.shards import Records
+from trainer.input.shards import SplitReader
 from trainer.models.recipe import Recipe
 from trainer.progress import Progress
 from trainer.training import feeding
@@ -26,7 +26,7 @@ class Pixels:
         self._recipe = recipe
         self.input_bytes = math.prod(recipe.task.shape)
 
-    def first(self, records: Records, count: int) -> LabelledArrays:
+    def first(self, records: SplitReader, count: int) -> LabelledArrays:
         """Returns the first inputs of a split, which are a fair sample since a dataset is stored shuffled."""
         count, shape = min(count, records.split.records), self._recipe.task.shape
         inputs, targets = np.empty((count, *shape), np.uint8), []
@@ -38,7 +38,7 @@ class Pixels:
                 progress.advance(len(labels))
         return LabelledArrays(inputs, np.concatenate(targets))
 
-    def feed(self, records: Records, step: int) -> Iterator[Chunk]:
+    def feed(self, records: SplitReader, step: int) -> Iterator[Chunk]:
         """Returns the loop's chunks, from `step` on."""
         recipe = self._recipe
         if recipe.task.records * self.input_bytes <= feeding.RESIDENT_BYTES:
@@ -57,11 +57,11 @@ class Features:
         self.input_bytes = 4 * math.prod(backbone.output_shape[1:])
         self._splits: dict[str, LabelledArrays] = {}
 
-    def first(self, records: Records, count: int) -> LabelledArrays:
+    def first(self, records: SplitReader, count: int) -> LabelledArrays:
         """Returns the first inputs of a split."""
         return LabelledArrays(*(array[:count] for array in self._whole(records)))
 
-    def _whole(self, records: Records) -> LabelledArrays:
+    def _whole(self, records: SplitReader) -> LabelledArrays:
         """All of a split is computed at once, since training or evaluating will need it."""
         if records.name not in self._splits:
             dataset = records.dataset
@@ -73,7 +73,7 @@ class Features:
             self._splits[records.name] = LabelledArrays(vectors, targets)
         return self._splits[records.name]
 
-    def feed(self, records: Records, step: int) -> Iterator[Chunk]:
+    def feed(self, records: SplitReader, step: int) -> Iterator[Chunk]:
         """Returns the loop's chunks, from `step` on."""
         recipe = self._recipe
         return feeding.from_arrays(self._whole(records), recipe, step, feeding.shuffled(recipe, step))

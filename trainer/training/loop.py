@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shardmill.errors import ShardmillError
 from trainer.models.recipe import Recipe
 from trainer.objectives import Objective
-from trainer.run.history import Report
+from trainer.run.history import LogEntry
 from trainer.training import augment
 from trainer.training.feeding import Chunk, LabelledArrays
 
@@ -57,7 +57,7 @@ def train(
     step: int = 0,
     held_out: LabelledArrays | None = None,
     on_steps: Callable[[int], object] = lambda count: None,
-) -> Iterator[Report]:
+) -> Iterator[LogEntry]:
     """Trains from `step` to the end. The model's state is whole whenever a report is given.
 
     `held_out` gives the eval curve, and steers nothing.
@@ -85,7 +85,7 @@ def train(
             (last - first) * recipe.batch_size,
             time.perf_counter() - began,
         )
-        report = Report(step, *figures, waited)
+        report = LogEntry(step, *figures, waited)
         if held_out and _is_on_curve(recipe, first, last, len(held_out.labels)):
             outputs = predicted(steps.predict, held_out.inputs, recipe.batch_size)
             report = _with_curve(report, model, recipe.task.objective, outputs, held_out.labels)
@@ -105,14 +105,14 @@ def predicted(
 
 
 def _is_on_curve(recipe: Recipe, first: int, last: int, sample_size: int) -> bool:
-    """Whether these steps have earned another pass over the sample."""
+    """Whether to evaluate now, so that the evaluated images stay at `_CURVE_SHARE` of those trained on."""
     steps_per_pass = sample_size / _CURVE_SHARE / recipe.batch_size
     return last == recipe.steps or last // steps_per_pass > first // steps_per_pass
 
 
 def _with_curve(
-    report: Report, model: keras.Model, objective: Objective, outputs: NDArray[Any], targets: Any
-) -> Report:
+    report: LogEntry, model: keras.Model, objective: Objective, outputs: NDArray[Any], targets: Any
+) -> LogEntry:
     losses = keras.ops.convert_to_numpy(model.loss(targets, outputs))
     scores = keras.ops.convert_to_numpy(objective.training_scores(targets, outputs))
     return report._replace(eval_loss=float(losses.mean()), eval_metric=float(scores.mean(dtype=float)))
@@ -120,8 +120,9 @@ def _with_curve(
 
 def _check_finite(model: keras.Model, loss: float, recipe: Recipe, step: int) -> None:
     if not math.isfinite(loss) or not all(np.isfinite(weight).all() for weight in model.get_weights()):
+        rate = getattr(model.optimizer._learning_rate, "peak", recipe.learning_rate)  # A model may scale its default.
         raise ShardmillError(
             f"The loss or a weight became NaN or infinite by step {step:,}, so training stopped. The learning "
-            f"rate of {recipe.learning_rate:g} is probably too high: try a tenth of it with --learning_rate, "
+            f"rate of {rate:g} is probably too high: try a tenth of it with --learning_rate, "
             "in a new --run."
         )

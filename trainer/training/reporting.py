@@ -13,7 +13,7 @@ from shardmill import storage
 from trainer.models.recipe import Recipe
 from trainer.progress import Progress
 from trainer.run import runs, saving
-from trainer.run.history import Report
+from trainer.run.history import LogEntry
 
 _SAVING_SHARE = 0.05  # Saving is skipped while it would take more than this share of the time.
 _INPUT_BOUND_SHARE = 0.2
@@ -23,11 +23,11 @@ _UPLOAD_SECONDS = 60  # Cloud Storage allows an object to be replaced only once 
 def run_loop(
     run: runs.Run,
     model: keras.Model,
-    history: list[Report],
-    reports: Iterator[Report],
+    history: list[LogEntry],
+    reports: Iterator[LogEntry],
     recipe: Recipe,
     progress: Progress,
-) -> list[Report]:
+) -> list[LogEntry]:
     """Takes the loop to its end, and returns the whole history."""
     next_checkpoint, metric = 0.0, recipe.task.objective.training_metric
     with contextlib.closing(_logged(run, reports, metric)) as logged:
@@ -43,7 +43,7 @@ def run_loop(
     return history
 
 
-def _logged(run: runs.Run, reports: Iterator[Report], metric: str) -> Generator[Report, None, None]:
+def _logged(run: runs.Run, reports: Iterator[LogEntry], metric: str) -> Generator[LogEntry, None, None]:
     """Writes TensorBoard's events. The raw ops need no TensorBoard package, as `tf.summary.scalar` does."""
     pause, next_copy = _UPLOAD_SECONDS * storage.is_remote(run.folder), 0.0
     with tempfile.TemporaryDirectory() as folder:
@@ -67,7 +67,7 @@ def _logged(run: runs.Run, reports: Iterator[Report], metric: str) -> Generator[
         runs.copy_files(folder, run.path("tensorboard"))
 
 
-def speed(history: list[Report]) -> dict[str, Any]:
+def speed(history: list[LogEntry]) -> dict[str, Any]:
     """Returns how fast training went, and what held it back."""
     steady = history[1:] or history  # The first report includes tracing and filling the shuffle buffer.
     seconds = sum(report.seconds for report in steady)

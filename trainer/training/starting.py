@@ -13,7 +13,7 @@ from shardmill.images import shapes
 from shardmill.images.options import ImageOptions
 from shardmill.options import width_and_height
 from shardmill.targets import TARGETS
-from trainer.input.shards import Records
+from trainer.input.shards import SplitReader
 from trainer.models.recipe import Recipe, Task
 from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
@@ -62,7 +62,7 @@ def check_is_labelled(dataset: Dataset, command: str, balance: bool = False) -> 
         raise ShardmillError(f"{dataset.folder} {problem}.")
 
 
-def task_of(records: Records, options: TrainOptions) -> Task:
+def task_of(records: SplitReader, options: TrainOptions) -> Task:
     """Returns what there is to learn from in a split."""
     manifest = records.dataset.manifest
     rows = index.split_rows(records.dataset, records.name, COLUMNS)
@@ -89,10 +89,10 @@ def task_for(manifest: Manifest, rows: pa.Table, shape: shapes.Shape) -> Task:
     return Task(shape, objective.outputs, len(labels), tuple(counts[name] for name in manifest.labels), objective)
 
 
-def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str) -> runs.Record:
+def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str) -> runs.RunConfig:
     """Returns what `run.json` is to hold."""
     manifest = dataset.manifest
-    return runs.Record(
+    return runs.RunConfig(
         data=dataset.root,
         version=manifest.version,
         fingerprint=manifest.fingerprint,

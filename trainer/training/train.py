@@ -20,7 +20,7 @@ from shardmill.targets import TARGETS
 from trainer import models
 from trainer.devices import Devices
 from trainer.input import features
-from trainer.input.shards import Records
+from trainer.input.shards import SplitReader
 from trainer.models import inference, own
 from trainer.models.recipe import Recipe
 from trainer.objectives import OBJECTIVES
@@ -28,7 +28,7 @@ from trainer.objectives.head import Array, Calibration
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
 from trainer.run import overlap, runs, saving, upgrade
-from trainer.run.history import Report, Training
+from trainer.run.history import LogEntry, Training
 from trainer.statistics import familiarity
 from trainer.training import loop, memory, reporting, starting, warm_start
 from trainer.training.feeding import LabelledArrays
@@ -40,7 +40,7 @@ SAMPLE_BYTES = 4_000_000  # Of the inputs from which a model may take its first 
 
 def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -> tuple[Dataset, keras.Model | None]:
     """Returns the version that the run is trained on, and the saved model if it was trained just now."""
-    options = warm_start.settled_options(options, run, OBJECTIVES[Dataset.open(folder).manifest.target].is_dense)
+    options = warm_start.resolved_options(options, run, OBJECTIVES[Dataset.open(folder).manifest.target].is_dense)
     dataset = starting.dataset_for(run, folder, options)
     if run.has(runs.MODEL):
         say(f"{run.folder} has already finished training.")
@@ -73,11 +73,11 @@ class _Training:
         )
         if run.has(runs.RECORD):
             architecture = upgrade.architecture(run.record, architecture)
-        self._records = Records(dataset, "all" if "all" in splits else "train")
-        self._held_out = Records(dataset, "eval") if "eval" in splits and splits["eval"].records else None
+        self._records = SplitReader(dataset, "all" if "all" in splits else "train")
+        self._held_out = SplitReader(dataset, "eval") if "eval" in splits and splits["eval"].records else None
         with Progress("Loading the model"):
             with devices.strategy.scope():
-                self._earlier = warm_start.Earlier(options.init, dataset.manifest.target) if options.init else None
+                self._earlier = warm_start.InitRun(options.init, dataset.manifest.target) if options.init else None
             self._recipe = recipe = self._settled(
                 architecture.recipe(starting.task_of(self._records, options), options)
             )
@@ -150,7 +150,7 @@ class _Training:
             storage.at(run.folder).delete(run.path(runs.CHECKPOINT))
         return model
 
-    def _fit(self, sample: LabelledArrays | None) -> list[Report]:
+    def _fit(self, sample: LabelledArrays | None) -> list[LogEntry]:
         model, recipe, strategy = self._model, self._recipe, self._devices.strategy
         with strategy.scope():
             history = saving.resume(self._run, model)

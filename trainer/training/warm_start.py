@@ -15,7 +15,7 @@ from trainer.progress import say
 from trainer.run import runs, saving
 
 
-def settled_options(options: TrainOptions, run: runs.Run, is_dense: bool) -> TrainOptions:
+def resolved_options(options: TrainOptions, run: runs.Run, is_dense: bool) -> TrainOptions:
     """Returns the options as the run records them. With --init, those that describe the model are the earlier run's."""
     if (
         run.has(runs.RECORD)
@@ -25,7 +25,7 @@ def settled_options(options: TrainOptions, run: runs.Run, is_dense: bool) -> Tra
     ):
         options = dataclasses.replace(options, freeze=None)  # An earlier release took --freeze=false for no flag.
     if not options.init:
-        return options.settled(is_dense)
+        return options.resolved(is_dense)
     is_repeated = run.has(runs.RECORD) and run.record.options["init"] == options.init  # That run may be gone by now.
     earlier = TrainOptions.pick((run if is_repeated else runs.Run(options.init)).record.options)
     differs = {
@@ -45,7 +45,7 @@ def settled_options(options: TrainOptions, run: runs.Run, is_dense: bool) -> Tra
     )
 
 
-class Earlier:
+class InitRun:
     """A finished run, and the parts of its model."""
 
     def __init__(self, folder: str, target: str) -> None:

@@ -37,6 +37,7 @@ _FORMS = {
 _WITHOUT_HEADER = [f"column_{place}" for place in range(2, 7)]
 _IMAGE_NAMES = (*columns.PATH_NAMES, "imagename", "imageid", "img", "imgname", "frame", "id", "name")
 _SIZE_NAMES = (("imagewidth", "imgwidth", "width"), ("imageheight", "imgheight", "height"))
+_CLASS_ID_NAMES = ("categoryid", "classid", "labelid", "catid", "cls", "column6")
 _CROWD_NAMES, _YES = ("iscrowd", "isgroupof"), ("1", "true")
 _DECIMAL_COMMA = re.compile(r"-?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
 _ONE_CLASS = "object"
@@ -62,7 +63,7 @@ class BoxTable(documents.DocumentReader):
     columns: dict[str, Columns]  # By table.
     encoding: str
 
-    title, own_flags = "boxes in a table", (*TABLE_FLAGS, "box_format")
+    title, supported_flags = "boxes in a table", (*TABLE_FLAGS, "box_format")
 
     @property
     def declares_its_format(self) -> bool:
@@ -81,11 +82,10 @@ class BoxTable(documents.DocumentReader):
             for name, label, split, group, crowd, size, cells in zip(
                 *about, sizes, _box_cells(chunk, found), strict=True
             ):
-                entry = images.setdefault(
-                    name, Entry(name, BoxAnnotation([]), words.PARTS.get(split.lower(), ""), group)
-                )
+                subset = roles.subset_named(split, found.split, tree.path(document))
+                entry = images.setdefault(name, Entry(name, BoxAnnotation([]), subset, group))
                 try:
-                    if (entry.part, entry.group) != (words.PARTS.get(split.lower(), ""), group):
+                    if (entry.subset, entry.group) != (subset, group):
                         raise ValueError("they differ in their split or their group")
                     entry.annotation.stated_size = conventions.stated_size(*map(_with_point, size))
                     if any(cell.lower() not in ("", "nan") for cell in cells):
@@ -95,7 +95,7 @@ class BoxTable(documents.DocumentReader):
                 except (ValueError, OverflowError) as error:
                     entry.annotation.problem = f"its rows in {document} cannot be read ({error})"
         boxes = [box for entry in images.values() for box in entry.annotation.boxes]
-        is_relative = conventions.are_shares(boxes)
+        is_relative = conventions.are_normalised(boxes)
         for entry in images.values():
             entry.annotation.is_relative = is_relative
             yield entry
@@ -153,7 +153,7 @@ def _columns(where: str, first: pa.Table, sample: InputSample) -> Columns | None
     split = (
         given("split_column")
         if options.split_column
-        else next((one for one in free if roles.are_parts(first, one)), None)
+        else next((one for one in free if roles.are_subsets(first, one)), None)
     )
     crowd = next(iter(columns.usual(free, _CROWD_NAMES)), None)
     free = [name for name in free if name not in (*size, split, given("group"), crowd)]
@@ -168,6 +168,8 @@ def _columns(where: str, first: pa.Table, sample: InputSample) -> Columns | None
         or next(iter(columns.usual(free, ("name", "type"))), None)
     )
     texts = [name for name in free if not all(map(_is_number, filter(None, names_in(first, name))))]
+    if not (label or texts):
+        label = next(iter(columns.usual(free, _CLASS_ID_NAMES)), None)
     if not label and texts:
         (label, *others), named = (
             texts,
@@ -190,7 +192,7 @@ def find(scope: Scope) -> AnnotationSet | None:
         if not (own := _columns(tree.path(name), first, scope.sample)):
             continue
         reader.columns[name] = own
-        if document := documents.located(scope, name, {one.name: one.part for one in reader.entries(tree, name)}):
+        if document := documents.located(scope, name, {one.name: one.subset for one in reader.entries(tree, name)}):
             found.append(document)
             unused += [one for one in first.column_names if one not in (*own, *own.box, *own.size, "unnamed")]
     result, unused = documents.chosen(found, reader), list(dict.fromkeys(unused))

@@ -1,4 +1,4 @@
-"""COCO: a JSON file for each part, with each box as a corner and a size in pixels."""
+"""COCO: a JSON file for each subset, with each box as a corner and a size in pixels."""
 
 import codecs
 import collections
@@ -19,7 +19,7 @@ from shardmill.targets.boxes import Box, BoxAnnotation
 
 T = TypeVar("T")
 _OTHER_TASKS = frozenset("captions keypoints panoptic stuff info densepose".split())
-_MOST_FILES = 20
+_MOST_OTHER_FILES = 20  # After this many JSON files that are not COCO's, the search ends.
 _SIGNS = (b'"images"', b'"annotations"', b'"categories"')
 
 
@@ -69,7 +69,7 @@ class Coco(documents.DocumentReader):
     """Category ids may have gaps, so classes go by their names."""
 
     title = "COCO boxes"
-    own_flags = (*documents.DocumentReader.own_flags, "box_format")
+    supported_flags = (*documents.DocumentReader.supported_flags, "box_format")
 
     def entries(self, tree: Tree, document: str) -> Iterator[Entry]:
         content = _decoded(tree, document, _File)
@@ -84,7 +84,7 @@ class Coco(documents.DocumentReader):
                 own, size = objects.pop(str(image.id), []), conventions.stated_size(image.width, image.height)
                 boxes = [self._box(one, names) for one in own]
                 shapes = [_OUTLINE.decode(one.segmentation) for one in own] if self.draws_masks else []
-                is_relative = not self.draws_masks and conventions.are_shares(boxes)
+                is_relative = not self.draws_masks and conventions.are_normalised(boxes)
                 annotation = outlines.largest_first(BoxAnnotation(boxes, size, is_relative, outlines=shapes))
             except (ValueError, TypeError, msgspec.ValidationError) as error:
                 annotation = BoxAnnotation(problem=f"its objects in {document} cannot be read ({error})")
@@ -141,11 +141,16 @@ def find(scope: Scope) -> AnnotationSet | None:
     """Returns the JSON files that name images and categories. COCO's files for other tasks are left alone."""
     names = [
         name
-        for name in scope.documents((".json",))
+        for name in scope.documents(
+            (".json",), lambda name: bool(_decoded(scope.sample.tree, name, _Header).categories)
+        )
         if name == scope.chosen or not words.tokens(name.rpartition("/")[2]) & _OTHER_TASKS
     ]
-    found, classes = [], {}
-    for name in names[:_MOST_FILES]:
+    found: list[documents.Document] = []
+    classes = {}
+    for tried, name in enumerate(names):
+        if tried - len(found) == _MOST_OTHER_FILES:
+            break
         header = _decoded(scope.sample.tree, name, _Header)
         if header.categories and (
             document := documents.located(scope, name, {one.file_name: "" for one in header.images})

@@ -43,13 +43,13 @@ def stated_size(width: object, height: object) -> Size:
     return round(across), round(down)
 
 
-def are_shares(boxes: Sequence[Box]) -> bool:
+def are_normalised(boxes: Sequence[Box]) -> bool:
     """Whether most boxes would lie within the first pixel, if their numbers were pixels."""
     return sum(0 < max(box[1:5]) <= 1.5 for box in boxes) * 2 > len(boxes)
 
 
 def size_of(image: bytes) -> Size:
-    """Returns the size of an image, or zeros if it cannot be read or its boxes might be from before its EXIF turn."""
+    """Returns the size of an image, or zeros if it cannot be read or its boxes might predate its EXIF rotation."""
     with contextlib.suppress(Rejected), decoding.opened(image) as opened:
         return opened.size if opened.getexif().get(ExifTags.Base.Orientation, 1) <= 4 else (0, 0)
     return 0, 0
@@ -111,4 +111,4 @@ def assumption(found: Iterable[BoxAnnotation], box_format: str | None) -> str:
         if any(all(one.stated_size) for one in annotations)
         else ""
     )
-    return f"{form}, in {units} of the picture after its EXIF turn{unless}."
+    return f"{form}, in {units} of the picture after its EXIF rotation{unless}."

@@ -34,7 +34,7 @@ class Cvat(documents.DocumentReader):
                 annotation = BoxAnnotation(boxes, size, outlines=drawn * self.draws_masks)
             except (ValueError, KeyError) as error:
                 annotation = BoxAnnotation(problem=f"its shapes in {document} cannot be read ({error!r})")
-            yield Entry(image.get("name", ""), annotation, words.part(image.get("subset", "")))
+            yield Entry(image.get("name", ""), annotation, words.subset(image.get("subset", "")))
 
 
 def _polygon(shape: Any) -> outlines.Polygon:
@@ -67,14 +67,18 @@ def _root(tree: Tree, name: str) -> ElementTree.Element:
 def find(scope: Scope) -> AnnotationSet | None:
     """Returns the XML files whose root is `annotations`."""
     found, classes = [], dict[str, None]()
-    for name in (name for name in scope.documents((".xml",)) if b"<annotations" in scope.read(name)[:1000]):
+
+    def is_cvat(name: str) -> bool:
+        return b"<annotations" in scope.read(name)[:1000]
+
+    for name in filter(is_cvat, scope.documents((".xml",), is_cvat)):
         root = _root(scope.sample.tree, name)
         if root.find("track") is not None:
             raise ShardmillError(
                 f"{scope.sample.tree.path(name)} is CVAT's format for video. Export it as CVAT for images."
             )
-        parts = {image.get("name", ""): words.part(image.get("subset", "")) for image in root.iterfind("image")}
-        if document := documents.located(scope, name, parts):
+        subsets = {image.get("name", ""): words.subset(image.get("subset", "")) for image in root.iterfind("image")}
+        if document := documents.located(scope, name, subsets):
             found.append(document)
             labels = (
                 one for one in root.iterfind("meta//labels/label") if one.findtext("type") not in ("tag", "points")

@@ -103,18 +103,18 @@ def _source(scope: Scope, found: AnnotationSet, *other_formats: AnnotationSet) -
     if reader.draws_masks:
         mask_coding.check_count(sample, len(reader.dataset_classes))
     scope.used.clear()
-    split, listed_parts = own_split.find(scope, found)
+    split, listed_subsets = own_split.find(scope, found)
     listed = split.listed(sample.tree, (pair.image for pair in found.sample))
-    parts = [pair.part or split.part(pair.image, listed, listed_parts) or "" for pair in found.sample]
-    splits = words.named_splits([*parts, *listed_parts])
-    shown = base.sample_evenly(list(zip(found.sample, parts, strict=True)), _EXAMPLES)
+    subsets = [pair.subset or split.subset(pair.image, listed, listed_subsets) or "" for pair in found.sample]
+    splits = words.named_splits([*subsets, *listed_subsets])
+    shown = base.sample_evenly(list(zip(found.sample, subsets, strict=True)), _EXAMPLES)
     source = AnnotatedSource(
         sample.path,
         InputFiles(sample.tree, sample.file, sample.within),
         reader,
         split,
         splits,
-        [base.Example(pair.image, "", splits.get(part, "")) for pair, part in shown],
+        [base.Example(pair.image, "", splits.get(subset, "")) for pair, subset in shown],
         classes,
         assumptions,
         used_names=frozenset(
@@ -125,6 +125,10 @@ def _source(scope: Scope, found: AnnotationSet, *other_formats: AnnotationSet) -
         groups_copies=options.may_group and any(name_labels.exported_from(pair.image, "") for pair, _ in shown),
     )
     source.warn(*found.warnings)
+    if (regex := source.group_regex) and (
+        missed := [one.image for one in found.sample if not re.search(regex, one.image)]
+    ):
+        source.warn(f"--group finds nothing in paths such as {missed[0]}, so those images have no group.")
     source.has_groups = source.groups_copies or options.group not in (None, "none")
     if others := [*found.rivals, *(one.reader.places[0].partition("*")[0] for one in other_formats)]:
         source.warn(f"These other annotations are not used: {abbreviate(others)}. --annotations chooses among them.")
@@ -150,6 +154,7 @@ def _checked_regex(group: str | None, found: AnnotationSet) -> str | None:
     if group is None or group == "none":
         return None
     with contextlib.suppress(re.error):
-        if any(re.search(group, pair.image) for pair in found.sample):
+        # A plain word, such as the name of a column, would put all the images that it matches in one group.
+        if not group.isidentifier() and any(re.search(group, pair.image) for pair in found.sample):
             return group
     raise UsageError(f"--group={group} must be a regex that finds the group in paths such as {found.sample[0].image}.")

@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
     name: str
     annotation: BoxAnnotation
-    part: str = ""
+    subset: str = ""
     group: str = ""
 
 
@@ -66,14 +66,14 @@ class DocumentReader(Reader):
     def pairs(self, tree: Tree, files: Mapping[str, File]) -> Iterator[Pair]:
         find = file_finder(files)
         for document, patterns in self.documents.items():
-            for name, annotation, part, group in self.entries(tree, document):
+            for name, annotation, subset, group in self.entries(tree, document):
                 image = find(name, patterns) or f"{name} in {document}"
                 yield Pair(
-                    image, msgspec.msgpack.encode(annotation), part or words.part_in_path(document), group, document
+                    image, msgspec.msgpack.encode(annotation), subset or words.subset_in_path(document), group, document
                 )
 
     def sampled(self, tree: Tree, pairs: list[Pair]) -> Iterator[tuple[str, Any]]:
-        document, patterns = next(reversed(self.documents.items()))  # A held-out part is usually the smallest.
+        document, patterns = next(reversed(self.documents.items()))  # A held-out subset is usually the smallest.
         for entry in itertools.islice(self.entries(tree, document), _ENTRIES_SAMPLED):
             yield patterns[0].name(_relative(entry.name)), entry.annotation
 
@@ -110,34 +110,36 @@ def _relative(name: str) -> str:
     return image_paths.tidy(name).rpartition("://")[2].lstrip("/")
 
 
-def located(scope: Scope, name: str, parts: Mapping[str, str], may_keep: bool = True) -> Document | None:
-    """Finds the images of a document. `parts` has each name in it, with its part if it gives one."""
+def located(scope: Scope, name: str, subsets: Mapping[str, str], may_keep: bool = True) -> Document | None:
+    """Finds the images of a document. `subsets` has each name in it, with its subset if it gives one."""
     folder = "" if scope.prefix else name[: name.rfind("/") + 1]
-    search = image_paths.Search(scope.images, folder, words.part_in_path(name))
-    parts = {_relative(value): part for value, part in parts.items()}
-    values = [value for value in parts if search.has_seen(value)]
+    search = image_paths.Search(scope.images, folder, words.subset_in_path(name))
+    subsets = {_relative(value): subset for value, subset in subsets.items()}
+    values = [value for value in subsets if search.has_seen(value)]
     patterns = image_paths.kept_or_guessed(
         scope.sample.spec.path_patterns.get(name, ()) if may_keep else (),
         lambda: [one._replace(folder=scope.prefix + one.folder) for one in search.path_patterns(values)],
         values,
-        functools.partial(scope.sample.last.has_namesakes, scope.sample.tree),
+        functools.partial(scope.sample.last.has_name_collisions, scope.sample.tree),
     )
-    by_part = collections.defaultdict(list)
+    by_subset = collections.defaultdict(list)
     for value in values if patterns else ():
-        part = parts[value] or words.part_in_path(name)
-        by_part[part].append(Pair(patterns[0].name(value), b"", part))
-    return Document(name, patterns, [pair for pairs in by_part.values() for pair in pairs]) if patterns else None
+        subset = subsets[value] or words.subset_in_path(name)
+        by_subset[subset].append(Pair(patterns[0].name(value), b"", subset))
+    return Document(name, patterns, [pair for pairs in by_subset.values() for pair in pairs]) if patterns else None
 
 
 def chosen(documents: list[Document], reader: DocumentReader) -> AnnotationSet | None:
-    """Gives the reader the documents that describe different images. Those named for a part are preferred."""
+    """Gives the reader the documents that describe different images. Those named for a subset are preferred."""
     owners: dict[str, Document] = {}
     rivals, is_tie, sample = [], False, []
-    for document in sorted(documents, key=lambda one: (not words.part_in_path(posixpath.basename(one.name)), one.name)):
+    for document in sorted(
+        documents, key=lambda one: (not words.subset_in_path(posixpath.basename(one.name)), one.name)
+    ):
         taken = [owners[pair.image] for pair in document.sample if pair.image in owners]
         if len(taken) * 2 > len(document.sample):
             rivals.append(document.name)
-            is_tie |= words.part_in_path(document.name) == words.part_in_path(taken[0].name)
+            is_tie |= words.subset_in_path(document.name) == words.subset_in_path(taken[0].name)
             continue
         owners |= {pair.image: document for pair in document.sample}
         reader.documents[document.name] = document.patterns

@@ -49,7 +49,7 @@ class ObjectsColumn(NamedTuple):
                 conventions.box(label, list(map(float, four)), box_format, bool(crowd))
                 for label, four, crowd in zip(labels, numbers, crowds, strict=True)
             ]
-            return BoxAnnotation(boxes, is_relative=conventions.are_shares(boxes))
+            return BoxAnnotation(boxes, is_relative=conventions.are_normalised(boxes))
         except (ValueError, TypeError, AttributeError) as error:
             return BoxAnnotation(problem=f"its {self.name} cannot be read as boxes ({error})")
 
@@ -82,7 +82,7 @@ class HubObjects(documents.DocumentReader):
     encoding: str
 
     title = "boxes in a column of objects"
-    own_flags = (*documents.DocumentReader.own_flags, "box_format")
+    supported_flags = (*documents.DocumentReader.supported_flags, "box_format")
 
     @property
     def declares_its_format(self) -> bool:
@@ -90,7 +90,7 @@ class HubObjects(documents.DocumentReader):
 
     def entries(self, tree: Tree, document: str) -> Iterator[Entry]:
         image, objects = self.columns[document]
-        names = table_files.class_names(tree, document, [objects.name], objects.label)
+        names, _ = base.distinct_class_list(table_files.class_names(tree, document, [objects.name], objects.label))
         for chunk in table_files.read(tree, document, self.encoding):
             cells = column_types.column_in(chunk, objects.name).to_pylist()
             for name, cell in zip(column_types.names_in(chunk, image), cells, strict=True):

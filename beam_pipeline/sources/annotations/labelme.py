@@ -44,7 +44,7 @@ class LabelMe(sidecars.SidecarReader):
             drawn = [None if shape.shape_type == "mask" else [one] for shape, one in zip(shapes, polygons, strict=True)]
             size = conventions.stated_size(file.image_width, file.image_height)
             return BoxAnnotation(list(map(outlines.around, names, polygons)), size, outlines=drawn * self.draws_masks)
-        except (ValueError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise Rejected(f"its JSON file cannot be read as LabelMe ({error})") from None
 
 

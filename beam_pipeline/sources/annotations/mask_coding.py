@@ -22,7 +22,8 @@ MASKS_SAMPLED = 12
 NO_CLASS = re.compile(r"_*(background|bg|unlabell?ed|void|none|ignored?)_*", re.IGNORECASE)
 _MOST_UNKNOWN = 0.1  # Of the pixels. More colours that are not in the table mean that it is another's.
 _MOST_IGNORED = 0.5  # A value that covers more of the pixels is more likely a class than a mark to ignore them.
-_LEAST_STEP = 16  # Values that are all so far apart were chosen to be seen, and not counted off.
+_LEAST_STEP = 16  # Values that are all this far apart are grey levels for display, and not class ids.
+_MOST_LEVELS = 8  # More grey levels than this come from soft edges, and not from classes.
 
 
 class SampledMask(NamedTuple):
@@ -53,7 +54,7 @@ class MaskCoding:
         """Returns the mask in a file. Raises Rejected."""
         pixels, is_lossy = mask_pixels.read(data, self.colours)
         if self.is_black_and_white and pixels.ndim == 2:
-            if not is_lossy and 1 < pixels.max() < 128:
+            if not is_lossy and (1 < pixels.max() < 128 or _has_a_third_class(pixels)):
                 raise Rejected("its mask has class ids, and the others are black and white (see --target=auto)")
             return MaskAnnotation((pixels > (127 if is_lossy or pixels.max() > 1 else 0)).astype(np.uint8), self.names)
         if is_lossy:
@@ -77,6 +78,16 @@ class MaskCoding:
             raise Rejected(f"its mask has colours that are not in the table, such as #{packed[~is_known][0]:06x}")
         ids = np.where(is_known, np.array([colours[colour] for colour in known.tolist()], np.uint8)[places], IGNORE)
         return MaskAnnotation(ids.astype(np.uint8), self.names, 0 if is_known.all() else Repair.unknown_colours)
+
+
+def _has_a_third_class(pixels: Ids) -> bool:
+    """Whether a mask with white has an area of grey. A soft edge is only one pixel wide, or has many levels."""
+    is_grey = (pixels > 0) & (pixels < pixels.max().astype(int) - _LEAST_STEP)
+    if not is_grey.any() or len(np.unique(pixels[is_grey])) > _MOST_LEVELS:
+        return False
+    corner = pixels[1:, 1:]
+    is_flat = (corner == pixels[:-1, 1:]) & (corner == pixels[1:, :-1]) & (corner == pixels[:-1, :-1])
+    return bool((is_flat & is_grey[1:, 1:]).any())
 
 
 def sampled(files: Iterable[bytes]) -> list[SampledMask]:
@@ -105,11 +116,11 @@ def _look_black_and_white(masks: list[SampledMask]) -> bool:
     counts = _histogram(masks)
     if any(mask.is_lossy for mask in masks):
         return bool(counts[64:192].sum() <= counts[192:].sum())
-    is_soft = np.count_nonzero(counts[128:255]) > 8 and counts[1:255].sum() < counts[255]
+    is_soft = np.count_nonzero(counts[128:255]) > _MOST_LEVELS and counts[1:255].sum() < counts[255]
     return bool(is_soft or not counts[1:255].any())
 
 
-def work_out(
+def infer_coding(
     sample: InputSample, masks: list[SampledMask], names: dict[int, str], colours: dict[int, int]
 ) -> tuple[MaskCoding, list[str]]:
     """Returns the coding of some masks, and warnings. A table may give the `names` of ids and the ids of `colours`.

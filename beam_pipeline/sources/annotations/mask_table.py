@@ -42,7 +42,7 @@ class MaskTable(masks.MaskFiles, documents.DocumentReader):
             for image, mask in self.rows(tree, document):
                 if found := find(mask, self.mask_patterns[document]):
                     yield Pair(
-                        find(image, patterns) or f"{image} in {document}", files[found], words.part_in_path(document)
+                        find(image, patterns) or f"{image} in {document}", files[found], words.subset_in_path(document)
                     )
 
 

@@ -31,7 +31,7 @@ class MaskFiles(Reader):
     """Reads masks from image files. A subclass pairs them with their images."""
 
     coding: MaskCoding = dataclasses.field(default_factory=MaskCoding, kw_only=True)
-    own_flags = (*Reader.own_flags, "mask_values")
+    supported_flags = (*Reader.supported_flags, "mask_values")
 
     @property
     def target(self) -> Target:
@@ -123,7 +123,7 @@ def with_coding(scope: Scope, reader: MaskFiles, found: AnnotationSet) -> Annota
     if scope.is_undecided(found):
         return found
     names, colours = settings.shared_classes(scope, found.sample, functools.partial(_classes, scope))
-    reader.coding, warnings = mask_coding.work_out(scope.sample, masks, names, colours)
+    reader.coding, warnings = mask_coding.infer_coding(scope.sample, masks, names, colours)
     return found._replace(warnings=warnings, assumptions=[reader.coding.assumption])
 
 

@@ -15,7 +15,7 @@ class Pair(NamedTuple):
 
     image: str
     annotation: File | bytes
-    part: str = ""  # Of the input's own split, if the annotation says.
+    subset: str = ""  # Its predefined split, if the annotation says.
     group: str = ""
     document: str = ""  # The file that holds the annotation among others.
 
@@ -34,7 +34,7 @@ class Reader(abc.ABC):
     box_format: str | None = dataclasses.field(default=None, kw_only=True)
     draws_masks: bool = dataclasses.field(default=False, kw_only=True)  # From the outlines of the objects.
     title: ClassVar[str]  # Such as "YOLO boxes".
-    own_flags: ClassVar[Sequence[str]] = ("image_root", "group")
+    supported_flags: ClassVar[Sequence[str]] = ("image_root", "group")
 
     @property
     def target(self) -> Target:

@@ -5,7 +5,7 @@ import fnmatch
 import functools
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from beam_pipeline.sources.advice import Choice, flag
 from beam_pipeline.sources.annotations.reader import AnnotationSet
@@ -16,6 +16,8 @@ from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 
 _MOST_SMALL_FILE_BYTES = 1 << 20
+
+_FEW_DOCUMENTS = 12
 
 
 @dataclasses.dataclass
@@ -78,14 +80,18 @@ class Scope:
         start = self.chosen[: self.chosen.rfind("/") + 1] if self.chosen.endswith((".yaml", ".yml")) else self.chosen
         return (folder for folder in self.sample.top.walk() if folder.path.startswith(start))
 
-    def documents(self, extensions: tuple[str, ...], most_in_a_folder: int = 12) -> list[str]:
-        """Returns the files that may describe many images. A folder with more of them has one for each image."""
+    def documents(self, extensions: tuple[str, ...], is_document: Callable[[str], bool] = lambda _: False) -> list[str]:
+        """Returns the files that may describe many images.
+
+        A folder with many such files is taken to have one for each image, unless its first `is_document`.
+        """
         if self.chosen and not self.chosen.endswith("/"):
             return [self.chosen] if self.chosen.lower().endswith(extensions) else []
         found = []
         for folder in self.annotation_folders():
             names = sorted(name for name in folder.others if name.lower().endswith(extensions))
-            found += [folder.path + name for name in names] if len(names) <= most_in_a_folder else []
+            if len(names) <= _FEW_DOCUMENTS or is_document(folder.path + names[0]):
+                found += [folder.path + name for name in names]
         return list(filter(self.allows, found))
 
     def nearby(self, folder: str) -> list[str]:

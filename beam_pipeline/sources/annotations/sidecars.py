@@ -158,9 +158,9 @@ def _places(found: list[Match]) -> list[str]:
     """Returns a value of --annotations for each kind of annotation among the matches. It covers all the splits."""
     kinds = collections.defaultdict(list)
     for match in found:
-        name = "/".join(one for one in match.pattern.annotations.split("/") if not words.is_part(one))
+        name = "/".join(one for one in match.pattern.annotations.split("/") if not words.is_subset(one))
         kinds[
-            re.sub("|".join(sorted(words.PARTS, reverse=True)), "", name.lower()), match.pattern.annotation_ending
+            re.sub("|".join(sorted(words.SUBSETS, reverse=True)), "", name.lower()), match.pattern.annotation_ending
         ].append(match.folder)
     places = []
     for (_, ending), folders in kinds.items():
@@ -183,7 +183,7 @@ def _moves_labels(scope: Scope, match: Match) -> bool:
         if key := pattern.key(pair.file, is_image=False):
             ending = pattern.image_ending + posixpath.splitext(pair.image)[1]
             new_names[key[0] + pattern.images + key[1] + ending] = pair.image
-    return scope.sample.last.has_namesakes(scope.sample.tree, new_names)
+    return scope.sample.last.has_name_collisions(scope.sample.tree, new_names)
 
 
 def matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
@@ -200,13 +200,13 @@ def matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
             for folder, image_ending, image in images.get(stem, ()):
                 found[folder, image_ending, ending].append(Pair(folder + image, File(own.path + name)))
         for (folder, *endings), pairs in found.items():
-            parts = {words.part_in_path(path) for path in (folder, own.path)} - {""}
+            subsets = {words.subset_in_path(path) for path in (folder, own.path)} - {""}
             is_itself = scope.real_path(pairs[0].image) == scope.real_path(pairs[0].file)
             is_enough = (
                 len(pairs) * 10 >= min(len(names), len(scope.image_folders[folder]))
                 or len(names) >= _FEWEST_IN_A_SAMPLE
             )
-            if len(parts) < 2 and is_enough and not is_itself:
+            if len(subsets) < 2 and is_enough and not is_itself:
                 pattern, closeness = _pattern_between(folder, own.path)
                 yield Match(
                     pattern._replace(image_ending=endings[0], annotation_ending=endings[1]),

@@ -53,7 +53,7 @@ class AnnotatedSource(base.Source[Range]):
 
     def __post_init__(self) -> None:
         self.tree = self.files.tree
-        self.target, self.own_flags = self.reader.target, self.reader.own_flags
+        self.target, self.supported_flags = self.reader.target, self.reader.supported_flags
         self.containers, self.class_list = self.tree.containers, self.reader.dataset_classes
 
     @property
@@ -123,9 +123,11 @@ class AnnotatedSource(base.Source[Range]):
         pairs = self.reader.pairs(
             self.tree, {name: file for name, file in files.items() if name not in self.used_names}
         )
-        images = (name for name in files if _is_image(name) and not self.reader.is_annotation(name))
+        images = (
+            name for name in files if image_names.has_image_extension(name) and not self.reader.is_annotation(name)
+        )
         listed = self.own_split.listed(self.tree, images)
-        listed_parts, settings = set(listed.values()), repr(self.reader.settings()).encode()
+        listed_subsets, settings = set(listed.values()), repr(self.reader.settings()).encode()
         inputs, used, reasons = (
             set[str](),
             set(self.used_names),
@@ -133,12 +135,12 @@ class AnnotatedSource(base.Source[Range]):
         )
         for pair in pairs:
             file, annotation = files.get(pair.image), pair.annotation
-            part = pair.part or self.own_split.part(pair.image, listed, listed_parts)
+            subset = pair.subset or self.own_split.subset(pair.image, listed, listed_subsets)
             if file is None:
                 yield _other(pair.image, Kind.SKIPPED, inventory.NO_FILE)
             elif self.reader.is_annotation(pair.image):
                 reasons[pair.image] = inventory.NO_IMAGE
-            elif part is None and self.leaves_out_unlisted:
+            elif subset is None and self.leaves_out_unlisted:
                 reasons |= {pair.image: inventory.NOT_LISTED, pair.file: inventory.LEFT_OUT}
             else:
                 inputs.add(pair.image)
@@ -148,7 +150,7 @@ class AnnotatedSource(base.Source[Range]):
                     yield File(tree.as_utf8(file.source), problem=problem), Kind.INPUT, "", "", b"", 0, "", ""
                     continue
                 version = annotation if isinstance(annotation, bytes) else repr(annotation[:3]).encode()
-                stamp, split = rows.hash_bytes(settings + version), self.splits.get(part or "", "")
+                stamp, split = rows.hash_bytes(settings + version), self.splits.get(subset or "", "")
                 yield (
                     file,
                     Kind.INPUT,
@@ -165,7 +167,7 @@ class AnnotatedSource(base.Source[Range]):
         )
         own_folders = tuple(self.reader.folders)
         for name in sorted(listing.keys() - inputs - used):
-            lacks_one = _is_image(name) and name.startswith(own_folders)
+            lacks_one = image_names.has_image_extension(name) and name.startswith(own_folders)
             yield _other(name, Kind.SKIPPED, reasons.get(name, inventory.NO_ANNOTATION if lacks_one else ""))
 
     def _not_annotations(self, unpaired: list[File]) -> Iterator[str]:
@@ -182,10 +184,6 @@ class AnnotatedSource(base.Source[Range]):
 
 def _lies_in(folder: str, other: str) -> bool:
     return folder != other and folder.startswith(other) and not folder.removeprefix(other).startswith("../")
-
-
-def _is_image(name: str) -> bool:
-    return image_names.extension(name) in image_names.IMAGE_EXTENSIONS
 
 
 def _other(name: str, kind: str, reason: str = "") -> _Row:

@@ -24,7 +24,7 @@ class Voc(sidecars.SidecarReader):
                 raise ValueError(f"it begins with <{root.tag}>")
             boxes = [_box(one) for one in root.findall("object") if _text(one, "deleted") != "1"]
             size = conventions.stated_size(_text(root, "size/width"), _text(root, "size/height"))
-            return BoxAnnotation(boxes, size, conventions.are_shares(boxes))
+            return BoxAnnotation(boxes, size, conventions.are_normalised(boxes))
         except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
             raise Rejected(f"its XML file cannot be read as Pascal VOC ({error})") from None
 

@@ -1,4 +1,4 @@
-"""YOLO: a text file for each image, with a line for each object, in shares of the picture."""
+"""YOLO: a text file for each image, with a line for each object, normalised to the picture's size."""
 
 import dataclasses
 import re
@@ -27,7 +27,7 @@ class Yolo(sidecars.SidecarReader):
     has_keypoints: bool = False  # If so, the numbers after the fourth are no polygon.
 
     title, extensions, if_missing = "YOLO boxes", frozenset([".txt"]), _NO_FILE
-    own_flags = (*sidecars.SidecarReader.own_flags, "box_format")
+    supported_flags = (*sidecars.SidecarReader.supported_flags, "box_format")
 
     def settings(self) -> object:
         return super().settings(), self.has_keypoints

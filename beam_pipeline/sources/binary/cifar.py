@@ -56,15 +56,13 @@ def find(sample: InputSample) -> CifarSource | None:
                     f"{folder}/{name} has {entry.size:,} bytes, which is not a whole number of {size:,}-byte "
                     "records. It was probably cut short: download it again."
                 )
-            part = "test" if name.startswith("test") else "train"
-            files.append(RecordFile(name, entry.stamp, part, entry.size // size, 0, size))
+            subset = "test" if name.startswith("test") else "train"
+            files.append(RecordFile(name, entry.stamp, subset, entry.size // size, 0, size))
         if files:
             text = storage.at(folder).read_if_present(storage.join(folder, names_file)) or b""
             lines = text.decode("utf-8-sig", "replace").splitlines()
-            names, warnings = base.distinct_class_names(
-                {str(n): name for n, name in enumerate(filter(str.strip, lines))}
-            )
-            source = CifarSource(folder, files, [names_file] if text else [], list(names.values()))
+            names, warnings = base.distinct_class_list(filter(str.strip, lines))
+            source = CifarSource(folder, files, [names_file] if text else [], names)
             source.warn(*warnings)
             return source
     if any(re.fullmatch(r"data_batch_[0-9]+|test_batch", name) for name in entries) or (

@@ -70,8 +70,8 @@ def _words(set_name: str) -> list[str]:
     return re.findall(r"[^-_.]+", set_name.lower().replace("t10k", "test"))
 
 
-def _part(set_name: str) -> str:
-    return next((words.PARTS[word] for word in _words(set_name) if word in words.PARTS), "")
+def _subset(set_name: str) -> str:
+    return next((words.SUBSETS[word] for word in _words(set_name) if word in words.SUBSETS), "")
 
 
 def find(sample: InputSample) -> IdxSource | None:
@@ -80,7 +80,7 @@ def find(sample: InputSample) -> IdxSource | None:
     images = _by_set(entries, "images")
     if not images:
         return None
-    sets = sorted({"-".join(word for word in _words(name) if word not in words.PARTS) for name in images})
+    sets = sorted({"-".join(word for word in _words(name) if word not in words.SUBSETS) for name in images})
     if len(sets) > 1:
         raise ShardmillError(
             f"{folder} holds several IDX sets ({abbreviate(sets)}), whose labels would collide. Give one images file, "
@@ -105,7 +105,7 @@ def find(sample: InputSample) -> IdxSource | None:
             raise ShardmillError(
                 f"{folder}/{entry.name} has images of shape {shape}, which is not a grey or RGB picture."
             )
-        files.append(RecordFile(entry.name, entry.stamp, _part(name), count, 8 + 4 * len(shape), math.prod(shape)))
+        files.append(RecordFile(entry.name, entry.stamp, _subset(name), count, 8 + 4 * len(shape), math.prod(shape)))
     is_transposed = sets[0].startswith("emnist") and sample.spec.is_transposed is not False
     label_files = {entry.name: labels[name].name for name, entry in images.items()}
     return IdxSource(folder, files, list(label_files.values()), label_files, shapes, is_transposed)

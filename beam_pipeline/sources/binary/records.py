@@ -32,11 +32,11 @@ _EXAMPLES = 1000
 
 @dataclasses.dataclass(frozen=True)
 class RecordFile:
-    """A file of `count` records after a header. `part` is train, test or empty."""
+    """A file of `count` records after a header. `subset` is train, test or empty."""
 
     name: str
     stamp: int
-    part: str
+    subset: str
     count: int
     header_bytes: int
     record_bytes: int
@@ -60,8 +60,8 @@ class BinarySource(base.Source[RecordRange]):
     side_files: list[str]  # Those of the labels and of the classes' names.
 
     def __post_init__(self) -> None:
-        self.record_files = sorted(self.record_files, key=lambda file: file.part != "train")
-        self.splits = words.named_splits(file.part for file in self.record_files)
+        self.record_files = sorted(self.record_files, key=lambda file: file.subset != "train")
+        self.splits = words.named_splits(file.subset for file in self.record_files)
 
     @abc.abstractmethod
     def labels(self, file: RecordFile, start: int, stop: int) -> list[str]:
@@ -78,7 +78,7 @@ class BinarySource(base.Source[RecordRange]):
     def examples(self) -> Iterator[base.Example]:
         for file in self.record_files:
             for number, label in enumerate(self.labels(file, 0, min(_EXAMPLES, file.count))):
-                yield base.Example(f"{file.name}#{number}", label, self.splits.get(file.part, ""))
+                yield base.Example(f"{file.name}#{number}", label, self.splits.get(file.subset, ""))
 
     @property
     def spec(self) -> InputSpec:
@@ -128,7 +128,7 @@ class BinarySource(base.Source[RecordRange]):
             stamp=file.stamp,
             kind=Kind.INPUT,
             input_label=self.labels(file, task.start, task.start + len(numbers)),
-            input_split=self.splits.get(file.part, ""),
+            input_split=self.splits.get(file.subset, ""),
         )
 
     def read(self, table: Rows) -> Iterator[base.Image]:

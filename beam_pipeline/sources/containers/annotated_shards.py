@@ -39,7 +39,7 @@ class AnnotatedShards(ShardSource):
         self.target, records = TARGETS["boxes"], self._checked_sample()
         found = [(_DECODER.decode(one.annotation), conventions.size_of(one.data or b"")) for one in records]
         if self.box_format:
-            self.own_flags = (*self.own_flags, "box_format")
+            self.supported_flags = (*self.supported_flags, "box_format")
             conventions.check(sample, found, self.box_format, is_declared=False)
         self._assumption = conventions.assumption((annotation for annotation, _ in found), self.box_format)
         self._classes = collections.Counter(box.name for annotation, _ in found for box in annotation.boxes)
@@ -47,17 +47,22 @@ class AnnotatedShards(ShardSource):
 
     def of_masks(self, sample: InputSample, names: dict[int, str], are_ids: bool = False) -> Self:
         """Returns the source for the masks. Unless they `are_ids` for certain, a sample shows how they are coded."""
-        self.target, self.own_flags = TARGETS["mask"], (*self.own_flags, "mask_values")
+        self.target, self.supported_flags = TARGETS["mask"], (*self.supported_flags, "mask_values")
         masks = mask_coding.sampled(record.annotation for record in self._checked_sample())
         if are_ids and not sample.options.mask_values:
             sample = dataclasses.replace(
                 sample, last=dataclasses.replace(sample.last, spec=InputSpec(is_black_and_white=False))
             )
-        self.coding, warnings = mask_coding.work_out(sample, masks, names, {})
+        self.coding, warnings = mask_coding.infer_coding(sample, masks, names, {})
         self.warn(*warnings)
         self.class_list, self._assumption = self.coding.class_list, self.coding.assumption
         self._classes = collections.Counter(self.class_list)
         return self
+
+    def _is_labelled(self, subset: str, sample: list[Record]) -> bool:
+        if self.target.name == "boxes" and subset == "test":  # Its boxes are often withheld, and left as empty lists.
+            return any(record.annotation and _DECODER.decode(record.annotation).boxes for record in sample)
+        return super()._is_labelled(subset, sample)
 
     def _checked_sample(self) -> list[Record]:
         return [record for records in self.checked()._sample().values() for record in records if record.annotation]

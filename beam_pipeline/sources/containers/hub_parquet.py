@@ -25,7 +25,7 @@ class HubParquet(AnnotatedShards):
     """A row is named FILE#NUMBER. Its annotation is in the column of `objects`, or else in the column `mask`."""
 
     kind, format_name = "parquet", "Parquet"
-    own_flags = ("label_column", "group")
+    supported_flags = ("label_column", "group")
     image = mask = ""
     objects: hub_objects.ObjectsColumn | None = None
     group: str | None = None
@@ -55,7 +55,7 @@ class HubParquet(AnnotatedShards):
         names = (
             table_files.class_names(self.tree, shard, [self.objects.name], self.objects.label) if self.objects else ()
         )
-        return list(base.distinct_class_names({str(number): name for number, name in enumerate(names)})[0].values())
+        return base.distinct_class_list(names)[0]
 
 
 def find(sample: InputSample) -> HubParquet | None:

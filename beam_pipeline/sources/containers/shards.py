@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import AS_TAGS, AmbiguousInput, Choice, flag
+from beam_pipeline.sources.advice import AS_TAGS, WITHOUT_LABELS, AmbiguousInput, Choice, flag
 from beam_pipeline.sources.files import archives, tree
 from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File, Tree
@@ -24,7 +24,7 @@ from shardmill.storage import Entry
 from shardmill.targets import TARGETS, Target
 from shardmill.text import abbreviate, counted
 
-_RECORDS_SAMPLED, _SHARDS_SAMPLED = 16, 4  # In each part.
+_RECORDS_SAMPLED, _SHARDS_SAMPLED = 16, 4  # In each subset.
 _RECORDS_PER_SHARD = 1 << 40  # Spaces out the positions of the records of several shards.
 
 
@@ -43,7 +43,7 @@ class Record(NamedTuple):
 
 def held_out_sets(shards: Iterable[str]) -> tuple[list[str], list[str]]:
     """Returns the shards that are another held-out set than their namesakes, and warnings about such sets."""
-    extra, side_by_side = words.extra_parts(shards)
+    extra, side_by_side = words.extra_subsets(shards)
     warnings = [
         f"These shards are another held-out set than the one beside them, and are left out: {abbreviate(extra)}."
     ]
@@ -58,7 +58,7 @@ class ShardSource(base.Source[str]):
     root: str
     tree: Tree
     label_key: str | None
-    parts: dict[str, str]  # By shard.
+    subsets: dict[str, str]  # By shard.
     containers: dict[str, str] = dataclasses.field(default_factory=dict)
     has_labels: bool = True
     target: Target = TARGETS["class"]
@@ -77,16 +77,16 @@ class ShardSource(base.Source[str]):
 
     @classmethod
     def from_shards(cls, sample: InputSample, shards: dict[str, Entry]) -> Self:
-        """Returns these shards, each in the part that its name gives."""
+        """Returns these shards, each in the subset that its name gives."""
         options = sample.options
         file_versions = {name: tree.file_version(entry) for name, entry in shards.items()}
-        parts = {name: words.part_in_path(name) for name in shards}
+        subsets = {name: words.subset_in_path(name) for name in shards}
         has_labels = not options.is_unlabelled
         return cls(
             sample.path,
             sample.tree,
             options.label_column,
-            parts,
+            subsets,
             file_versions,
             has_labels,
             target=sample.target,
@@ -94,78 +94,79 @@ class ShardSource(base.Source[str]):
         )
 
     def checked(self) -> Self:
-        """Samples the records of each part, and leaves out the parts that have no labels."""
-        extra, warnings = held_out_sets(self.parts)
+        """Samples the records of each subset, and leaves out the subsets that have no labels."""
+        extra, warnings = held_out_sets(self.subsets)
         self.warn(*warnings)
-        self.parts = {name: part for name, part in self.parts.items() if name not in extra}
-        shards, firsts = self._shards_by_part(), self._sample()
+        self.subsets = {name: subset for name, subset in self.subsets.items() if name not in extra}
+        shards, firsts = self._shards_by_subset(), self._sample()
         kept = [
-            part
-            for part, records in firsts.items()
-            if any(one.labels or one.annotation for one in records) or not self.has_labels
+            subset for subset, records in firsts.items() if self._is_labelled(subset, records) or not self.has_labels
         ]
         self._check_records([record for records in firsts.values() for record in records], has_labels=bool(kept))
         if len(set(kept) - {""}) > 1 and "" in kept:
             kept.remove("")
-        if left_out := [names[0] for part, names in shards.items() if part not in kept]:
-            self.warn(f"Shards with no labels or in no part are left out: {abbreviate(left_out)}.")
-        self.parts = {name: part for name, part in self.parts.items() if part in kept}
-        self.containers = {name: self.containers[name] for name in self.parts}
-        self.splits = words.named_splits(self.parts.values())
+        if left_out := [names[0] for subset, names in shards.items() if subset not in kept]:
+            self.warn(f"Shards with no labels or in no predefined split are left out: {abbreviate(left_out)}.")
+        self.subsets = {name: subset for name, subset in self.subsets.items() if subset in kept}
+        self.containers = {name: self.containers[name] for name in self.subsets}
+        self.splits = words.named_splits(self.subsets.values())
         return self
 
+    def _is_labelled(self, subset: str, sample: list[Record]) -> bool:
+        return any(record.labels or record.annotation for record in sample)
+
     def _check_records(self, records: list[Record], has_labels: bool) -> None:
-        without = Choice("--labels=none", "stores the images alone")
         if not has_labels:
             fields = sorted({field for record in records for field in record.fields})
             boxes = " They hold boxes around objects." if any("bbox" in field for field in fields) else ""
             raise AmbiguousInput(
                 f"The records of {self.root} have no label under a usual name.{boxes} They hold: "
                 f"{abbreviate(fields, 12)}.",
-                [*(Choice(flag("label_column", field)) for field in fields[:12]), without],
+                [*(Choice(flag("label_column", field)) for field in fields[:12]), WITHOUT_LABELS],
             )
         several = [record.labels for record in records if len(record.labels) > 1 and self.has_labels]
         if len(several) * 10 > len(records) and self.target.is_one_class:
             raise AmbiguousInput(
-                f"The records of {self.root} have several labels, such as {abbreviate(several[0])}.", [AS_TAGS, without]
+                f"The records of {self.root} have several labels, such as {abbreviate(several[0])}.",
+                [AS_TAGS, WITHOUT_LABELS],
             )
         if others := sorted({field for record in records for field in record.other_images}):
             self.warn(f"Each record holds further images, which are not used: {abbreviate(others)}.")
 
-    def _shards_by_part(self) -> dict[str, list[str]]:
+    def _shards_by_subset(self) -> dict[str, list[str]]:
         shards = collections.defaultdict(list)
-        for name, part in self.parts.items():
-            shards[part].append(name)
+        for name, subset in self.subsets.items():
+            shards[subset].append(name)
         return shards
 
     def _sample(self) -> dict[str, list[Record]]:
-        """Returns the first records of a few shards of each part."""
+        """Returns the first records of a few shards of each subset."""
         return {
-            part: [
+            subset: [
                 record
                 for name in base.sample_evenly(names, _SHARDS_SAMPLED)
                 for record in itertools.islice(self.records(name), _RECORDS_SAMPLED)
             ]
-            for part, names in self._shards_by_part().items()
+            for subset, names in self._shards_by_subset().items()
         }
 
     @property
     def description(self) -> str:
-        parts = [part if part == split else f"{part} (as {split})" for part, split in self.splits.items()]
+        subsets = [subset if subset == split else f"{subset} (as {split})" for subset, split in self.splits.items()]
         shards = counted(len(self.containers), f"{self.format_name} shard")
         return (
             shards
             + (" without labels" if not self.has_labels else "")
-            + (f", in the parts {abbreviate(parts)}" if self.has_own_split else "")
+            + (f", in the predefined splits {abbreviate(subsets)}" if self.has_own_split else "")
         )
 
     def examples(self) -> Iterator[base.Example]:
-        for part, records in self._sample().items():
+        for subset, records in self._sample().items():
             for record in records:
-                yield base.Example(record.file.source, self._label(record), self.splits.get(part, ""))
+                yield base.Example(record.file.source, self._label(record), self.splits.get(subset, ""))
 
     def sampled_images(self) -> Iterator[bytes]:
-        for record in itertools.islice(self.records(next(iter(self.parts))), base.SAMPLED_IMAGES):
+        for record in itertools.islice(self.records(next(iter(self.subsets))), base.SAMPLED_IMAGES):
             file = record.file
             if not file.problem:
                 yield record.data or storage.at(file.container).read(file.container, file.offset, file.size)
@@ -196,7 +197,7 @@ class ShardSource(base.Source[str]):
                     **{name: [row[name] for row in chunk] for name in chunk[0]},
                     position=range(start, start + len(chunk)),
                     kind=Kind.INPUT,
-                    input_split=self.splits.get(self.parts[task], ""),
+                    input_split=self.splits.get(self.subsets[task], ""),
                 )
                 start += len(chunk)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import AmbiguousInput, Choice
+from beam_pipeline.sources.advice import WITHOUT_LABELS, AmbiguousInput, Choice
 from beam_pipeline.sources.annotations import conventions
 from beam_pipeline.sources.containers.annotated_shards import AnnotatedShards
 from beam_pipeline.sources.containers.shards import Record, ShardSource
@@ -32,7 +32,7 @@ class TfRecords(ShardSource):
     """A record is named FILE#NUMBER. One of Shardmill's own keeps its name, which holds from version to version."""
 
     kind, format_name = "tfrecord", "TFRecord"
-    own_flags: Sequence[str] = ("label_column",)
+    supported_flags: Sequence[str] = ("label_column",)
     keeps_names = False
 
     def records(self, shard: str) -> Iterator[Record]:
@@ -70,7 +70,7 @@ class TfRecords(ShardSource):
 class AnnotatedTfRecords(AnnotatedShards, TfRecords):
     """Records with the features of TensorFlow's Object Detection API, as Shardmill's own have."""
 
-    own_flags = ()
+    supported_flags = ()
     has_masks = False
 
     def _record(self, file: File, features: examples.Features, names: dict[str, str]) -> Record:
@@ -91,7 +91,7 @@ def _boxes(features: examples.Features, names: dict[str, str]) -> BoxAnnotation:
     if {*map(len, corners), *map(len, flags)} != {len(labels)}:
         return BoxAnnotation(problem="its lists of corners and classes are not equally long")
     boxes = [Box(base.label_name(name), *rest) for name, *rest in zip(labels, *corners, *flags, strict=True)]
-    return BoxAnnotation(boxes, is_relative=conventions.are_shares(boxes))
+    return BoxAnnotation(boxes, is_relative=conventions.are_normalised(boxes))
 
 
 def find_annotated(sample: InputSample) -> AnnotatedTfRecords | None:
@@ -101,7 +101,7 @@ def find_annotated(sample: InputSample) -> AnnotatedTfRecords | None:
     manifest = Dataset.open(sample.path).manifest if _is_a_dataset(sample) else None
     source = AnnotatedTfRecords.from_shards(sample, _current(sample, shards) if manifest else shards)
     source.keeps_names = manifest is not None
-    source.class_names = {folder: _label_map(sample, folder) for folder in map(posixpath.dirname, source.parts)}
+    source.class_names = {folder: _label_map(sample, folder) for folder in map(posixpath.dirname, source.subsets)}
     fields = {field for records in source._sample().values() for record in records for field in record.fields}
     if "image/object/bbox/xmin" in fields and sample.options.target != "mask":
         source.class_list = manifest.labels if manifest else list(next(iter(source.class_names.values())).values())
@@ -146,7 +146,7 @@ def find(sample: InputSample) -> TfRecords | None:
     if _is_a_dataset(sample):
         return _from_dataset(sample, shards)
     source = TfRecords.from_shards(sample, shards)
-    source.class_names, warnings = _names_by_folder(sample, source.parts)
+    source.class_names, warnings = _names_by_folder(sample, source.subsets)
     source.warn(*warnings)
     return source.checked()
 
@@ -156,11 +156,11 @@ def _from_dataset(sample: InputSample, shards: dict[str, storage.Entry]) -> TfRe
     if not manifest.has_images:
         raise ShardmillError(f"{sample.path} is a dataset without images. Build from its table instead.")
     if manifest.target != sample.target.name and not sample.options.is_unlabelled:
-        choices = [Choice(f"--target={manifest.target}"), Choice("--labels=none", "stores the images alone")]
+        choices = [Choice(f"--target={manifest.target}"), WITHOUT_LABELS]
         raise AmbiguousInput(f"{sample.path} is a dataset with the target {manifest.target}.", choices)
     source = TfRecords.from_shards(sample, _current(sample, shards))
     names = {str(number): name for number, name in enumerate(manifest.labels)}
-    source.class_names, source.keeps_names = dict.fromkeys(map(posixpath.dirname, source.parts), names), True
+    source.class_names, source.keeps_names = dict.fromkeys(map(posixpath.dirname, source.subsets), names), True
     source.has_labels &= manifest.has_labels
     source.label_key = source.label_key or sample.target.key
     source.tag_separator = ""
@@ -177,8 +177,8 @@ def _names_by_folder(sample: InputSample, shards: Iterable[str]) -> tuple[dict[s
         folders[folder], shared = base.distinct_class_names(found)
         warnings += shared
     named = next(filter(None, folders.values()), {})
-    folders = {folder: names or (named if words.part_in_path(folder) else {}) for folder, names in folders.items()}
-    datasets = [folder for folder in folders if not words.part_in_path(folder)]
+    folders = {folder: names or (named if words.subset_in_path(folder) else {}) for folder, names in folders.items()}
+    datasets = [folder for folder in folders if not words.subset_in_path(folder)]
     if len({frozenset(folders[folder].values()) for folder in datasets}) > 1 and not sample.spec.kind:
         flags = [sample.input_flag(folder) for folder in datasets if folder]
         raise AmbiguousInput(

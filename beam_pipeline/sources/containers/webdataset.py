@@ -27,7 +27,7 @@ class WebDataset(ShardSource):
     """A label is a member such as `17.cls`, or a key of `17.json`."""
 
     kind, format_name = "webdataset", "WebDataset"
-    own_flags = ("label_column", "path_column")
+    supported_flags = ("label_column", "path_column")
     image_field: str | None = None  # The value of --path_column.
 
     def records(self, shard: str) -> Iterator[Record]:
@@ -41,7 +41,7 @@ class WebDataset(ShardSource):
         fields: dict[str, Any] = {}
         for file, content in members:
             field = _key_and_field(file.source)[1]
-            if image_names.extension(file.source) not in image_names.IMAGE_EXTENSIONS:
+            if not image_names.has_image_extension(file.source):
                 text = content().decode(errors="replace").strip() if file.size <= _MOST_NOTE_BYTES else ""
                 fields |= _json_fields(text) if field == "json" else {field: text}
                 continue
@@ -71,7 +71,8 @@ class WebDataset(ShardSource):
             if len(labels) == 1 and key == "cls" and re.fullmatch(r"[0-9]+([\s,]+[0-9]+)+", labels[0]):
                 labels = re.findall("[0-9]+", labels[0])
             if labels:
-                return [self.class_names[""].get(label, label) for label in labels]
+                names = self.class_names[""] if key in _LABEL_KEYS else {}  # They do not name another field's numbers.
+                return [names.get(label, label) for label in labels]
         return []
 
 
@@ -104,7 +105,7 @@ def find(sample: InputSample) -> WebDataset | None:
     members = filter(_is_part_of_a_record, archives.members(sample.tree.path(first)))
     names = [member.file.source for member in itertools.islice(members, _MEMBERS_LOOKED_AT)]
     keys = [_key_and_field(name)[0] for name in names]
-    has_images = any(image_names.extension(name) in image_names.IMAGE_EXTENSIONS for name in names)
+    has_images = any(image_names.has_image_extension(name) for name in names)
     has_pairs = sum(key == following for key, following in itertools.pairwise(keys)) * 3 > len(keys)
     is_marked = _NUMBERED.search(first) or sample.options.label_column or any(name.endswith(".cls") for name in names)
     if not (has_images and has_pairs and is_marked):
@@ -122,7 +123,7 @@ def find(sample: InputSample) -> WebDataset | None:
 def _class_names(sample: InputSample, shard: str) -> dict[str, str]:
     """Returns the names by number, from a `classnames.txt` beside a shard or in the folder above."""
     folder = posixpath.dirname(sample.tree.path(shard))
-    for place in (folder, *([posixpath.dirname(folder)] if words.part(posixpath.basename(folder)) else [])):
+    for place in (folder, *([posixpath.dirname(folder)] if words.subset(posixpath.basename(folder)) else [])):
         if lines := sample.text_at(storage.join(place, "classnames.txt")).splitlines():
             return {str(number): line for number, line in enumerate(lines) if line.strip()}
     return {}

@@ -134,7 +134,9 @@ class ArchiveTree(Tree):
     def open(self, name: str) -> IO[bytes]:
         if "." not in self.file_versions and super().find([name])[0]:
             return super().open(name)
-        found = self.find([name])[0] if self.catalogue else self._seen.kept.get(name) or self._searched(name)
+        found = self.find([name])[0] if self.catalogue else self._seen.kept.get(name)
+        if found is None and not self.catalogue:
+            found = self._searched(name)
         if found is None:
             raise ShardmillError(
                 f"{self.path(name)} is missing or over 500 MB. Unpack the archive, and give its folder."
@@ -159,7 +161,7 @@ class ArchiveTree(Tree):
         return super().sampled_images(kept)
 
     def is_image(self, name: str) -> bool:
-        return image_names.extension(name) in image_names.IMAGE_EXTENSIONS
+        return image_names.has_image_extension(name)
 
     def read(self, table: Rows, others_may_be_there: bool) -> Iterator[base.Image]:
         too_large = table["size"].to_numpy() > image_names.MAX_FILE_BYTES  # These were never copied.

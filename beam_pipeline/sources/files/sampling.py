@@ -45,7 +45,7 @@ class Folder:
 
     def add(self, name: str) -> None:
         """Notes a file that lies directly in this folder."""
-        files = self.images if image_names.extension(name) in image_names.IMAGE_EXTENSIONS else self.others
+        files = self.images if image_names.has_image_extension(name) else self.others
         if len(files) < MOST_NAMES:
             files.append(name)
 
@@ -130,7 +130,9 @@ def at_folder(root: str, output: str) -> Folder:
 
 def informative(names: list[str], in_full: bool = True) -> list[str]:
     """Returns the folders that are worth sampling: an even sample, and those whose names suggest a purpose."""
-    special = [name for name in names if words.is_filler(name) or words.part(name) or words.tokens(name) & words.MASKS]
+    special = [
+        name for name in names if words.is_filler(name) or words.subset(name) or words.tokens(name) & words.MASKS
+    ]
     most = SIBLINGS_LISTED if in_full else 3
     return sorted({*base.sample_evenly(names, most), *base.sample_evenly(special, most)})
 

@@ -5,7 +5,7 @@ import dataclasses
 import posixpath
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
+from beam_pipeline.sources.advice import WITHOUT_LABELS, AmbiguousInput, Choice, flag
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.folder import masks, name_labels, packaging, structure
 from beam_pipeline.sources.folder.layout import LABEL, Layout
@@ -24,23 +24,25 @@ def detect_layout(sample: InputSample) -> Layout:
     top = packaging.unpacked(sample)
     # With --labels=folder, the folders at the top are classes unless they plainly wrap or split the data.
     start = top if asked == "folder" and _only_leaves(top) else structure.unwrapped(top)
-    parts = structure.parts(start, asked)
-    extra, _ = words.extra_parts(part.name for part in parts)
-    left_out = {part.path: _OTHER_SET for part in parts if part.name in extra}
-    parts = {folder: part for folder, part in parts.items() if folder.name not in extra}
-    ranked = sorted(parts, key=lambda part: (not structure.holds_labels(part), parts[part] != "train", -part.total))
-    roots = structure.pieces(structure.unwrapped(ranked[0]) if parts else start)
-    labels = asked or _method(sample, roots[0], has_parts=bool(parts))
+    subsets = structure.subsets(start, asked)
+    extra, _ = words.extra_subsets(subset.name for subset in subsets)
+    left_out = {subset.path: _OTHER_SET for subset in subsets if subset.name in extra}
+    subsets = {folder: subset for folder, subset in subsets.items() if folder.name not in extra}
+    ranked = sorted(
+        subsets, key=lambda subset: (not structure.holds_labels(subset), subsets[subset] != "train", -subset.total)
+    )
+    roots = structure.pieces(structure.unwrapped(ranked[0]) if subsets else start)
+    labels = asked or _method(sample, roots[0], has_subsets=bool(subsets))
     if labels == "folder":
-        layout = _by_folder(sample, start, roots, parts, ranked[1:], is_forced=bool(asked))
+        layout = _by_folder(start, roots, subsets, ranked[1:], is_forced=bool(asked))
     else:
-        layout = _by_name(labels, [top] if asked and not parts else roots, parts, ranked)
+        layout = _by_name(labels, [top] if asked and not subsets else roots, subsets, ranked)
     paths = sample.top.image_paths(20)
     return dataclasses.replace(
         layout,
         left_out=_left_out(top, layout) | left_out,
         groups_copies=sample.options.may_group and any(name_labels.exported_from(path, "") for path in paths),
-        regex_splits=words.named_splits(name_labels.parts_in(sample.top.image_paths(), labels))
+        regex_splits=words.named_splits(name_labels.subsets_in(sample.top.image_paths(), labels))
         if "(?P<split>" in labels
         else {},
     )
@@ -50,7 +52,7 @@ def _only_leaves(folder: Folder) -> bool:
     return not any(one.with_images for one in folder.with_images)
 
 
-def _method(sample: InputSample, root: Folder, has_parts: bool) -> str:
+def _method(sample: InputSample, root: Folder, has_subsets: bool) -> str:
     """Returns where the labels are, when no flag says so."""
     by_name, classes, here = name_labels.method(root.images), structure.inner(root), sample.input_flag(root.path)
     if classes and (by_name == "filename" or (by_name and not root.is_nested)):
@@ -68,14 +70,14 @@ def _method(sample: InputSample, root: Folder, has_parts: bool) -> str:
     described = masks.recognised(sample.top)
     if by_name and not described:
         return by_name
-    choices = [Choice("--labels=none", "stores the images alone")]
+    choices = [WITHOUT_LABELS]
     if method := by_name or ("prefix" if name_labels.possible_prefixes(root.images) else None):
         choices.append(Choice(f"--labels={method}", "takes the labels from the names"))
     if described:
         raise AmbiguousInput(
             f"{sample.path} holds images with {described}, which cannot be read or paired with them.", choices
         )
-    if not has_parts and here == sample.input_flag("") and words.could_be_a_class(posixpath.basename(sample.path)):
+    if not has_subsets and here == sample.input_flag("") and words.could_be_a_class(posixpath.basename(sample.path)):
         hint = " If this folder is one class of several, give the folder above it as --input."
     else:
         hint = ""
@@ -100,12 +102,12 @@ def _check_classes(sample: InputSample, classes: list[Folder]) -> None:
     suspects += [one for one in classes if structure.is_container_name(one.name) and len(one.with_images) > 1]
     if len(shared) > 1 and all(words.tokens(one.name) & words.VARIANTS for one in classes):
         suspects = classes
-    if structure.parts_below(classes):
-        parts = [part for one in classes for part in structure.inner(one) if words.part(part.name) == "train"]
-        suspects = classes if len(structure.shared_folders(parts)) > 1 else suspects
+    if structure.subsets_below(classes):
+        subsets = [subset for one in classes for subset in structure.inner(one) if words.subset(subset.name) == "train"]
+        suspects = classes if len(structure.shared_folders(subsets)) > 1 else suspects
     elif len(classes) == 2 and not shared:
-        # A train/ with folders inside, beside one other folder: a part or a class?
-        suspects += [one for one in classes if words.part(one.name) == "train" and words.is_part(one.name)
+        # A train/ with folders inside, beside one other folder: a subset or a class?
+        suspects += [one for one in classes if words.subset(one.name) == "train" and words.is_subset(one.name)
                      and one.is_nested and len(one.with_images) > 1]  # fmt: skip
     if suspects:
         names = abbreviate([one.name for one in classes], 4)
@@ -114,38 +116,39 @@ def _check_classes(sample: InputSample, classes: list[Folder]) -> None:
             f"The folders {names} of {sample.path} do not look like classes.",
             [
                 *alone[:6],
-                *([_BY_LAST_FOLDERS] if structure.parts_below(classes) else []),
+                *([_BY_LAST_FOLDERS] if structure.subsets_below(classes) else []),
                 Choice("--labels=folder", "takes them as classes all the same"),
             ],
         )
 
 
 def _by_folder(
-    sample: InputSample,
     start: Folder,
     roots: list[Folder],
-    parts: dict[Folder, str],
+    subsets: dict[Folder, str],
     rest: list[Folder],
     is_forced: bool,
 ) -> Layout:
     classes = [one for root in roots for one in structure.inner(root)]
-    if not parts and (below := structure.parts_below(classes)):
+    if not subsets and (below := structure.subsets_below(classes)):
         splits = words.own_splits(below.values())
-        return Layout("folder", {f"{start.path}{LABEL}/{name}/": splits[part] for name, part in sorted(below.items())})
+        return Layout(
+            "folder", {f"{start.path}{LABEL}/{name}/": splits[subset] for name, subset in sorted(below.items())}
+        )
 
     spelled = collections.defaultdict(set)
     for one in classes:
         spelled[structure.folded(one.name)].add(base.label_name(one.name))
-    main = next((part for folder, part in parts.items() if folder not in rest), "")
+    main = next((subset for folder, subset in subsets.items() if folder not in rest), "")
     found, left_out, spellings = dict.fromkeys(roots, main), {}, {}
-    for part in rest:
-        for root in structure.pieces(structure.unwrapped(part, spelled)):
+    for subset in rest:
+        for root in structure.pieces(structure.unwrapped(subset, spelled)):
             names = [base.label_name(one.name) for one in structure.inner(root)]
-            # A test part often has one folder, such as `unknown`, only because some loaders need one.
+            # A test subset often has one folder, such as `unknown`, only because some loaders need one.
             if not names or (len(names) == 1 and structure.folded(names[0]) not in spelled):
                 left_out[root.path + "".join(f"{one.name}/" for one in structure.inner(root))] = _NO_LABELS
                 continue
-            found[root] = parts[part]
+            found[root] = subsets[subset]
             for name in names:
                 usual = spelled.get(structure.folded(name), set())
                 if len(usual) == 1 and usual.isdisjoint(names):
@@ -154,7 +157,7 @@ def _by_folder(
         left_out |= {one.path: _reason(root, one) for root in found for one in _not_inner(root)}
         left_out |= {f"{root.path}{LABEL}/{place}": _MASKS for root in found for place in _masks_within(root)}
     splits = words.own_splits(found.values())
-    places = {f"{root.path}{LABEL}/": splits.get(part, "") for root, part in found.items()}
+    places = {f"{root.path}{LABEL}/": splits.get(subset, "") for root, subset in found.items()}
     return Layout("folder", places, left_out, spellings)
 
 
@@ -170,26 +173,26 @@ def _masks_within(root: Folder) -> set[str]:
     return folders | {f"{ANY}{suffix}{ANY}" for one in classes if (suffix := masks.mask_suffix(one))}
 
 
-def _by_name(labels: str, roots: list[Folder], parts: dict[Folder, str], ranked: list[Folder]) -> Layout:
+def _by_name(labels: str, roots: list[Folder], subsets: dict[Folder, str], ranked: list[Folder]) -> Layout:
     found, left_out = dict.fromkeys(roots, ""), {}
-    if parts:
-        seen = {part: _labels_of(part, labels) for part in ranked}
+    if subsets:
+        seen = {subset: _labels_of(subset, labels) for subset in ranked}
         usual = next(filter(None, seen.values()), set())
-        is_guess = labels == "prefix"  # Nearly any name has some prefix, so it must be one that the main part has.
-        unlabelled = [part for part in ranked if usual and not (seen[part] & usual if is_guess else seen[part])]
-        found = {part: parts[part] for part in ranked if part not in unlabelled}
-        left_out = {part.path: _NO_LABELS for part in unlabelled}
+        is_guess = labels == "prefix"  # Nearly any name has some prefix, so it must be one that the main subset has.
+        unlabelled = [subset for subset in ranked if usual and not (seen[subset] & usual if is_guess else seen[subset])]
+        found = {subset: subsets[subset] for subset in ranked if subset not in unlabelled}
+        left_out = {subset.path: _NO_LABELS for subset in unlabelled}
     for folder in (folder for root in found for folder in root.walk()):
         if labels in ("none", "prefix"):  # A regex may be meant to match them.
             left_out |= {one.path: _MASKS for one in masks.mask_folders(folder.with_images)}
             if suffix := masks.mask_suffix(folder):
                 left_out[f"{folder.path}{ANY}{suffix}{ANY}"] = _MASKS
     splits = words.own_splits(found.values())
-    return Layout(labels, {root.path: splits.get(part, "") for root, part in found.items()}, left_out)
+    return Layout(labels, {root.path: splits.get(subset, "") for root, subset in found.items()}, left_out)
 
 
-def _labels_of(part: Folder, labels: str) -> set[str]:
-    return set() if labels == "none" else set(name_labels.labels_in(part.image_paths(200), labels))
+def _labels_of(subset: Folder, labels: str) -> set[str]:
+    return set() if labels == "none" else set(name_labels.labels_in(subset.image_paths(200), labels))
 
 
 def _reason(parent: Folder, folder: Folder) -> str:

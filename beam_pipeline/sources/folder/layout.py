@@ -1,4 +1,4 @@
-"""A way of reading a tree of image files: where the labels and the parts of a split are, and what is left out."""
+"""A way of reading a tree of image files: where the labels and the predefined splits are, and what is left out."""
 
 import dataclasses
 import functools
@@ -38,7 +38,7 @@ class Layout:
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # Places, each with the reason.
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)  # Label folders that mean another label.
     groups_copies: bool = False  # Whether the copies that an export named after one source are a group.
-    regex_splits: dict[str, str] = dataclasses.field(default_factory=dict)  # Of each part that a `split` group gives.
+    regex_splits: dict[str, str] = dataclasses.field(default_factory=dict)  # Of each subset that a `split` group gives.
 
     @property
     def description(self) -> str:
@@ -50,13 +50,13 @@ class Layout:
 
     @property
     def splits(self) -> dict[str, str]:
-        """The split of each part. A single part, such as a lone `train/`, is listed although it makes no split."""
+        """The split of each subset. A single subset, such as a lone `train/`, is listed although it makes no split."""
         if self.regex_splits:
             return self.regex_splits
         if any(self.places.values()):
-            return {words.part_in_path(place) or split: split for place, split in self.places.items() if split}
-        parts = {next(filter(words.is_part, place.split("/")), "") for place in self.places}
-        return words.named_splits(map(words.part, parts)) if len(parts) == 1 else {}
+            return {words.subset_in_path(place) or split: split for place, split in self.places.items() if split}
+        subsets = {next(filter(words.is_subset, place.split("/")), "") for place in self.places}
+        return words.named_splits(map(words.subset, subsets)) if len(subsets) == 1 else {}
 
     @property
     def tops(self) -> list[str]:
@@ -86,9 +86,9 @@ class Layout:
             if not (match and match["label"]):
                 return Placement(problem=f"its name does not match {name_labels.NAMES.get(self.labels, '--labels')}")
             named = match.groupdict().get("split") or ""
-            if named and not words.part(named):
+            if named and not words.subset(named):
                 return Placement(problem=f"its split is {named!r}, which is not train, validation or test")
-            split = self.regex_splits.get(words.part(named), words.part(named)) or found.split
+            split = self.regex_splits.get(words.subset(named), words.subset(named)) or found.split
             found = Placement(match["label"], match.groupdict().get("group") or "", split)
         if self.groups_copies and not found.group:
             return found._replace(group=name_labels.exported_from(path, found.label))

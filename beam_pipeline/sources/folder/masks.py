@@ -27,7 +27,7 @@ def mask_folders(siblings: list[Folder]) -> list[Folder]:
 def _are_masks_of(masks: Folder, images: Folder) -> bool:
     """Whether the names belong together, as train_masks and train do, or a_masks and a_images."""
     rest = words.tokens(masks.name) - words.MASKS - {"ground"}
-    if words.part(images.name) and rest == words.tokens(images.name):
+    if words.subset(images.name) and rest == words.tokens(images.name):
         return True
     return bool(words.tokens(images.name) & words.IMAGES) and rest == words.tokens(images.name) - words.IMAGES
 

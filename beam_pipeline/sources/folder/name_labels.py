@@ -54,8 +54,8 @@ def possible_prefixes(names: list[str]) -> collections.Counter[str]:
     """Returns the prefixes of the names, unless they are a camera's or tell nothing apart."""
     prefixes = labels_in(names, "prefix")
     numbering = [prefix for prefix in prefixes if words.tokens(prefix) <= _NUMBERING | {"at", "from"}]
-    are_parts = all(map(words.is_filler, prefixes))
-    return collections.Counter() if numbering or are_parts or len(prefixes) < 2 else prefixes
+    are_subsets = all(map(words.is_filler, prefixes))
+    return collections.Counter() if numbering or are_subsets or len(prefixes) < 2 else prefixes
 
 
 def exported_from(path: str, label: str) -> str:
@@ -67,10 +67,10 @@ def exported_from(path: str, label: str) -> str:
     return f"{label}/{match[1]}" if match else ""
 
 
-def parts_in(paths: list[str], labels: str) -> set[str]:
-    """Returns the parts that the `split` group of a regex finds in these paths."""
+def subsets_in(paths: list[str], labels: str) -> set[str]:
+    """Returns the subsets that the `split` group of a regex finds in these paths."""
     matches = filter(None, map(pattern(labels).search, paths))
-    return {words.part(match.groupdict().get("split") or "") for match in matches}
+    return {words.subset(match.groupdict().get("split") or "") for match in matches}
 
 
 def field_regexes(names: list[str], must_repeat: bool) -> dict[int, str]:

@@ -40,7 +40,7 @@ def unpacked(sample: InputSample) -> Folder:
 def _are_pieces(archives: list[Folder]) -> bool:
     names = [words.tokens(archive.name) for archive in archives]
     has_purpose = words.MASKS | words.VARIANTS | words.UNLABELLED
-    if any(name & words.PARTS.keys() for name in names) or (
+    if any(name & words.SUBSETS.keys() for name in names) or (
         len(set(names)) > 1 and any(name & has_purpose for name in names)
     ):
         return False

@@ -27,13 +27,15 @@ def _implied_layout(sample: InputSample) -> Layout:
     """Returns the layout of a version that recorded none."""
     previous, folders = sample.last, [folder.name for folder in sample.top.with_images]
     method = previous.label_method or "folder"
-    parts = upgrade.first_release_parts(folders, method == "folder", previous.labels, previous.split)
-    splits, below = words.own_splits(parts.values()), f"{LABEL}/" if method == "folder" else ""
-    return Layout(method, {f"{name}/{below}": splits.get(part, "") for name, part in parts.items()} or {below: ""})
+    subsets = upgrade.first_release_parts(folders, method == "folder", previous.labels, previous.split)
+    splits, below = words.own_splits(subsets.values()), f"{LABEL}/" if method == "folder" else ""
+    return Layout(
+        method, {f"{name}/{below}": splits.get(subset, "") for name, subset in subsets.items()} or {below: ""}
+    )
 
 
 def agree(sample: InputSample, kept: Layout, fresh: Layout) -> bool:
-    """Whether the fresh layout gives each image the label and group that it had. It may add a part."""
+    """Whether the fresh layout gives each image the label and group that it had. It may add a subset."""
     had_split = sample.last.split == "input"
     if (
         not had_split

@@ -43,7 +43,7 @@ class FolderSource(base.Source[Walk]):
         self.has_labels = labels != "none"
         self.is_sorted_by_label = labels in ("folder", "prefix") and self.target.is_one_class
         self.splits = self.layout.splits
-        self._only_part = "" if self.has_own_split else next(iter(self.splits), "")
+        self._only_subset = "" if self.has_own_split else next(iter(self.splits), "")
         self.has_groups = self.layout.groups_copies or "group" in name_labels.pattern(labels).groupindex
         self.containers = self.tree.containers
         by_reason = collections.defaultdict(list)
@@ -51,7 +51,9 @@ class FolderSource(base.Source[Walk]):
             by_reason[reason].append(layout.shown(place))
         left_out = [f"The images at {abbreviate(places)} are left out, as {why}." for why, places in by_reason.items()]
         pairs = [f"{name} as {label}" for name, label in sorted(self.layout.spellings.items())]
-        spellings = [f"The parts spell some labels differently. These were read as one: {abbreviate(pairs)}."]
+        spellings = [
+            f"The predefined splits spell some labels differently. These were read as one: {abbreviate(pairs)}."
+        ]
         self.warnings = [*map(InputWarning, left_out + (spellings if pairs else [])), *self.warnings]
 
     @property
@@ -64,7 +66,7 @@ class FolderSource(base.Source[Walk]):
             found = self.layout.place(path)
             label, problem = self.labelled([found.label])
             if not (found.problem or found.is_left_out or problem):
-                yield base.Example(path, label, found.split or self._only_part)
+                yield base.Example(path, label, found.split or self._only_subset)
 
     def sampled_images(self) -> Iterator[bytes]:
         return self.tree.sampled_images([example.source for example in self.examples()])
@@ -113,7 +115,7 @@ class FolderSource(base.Source[Walk]):
             return _skipped(name, inventory.LEFT_OUT)
         label, problem = ("", problem) if problem else self.labelled([found.label])
         if not problem:
-            return *file, Kind.INPUT, label, found.group, found.split or self._only_part, ""
+            return *file, Kind.INPUT, label, found.group, found.split or self._only_subset, ""
         if self.tree.is_image(name):
             return *File(tree.as_utf8(name), problem=tree.as_utf8(problem)), Kind.INPUT, "", "", "", ""
         return _skipped(name)

@@ -1,4 +1,4 @@
-"""Tells wrappers, parts of a split and label folders apart, by their names and by what they hold."""
+"""Tells wrappers, predefined splits and label folders apart, by their names and by what they hold."""
 
 import itertools
 from collections.abc import Collection
@@ -25,7 +25,7 @@ def inner(folder: Folder) -> list[Folder]:
 
 def is_container_name(name: str) -> bool:
     """Whether a name is one such as `images` or `data`, which is never a class."""
-    return words.is_filler(name) and not words.part(name) and bool(words.tokens(name) & (words.IMAGES | words.DATA))
+    return words.is_filler(name) and not words.subset(name) and bool(words.tokens(name) & (words.IMAGES | words.DATA))
 
 
 def folded(name: str) -> str:
@@ -58,19 +58,19 @@ def shared_folders(folders: list[Folder]) -> list[str]:
     return sorted(set.intersection(*names)) if len(names) > 1 else []
 
 
-def parts(folder: Folder, labels: str | None) -> dict[Folder, str]:
-    """Returns the folders inside that are parts of a split. `labels` is the flag, if it was given."""
+def subsets(folder: Folder, labels: str | None) -> dict[Folder, str]:
+    """Returns the folders inside that are predefined splits. `labels` is the flag, if it was given."""
     folders = inner(folder)
-    named = [one for one in folders if words.part(one.name)]
-    # `seg_train` and `seg_test` are parts because they belong together. `test tube` beside `bullet train` is not.
+    named = [one for one in folders if words.subset(one.name)]
+    # `seg_train` and `seg_test` are subsets because they belong together. `test tube` beside `bullet train` is not.
     together = {
         one
         for pair in itertools.combinations(named, 2)
-        if words.part(pair[0].name) != words.part(pair[1].name)
+        if words.subset(pair[0].name) != words.subset(pair[1].name)
         and (words.other_tokens(pair[0].name) == words.other_tokens(pair[1].name) or _hold_the_same_labels(*pair))
         for one in pair
     }
-    found = {one: words.part(one.name) for one in named if one in together or words.is_part(one.name)}
+    found = {one: words.subset(one.name) for one in named if one in together or words.is_subset(one.name)}
     others = [one for one in folders if one not in found]
     are_several = len(set(found.values())) > 1
     if not any(map(holds_labels, found)):
@@ -83,15 +83,18 @@ def parts(folder: Folder, labels: str | None) -> dict[Folder, str]:
 
 def _hold_the_same_labels(first: Folder, second: Folder) -> bool:
     shared = shared_folders([first, second])
-    return len(shared) > 1 and not any(map(words.is_part, shared))
+    return len(shared) > 1 and not any(map(words.is_subset, shared))
 
 
-def parts_below(classes: list[Folder]) -> dict[str, str]:
-    """Returns the names and parts of the folders within each class, as in `cat/train` and `cat/test`."""
+def subsets_below(classes: list[Folder]) -> dict[str, str]:
+    """Returns the names and subsets of the folders within each class, as in `cat/train` and `cat/test`."""
     listed = [one for one in classes if one.is_listed]
-    found = [{part.name: words.part(part.name) for part in inner(one) if words.is_part(part.name)} for one in listed]
-    merged = {name: part for parts in found for name, part in parts.items()}
-    are_split = all(parts and one.is_nested for one, parts in zip(listed, found, strict=True))
+    found = [
+        {subset.name: words.subset(subset.name) for subset in inner(one) if words.is_subset(subset.name)}
+        for one in listed
+    ]
+    merged = {name: subset for subsets in found for name, subset in subsets.items()}
+    are_split = all(subsets and one.is_nested for one, subsets in zip(listed, found, strict=True))
     return merged if are_split and len(set(merged.values())) > 1 else {}
 
 

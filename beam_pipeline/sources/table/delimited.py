@@ -109,7 +109,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_path(cell: str) -> bool:
-    return image_names.extension(cell.strip()) in image_names.IMAGE_EXTENSIONS or "://" in cell
+    return image_names.has_image_extension(cell.strip()) or "://" in cell
 
 
 def _title_lines(lines: list[list[str]]) -> int:
@@ -134,7 +134,7 @@ def _title_lines(lines: list[list[str]]) -> int:
 def _implied_names(cells: list[str]) -> list[str]:
     """Returns the column names of a file with no header, such as AutoML and Caffe use. Empty if it has a header."""
     is_path = list(map(_is_path, cells))
-    if len(cells) > 2 and is_path[1] and cells[0].strip().lower() in (*words.PARTS, UNASSIGNED, ""):
+    if len(cells) > 2 and is_path[1] and cells[0].strip().lower() in (*words.SUBSETS, UNASSIGNED, ""):
         return ["split", "image_uri", "label"]
     if is_path == [False, True]:
         return ["label", "image_uri"]

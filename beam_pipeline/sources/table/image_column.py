@@ -56,7 +56,7 @@ def find(sample: InputSample, images: Tree, table: str, first: pa.Table) -> Imag
         return ImageColumn(held[0])
 
     folder = "" if images is not sample.tree else table[: table.rfind("/") + 1]
-    search = functools.cache(lambda: image_paths.Search(images, folder, words.part_in_path(table)))
+    search = functools.cache(lambda: image_paths.Search(images, folder, words.subset_in_path(table)))
     usual = [name for name in columns.usual(names, columns.PATH_NAMES) if column_types.is_text(first[name])]
     plain = list(dict.fromkeys([*usual, *filter(functools.partial(_has_extensions, first), names)]))
     likely = (
@@ -72,7 +72,7 @@ def find(sample: InputSample, images: Tree, table: str, first: pa.Table) -> Imag
         guess = functools.partial(_guessed, images, search, values, [PathPattern(0, folder)] if name in likely else [])
         earlier = kept.path_patterns if kept and kept.image == name else ()
         path_patterns = image_paths.kept_or_guessed(
-            earlier, guess, values, functools.partial(sample.last.has_namesakes, images)
+            earlier, guess, values, functools.partial(sample.last.has_name_collisions, images)
         )
         if path_patterns:
             found.append(ImageColumn(name, tuple(path_patterns)))

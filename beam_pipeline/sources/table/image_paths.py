@@ -68,7 +68,7 @@ def kept_or_guessed(
     kept: Sequence[PathPattern],
     guess: Callable[[], list[PathPattern]],
     values: list[str],
-    has_namesakes: Callable[[dict[str, str]], bool],
+    has_name_collisions: Callable[[dict[str, str]], bool],
 ) -> list[PathPattern]:
     """Returns the patterns that a first build would guess, unless they move labels to other files of the same names.
 
@@ -83,7 +83,7 @@ def kept_or_guessed(
     unsafe = {
         new
         for new in guessed
-        if has_namesakes(
+        if has_name_collisions(
             {old.name(one): new.name(one) for old in kept if old not in guessed or new not in kept for one in values}
         )
     }
@@ -93,10 +93,10 @@ def kept_or_guessed(
 
 
 class Search:
-    """Matches values with the images that were seen in a tree. `folder` and `part` are those of the table."""
+    """Matches values with the images that were seen in a tree. `folder` and `subset` are those of the table."""
 
-    def __init__(self, tree: Tree, folder: str, part: str) -> None:
-        self._tree, self._folder, self._part = tree, folder, part
+    def __init__(self, tree: Tree, folder: str, subset: str) -> None:
+        self._tree, self._folder, self._subset = tree, folder, subset
         self._seen: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
         for path in tree.top.image_paths():
             stem, extension = posixpath.splitext(path)
@@ -135,10 +135,10 @@ class Search:
 
     def _rank(self, pattern: PathPattern) -> tuple[int, ...]:
         """Returns a sort key. Where one value fits several files, the lowest is the one that is meant."""
-        part = words.part_in_path(pattern.folder)
+        subset = words.subset_in_path(pattern.folder)
         return (
             bool(words.tokens(pattern.folder) & words.MASKS),
-            bool(part) and part != (self._part or "train"),
+            bool(subset) and subset != (self._subset or "train"),
             pattern.drop,
             not pattern.folder.startswith(self._folder),
             pattern.folder != self._folder,

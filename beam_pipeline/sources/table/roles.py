@@ -8,15 +8,15 @@ import pyarrow as pa
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import AS_TAGS, AmbiguousInput, Choice, flag
 from beam_pipeline.sources.input_sample import InputSample
-from beam_pipeline.sources.table import column_types, columns, image_column
+from beam_pipeline.sources.table import column_types, columns, delimited, image_column
 from beam_pipeline.sources.table.column_types import names_in
-from shardmill.errors import UsageError
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.targets import number
 from shardmill.text import abbreviate
 
 LABEL_NAMES = ("label", "class", "classname")
 _MORE_LABEL_NAMES = ("labels", "labelname", "category", "target", "classid", "finelabel", "diagnosis", "tags")
-_MORE_SPLIT_NAMES = ("set", "subset", "partition", "dataset", "usage")  # Only if every value is a part's name.
+_MORE_SPLIT_NAMES = ("set", "subset", "partition", "dataset", "usage")  # Only if every value is a subset's name.
 _BOX_NAMES = ("xmin", "x1", "xcenter", "cx", "bbox", "bboxes", "box", "boxes", "bboxx", "objects")
 _MASK_NAMES = ("encodedpixels", "rle", "rlemask", "mask", "maskpath", "annotation", "segmentation")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*(e[-+]?[0-9]+)?")
@@ -62,7 +62,7 @@ def find(sample: InputSample, where: str, first: pa.Table, image: str | None) ->
         split = None if options.split_column == "none" else columns.named(first, "split_column", options.split_column)
     else:
         usual = [name for name in columns.usual(free, ("split",)) if column_types.is_text(first[name])]
-        others = [name for name in columns.usual(free, _MORE_SPLIT_NAMES) if image and are_parts(first, name)]
+        others = [name for name in columns.usual(free, _MORE_SPLIT_NAMES) if image and are_subsets(first, name)]
         split = next(iter([*usual, *others]), None)
     if options.is_unlabelled:
         return Roles((), split, group)
@@ -97,10 +97,10 @@ def _name_classes(folders: list[list[str]]) -> bool:
     return all(folders) and not any(words.is_filler(name) for (name,) in folders)
 
 
-def are_parts(first: pa.Table, name: str) -> bool:
-    """Whether each value of a column is the name of a part."""
+def are_subsets(first: pa.Table, name: str) -> bool:
+    """Whether each value of a column is the name of a subset."""
     values = set(names_in(first, name)) - {""}
-    return bool(values) and all(value.lower() in words.PARTS for value in values)
+    return bool(values) and all(value.lower() in words.SUBSETS for value in values)
 
 
 def _are_categories(first: pa.Table, name: str) -> bool:
@@ -204,3 +204,13 @@ def label_text(text: str, class_names: tuple[str, ...]) -> str:
     if class_names and re.fullmatch(r"-?[0-9]+", text):
         return base.label_name(class_names[int(text)]) if 0 <= int(text) < len(class_names) else ""
     return base.label_name(text)
+
+
+def subset_named(cell: str, column: str | None, table: str) -> str:
+    """Returns the subset that a cell of the split column names. It is empty for a row that the build is to place."""
+    if cell.lower() not in (*words.SUBSETS, delimited.UNASSIGNED, ""):
+        raise ShardmillError(
+            f"Column {column!r} of {table} has the value {cell!r}, which is not train, validation or test. "
+            "Correct it, or give --split_column=none to keep the column as a feature."
+        )
+    return words.SUBSETS.get(cell.lower(), "")

@@ -53,8 +53,8 @@ class Candidate(NamedTuple):
     image: ImageColumn | None
 
     @property
-    def part(self) -> str:
-        return words.part_in_path(self.files[0])
+    def subset(self) -> str:
+        return words.subset_in_path(self.files[0])
 
 
 def given_table(sample: InputSample) -> TableSource | None:
@@ -69,7 +69,7 @@ def given_table(sample: InputSample) -> TableSource | None:
 
 def one_picture(sample: InputSample) -> TableSource | None:
     """Returns the source for an input of `predict` that is a single image file."""
-    is_image = image_names.extension(sample.file) in image_names.IMAGE_EXTENSIONS
+    is_image = image_names.has_image_extension(sample.file)
     if not (is_image and sample.options.takes_every_image):
         return None
     table = pa.table({"path": [sample.file]})
@@ -89,10 +89,10 @@ def parquet_shards(sample: InputSample) -> TableSource | None:
 
 
 def _as_tables(shards: list[str]) -> list[list[str]]:
-    """Groups Parquet files into tables, by their folder and part."""
+    """Groups Parquet files into tables, by their folder and subset."""
     tables = collections.defaultdict(list)
     for name in shards:
-        tables[posixpath.dirname(name), words.part_in_path(name)].append(name)
+        tables[posixpath.dirname(name), words.subset_in_path(name)].append(name)
     return list(tables.values())
 
 
@@ -126,7 +126,7 @@ def beside_images(sample: InputSample) -> tuple[list[Candidate], list[ShardmillE
     for folder in sample.top.walk():
         tables = [name for name in sorted(folder.others) if table_files.is_table(name) and not NOT_DATA.search(name)]
         if len(tables) > _MOST_IN_ONE_FOLDER:  # One text file for each image is a note about it.
-            tables = [name for name in tables if not name.endswith(".txt") or words.is_part(name[:-4])]
+            tables = [name for name in tables if not name.endswith(".txt") or words.is_subset(name[:-4])]
         names += [folder.path + name for name in tables[:_MOST_IN_ONE_FOLDER]]
     found, errors = [], []
     for files in [*([name] for name in names[:_MOST_TABLES] if name not in shards), *_as_tables(shards)]:
@@ -173,7 +173,7 @@ def source(
     tables = _belonging_together(sample, tables, warnings)
     images, main = _images(sample), tables[0]
     names = table_files.class_names(sample.tree, main.files[0], main.roles.labels) if main.image else ()
-    warnings += base.distinct_class_names({str(number): name for number, name in enumerate(names)})[1]
+    warnings += base.distinct_class_list(names)[1]
     kind = ParquetImages if main.image and not main.path_patterns else TableSource
     found = kind(sample.path, sample.tree, images, tables, sample.options.table_encoding, frame)
     found.warn(*warnings)
@@ -229,7 +229,7 @@ def _labelled(sample: InputSample, candidates: list[Candidate]) -> tuple[list[Ta
 
     The train table, or the widest, sets the pattern.
     """
-    main, *others = sorted(candidates, key=lambda one: (one.part != "train", -one.first.num_columns, one.files))
+    main, *others = sorted(candidates, key=lambda one: (one.subset != "train", -one.first.num_columns, one.files))
     tables, unlabelled = [_table(sample, main)], []
     labels = tables[0].roles.labels
     for candidate in others:
@@ -251,14 +251,13 @@ def _table(sample: InputSample, candidate: Candidate) -> Table:
         _refuse_lost_ids(sample, where, first, image)
     found = roles.find(sample, where, first, image.name if image else None)
     names = table_files.class_names(sample.tree, files[0], found.labels) if image else ()
-    distinct, _ = base.distinct_class_names({str(number): name for number, name in enumerate(names)})
     return Table(
         files,
         image.name if image else None,
         image.path_patterns if image else (),
         found,
-        candidate.part,
-        tuple(distinct.values()),
+        candidate.subset,
+        tuple(base.distinct_class_list(names)[0]),
     )
 
 
@@ -275,17 +274,17 @@ def _refuse_lost_ids(sample: InputSample, where: str, first: pa.Table, image: Im
 
 
 def _belonging_together(sample: InputSample, tables: list[Table], warnings: list[str]) -> list[Table]:
-    """Returns one table for each part, or tables of one name in several folders.
+    """Returns one table for each subset, or tables of one name in several folders.
 
     Anything else is a choice to be made.
     """
     kept = {one.name for one in sample.spec.tables}
     earlier = [table for table in tables if kept.intersection(table.files)]
-    with_part = [table for table in tables if table.part]
-    chosen = with_part if len({table.part for table in with_part}) > 1 else tables
+    with_subset = [table for table in tables if table.subset]
+    chosen = with_subset if len({table.subset for table in with_subset}) > 1 else tables
     names = collections.defaultdict(list)
     for table in chosen:
-        names[table.part if chosen is with_part else ""].append(posixpath.basename(table.files[0]))
+        names[table.subset if chosen is with_subset else ""].append(posixpath.basename(table.files[0]))
     # Parquet shards in two folders are two editions of a dataset. Two metadata.csv are halves of one.
     fit = all(len(found) == 1 or (len(set(found)) == 1 and tables[0].path_patterns) for found in names.values())
     if earlier and not (fit and all(table in chosen for table in earlier)):
@@ -299,4 +298,4 @@ def _belonging_together(sample: InputSample, tables: list[Table], warnings: list
         raise AmbiguousInput(f"{sample.path} holds several tables of images, which may overlap.", choices[:8])
     if unused := [table.files[0] for table in tables if table not in chosen]:
         warnings.append(f"These tables also name images, and are left out: {abbreviate(unused)}.")
-    return chosen if len(chosen) > 1 else [dataclasses.replace(chosen[0], part="")]
+    return chosen if len(chosen) > 1 else [dataclasses.replace(chosen[0], subset="")]

@@ -48,7 +48,7 @@ class Table:
     image: str | None  # The column that names or holds the images.
     path_patterns: tuple[PathPattern, ...]
     roles: Roles
-    part: str  # By its file's name.
+    subset: str  # By its file's name.
     class_names: tuple[str, ...] = ()
 
     @property
@@ -56,9 +56,9 @@ class Table:
         """Whether its file holds only text, as a CSV does."""
         return image_names.extension(self.files[0]) in table_files.DELIMITED
 
-    def parts_in(self, chunk: pa.Table) -> list[str]:
-        """Returns each row's part of the input's own split, if it has one."""
-        return [words.PARTS.get(split.lower(), self.part) for split in names_in(chunk, self.roles.split)]
+    def subsets_in(self, chunk: pa.Table) -> list[str]:
+        """Returns each row's predefined split, if it has one."""
+        return [words.SUBSETS.get(split.lower(), self.subset) for split in names_in(chunk, self.roles.split)]
 
     def labels_in(self, chunk: pa.Table) -> list[list[str]]:
         """Returns all the labels of each row, as they are stored."""
@@ -79,7 +79,7 @@ class Piece(NamedTuple):
 class TableSource(base.Source[Piece]):
     """The tables lie in `tree`, and their paths start from `images`. `frame` is a DataFrame's content."""
 
-    kind, own_flags = "table", TABLE_FLAGS
+    kind, supported_flags = "table", TABLE_FLAGS
     root: str
     tree: Tree
     images: Tree
@@ -123,7 +123,7 @@ class TableSource(base.Source[Piece]):
             else ""
         )
         files = [
-            one.files[0] + (f" ({self.splits[one.part]})" if one.part and self.has_own_split else "")
+            one.files[0] + (f" ({self.splits[one.subset]})" if one.subset and self.has_own_split else "")
             for one in self.tables
         ]
         facts = [
@@ -222,7 +222,7 @@ class TableSource(base.Source[Piece]):
         own = self.files.tree.path(self.files.within) if self.files and not self.files.file else None
         outside = {folder for folder in image_folders if not (own and f"{folder}/".startswith(f"{own}/"))}
         paths = (path for path in self.images.paths_in(outside) if not posixpath.basename(path).startswith("."))
-        yield from (path for path in paths if image_names.extension(path) in image_names.IMAGE_EXTENSIONS)
+        yield from (path for path in paths if image_names.has_image_extension(path))
 
     def image_path(self, name: str) -> str:
         return image_paths.tidy(self.images.path(name))
@@ -255,7 +255,7 @@ class TableSource(base.Source[Piece]):
             input_label=labels,
             group=groups,
             expected_digest=names_in(chunk, digests.COLUMN if self.has_digests else None),
-            input_split=[self.splits.get(part, "") for part in table.parts_in(chunk)],
+            input_split=[self.splits.get(subset, "") for subset in table.subsets_in(chunk)],
             row_digest="" if self.has_images else _row_digests(chunk),
         )
 

@@ -8,7 +8,8 @@ from typing import Any
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import Choice, flag
 from beam_pipeline.sources.input_sample import InputSample
-from beam_pipeline.sources.table import chunking, column_types, columns, delimited, group_hints
+from beam_pipeline.sources.table import chunking, column_types, columns, group_hints
+from beam_pipeline.sources.table.roles import subset_named
 from beam_pipeline.sources.table.source import WHOLE_FLOAT, TableSource
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Column
@@ -23,9 +24,9 @@ def completed(source: TableSource, sample: InputSample, dtypes: dict[str, str]) 
     """Gives the source its columns and its own split. `dtypes` are those of a DataFrame."""
     types: dict[str, column_types.ColumnType] = {}
     unusable: dict[str, str] = {}
-    parts: set[str] = set()
+    subsets: set[str] = set()
     spellings: dict[str, set[re.Pattern[str]]] = collections.defaultdict(set)
-    owners: dict[str, group_hints.GroupCandidate] = collections.defaultdict(group_hints.GroupCandidate)
+    group_search = group_hints.GroupSearch()
     class_ids: dict[tuple[str, str], set[str]] = collections.defaultdict(set)
     is_split = sample.options.split != "none" and (source.has_images or source.has_labels or sample.options.split)
     may_hint = is_split and sample.options.may_group and not source.has_groups
@@ -57,21 +58,28 @@ def completed(source: TableSource, sample: InputSample, dtypes: dict[str, str]) 
             for name in filter(None, {roles.group, *roles.labels[:1]}):
                 names = set(column_types.names_in(chunk, name))
                 spellings[name].update(form for form in (_WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, names)))
-            for name in filter(group_hints.looks_like_group_column, chunk.column_names if may_hint else ()):
-                if name not in (table.image, *roles.labels):
-                    owners[name].see(column_types.names_in(chunk, name), table.parts_in(chunk), table.labels_in(chunk))
+            if may_hint:
+                free = [name for name in chunk.column_names if name not in (table.image, *roles.labels)]
+                kinds = {
+                    name: types[name].kind for name in free if table.image and name in types and not types[name].is_list
+                }
+                for name in group_search.columns_to_see(free, kinds):
+                    group_search.see(
+                        name, column_types.names_in(chunk, name), table.subsets_in(chunk), table.labels_in(chunk)
+                    )
             if not sample.options.split:
-                parts |= _parts(source.root, roles.split, set(column_types.names_in(chunk, roles.split)), table.part)
+                cells = sorted(set(column_types.names_in(chunk, roles.split)))
+                subsets.update(subset_named(cell, roles.split, source.root) or table.subset for cell in cells)
 
     types = {name: found for name, found in types.items() if name not in unusable}
     source.columns = named_columns(
         source, [(name, found.kind or "text", found.is_list, dtypes.get(name, "")) for name, found in types.items()]
     )
-    source.splits = words.named_splits(parts)
+    source.splits = words.named_splits(subsets)
     source.warn(
         *unusable.values(),
         *filter(None, (found.warning() for found in types.values())),
-        *(hint for name, found in owners.items() for hint in found.hint(name, source.has_own_split)),
+        *group_search.hints(source.has_own_split, has_classes=source.target.name != "number"),
     )
     source.classes = collections.Counter(dict(source.classes.most_common(_MOST_CLASSES)))
     if shared := [(column, label) for (column, label), numbers in class_ids.items() if len(numbers) > 1]:
@@ -100,13 +108,3 @@ def named_columns(source: base.Source[Any], found: list[tuple[str, str, bool, st
             feature = PREFIX + feature
         named.append(Column(name, feature, kind, is_list, dtype))
     return named
-
-
-def _parts(root: str, column: str | None, values: set[str], own_part: str) -> set[str]:
-    for value in sorted(values):
-        if value.lower() not in (*words.PARTS, delimited.UNASSIGNED, ""):
-            raise ShardmillError(
-                f"Column {column!r} of {root} has the value {value!r}, which is not train, validation or test. "
-                "Correct it, or give --split_column=none to keep the column as a feature."
-            )
-    return {words.PARTS.get(value.lower(), own_part) for value in values}

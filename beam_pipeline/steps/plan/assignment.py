@@ -19,7 +19,7 @@ from beam_pipeline.staging.row_types import InputRow, Kind, Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import flags, quotas
 from beam_pipeline.steps.plan.quotas import Composition
-from beam_pipeline.steps.reconcile import verdicts
+from beam_pipeline.steps.reconcile import row_status
 from shardmill.storage import Range
 
 # The clusters that have no split yet, in order and by their composition. Each is a list of row numbers.
@@ -52,7 +52,7 @@ class Quota:
 
 def load_decided(job: Job, places: list[Range]) -> Rows:
     """Returns ingested rows with their verdicts, and with the splits that the input names."""
-    table = verdicts.decide(job, job.staging.load(InputRow, places))
+    table = row_status.decide(job, job.staging.load(InputRow, places))
     is_compared = job.options.duplicates == "drop"  # Otherwise no step reads an annotation again.
     split = rows.coalesce(table["split"], pc.if_else(pc.equal(table["kind"], Kind.INPUT), table["input_split"], ""))
     return rows.put(table, split=split, annotation=table["annotation"] if is_compared else "")

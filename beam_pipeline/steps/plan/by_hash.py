@@ -1,6 +1,6 @@
 """The stratified split, with the rules of docs/splits.md applied from the highest down.
 
-Rows first meet by picture, then by set of near-duplicates, and then by group if there are groups.
+Rows first meet by picture, then by cluster of near-duplicates, and then by group if there are groups.
 """
 
 import collections

@@ -9,7 +9,7 @@ from beam_pipeline.staging.row_types import MemberRow, PairRow
 from beam_pipeline.staging.rows import Ints, Rows
 
 MOST_PAIRS = 2_000_000  # One worker joins them, so this bounds its memory. The closest are kept.
-MOST_PICTURES = 10_000  # In one set, whose rows must fit in one partition.
+MOST_PICTURES = 10_000  # In one cluster, whose rows must fit in one partition.
 _NEVER_CUT = 16  # So many copies of a picture stay together, however small their class is.
 _PIECES = 20  # A chain is cut into at least so many, which lets the quotas be met.
 
@@ -25,7 +25,7 @@ def closest(pairs: Rows) -> Rows:
 def connected_components(found: Iterable[Rows], classes: Mapping[int, int], largest_share: float) -> Rows:
     """Returns MemberRows for tables of PairRows.
 
-    A set is cut if it holds more of a class than the largest split may.
+    A cluster is cut if it holds more of a class than the largest split may.
     """
     pairs = waiting = PairRow.concat([])
     for table in found:
@@ -57,7 +57,7 @@ def connected_components(found: Iterable[Rows], classes: Mapping[int, int], larg
 def _joined(ends: Ints, largest: Ints) -> Ints:
     """Returns the lowest member of each picture's set.
 
-    Pairs are taken in order, unless a set would outgrow `largest`.
+    Pairs are taken in order, unless a cluster would outgrow `largest`.
     """
     # Memory views are as fast to index as lists, and a fifth of their size.
     parents, sizes, limits = np.arange(len(largest)).data, np.ones(len(largest), np.int64).data, largest.data

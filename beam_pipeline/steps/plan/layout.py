@@ -1,8 +1,8 @@
 """Which records of a split go into which shard. Only counts and places are involved, never rows.
 
 A first build mixes all the records into the main shards, each of which is a range of the shuffled order. A later build
-leaves each record in its shard, and puts the new ones into shards of their own, which are called an addition. So a
-night costs what has changed. When the additions have grown too large, everything is mixed again.
+leaves each record in its shard, and puts the new ones into shards of their own, called incremental shards. So a
+night costs what has changed. When those have grown too large, everything is mixed again.
 """
 
 import collections
@@ -17,7 +17,7 @@ from shardmill.format.manifest import Shard
 
 SHARD_BYTES = 100_000_000
 MOST_ADDED_SHARE = 0.2  # Of a split's records. Above it, all are mixed.
-MOST_ADDITIONS = 10  # More are merged with each other.
+MOST_INCREMENTS = 10  # More are merged with each other.
 # A small split still gets up to this many shards for parallel reading, as long as each is worth opening.
 _PARALLEL_SHARDS, _WORTHWHILE_RECORDS, _WORTHWHILE_BYTES = 8, 2000, 16_000_000
 
@@ -53,7 +53,7 @@ def mixed(parts: list[StagedSplit], size: int, asked: int | None, earlier: list[
 def extended(
     parts: list[StagedSplit], size: int, labels: Iterable[str], earlier: list[Shard], version: int
 ) -> list[NewShard] | None:
-    """Returns the earlier shards and an addition, or None if it is time to mix."""
+    """Returns the earlier shards and new incremental ones, or None if it is time to mix."""
     records = sum(len(part.everything) for part in parts)
     by_shard = collections.defaultdict(list)
     for part in parts:
@@ -69,7 +69,7 @@ def extended(
     if is_too_much or has_lone_class or has_shrunk:
         return None
     new = by_shard[""]
-    if new and len({shard.addition for shard in kept} - {0}) >= MOST_ADDITIONS:
+    if new and len({shard.addition for shard in kept} - {0}) >= MOST_INCREMENTS:
         kept, new = main, outside
     count = sum(map(len, new))
     sizes = _even(count, min(count, math.ceil(count * size / records / SHARD_BYTES) or 1)) if count else []

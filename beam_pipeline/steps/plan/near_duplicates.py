@@ -1,4 +1,4 @@
-"""The steps that find near-duplicates, and bring each set of them into one partition.
+"""The steps that find near-duplicates, and bring each cluster of them into one partition.
 
 The rows wait in their partitions of pictures while their perceptual hashes are searched.
 """
@@ -116,7 +116,7 @@ def search(job: Job, partition: Partition) -> list[Pairs]:
 
 
 def join(job: Job, found: list[Pairs | Collected]) -> list[SetTask]:
-    """Joins the pairs into sets, and gives each partition the sets of its own pictures."""
+    """Joins the pairs into clusters, and gives each partition the clusters of its own pictures."""
     collected = [one for one in found if isinstance(one, Collected)]
     classes: collections.Counter[int] = collections.Counter()
     for one in collected:
@@ -129,8 +129,8 @@ def join(job: Job, found: list[Pairs | Collected]) -> list[SetTask]:
     return [SetTask(one.partition, places.get(one.partition.id)) for one in collected]
 
 
-def by_set(job: Job, task: SetTask) -> list[Scattered]:
-    """Names each row's set, and sends the rows of one set to one partition."""
+def by_duplicate_cluster(job: Job, task: SetTask) -> list[Scattered]:
+    """Names each row's duplicate cluster, and sends the rows of one cluster to one partition."""
     partition = task.partition
     if task.members is None:
         return [Scattered(partition.id, where) for where in partition.places]
@@ -145,7 +145,7 @@ def by_set(job: Job, task: SetTask) -> list[Scattered]:
 
 
 def _pictures(job: Job, table: Rows) -> rows.Ints:
-    """Returns the hash by which the rows were partitioned, so that a set's members can find their way back."""
+    """Returns the hash by which the rows were partitioned, so that a cluster's members can find their way back."""
     return rows.hashes(table["digest"].to_pylist(), job.options.seed)
 
 

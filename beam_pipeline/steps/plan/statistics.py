@@ -252,7 +252,7 @@ class Statistics:
         return {kind: self.kinds[kind].total() for kind in kinds if kind in self.kinds}
 
     def pictured(self) -> dict[str, ExampleSets]:
-        """Returns the sets of each kind that the report has room for. Copies come under their gravest kind."""
+        """Returns the examples of each kind that the report has room for. Copies come under their gravest kind."""
         found: dict[str, ExampleSets] = {}
         shown_as_copies, room = set[str](), MOST_PICTURES
         for kind in self.counts(PICTURED):

@@ -10,7 +10,7 @@ from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Job
 from beam_pipeline.steps.plan.statistics import commonest
 from beam_pipeline.steps.plan.version_plan import VersionPlan
-from beam_pipeline.steps.publish import checks, correction_notes, leaks, other_readers, report, subtraction
+from beam_pipeline.steps.publish import checks, correction_notes, leaks, reader_metadata, report, unused_files
 from beam_pipeline.steps.reconcile import corrections
 from beam_pipeline.steps.reconcile.correction_matching import Outcome
 from beam_pipeline.steps.write.shards import Written, WrittenIndex, WrittenShard
@@ -41,7 +41,7 @@ def publish(job: Job, results: list[Written]) -> list[str]:
             if not _is_published(job):  # Otherwise the runner ran this step twice, and the other run got there first.
                 raise
     if not plan.is_new:
-        subtraction.leave_new_warnings(job, plan.stats)
+        unused_files.leave_new_warnings(job, plan.stats)
     if written and versions.is_held(job.claim):
         stamps.replace(job.output, job.build_id, [] if plan.is_new else [item.file for item in written])
     versions.release(job.claim)
@@ -55,7 +55,7 @@ def _is_published(job: Job) -> bool:
     """Whether this build has published. A released claim leaves a manifest behind only if it has."""
     folder = job.claim.root if versions.is_held(job.claim) else job.claim.folder
     present = storage.at(folder).stat(storage.join(folder, MANIFEST))
-    return present is not None and Dataset.open(folder).manifest.build_id == job.claim.build_id
+    return present is not None and job.claim.made(Dataset.open(folder).manifest)
 
 
 def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIndex]) -> None:
@@ -80,12 +80,12 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
         "rejected.csv": csv_text([("source", "reason"), *plan.stats.rejects]).encode(),
         "report.html": report.page(manifest, plan.stats, thumbnails, entries),
         **({stored_corrections.NAME: stored_corrections.content(entries)} if entries else {}),
-        **other_readers.files(manifest),
+        **reader_metadata.files(manifest),
         MANIFEST: manifest.to_json(),
     }
     for name, data in own_files.items():
         storage.write(storage.join(job.claim.folder, name), data)
-    if not store.swap(current, replaced, own_files[MANIFEST]):
+    if not store.compare_and_swap(current, replaced, own_files[MANIFEST]):
         raise _overtaken(job)
 
 
@@ -103,7 +103,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         classes = {label: stats.classes[name][label] if own else 0 for label in plan.labels}
         splits[name] = Split(sum(shard.records for shard in own), stats.split_bytes[name], classes, own)
     content = [(item.split, item.shard.fingerprint) for item in shards]
-    found_leaks, inventory = leaks.find_leaks(job, stats), subtraction.take_inventory(job, stats, index)
+    found_leaks, inventory = leaks.find_leaks(job, stats), unused_files.take_inventory(job, stats, index)
     changes = {change: stats.changes[change] for change in CHANGES}
     # A record is also removed when its file is still there, and has been dropped or rejected.
     carried_over = sum(changes[change] for change in ("changed", "renamed", "unchanged"))
@@ -135,7 +135,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
             *(leak.message for leak in found_leaks),
             *outcome.warnings,
             *checks.warnings(plan, job.options),
-            *subtraction.warnings(inventory),
+            *unused_files.warnings(inventory),
         ],
         notes=[*job.notes, *outcome.notes, *_emptied_classes(job, plan)],
         leaks=found_leaks,
@@ -160,7 +160,7 @@ def _source_info(job: Job, plan: VersionPlan) -> SourceInfo:
         corrections=job.corrections_fingerprint,
         containers_to_list=sorted(plan.stats.origins_with_drops),
         unused_in_containers={
-            name: found for name, found in subtraction.unused_by_origin(job, plan.stats).items() if name
+            name: found for name, found in unused_files.unused_by_origin(job, plan.stats).items() if name
         },
         without_own_split=plan.stats.without_own_split if job.split == "input" else 0,
         records={name: {split: by_input[name, split] for split in plan.splits} for name in recorded.inputs},

@@ -12,7 +12,7 @@ from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.row_types import InputRow, Kind
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.ingest import ReadResult
-from beam_pipeline.steps.reconcile import correction_matching, verdicts
+from beam_pipeline.steps.reconcile import correction_matching, row_status
 from beam_pipeline.steps.reconcile.correction_matching import Candidate, Outcome
 from shardmill import storage
 from shardmill.storage import Range
@@ -73,7 +73,7 @@ def apply_corrections(job: Job, task: CorrectionTask) -> list[ReadResult]:
     """Drops and relabels the rows of one task."""
     table, matches = _load(job, task), job.staging.load(InputRow, filter(None, [task.named]))
     table = rows.put(table, correction=rows.look_up(table, matches, "source", "digest", "age")[1]["correction"])
-    return [ReadResult(job.save([verdicts.decide(job, table)]), {})]
+    return [ReadResult(job.save([row_status.decide(job, table)]), {})]
 
 
 def read_outcome(job: Job) -> Outcome:

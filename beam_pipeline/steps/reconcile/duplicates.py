@@ -15,7 +15,7 @@ from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import annotations
-from beam_pipeline.steps.reconcile import verdicts
+from beam_pipeline.steps.reconcile import row_status
 from shardmill.errors import Rejected
 from shardmill.format.index import KEY_LENGTH
 from shardmill.images import matching, perceptual_hash, pictures, pixel_comparison
@@ -32,7 +32,7 @@ def drop_duplicates(job: Job, table: Rows) -> Rows:
     copies, alone = rows.partition(table, rows.occurrences(table["same_as"]) > 1)
     copies = _share_corrections(job, copies.append_column("copy_key", _copy_keys(job, copies)))
     present, dropped = rows.partition(copies, rows.isin(copies, "status", Status.PRESENT))
-    decided = rows.concat(dropped, verdicts.decide(job, _keep_best(present)))
+    decided = rows.concat(dropped, row_status.decide(job, _keep_best(present)))
     return rows.concat(alone, decided.drop_columns("copy_key"))
 
 
@@ -76,7 +76,7 @@ def _share_corrections(job: Job, copies: Rows) -> Rows:
     numbers = copies["correction"].to_pylist()
     if not any(numbers):
         return copies
-    labels = verdicts.decide(job, rows.put(copies, correction=0))["label"].to_pylist()
+    labels = row_status.decide(job, rows.put(copies, correction=0))["label"].to_pylist()
     members = collections.defaultdict(list)
     for row, key in enumerate(copies["copy_key"].to_pylist()):
         members[key].append(row)
@@ -87,7 +87,7 @@ def _share_corrections(job: Job, copies: Rows) -> Rows:
             for row in together:
                 if row == owner or (labels[row] == label and numbers[row] < number):
                     shared[row], labels[row] = number, new_label or None
-    return verdicts.decide(job, rows.put(copies, correction=shared))
+    return row_status.decide(job, rows.put(copies, correction=shared))
 
 
 def _keep_best(copies: Rows) -> Rows:
@@ -108,7 +108,7 @@ def _largest_first(table: Rows, rank: np.ndarray) -> Rows:
 
 
 def _with_same_as(job: Job, table: Rows) -> Rows:
-    """Gives pictures that are the same one key. Only the sets that have gained or lost such a key are opened."""
+    """Gives pictures that are the same one key. Only the clusters that have gained or lost such a key are opened."""
     table = rows.put(table, same_as=table["earlier_same_as"])
     own_keys = pc.utf8_slice_codeunits(table["digest"], 0, KEY_LENGTH)
     is_known, _ = rows.look_up(table, rows.put(table, same_as=own_keys), "set", "same_as")
@@ -126,7 +126,7 @@ def _with_same_as(job: Job, table: Rows) -> Rows:
 
 
 def _same_pairs(job: Job, table: Rows) -> Iterator[tuple[int, int]]:
-    """Yields each row that is the same picture as an earlier row of its set, with that row."""
+    """Yields each row that is the same picture as an earlier row of its cluster, with that row."""
     names = table["set"].to_pylist()
     sets = (list(members) for _, members in itertools.groupby(range(len(table)), names.__getitem__))
     for pack in batches.packed((one for one in sets if len(one) > 1), lambda one: len(one) / _OPENED_AT_ONCE):

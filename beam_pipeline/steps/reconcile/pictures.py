@@ -5,7 +5,7 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import ingest
-from beam_pipeline.steps.reconcile import duplicates, history, verdicts
+from beam_pipeline.steps.reconcile import duplicates, history, row_status
 
 
 def reconcile(job: Job, table: Rows) -> Rows:
@@ -31,4 +31,4 @@ def _with_payloads(job: Job, table: Rows) -> Rows:
     )
     if not len(returning):
         return table
-    return rows.concat(others, verdicts.decide(job, ingest.read(job, rows.ordered(returning, "position"))))
+    return rows.concat(others, row_status.decide(job, ingest.read(job, rows.ordered(returning, "position"))))

@@ -53,7 +53,7 @@ def _from_cache(job: Job, listed: Rows, cache: Rows) -> Rows:
     is_same_file, cached = rows.look_up(listed, cache, *_SAME_FILE)
     is_hit = is_same_file & row_states.needs_image(listed) & ~rows.isin(listed, "stamp", 0) & job.reuses_payloads
     (hits, misses), cached = rows.partition(listed, is_hit), rows.partition(cached, is_hit)[0]
-    # Which pictures are the same is known only within the sets that the last build made.
+    # Which pictures are the same is known only within the clusters that the last build made.
     searched = job.previous is not None and BuildOptions.recorded_in(job.previous)["near_duplicates"]
     hits = rows.put(
         hits,

@@ -24,7 +24,8 @@ def staged(job: Job, table: Rows, kind: str) -> list[bytes]:
 class Payloads:
     """Rows must be asked for by ascending `order`, which is also their order in the earlier shards.
 
-    So of each earlier split, one main shard and one of each addition are open at a time, however many are merged.
+    So of each earlier split, one main shard and one of each night's incremental shards are open at a time,
+    however many are merged.
     """
 
     def __init__(self, job: Job) -> None:

@@ -18,7 +18,7 @@ _OTHERWISE = {
 _AFRESH = {"table": "--path_column=auto", "annotated": "--annotations=auto"}
 
 
-def as_specified(read: Callable[[LastVersion], Source[Any]], last: LastVersion) -> Source[Any]:
+def read_with_saved_spec(read: Callable[[LastVersion], Source[Any]], last: LastVersion) -> Source[Any]:
     """Returns the source that keeps to the last version. `read` reads the input under the version that it is given."""
     if not last.spec.kind:
         return read(last)

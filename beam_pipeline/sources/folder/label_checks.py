@@ -30,7 +30,7 @@ def check_layout(sample: InputSample, layout: Layout, unused: list[InputWarning]
             as_guessed = Choice(f"--labels={layout.labels}", "takes them as classes all the same")
             raise AmbiguousInput(" ".join([doubt, *(one.problem for one in found)]), [*choices, as_guessed])
         found += [InputWarning(doubt)] if len(labels) > 1 else []
-    return found + list(_merged_parts(layout))
+    return found + list(_merged_subsets(layout))
 
 
 def _doubt(classes: list[Folder], labels: set[str]) -> str:
@@ -86,9 +86,9 @@ def _archive_names(sample: InputSample) -> Iterator[InputWarning]:
         )
 
 
-def _merged_parts(layout: Layout) -> Iterator[InputWarning]:
+def _merged_subsets(layout: Layout) -> Iterator[InputWarning]:
     for split in ("eval", "test"):
         places = [place.partition(LABEL)[0] for place, own in layout.places.items() if own == split]
-        names = {next(filter(words.part, place.split("/")), "") for place in places}
+        names = {next(filter(words.subset, place.split("/")), "") for place in places}
         if len(names) > 1:
-            yield InputWarning(f"The parts {abbreviate(sorted(map(shown, names)))} were all read as {split}.")
+            yield InputWarning(f"The folders {abbreviate(sorted(map(shown, names)))} were all read as {split}.")
