@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import os
 import runpy
 import shutil
@@ -6,12 +7,16 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, SHORT, as_options, build, command, label_folders, offers, put, striped_folder, stripes
+from playwright.sync_api import sync_playwright
 
 import trainer
+from beam_pipeline.engine import fast_start
 from beam_pipeline.sources import choosing
 from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 
+BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 collect_ignore = [] if os.environ.get("SHARDMILL_RUNNERS") else ["runners"]
 GUARD = Path(__file__).parent / "loopback_only"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -22,6 +27,12 @@ for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
     os.environ.pop(name, None)
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+
+def pytest_collection_finish():
+    """TensorFlow and Beam are loaded by now. Without this, each garbage collection searches all their objects."""
+    gc.freeze()
+    fast_start.end_stages_promptly()
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -67,6 +78,19 @@ def out(tmp_path):
 @pytest.fixture
 def pets(src):
     return label_folders(src, cat=10, dog=10)
+
+
+@pytest.fixture
+def page():
+    if not BROWSER:
+        pytest.skip("Chromium is not on PATH.")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE)
+        opened, errors = browser.new_context(viewport={"width": 390, "height": 800}).new_page(), []
+        opened.on("pageerror", lambda error: errors.append(error))
+        yield opened
+        browser.close()
+        assert not errors
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import sys
 import zipfile
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -103,8 +104,18 @@ def put_idx(folder, name, images, labels, packed=True, separator="-"):
         put(path + ".gz" * packed, gzip.compress(data) if packed else data)
 
 
-def build(data, output, **options):
+def build_on_beam(data, output, **options):
     return beam_pipeline.build(data, output, **{"workers": 1} | options)
+
+
+def build(data, output, **options):
+    """A whole build whose graph runs inline, which is several times as fast. With `beam_args` it runs on Beam."""
+    if "beam_args" in options:
+        return build_on_beam(data, output, **options)
+    import inline_runner  # It loads Beam, which not every program that uses this module needs.
+
+    with mock.patch("beam_pipeline.launch.runners.Runner.run", inline_runner.run):
+        return build_on_beam(data, output, **options)
 
 
 def expanded(pattern):
@@ -252,3 +263,15 @@ def as_options(flags):
     return [value for name, value in pairs if name == "input"], {
         name: value for name, value in pairs if name != "input"
     }
+
+
+def assert_shows_pictures(page, path):
+    """The browser can draw each picture of the page, and nothing is wider than a phone."""
+    page.goto(Path(path).as_uri())
+    drawn = page.evaluate(
+        """() => Promise.all([...document.images].filter(image => image.src).map(image => {
+            image.loading = "eager";
+            return image.decode().then(() => true, () => false);
+        }))"""
+    )
+    assert drawn and all(drawn) and page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -498,9 +498,9 @@ def test_an_unknown_split_in_a_table_of_boxes_is_refused(src, tmp_path):
 
 
 def test_a_test_split_whose_boxes_are_withheld_is_left_out(src, tmp_path):
-    parquet(parquet_of_boxes(src), "objects", lambda _: None, {}, range(10, 14), "test-00000-of-00001.parquet")
-    (file,) = src.glob("data/test*")
-    pq.write_table(pq.read_table(file).cast(pq.read_schema(src / "data/train-00000-of-00001.parquet")), file)
+    table = pq.read_table(parquet_of_boxes(src) / "data/train-00000-of-00001.parquet")
+    withheld = pa.nulls(len(table), table["objects"].type)
+    pq.write_table(table.set_column(1, "objects", withheld), src / "data/test-00000-of-00001.parquet")
     request, found = listed(src, tmp_path)
     assert len(found) == 10 and "test-00000" in " ".join(request.warnings)
 

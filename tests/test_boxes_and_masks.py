@@ -4,7 +4,7 @@ import annotated
 import numpy as np
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, assert_boxes_fit, objects, painted, records, scene, voc, voc_file
-from helpers import build, listed, put, read_with_tensorflow, rejects, sizes, splits, splits_by
+from helpers import build_on_beam, listed, put, read_with_tensorflow, rejects, sizes, splits, splits_by
 
 import trainer
 from beam_pipeline import cli
@@ -26,7 +26,7 @@ from shardmill.targets.vocabulary import Vocabulary
     ],
 )
 def test_boxes_of_each_format_fit_the_stored_picture(src, out, make, options):
-    manifest = build(make(src), out, **options)
+    manifest = build_on_beam(make(src), out, **options)
     assert (manifest.target, manifest.format_version, sizes(manifest)) == ("boxes", 2, {"train": 7, "eval": 3})
     assert sum(manifest.histograms["objects"].values()) == sum(len(objects(number)) for number in range(10))
     assert_boxes_fit(out)
@@ -70,7 +70,7 @@ def test_faulty_annotations_are_repaired_or_rejected_and_named(src, out):
     put(src / "Annotations/5.xml", f'<!DOCTYPE a [<!ENTITY e0 "x">{entities}]><annotation>&e10;</annotation>')
     voc_file(src / "Annotations/lost.xml", [])
     scene(src / "JPEGImages/new.jpg", 20)
-    manifest = build(src, out, max_rejected=3)
+    manifest = build_on_beam(src, out, max_rejected=3)
     assert manifest.repairs == {"swapped_corners": 1, "empty_boxes": 1, "turned_annotation": 1}
     reasons = [reason for _, reason in sorted(rejects(out).items())]
     assert ["640x480" in reasons[0], "not a number" in reasons[1], "XML" in reasons[2]] == [True] * 3
@@ -81,20 +81,20 @@ def test_faulty_annotations_are_repaired_or_rejected_and_named(src, out):
 def test_nights_and_corrections_change_boxes_without_decoding(src, out, tmp_path, monkeypatch):
     voc(src)
     voc_file(src / "Annotations/0.xml", [("Red", 0, 0, 500, 50)] * 2)
-    first, before = build(src, out, size=100), splits(out)
+    first, before = build_on_beam(src, out, size=100), splits(out)
     assert first.repairs == {"clipped_boxes": 1, "doubled_boxes": 1} and "Red and red" in " ".join(first.warnings)
     with monkeypatch.context() as patch:
         patch.setattr(pictures, "prepare", lambda *_: pytest.fail("An image was decoded."))
-        assert build(src, out, size=100).version == 1
+        assert build_on_beam(src, out, size=100).version == 1
         voc_file(src / "Annotations/0.xml", objects(0))
-        assert build(src, out, size=100).changes["changed"] == 1
+        assert build_on_beam(src, out, size=100).changes["changed"] == 1
         assert_boxes_fit(out)
         rules = "source,label,action,new_label\nJPEGImages/1.jpg,,drop,\n,blue,drop,\n,red,relabel,rose"
-        assert build(src, out, size=100, corrections=put(tmp_path / "fix.csv", rules)).records == 9
+        assert build_on_beam(src, out, size=100, corrections=put(tmp_path / "fix.csv", rules)).records == 9
     voc(src, range(10, 13))
-    assert build(src, out, size=100).changes["added"] == 3
+    assert build_on_beam(src, out, size=100).changes["added"] == 3
     assert_boxes_fit(out, {"blue": "", "red": "rose"})
-    assert build(src, out, size=100, corrections="none").labels[: len(first.labels)] == first.labels
+    assert build_on_beam(src, out, size=100, corrections="none").labels[: len(first.labels)] == first.labels
     assert_boxes_fit(out)
     assert before.items() <= splits(out).items()
 
@@ -102,7 +102,7 @@ def test_nights_and_corrections_change_boxes_without_decoding(src, out, tmp_path
 def test_a_zip_and_a_bucket_are_joined_by_class_names_with_groups(tmp_path, bucket, out):
     archive = shutil.make_archive(tmp_path / "old", "zip", annotated.yolo(tmp_path / "old", range(10, 20)))
     annotated.yolo(f"{bucket}/new", range(20, 30), NAMES[::-1])
-    assert build([archive, f"{bucket}/new"], out, group=r"(\d)\.jpg").records == 20
+    assert build_on_beam([archive, f"{bucket}/new"], out, group=r"(\d)\.jpg").records == 20
     assert len(splits_by(out, "group")) == 10 and {len(found) for found in splits_by(out, "group").values()} == {1}
     assert_boxes_fit(out)
 
@@ -143,24 +143,26 @@ def test_masks_keep_their_ids_through_a_resize(src, out, paint, name, ids):
     annotated.masks(src, paint=paint, name=name)
     if np.size(paint("red")) == 3:
         with pytest.raises(ShardmillError, match="class_dict.csv"):
-            build(src, out)
+            build_on_beam(src, out)
         put(src / "class_dict.csv", "name,r,g,b\nsky,0,0,0\nred,230,20,20\ngreen,20,230,20\nblue,20,20,230")
-    assert build(src, out, size=100).target == "mask"
+    assert build_on_beam(src, out, size=100).target == "mask"
     assert_masks_fit(out, ids)
 
 
 def test_corrections_merge_and_ignore_the_classes_of_masks(src, out, tmp_path):
-    build(annotated.masks(src), out, size=100)
-    build(src, out, size=100, corrections=put(tmp_path / "fix.csv", "label,action,new_label\n2,relabel,1\n3,drop,"))
+    build_on_beam(annotated.masks(src), out, size=100)
+    build_on_beam(
+        src, out, size=100, corrections=put(tmp_path / "fix.csv", "label,action,new_label\n2,relabel,1\n3,drop,")
+    )
     assert_masks_fit(out, (1, 1, 255))
 
 
 @pytest.mark.parametrize("make", [voc, annotated.masks])
 def test_the_tools_and_the_trainer_read_them(src, out, tmp_path, make):
-    first = build(make(src), out)
+    first = build_on_beam(make(src), out)
     for words in (["inspect", out], ["verify", out], ["restore", out, tmp_path / "restored"]):
         assert cli.main(list(map(str, words))) == 0
-    assert build(tmp_path / "restored", tmp_path / "again").histograms == first.histograms
+    assert build_on_beam(tmp_path / "restored", tmp_path / "again").histograms == first.histograms
     images, found = next(iter(trainer.load(out, "eval")))
     assert images.shape == (3, HEIGHT, WIDTH, 3)
     assert found["boxes"].shape[::2] == (3, 4) if make is voc else found.shape == (3, HEIGHT, WIDTH)

@@ -3,7 +3,7 @@ import os
 import re
 
 import pytest
-from helpers import build, command, put, smooth
+from helpers import build_on_beam, command, put, smooth
 
 from beam_pipeline.cli import main
 
@@ -63,7 +63,7 @@ def test_verbose_gives_a_line_for_each_phase(pets, out, capsys):
 
 
 def test_a_switch_may_stand_before_a_path(pets, out, capsys):
-    build(pets, out)
+    build_on_beam(pets, out)
     for words in (["--json", str(out)], [str(out), "--json"], ["--json", "true", str(out)]):
         assert main(["verify", *words]) == 0
         assert json.loads(capsys.readouterr().out)["ok"]

@@ -16,7 +16,7 @@ import pytest
 from apache_beam.internal.gcp import auth
 from apache_beam.runners.dataflow import dataflow_runner
 from google.cloud.dataflow_v1beta3 import LaunchFlexTemplateRequest
-from helpers import ROOT, build, command, files_under, label_folders, put
+from helpers import ROOT, build_on_beam, command, files_under, label_folders, put
 
 from beam_pipeline.cli import main
 from beam_pipeline.launch import dataflow
@@ -106,7 +106,7 @@ def test_the_submitted_graph_runs_from_the_staged_package(api, bucket, pets, out
     worker = install(package, tmp_path / "worker")
     done = command("-c", RUN_GRAPH, graph, tmp_path / "worker", env=worker, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert Dataset.open(f"{bucket}/data").manifest.fingerprint == build(pets, out).fingerprint
+    assert Dataset.open(f"{bucket}/data").manifest.fingerprint == build_on_beam(pets, out).fingerprint
 
 
 def test_predict_is_submitted_with_its_runtime(api, bucket, exported, tmp_path):
@@ -145,7 +145,7 @@ def test_a_template_launch_returns_and_its_graph_does_not_grow(api, bucket, tmp_
     graph_sizes = []
     for name, count in (("few", 2), ("lot", 100)):
         label_folders(f"{bucket}/{name}", a=count, b=count)
-        build(f"{bucket}/{name}", f"{bucket}/{name}-data", shards=count // 2)
+        build_on_beam(f"{bucket}/{name}", f"{bucket}/{name}-data", shards=count // 2)
         words = ["build", f"--input={bucket}/{name}", f"--output={bucket}/{name}-data", "--force=true", *api.flags]
         labels = json.dumps({"goog-dataflow-provided-template-type": "flex"}, indent=3) + "\n"
         assert (

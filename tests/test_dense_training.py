@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, objects, scene
-from helpers import build, put, run
+from helpers import assert_shows_pictures, build, put, run
 from PIL import Image
 
 import beam_pipeline
@@ -55,6 +55,10 @@ def test_it_learns_and_reports_each_class(dense):
     )
     assert json.loads((home / "run/run.json").read_text())["input_shape"] == [84, 84, 3]
     assert "weakest first" in (home / "run/report.html").read_text()
+
+
+def test_the_runs_page_in_a_browser(dense, page):
+    assert_shows_pictures(page, dense[0] / "run/report.html")
 
 
 def test_each_way_to_predict_answers_in_the_upright_original(dense, tmp_path, capsys):

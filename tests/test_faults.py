@@ -11,7 +11,7 @@ import time
 
 import psutil
 import pytest
-from helpers import ROOT, build, command, files_under, label_folders, put, rejects
+from helpers import ROOT, build_on_beam, command, files_under, label_folders, put, rejects
 
 from beam_pipeline.dataset import versions
 from beam_pipeline.engine import transforms
@@ -26,13 +26,13 @@ from shardmill.storage import local as local_storage
 
 @pytest.fixture
 def second_night(pets, out):
-    build(pets, out)
+    build_on_beam(pets, out)
     put(pets / "cat/new.png")
 
 
 def assert_recovers(pets, out):
     assert not verify.verify(out).problems
-    assert build(pets, out).records == 21
+    assert build_on_beam(pets, out).records == 21
     assert not verify.verify(out).problems
     assert {name for name in files_under(out) if "/." in f"/{name}"} == {".build.lock", ".publish.lock", ".swap.lock"}
     assert all((folder / "manifest.json").exists() for folder in out.glob("v*"))
@@ -53,7 +53,7 @@ def test_a_kill_at_every_moment(pets, out, tmp_path):
                 moments[state] = shutil.copytree(out, tmp_path / f"moment{len(moments)}")
 
     sys.addaudithook(copy_the_moment)
-    build(pets, out)
+    build_on_beam(pets, out)
     watching[0] = False
     assert {Dataset.open(moment).manifest.version for moment in moments.values()} == {1, 2}
     for moment in moments.values():
@@ -91,7 +91,7 @@ def test_a_full_disk(pets, out, monkeypatch):
     with monkeypatch.context() as patch, open("/dev/full", "wb", buffering=0) as full:
         patch.setattr(tfrecord, "write", lambda file, *rest: write(full, *rest))
         with pytest.raises(ShardmillError, match="No space left on device"):
-            build(pets, out)
+            build_on_beam(pets, out)
     assert not (out / "v2").exists()
     assert_recovers(pets, out)
 
@@ -106,10 +106,10 @@ def test_a_file_that_vanishes(pets, out, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(ingest, "read", after_it_vanished)
-        build(pets, out)
+        build_on_beam(pets, out)
     assert "vanished" in rejects(out)["cat/3.png"]
     (pets / ".away").rename(pets / "cat/3.png")
-    assert build(pets, out).records == 20
+    assert build_on_beam(pets, out).records == 20
 
 
 @pytest.mark.parametrize("failures", [2, 99])
@@ -125,15 +125,15 @@ def test_a_storage_error_is_retried_and_never_a_reject(pets, out, monkeypatch, f
     monkeypatch.setattr(os, "open", flaky)
     monkeypatch.setattr(local_storage, "RETRY_PAUSES", (0, 0, 0))
     if failures == 2:
-        assert build(pets, out).records == 20
+        assert build_on_beam(pets, out).records == 20
     else:
         with pytest.raises(ShardmillError, match="Storage failed.*cat/3.png"):
-            build(pets, out)
+            build_on_beam(pets, out)
 
 
 @pytest.mark.usefixtures("second_night")
 def test_every_step_run_twice(pets, out, tmp_path, monkeypatch):
-    expected = build(pets, shutil.copytree(out, tmp_path / "once")).fingerprint
+    expected = build_on_beam(pets, shutil.copytree(out, tmp_path / "once")).fingerprint
 
     def twice(step):
         @functools.wraps(step)
@@ -148,7 +148,7 @@ def test_every_step_run_twice(pets, out, tmp_path, monkeypatch):
     monkeypatch.setattr(
         transforms._StepTransform, "__init__", lambda self, step, *rest, **more: start(self, twice(step), *rest, **more)
     )
-    assert build(pets, out).fingerprint == expected
+    assert build_on_beam(pets, out).fingerprint == expected
     assert_recovers(pets, out)
 
 
@@ -165,16 +165,16 @@ def test_a_second_build_at_once_fails_and_touches_nothing(pets, out, monkeypatch
         return write(*arguments)
 
     monkeypatch.setattr(tfrecord, "write", while_writing)
-    assert build(pets, out).version == 2
+    assert build_on_beam(pets, out).version == 2
     assert (seen[0].returncode, "Another build is writing" in seen[0].stderr) == (1, True)
 
 
 def test_a_claim_without_a_lock_is_cleared_only_when_old(src, out, monkeypatch):
     elsewhere = versions.claim(str(out), 32 * "a", holds_lock=False)
-    assert build(label_folders(src, a=2, b=2), out).version == 2
+    assert build_on_beam(label_folders(src, a=2, b=2), out).version == 2
     assert versions.is_held(elsewhere)
     monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)
-    build(src, out)
+    build_on_beam(src, out)
     assert not (out / "v1").exists()
 
 
@@ -185,14 +185,14 @@ def test_an_interrupt_during_publishing_deletes_nothing_published(pets, out, mon
     with monkeypatch.context() as patch:
         patch.setattr(versions, "claim", lambda *arguments: claims.append(claim(*arguments)) or claims[0])
         patch.setattr(report, "page", lambda *arguments: launcher.start() or launcher.join(1) or page(*arguments))
-        assert build(pets, out).version == 2
+        assert build_on_beam(pets, out).version == 2
     launcher.join()
     assert_recovers(pets, out)
 
 
 def test_a_late_write_by_a_failed_first_build_is_cleared(pets, out):
     put(out / f"v1/.staging-{'0' * 32}/late", b"x")
-    assert build(pets, out).records == 20
+    assert build_on_beam(pets, out).records == 20
     assert not list(out.glob("v*/.staging*"))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import build, encoded, label_folders, listed, noise, put, put_idx, rejects
+from helpers import build_on_beam, encoded, label_folders, listed, noise, put, put_idx, rejects
 
 from shardmill import ShardmillError, storage
 from shardmill.storage import gcs
@@ -30,10 +30,10 @@ def test_a_passing_error_is_retried_and_never_a_reject(bucket, gcs_server, out, 
     gcs_server.failing = lambda path: "a/1.png" in path and next(attempts) < failures
     monkeypatch.setattr(gcs, "RETRY", gcs.RETRY.with_delay(0.01, 0.02).with_timeout(30 if failures == 2 else 0.2))
     if failures == 2:
-        assert build(bucket, out).records == 4
+        assert build_on_beam(bucket, out).records == 4
     else:
         with pytest.raises(ShardmillError, match="Storage failed.*a/1.png"):
-            build(bucket, out, max_rejected="100%")
+            build_on_beam(bucket, out, max_rejected="100%")
 
 
 def container(kind, folder, tmp_path):
@@ -50,7 +50,7 @@ def container(kind, folder, tmp_path):
         put_idx(folder, "train", noise(0, 200, 55, 55), [0, 1] * 100, packed=False)
         return folder
     if kind == "tfrecord":
-        (shard,) = build(local, tmp_path / "records", split="none").shards
+        (shard,) = build_on_beam(local, tmp_path / "records", split="none").shards
         return put(f"{folder}/train.tfrecord.gz", (tmp_path / "records" / shard.path).read_bytes())
     if kind == "webdataset":
         with tarfile.open(tmp_path / "shard.tar", "w") as shard:
@@ -70,7 +70,7 @@ def container(kind, folder, tmp_path):
 def test_a_file_is_fetched_in_a_few_requests(bucket, gcs_server, tmp_path, out, kind):
     data = container(kind, bucket, tmp_path)
     gcs_server.requests.clear()
-    assert build(data, out).records == 200
+    assert build_on_beam(data, out).records == 200
     assert 0 < sum("alt=media" in request for request in gcs_server.requests) <= 8
 
 
@@ -97,7 +97,7 @@ def test_objects_that_are_stored_gzip_encoded(bucket, gcs_server, out):
         put(f"{bucket}/{name}", gzip.compress(data))
         stored_objects(gcs_server)[f"{bucket.rpartition('/')[2]}/{name}"]["contentEncoding"] = "gzip"
     assert storage.at(bucket).read(f"{bucket}/b", 1, 3) == b"PNG"
-    assert build(f"{bucket}/t.csv", out).records == 2
+    assert build_on_beam(f"{bucket}/t.csv", out).records == 2
 
 
 def test_a_forbidden_image_and_a_doubled_slash_are_one_reject_each(bucket, gcs_server, out):
@@ -106,13 +106,13 @@ def test_a_forbidden_image_and_a_doubled_slash_are_one_reject_each(bucket, gcs_s
     for name in (f"{prefix}/a//9.png", f"{prefix}//9.png"):
         objects[name] = objects[f"{prefix}/a/0.png"] | {"name": name}
     gcs_server.forbidden = lambda path: "b/1.png" in path
-    assert build(bucket, out, max_rejected=3).records == 5
+    assert build_on_beam(bucket, out, max_rejected=3).records == 5
     reasons = rejects(out)
     assert (
         "no permission" in reasons.pop("b/1.png") and ["doubled slash" in why for why in reasons.values()] == [True] * 2
     )
     gcs_server.forbidden = None
-    assert build(bucket, out, max_rejected=3).records == 6
+    assert build_on_beam(bucket, out, max_rejected=3).records == 6
 
 
 def test_a_copy_goes_on_with_its_token(bucket, monkeypatch):

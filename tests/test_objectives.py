@@ -2,10 +2,11 @@
 
 import json
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import build, noise, put, run
+from helpers import assert_shows_pictures, build, noise, put, run
 from sklearn.metrics import average_precision_score
 
 import beam_pipeline
@@ -51,6 +52,11 @@ def test_it_learns_and_predicts_in_its_own_terms(learnt, capsys):
         assert run(capsys, *words, "--run", home / "run")[0] == 0
 
 
+def test_the_runs_page_in_a_browser(learnt, page):
+    trainer.evaluate(learnt[1] / "run", split="train")  # It has the wrong label, and so a mistake to show.
+    assert_shows_pictures(page, learnt[1] / "run/report-train.html")
+
+
 @pytest.mark.parametrize("name", ["m.onnx", "m.tflite", "saved"])
 def test_each_export_agrees(learnt, tmp_path, name):
     _, home, results = learnt
@@ -66,9 +72,11 @@ def test_each_export_agrees(learnt, tmp_path, name):
 
 def test_going_on_and_comparing(learnt, trained, tmp_path, capsys):
     target, home, results = learnt
-    metric = next(iter(results))
-    later = trainer.train(home / "data", tmp_path / "on", init=home / "run", steps=1, learning_rate=1e-7)
-    assert later[metric] == pytest.approx(results[metric], rel=0.3)
+    trainer.train(home / "data", tmp_path / "on", init=home / "run", steps=1, learning_rate=1e-7)
+    # A step moves the running statistics of batch normalisation at any learning rate, so the scores differ a little.
+    before, after = (keras.saving.load_model(at / "model.keras") for at in (home / "run", tmp_path / "on"))
+    for first, second in zip(before.weights, after.weights, strict=True):
+        assert "moving" in first.name or np.allclose(first, second, atol=1e-4), first.path
     trainer.train(home / "data", tmp_path / "bad", model="test_models:small", steps=1, learning_rate=1e-7, seed=3)
     assert f"{home}/run is better by more than chance" in run(capsys, "compare", tmp_path / "bad", home / "run")[1]
     assert [

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import (
     ROOT,
-    build,
+    build_on_beam,
     command,
     index,
     label_folders,
@@ -90,7 +90,7 @@ def test_a_released_dataset_opens_whole():
 def test_a_released_dataset_takes_a_next_version_and_keeps_its_splits(src, out):
     shutil.copytree(FOLDERS, out)
     put(label_folders(src, cat=10, dog=10) / "ant/0.png")
-    manifest = build(src, out)
+    manifest = build_on_beam(src, out)
     assert (manifest.version, manifest.labels, manifest.changes["unchanged"]) == (2, ["cat", "dog", "ant"], 20)
     assert splits(out) == splits(FOLDERS) | {"ant/0.png": "train"}
 
@@ -99,9 +99,9 @@ def test_a_released_dataset_is_read_again_only_when_it_has_news(src, out, monkey
     copied_to(out, FOLDERS, "/data/pets", label_folders(src, cat=10, dog=10))
     with monkeypatch.context() as patch:
         patch.delattr(pictures, "prepare")
-        assert build(src, out).version == 1
+        assert build_on_beam(src, out).version == 1
     (src / "cat/0.png").unlink()
-    build(src, out)
+    build_on_beam(src, out)
     assert {row["original_width"] for row in index(out) if row["status"] == "present"} == {8}
 
 
@@ -114,7 +114,7 @@ def test_a_released_table_opens_with_its_columns():
 def test_an_unchanged_released_table_makes_no_version(src, out):
     table = scans(src, 10)
     copied_to(out, TABLE, "/data/scans", src)
-    assert build(table, out).version == 1
+    assert build_on_beam(table, out).version == 1
 
 
 def test_a_released_table_grows_and_no_group_moves(src, out):
@@ -123,7 +123,7 @@ def test_a_released_table_grows_and_no_group_moves(src, out):
     for patient in range(10):
         put(src / f"images/{patient}_late.png")
         put(table, f"{table.read_text()}\nimages/{patient}_late.png,rows,p{patient},50")
-    manifest = build(table, out, group="patient")
+    manifest = build_on_beam(table, out, group="patient")
     assert (manifest.changes["unchanged"], manifest.changes["added"]) == (30, 22)
     assert splits_by(out, "group").items() > splits_by(TABLE, "group").items()
 
@@ -148,9 +148,9 @@ def test_a_dataset_of_two_inputs_opens_stays_and_grows(src, out):
     assert not verify.verify(TWO_INPUTS).problems and len(read_with_tensorflow(TWO_INPUTS)) == 16
     inputs, options = two_inputs(src, nights=2)
     copied_to(out, TWO_INPUTS, "/data/two", src, prefix="pets/")
-    assert build(inputs, out, **options).version == 2
+    assert build_on_beam(inputs, out, **options).version == 2
     two_inputs(src, nights=3)
-    manifest = build(inputs, out, **options)
+    manifest = build_on_beam(inputs, out, **options)
     assert manifest.changes == {"added": 1, "changed": 0, "renamed": 0, "removed": 0, "unchanged": 16}
     assert (manifest.dropped, manifest.relabelled) == ({"corrections": 2, "duplicates": 2}, 1)
     assert splits(out).items() > splits(TWO_INPUTS).items()
@@ -178,7 +178,7 @@ def test_a_dataset_of_each_target_opens_and_grows(src, out, target):
     sample = RELEASED / f"format-2-{target}"
     assert not verify.verify(sample).problems and len(annotated.records(sample)) == 7
     shutil.copytree(sample, out)
-    manifest = build(TARGETS[target](src, range(9)), out, size=48)
+    manifest = build_on_beam(TARGETS[target](src, range(9)), out, size=48)
     assert (manifest.target, manifest.changes["unchanged"], manifest.changes["added"]) == (target, 7, 2)
     assert splits(out).items() > splits(sample).items()
 

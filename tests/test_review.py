@@ -8,27 +8,11 @@ import zipfile
 
 import annotated
 import pytest
-from helpers import build, edited, encoded, index, noise, photo, photo_folders, put, stripes
-from playwright.sync_api import sync_playwright
+from helpers import assert_shows_pictures, build, edited, encoded, index, noise, photo, photo_folders, put, stripes
 
 import beam_pipeline
 
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 AWKWARD = '=1+1/<img src=x onerror="document.title=1">, it\'s é.jpg'
-
-
-@pytest.fixture
-def page():
-    if not BROWSER:
-        pytest.skip("Chromium is not on PATH.")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE)
-        opened, errors = browser.new_context(viewport={"width": 390, "height": 800}).new_page(), []
-        opened.on("pageerror", lambda error: errors.append(error))
-        yield opened
-        browser.close()
-        assert not errors
 
 
 @pytest.fixture
@@ -213,3 +197,15 @@ def test_a_picture_is_enlarged_with_its_annotations(page, src, out, make):
     enlarged = page.locator("dialog[open] img")
     assert enlarged.get_attribute("src") == sample.get_attribute("src")
     assert enlarged.bounding_box()["width"] > sample.bounding_box()["width"]
+
+
+@pytest.mark.parametrize(("target", "typed", "stored"), [("tags", "b, c", '["b", "c"]'), ("number", "2.5", "2.5")])
+def test_tags_and_a_number_can_be_corrected_on_the_page(page, src, out, tmp_path, target, typed, stored):
+    table = annotated.table(src, annotated.tags_of if target == "tags" else float)
+    shutil.copy(src / "images/0.jpg", src / "images/1.jpg")  # Copies get cards.
+    build(table, out, target=target)
+    assert_shows_pictures(page, out / "v1/report.html")
+    card(page, "images/1.jpg").locator("input").fill(typed)
+    page.keyboard.press("Enter")
+    build(table, out, corrections=save(page, tmp_path))
+    assert {row["source"]: row["label"] for row in index(out)}["images/1.jpg"] == stored

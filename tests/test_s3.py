@@ -9,7 +9,7 @@ import time
 
 import pytest
 from boto3.s3.transfer import TransferConfig
-from helpers import build, command, files_under, label_folders, put, rejects
+from helpers import build_on_beam, command, files_under, label_folders, put, rejects
 from s3_server import FEW_RIGHTS, free_ports
 
 from beam_pipeline.cli import main
@@ -50,7 +50,7 @@ def test_a_killed_build_publishes_nothing(s3_bucket, pets, out, monkeypatch):
     killed.communicate()
     assert "manifest.json" not in files_under(s3_bucket)
     monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)
-    assert build(pets, s3_bucket).fingerprint == build(pets, out).fingerprint
+    assert build_on_beam(pets, s3_bucket).fingerprint == build_on_beam(pets, out).fingerprint
     assert not [name for name in files_under(s3_bucket) if "/." in name]
 
 
@@ -64,9 +64,9 @@ def test_a_refused_object_is_one_reject_until_it_is_allowed(
     s3_server.deny("s3:GetObject", f"{s3_bucket}/b/1.png")
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", FEW_RIGHTS)
     new_client()
-    assert build(data, out, max_rejected=1).records == 5 and "no permission" in rejects(out)["b/1.png"]
+    assert build_on_beam(data, out, max_rejected=1).records == 5 and "no permission" in rejects(out)["b/1.png"]
     s3_server.client.delete_bucket_policy(Bucket=s3_server.bucket)
-    assert build(data, out, max_rejected=1).records == 6
+    assert build_on_beam(data, out, max_rejected=1).records == 6
 
 
 def test_a_listing_of_many_pages_is_whole(s3_bucket, out, new_client):
@@ -80,7 +80,7 @@ def test_a_listing_of_many_pages_is_whole(s3_bucket, out, new_client):
 
     storage.at(s3_bucket)._client.meta.events.register("provide-client-params.s3.ListObjectsV2", in_small_pages)
     assert files_under(s3_bucket) == sorted(names) and len(pages) >= 8
-    assert build(s3_bucket, out).records == 15
+    assert build_on_beam(s3_bucket, out).records == 15
 
 
 def test_a_large_object_goes_in_parts_and_is_read_as_one_version(s3_bucket, s3_server, monkeypatch):
@@ -97,28 +97,29 @@ def test_a_large_object_goes_in_parts_and_is_read_as_one_version(s3_bucket, s3_s
             file.read()
 
 
-@pytest.mark.parametrize("comes_back", [True, False])
-def test_a_server_that_goes_away_costs_no_image(s3_bucket, s3_server, pets, out, monkeypatch, comes_back):
-    images, output, read = label_folders(f"{s3_bucket}/in", cat=10, dog=10), f"{s3_bucket}/out", ingest.read
-    back = threading.Timer(4, s3_server.start)
+def test_a_server_that_goes_away_costs_no_image(s3_bucket, s3_server, pets, out, monkeypatch):
+    """Two builds meet one outage as they read images. The first waits it out, and the second gives up."""
+    images, read = label_folders(f"{s3_bucket}/in", cat=10, dog=10), ingest.read
+    back = threading.Timer(2, s3_server.start)
 
-    def during_an_outage(*arguments):
+    def in_the_first_build(*arguments):
+        monkeypatch.setattr(ingest, "read", in_the_second_build)
+        with monkeypatch.context() as patch, pytest.raises(ShardmillError, match="Storage failed.*Could not connect"):
+            patch.setattr(s3, "RETRY_SECONDS", 0.1)
+            build_on_beam(images, f"{s3_bucket}/second", max_rejected="100%")
+        back.start()
+        return read(*arguments)
+
+    def in_the_second_build(*arguments):
         monkeypatch.setattr(ingest, "read", read)
         time.sleep(1)  # The server writes its own records in the background.
         s3_server.stop()
-        if comes_back:
-            back.start()
         return read(*arguments)
 
-    monkeypatch.setattr(ingest, "read", during_an_outage)
-    if not comes_back:
-        with monkeypatch.context() as patch, pytest.raises(ShardmillError, match="Storage failed.*Could not connect"):
-            patch.setattr(s3, "RETRY_SECONDS", 0.1)
-            build(images, output, max_rejected="100%")
-        s3_server.start()
-    assert build(images, output).fingerprint == build(pets, out).fingerprint
-    if comes_back:
-        back.join()
+    monkeypatch.setattr(ingest, "read", in_the_first_build)
+    found = [build_on_beam(images, f"{s3_bucket}/{name}").fingerprint for name in ("first", "second")]
+    back.join()
+    assert found == [build_on_beam(pets, out).fingerprint] * 2
 
 
 @pytest.mark.parametrize("header", ["If-None-Match", "If-Match"])
@@ -128,7 +129,7 @@ def test_a_server_that_ignores_a_condition_is_refused(s3_bucket, pets, new_clien
 
     storage.at(s3_bucket)._client.meta.events.register("before-call.s3.PutObject", without_it)
     with pytest.raises(OSError, match="ignores conditional writes"):
-        build(pets, s3_bucket)
+        build_on_beam(pets, s3_bucket)
     assert files_under(s3_bucket) == []
 
 

@@ -61,6 +61,17 @@ def test_only_new_and_changed_files_are_read(pets, out, opened):
         assert np.array_equal(pixels_of(record), Image.open(pets / record["source"].decode()))
 
 
+def test_a_renamed_picture_keeps_a_split_that_a_fresh_build_would_not_give_it(src, out, tmp_path):
+    build(label_folders(src, a=20), out)
+    build(label_folders(src, a=60), out)
+    before = splits(out, "digest")
+    for path in list(src.glob("a/*")):
+        path.rename(path.with_stem(f"moved{path.stem}"))
+    assert build(src, out).changes["renamed"] == 60
+    build(src, tmp_path / "fresh")
+    assert splits(out, "digest") == before != splits(tmp_path / "fresh", "digest")
+
+
 def test_with_a_fixed_number_of_shards_the_unchanged_ones_are_linked(src, out):
     first = build(label_folders(src, a=50, b=50), out, shards=4)
     put(src / "a/new.png")

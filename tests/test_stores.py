@@ -6,7 +6,7 @@ import random
 import annotated
 import pyarrow.parquet as pq
 import pytest
-from helpers import build, encoded, files_under, label_folders, noise, put, put_idx, striped_folder
+from helpers import build_on_beam, encoded, files_under, label_folders, noise, put, put_idx, striped_folder
 
 import beam_pipeline
 from beam_pipeline.cli import main
@@ -110,7 +110,7 @@ def test_overlapping_calls_keep_their_order_and_may_be_nested(store):
 def test_boxes_are_read_as_from_a_disk(any_bucket, src, out):
     for name in files_under(annotated.voc(src)):
         put(f"{any_bucket}/in/{name}", (src / name).read_bytes())
-    assert build(f"{any_bucket}/in", f"{any_bucket}/out").fingerprint == build(src, out).fingerprint
+    assert build_on_beam(f"{any_bucket}/in", f"{any_bucket}/out").fingerprint == build_on_beam(src, out).fingerprint
 
 
 def test_predictions_are_brought_up_to_date(any_bucket, exported):
@@ -124,12 +124,12 @@ def test_predictions_are_brought_up_to_date(any_bucket, exported):
 
 def test_every_command_in_a_bucket(any_bucket, pets, out, capsys):
     images, dataset = label_folders(f"{any_bucket}/in [1]", cat=10, dog=10), f"{any_bucket}/in [1]/dataset"
-    assert build(images, dataset, workers=2).fingerprint == build(pets, out).fingerprint
-    assert build(images, dataset).version == 1
+    assert build_on_beam(images, dataset, workers=2).fingerprint == build_on_beam(pets, out).fingerprint
+    assert build_on_beam(images, dataset).version == 1
     for root in (images, pets):
         put(f"{root}/cat/new.png")
-    second = build(images, dataset, keep=1)
-    assert second.fingerprint == build(pets, out).fingerprint
+    second = build_on_beam(images, dataset, keep=1)
+    assert second.fingerprint == build_on_beam(pets, out).fingerprint
     assert {name.split("/")[0] for name in files_under(dataset)} == {"manifest.json", f"v{second.version}"}
     assert not [name for name in files_under(dataset) if "/." in name]
 
@@ -144,10 +144,10 @@ def test_tables_and_binary_sets(any_bucket):
     table = put(
         f"{any_bucket}/meta/table.csv", f"path,label,n\n../cat/0.png,a,1\n{any_bucket}/cat/1.png,b,2\ngone.png,b,3\n"
     )
-    manifest = build(table, f"{any_bucket}/from table", max_rejected=1)
+    manifest = build_on_beam(table, f"{any_bucket}/from table", max_rejected=1)
     assert (manifest.records, manifest.rejected) == (2, 1)
     put_idx(f"{any_bucket}/idx", "train", noise(0, 10, 4, 4), range(10))
-    assert build(f"{any_bucket}/idx", f"{any_bucket}/from idx").records == 10
+    assert build_on_beam(f"{any_bucket}/idx", f"{any_bucket}/from idx").records == 10
 
 
 def test_of_two_builds_one_publishes(any_bucket, pets, monkeypatch):
@@ -155,22 +155,22 @@ def test_of_two_builds_one_publishes(any_bucket, pets, monkeypatch):
 
     def overtaken(*arguments):
         monkeypatch.setattr(report, "page", page)
-        assert build(pets, any_bucket, size=4).version == 2
+        assert build_on_beam(pets, any_bucket, size=4).version == 2
         return page(*arguments)
 
     monkeypatch.setattr(report, "page", overtaken)
     with pytest.raises(ShardmillError, match="Another build published"):
-        build(pets, any_bucket)
+        build_on_beam(pets, any_bucket)
     assert {name.split("/")[0] for name in files_under(any_bucket)} == {"manifest.json", "v2"}
     assert main(["verify", any_bucket]) == 0
 
 
 def test_leftovers_stay_until_they_are_old(any_bucket, pets, monkeypatch):
     put(f"{versions.claim(any_bucket, 32 * 'a', holds_lock=False).staging}/scratch", b"x")
-    build(pets, any_bucket)
+    build_on_beam(pets, any_bucket)
     assert len(files_under(f"{any_bucket}/v1")) == 2
     monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)
-    build(pets, any_bucket)
+    build_on_beam(pets, any_bucket)
     assert (files_under(f"{any_bucket}/v1"), Dataset.open(any_bucket).manifest.version) == ([], 2)
 
 

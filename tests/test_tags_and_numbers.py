@@ -4,7 +4,7 @@ import annotated
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import build, index, listed, noise, put, rejects
+from helpers import build_on_beam, index, listed, noise, put, rejects
 
 import beam_pipeline
 import trainer
@@ -25,9 +25,9 @@ def test_a_cell_is_divided_into_tags(src, tmp_path, cells, expected):
 
 
 def test_tags_are_inherited_corrected_and_read_back(src, out, tmp_path):
-    build(annotated.table(src, annotated.tags_of), out, target="tags")
+    build_on_beam(annotated.table(src, annotated.tags_of), out, target="tags")
     rules = put(tmp_path / "fix.csv", "source,label,action,new_label\nimages/0.jpg,,relabel,green|new\n,blue,drop,")
-    labels = build(annotated.table(src, annotated.tags_of, range(12)), out, corrections=rules).labels
+    labels = build_on_beam(annotated.table(src, annotated.tags_of, range(12)), out, corrections=rules).labels
     expected = {f"images/{n}.jpg": set(annotated.tags_of(n).split()) - {"blue"} for n in range(12)}
     found = {name: {labels[n] for n in np.flatnonzero(row)} for name, (_, row) in annotated.records(out).items()}
     assert found == expected | {"images/0.jpg": {"green", "new"}}
@@ -37,7 +37,7 @@ def test_tags_are_inherited_corrected_and_read_back(src, out, tmp_path):
 
 def test_numbers_come_from_a_column_or_a_name(src, out, tmp_path):
     table = annotated.table(src, lambda number: ['"1,5"', "", "-1"][number] if number < 3 else number * 1e5)
-    build(table, out, target="number", max_rejected=2)
+    build_on_beam(table, out, target="number", max_rejected=2)
     assert sorted(rejects(out)) == ["images/0.jpg", "images/1.jpg"]
     assert sorted(value[0] for _, value in annotated.records(out).values()) == [-1, *(n * 1e5 for n in range(3, 10))]
     _, found = listed(src / "images", tmp_path, target="number", labels=r"(?P<label>\d+)\.jpg")
@@ -52,18 +52,18 @@ def frame(folder, labels):
 def test_rare_tags_get_their_share(src, out):
     chosen = np.random.default_rng(0).random((200, 30)) < 0.5 / np.arange(1, 31)
     labels = [[f"t{place}" for place in np.flatnonzero(row)] for row in chosen]
-    splits = build(frame(src, labels), out, target="tags").splits
+    splits = build_on_beam(frame(src, labels), out, target="tags").splits
     counts = [(held, held + splits["train"].classes[name]) for name, held in splits["eval"].classes.items()]
     assert splits["eval"].records == 60 and all(0 < held < total for held, total in counts if total >= 4)
     assert np.mean([abs(held / total - 0.3) for held, total in counts if total >= 5]) < 0.06
 
 
 def test_numbers_are_stratified_by_range(src, out):
-    build(frame(src, [float(number**2) for number in range(200)]), out, target="number")
+    build_on_beam(frame(src, [float(number**2) for number in range(200)]), out, target="number")
     held = collections.Counter(int(float(row["label"]) ** 0.5) // 20 for row in index(out) if row["split"] == "eval")
     assert held.total() == 60 and len(held) == 10 and set(held.values()) <= {5, 6, 7}
 
 
 def test_a_number_far_from_all_others_is_named(src, out):
-    manifest = build(frame(src, [1e9, *(number % 4 for number in range(30))]), out, target="number")
+    manifest = build_on_beam(frame(src, [1e9, *(number % 4 for number in range(30))]), out, target="number")
     assert "very far from all the others" in manifest.warnings[0] and "/0.png (1e+09)" in manifest.warnings[0]

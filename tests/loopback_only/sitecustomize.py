@@ -1,5 +1,6 @@
 """Loaded by every Python process of a test run: nothing may contact another machine or a metadata server."""
 
+import gc
 import sys
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1", b"127.0.0.1", b"localhost", None)
@@ -17,3 +18,4 @@ def refuse_other_hosts(event, arguments):
 
 
 sys.addaudithook(refuse_other_hosts)
+gc.set_threshold(100_000)  # Loading TensorFlow and Beam makes many objects and little garbage.

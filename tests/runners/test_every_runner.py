@@ -8,7 +8,7 @@ import time
 
 import annotated
 import pyarrow.parquet as pq
-from helpers import build, command, edited, files_under, photo, put, striped_folder
+from helpers import build_on_beam, command, edited, files_under, photo, put, striped_folder
 
 import beam_pipeline
 from shardmill.format.manifest import Dataset
@@ -46,7 +46,7 @@ def test_a_first_build_and_a_later_one_with_groups_and_corrections(runner, src, 
     for count in (60, 75):
         table, flags = table_of(src, count), [f"--{name}={value}" for name, value in options.items()]
         found = shardmill("build", f"--input={table}", f"--output={out}", *flags, *runner)
-        expected = build(table, tmp_path / "local", **options)
+        expected = build_on_beam(table, tmp_path / "local", **options)
         assert (found["fingerprint"], found["changes"]) == (expected.fingerprint, expected.changes)
         rows = f"source,action,new_label\n{src}/1.png,drop,\n{src}/2.png,relabel,a"
         options["corrections"] = put(tmp_path / "corrections.csv", rows)
@@ -56,7 +56,7 @@ def test_a_first_build_and_a_later_one_with_groups_and_corrections(runner, src, 
 
 def test_boxes(runner, src, out, tmp_path):
     found = shardmill("build", f"--input={annotated.coco(src)}", f"--output={out}", *runner)
-    assert found["fingerprint"] == build(src, tmp_path / "local").fingerprint
+    assert found["fingerprint"] == build_on_beam(src, tmp_path / "local").fingerprint
 
 
 def test_predictions(runner, exported, src, out, tmp_path):
@@ -70,7 +70,7 @@ def test_the_transforms_in_a_users_pipeline(runner, exported, src, out, tmp_path
     table, answers = table_of(src, 30), tmp_path / "answers"
     done = command("-c", OWN_PIPELINE, table, out, exported, answers, *runner)
     assert done.returncode == 0, done.stderr[-3000:]
-    expected = build(table, tmp_path / "local", group="owner", size=16)
+    expected = build_on_beam(table, tmp_path / "local", group="owner", size=16)
     assert Dataset.open(out).manifest.fingerprint == expected.fingerprint
     rows = pq.read_table(beam_pipeline.predict(exported, table, tmp_path / "p")["predictions"]).to_pylist()
     assert sorted(answers.read_text().splitlines()) == sorted(map(json.dumps, rows))
@@ -110,4 +110,4 @@ def test_ctrl_c_says_what_became_of_the_job(runner, src, out):
     said, may_go_on = launcher.communicate()[1], "--environment_type=EXTERNAL" in runner
     assert launcher.returncode == 130 and said.count("\n") == 1, said
     assert ("may go on" if may_go_on else "has ended") in said and (out / "v1/.claim").exists() == may_go_on
-    assert build(src / "table.csv", out).records == 301 and shardmill("verify", out)["ok"]
+    assert build_on_beam(src / "table.csv", out).records == 301 and shardmill("verify", out)["ok"]

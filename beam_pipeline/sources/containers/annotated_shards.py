@@ -36,7 +36,8 @@ class AnnotatedShards(ShardSource):
 
     def of_boxes(self, sample: InputSample) -> Self:
         """Returns the source for the boxes, once a sample of them has been checked."""
-        self.target, records = TARGETS["boxes"], self._checked_sample()
+        self.target = TARGETS["boxes"]
+        records = self._checked_sample()
         found = [(_DECODER.decode(one.annotation), conventions.size_of(one.data or b"")) for one in records]
         if self.box_format:
             self.supported_flags = (*self.supported_flags, "box_format")
