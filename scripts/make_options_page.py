@@ -15,13 +15,13 @@ Write a flag as `--size 224` or `--size=224`. A switch may stand alone, or take 
 takes `--json`, which prints its result for a program to read. Results go to stdout, and progress goes to stderr.
 """
 BUILD = """`build` needs `--input` and `--output`. Any Beam option passes through, and `--verbose` shows a line for each
-phase. Each option below is also a keyword of `beam_pipeline.build` and `BuildDataset`."""
+phase. Each option below is also a keyword of `beam_pipeline.build`, `BuildDataset` and `WriteDataset`."""
 PREDICT = """`shardmill predict` needs `--model`, `--input` and `--output`. Any Beam option passes through. Each option
 below is also a keyword of `beam_pipeline.predict` and `PredictImages`."""
 NIGHT = """## night
 
 `shardmill night` needs `--input` and `--workspace`, and takes the options of `build` and of `train`.
-[The whole night](scheduling.md#the-whole-night) describes `--inbox`, `--max_drop`, `--keep` and `--accept`.
+[Retraining every night](scheduling.md) describes `--inbox`, `--max_drop`, `--keep` and `--accept`.
 """
 TRAIN = """`train` needs `--data` and `--run`. Each option below is also a keyword of `trainer.train`.
 `--folds K` adds a [cross-validated score](evaluating.md#cross-validation). `--device` is `auto`, `cpu` or `gpu`,

@@ -11,7 +11,7 @@ _CAUSES = {
     "history": "They were there in an earlier version, and no picture moves. To split afresh, give --resplit.",
     "groups": "They are in different groups, and groups stay whole. Join those groups in the input, with --resplit.",
 }
-_FIX_BY_DROPPING = " --duplicates=drop leaves out those that are the same beyond doubt."
+_FIX_BY_DROPPING = " --duplicates=drop leaves out those that are confirmed as copies."
 
 
 def find_leaks(job: Job, stats: Statistics) -> list[Leak]:
