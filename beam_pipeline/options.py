@@ -87,7 +87,7 @@ class BuildOptions(ImageOptions):
     target: str | None = option(
         None,
         one_of(*_TARGETS, "auto"),
-        "What a record says: class, tags, number, boxes or mask. Boxes and masks are worked out.",
+        "The kind of label: class, tags, number, boxes or mask. Boxes and masks are detected without it.",
     )
     annotations: str | None = option(
         None,
@@ -135,7 +135,7 @@ class BuildOptions(ImageOptions):
         None,
         _file_or_none,
         "A table of images and classes to drop or relabel, or a folder of such tables. It may be repeated. Later "
-        "builds keep using it, until none.",
+        "builds keep using it, until you give none.",
         repeatable=True,
     )
     labels: str | None = option(

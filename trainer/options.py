@@ -17,7 +17,8 @@ class TrainOptions(Options):
     model: str = option(
         "default",
         str,
-        "default (a small CNN), photo, a pretrained backbone such as hf://timm/resnet18.a1_in1k, your own FILE.keras, "
+        "default (a small CNN, or photo for boxes and masks), photo, a pretrained backbone such as "
+        "hf://timm/resnet18.a1_in1k, your own FILE.keras, "
         "or package.module:function. tutorial is a minimal CNN, kept as a baseline.",
     )
     freeze: bool | None = option(
