@@ -25,7 +25,7 @@ MISSED, FALSE_ALARM, MISCLASSIFIED = KINDS = "missed", "false", "misclassified"
 _IN_SUMMARY, _ON_PAGE = 15, 30
 _HALF, _SHARES = np.array([0.5]), Region(0, 0, 1, 1, (1, 1))
 _ELSEWHERE = 0.25  # A detection whose IoU with every box is below this is of an object that has none.
-_FAINT = 0.1  # Scores below this say little about an object's class.
+_FAINT = 0.3  # Scores below this say little about an object's class.
 _DISPUTED, _STRONGLY_DISPUTED = 0.2, 0.5
 
 
@@ -204,8 +204,10 @@ class Detection(DetectionHead):
             scores = cells[decoding.ious(corners[None], cells[:, :4])[0] >= 0.5, 4:].max(axis=0, initial=0)
             if not is_crowd and (best := int(scores.argmax())) != number:
                 what = f"a box of {self.names[number]} that looks like {self.names[best]}"
-                # The box says that an object is there, so the lead counts as a share of the two scores.
-                lead = float((scores[best] - scores[number]) / (scores[best] + scores[number] + _FAINT))
+                # The box says that an object is there, so the lead counts as a share of the two classes' odds. The
+                # focal loss gives a class a score of about the cube root of its odds.
+                other, own = scores[best] ** 3, scores[number] ** 3
+                lead = float((other - own) / (other + own + _FAINT**3))
                 doubts.append((lead, what, Box(f"{self.names[best]}?", *corners.tolist())))
         doubt, finding, _ = max(doubts, default=(0.0, "", None))
         marks = [box for score, _, box in doubts if score >= max(_DISPUTED, 0.8 * doubt)]
