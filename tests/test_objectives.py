@@ -1,6 +1,7 @@
 """Tags and numbers, through each of the trainer's commands."""
 
 import json
+import shutil
 
 import keras
 import numpy as np
@@ -52,9 +53,16 @@ def test_it_learns_and_predicts_in_its_own_terms(learnt, capsys):
         assert run(capsys, *words, "--run", home / "run")[0] == 0
 
 
-def test_the_runs_page_in_a_browser(learnt, page):
-    trainer.evaluate(learnt[1] / "run", split="train")  # It has the wrong label, and so a mistake to show.
-    assert_shows_pictures(page, learnt[1] / "run/report-train.html")
+def test_the_runs_page_in_a_browser(learnt, tmp_path, page):
+    target, home, _ = learnt
+    run_folder = shutil.copytree(home / "run", tmp_path / "run")
+    # The page shows pictures only for mistakes, so every picture gets a wrong label.
+    labels = [["green"], ["red", "blue"]] * 8 if target == "tags" else [10_000.0, 20_000.0] * 8
+    paths = [str(home / f"images/{number}.png") for number in range(3, 64, 4)]
+    build(pd.DataFrame({"path": paths, "label": labels}), tmp_path / "wrong", target=target)
+    trainer.evaluate(run_folder, data=tmp_path / "wrong", split="train")
+    (report,) = set(run_folder.glob("report-*.html")) - {run_folder / one.name for one in (home / "run").iterdir()}
+    assert_shows_pictures(page, report)
 
 
 @pytest.mark.parametrize("name", ["m.onnx", "m.tflite", "saved"])
