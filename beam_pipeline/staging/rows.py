@@ -88,6 +88,11 @@ def joined(table: Rows, *columns: str) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(*(table[name].cast(pa.string()) for name in columns), "\0")
 
 
+def has_match(table: Rows, other: Rows, *columns: str) -> Mask:
+    """Returns a mask of the rows that equal some row of `other` in these columns."""
+    return pc.is_in(joined(table, *columns), joined(other, *columns).combine_chunks()).to_numpy()
+
+
 def look_up(table: Rows, other: Rows, *columns: str) -> tuple[Mask, Rows]:
     """Matches each row with the first row of `other` that is equal in these columns.
 

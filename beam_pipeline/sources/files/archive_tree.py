@@ -127,7 +127,7 @@ class ArchiveTree(Tree):
         found: dict[str, File] = {}
         for place in places:
             members = staging.load(ListedRow, [place])
-            matches = members.filter(rows.look_up(members, wanted, "source")[0])
+            matches = members.filter(rows.has_match(members, wanted, "source"))
             found |= {file.source: file for file in map(File._make, rows.tuples(matches, *File._fields))}
         return [found.get(name) for name in names]
 

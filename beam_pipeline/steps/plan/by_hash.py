@@ -112,7 +112,7 @@ def inherit_cluster_splits(table: Rows) -> Rows:
     If none of the cluster has a split, its rows' copies decide, or else their names.
     """
     pinned, free = rows.partition(table, ~rows.isin(table, "split", ""))
-    voters = pinned.filter(rows.look_up(pinned, free, "cluster")[0])
+    voters = pinned.filter(rows.has_match(pinned, free, "cluster"))
     ballots = (
         (free.filter(~rows.isin(free, "earlier_split", "")), "earlier_split"),
         (free.filter(~rows.isin(free, "copy_split", "")), "copy_split"),

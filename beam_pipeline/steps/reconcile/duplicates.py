@@ -111,7 +111,7 @@ def _with_same_as(job: Job, table: Rows) -> Rows:
     """Gives pictures that are the same one key. Only the clusters that have gained or lost such a key are opened."""
     table = rows.put(table, same_as=table["earlier_same_as"])
     own_keys = pc.utf8_slice_codeunits(table["digest"], 0, KEY_LENGTH)
-    is_known, _ = rows.look_up(table, rows.put(table, same_as=own_keys), "set", "same_as")
+    is_known = rows.has_match(table, rows.put(table, same_as=own_keys), "set", "same_as")
     is_stale = rows.isin(table, "set", *table["set"].filter(~is_known).unique().to_pylist())
     keys = pc.if_else(is_stale | rows.isin(table, "set", ""), own_keys, table["same_as"])
     table = rows.put(table, same_as=keys)

@@ -26,7 +26,7 @@ def restore_splits(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
     moved = pc.and_(pc.not_equal(earlier, ""), pc.not_equal(earlier, split)).to_numpy()
     inputs = rows.put(inputs, split=split, conflicts=inputs["conflicts"].to_numpy() | moved * int(Conflict.moved))
     # A name that a correction has lost is remembered, in case another picture takes it.
-    is_superseded = rows.look_up(history, inputs, "digest", "group")[0] & rows.isin(history, "correction", 0)
+    is_superseded = rows.has_match(history, inputs, "digest", "group") & rows.isin(history, "correction", 0)
     return inputs, rows.put(history, is_superseded=is_superseded.astype(np.int64))
 
 
@@ -38,11 +38,11 @@ def name_changes(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
     if not len(history):
         return rows.put(inputs, change=np.where(rows.isin(inputs, "status", Status.PRESENT), "added", "")), history
     is_listed = rows.isin(history, "age", Age.LAST_VERSION)
-    is_same, _ = rows.look_up(inputs, history.filter(is_listed), "digest", "source", "label", "values_hash")
+    is_same = rows.has_match(inputs, history.filter(is_listed), "digest", "source", "label", "values_hash")
     is_dropped = rows.isin(inputs, "status", Status.DROPPED)
     had_name = ~rows.isin(inputs, "earlier_shard", "")
     changes = np.select([is_same, had_name], ["unchanged", "changed"], "added").astype(object)
-    fates = np.where(is_listed & ~rows.look_up(history, inputs, "digest")[0], "replaced", "").astype(object)
+    fates = np.where(is_listed & ~rows.has_match(history, inputs, "digest"), "replaced", "").astype(object)
 
     gone = collections.defaultdict(list)
     for row in np.flatnonzero(rows.isin(history, "age", Age.JUST_GONE)).tolist():

@@ -37,7 +37,7 @@ def look_up(job: Job, partition: Partition) -> list[RowBatch]:
     noted, listed = rows.partition(table, rows.isin(table, "kind", Kind.NOTED_STAMP))
     cache = earlier.filter(~rows.isin(earlier, "status", Status.REMOVED))
     cache = cache.sort_by([("shard", "descending"), ("place", "ascending")])  # Records come first.
-    listed = rows.put(listed, is_restamped=(~rows.look_up(listed, cache, *_SAME_FILE)[0]).astype(np.int64))
+    listed = rows.put(listed, is_restamped=(~rows.has_match(listed, cache, *_SAME_FILE)).astype(np.int64))
     cache, history = _with_noted_stamps(cache, noted, listed), _history(earlier, listed)
     has_changes = _has_changes(listed, cache) or Age.JUST_GONE in rows.counts(history["age"])
     table = _from_cache(job, _with_record_of_same_name(job, listed, cache), cache)
@@ -91,14 +91,14 @@ def _with_noted_stamps(cache: Rows, noted: Rows, listed: Rows) -> Rows:
     """Gives the cache the sizes and stamps under which a later build found the same pictures."""
     if not len(noted):
         return cache
-    is_noted, note = rows.look_up(cache, noted.filter(rows.look_up(noted, listed, *_SAME_FILE)[0]), "source", "digest")
+    is_noted, note = rows.look_up(cache, noted.filter(rows.has_match(noted, listed, *_SAME_FILE)), "source", "digest")
     return rows.put(cache, **{name: np.where(is_noted, note[name], cache[name]) for name in _SAME_FILE[1:]})
 
 
 def _history(earlier: Rows, listed: Rows) -> Rows:
     """Returns the index's rows that know a picture, each with its age."""
     history = earlier.filter(~rows.isin(earlier, "digest", "") & ~rows.isin(earlier, "status", Status.REJECTED))
-    is_listed, _ = rows.look_up(history, listed, "source")
+    is_listed = rows.has_match(history, listed, "source")
     was_record, was_dropped = (rows.isin(history, "status", status) for status in (Status.PRESENT, Status.DROPPED))
     ages = [Age.LAST_VERSION, Age.JUST_GONE, Age.DROPPED]
     age = np.select([was_record & is_listed, was_record, was_dropped], ages, Age.LONG_GONE)
@@ -107,7 +107,7 @@ def _history(earlier: Rows, listed: Rows) -> Rows:
 
 def _has_changes(listed: Rows, cache: Rows) -> bool:
     images, cache = listed.filter(row_states.needs_image(listed)), rows.put(cache, cells_hash=cache["values_hash"])
-    return not rows.look_up(images, cache, *_SAME_FILE, "input_label", "group", "cells_hash")[0].all()
+    return not rows.has_match(images, cache, *_SAME_FILE, "input_label", "group", "cells_hash").all()
 
 
 def _in_order(table: Rows) -> Iterator[Rows]:
