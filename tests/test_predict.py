@@ -104,6 +104,13 @@ def test_one_picture_is_an_input_and_labelled_ones_are_not_offered(trained, expo
     assert str(new) in (page := (tmp_path / "p/report.html").read_text()) and page.count('class="large card"') == 1
 
 
+def test_a_picture_of_a_dropped_class_is_offered_but_a_dropped_picture_is_not(exported, src, out, tmp_path):
+    unsure = put(striped_folder(src, 3) / "unsure/a.png", stripes("rows", "unsure"))
+    build(src, out, corrections=put(tmp_path / "fixes.csv", "source,label,action\n,unsure,drop\nrows/0.png,,drop\n"))
+    beam_pipeline.predict(exported, [unsure, src / "rows/0.png"], tmp_path / "p", labelled=out)
+    assert str(unsure) in (page := (tmp_path / "p/report.html").read_text()) and page.count('class="large card"') == 1
+
+
 @pytest.mark.parametrize("kind", ["tar", "dataset", "boxes", "table", "frame", "parquet", "bucket"])
 def test_each_kind_of_input(exported, src, tmp_path, kind, request):
     files = sorted(striped_folder(src, 3).glob("*/*"))

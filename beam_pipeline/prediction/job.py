@@ -132,8 +132,10 @@ def labelled_digests(paths: Iterable[str]) -> frozenset[str]:
         if store.stat(storage.join(path, MANIFEST)):
             dataset = Dataset.open(path)
             for part in dataset.manifest.index if dataset.manifest.has_labels else ():
-                table = index.read(dataset.path(part), ["status", "digest"])
+                table = index.read(dataset.path(part), ["status", "reason", "digest"])
                 is_decided = pc.field("status").isin([index.PRESENT, index.DROPPED])
+                # A picture of a dropped class, such as "unsure", still lacks a label that can be used.
+                is_decided &= pc.field("reason") != index.CLASS_DROPPED
                 digests.update(table.filter(is_decided)["digest"].to_pylist())
         elif store.stat(path) or os.path.isdir(path) or any(store.children(path)):
             digests.update(one.digest for one in saved_labels.at(path))

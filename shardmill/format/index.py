@@ -16,6 +16,8 @@ from shardmill.format.manifest import Dataset
 
 # The values of `status`.
 PRESENT, REJECTED, DROPPED, REMOVED = "present", "rejected", "dropped", "removed"
+# The `reason` of a row that was dropped with its whole class.
+CLASS_DROPPED = "the corrections drop its class"
 
 
 class Conflict(enum.IntFlag):

@@ -11,6 +11,7 @@ from beam_pipeline.job import Job
 from beam_pipeline.staging import row_states, rows
 from beam_pipeline.staging.row_types import Kind, Status
 from beam_pipeline.staging.rows import Rows
+from shardmill.format import index
 
 _STATUSES = pa.array(["", Status.DROPPED, Status.REJECTED, Status.PRESENT])
 
@@ -45,7 +46,7 @@ def _corrected(job: Job, table: Rows) -> tuple[pa.ChunkedArray, pa.ChunkedArray]
     entries, vocabulary, verdicts = job.corrections, job.vocabulary, {}
     for label, number in set(cases):
         new_label = entries[number - 1].label or None if number else job.target.corrected(label, vocabulary)
-        reason = "the corrections drop it" if number else "the corrections drop its class"
+        reason = "the corrections drop it" if number else index.CLASS_DROPPED
         verdicts[label, number] = (label, reason) if new_label is None else (new_label, "")
     labels, reasons = (pa.chunked_array([[verdicts[case][n] for case in cases]], pa.string()) for n in (0, 1))
     return labels, reasons
