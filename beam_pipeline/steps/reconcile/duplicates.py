@@ -112,7 +112,7 @@ def _with_same_as(job: Job, table: Rows) -> Rows:
     table = rows.put(table, same_as=table["earlier_same_as"])
     own_keys = pc.utf8_slice_codeunits(table["digest"], 0, KEY_LENGTH)
     is_known = rows.has_match(table, rows.put(table, same_as=own_keys), "set", "same_as")
-    is_stale = rows.isin(table, "set", *table["set"].filter(~is_known).unique().to_pylist())
+    is_stale = rows.has_match(table, table.filter(~is_known), "set")
     keys = pc.if_else(is_stale | rows.isin(table, "set", ""), own_keys, table["same_as"])
     table = rows.put(table, same_as=keys)
     stale, settled = rows.partition(table, is_stale & ~rows.isin(table, "set", ""))
