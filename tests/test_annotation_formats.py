@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, assert_all_fit, assert_boxes_fit, fitted, objects, scene, voc, voc_file
-from helpers import build, encoded, listed, offers, put, splits
+from helpers import build, encoded, listed, offers, put, rejects, splits
 from PIL import Image
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from beam_pipeline import cli
+from beam_pipeline.sources.annotations.labelme import LabelMe
 from beam_pipeline.sources.annotations.mask_coding import MaskCoding
 from shardmill import ShardmillError
 from shardmill.errors import Rejected
@@ -316,6 +317,96 @@ def boxes_in_class_folders(root):
     return root
 
 
+def with_namesakes(root, folder, photos="images"):
+    """Beside the photos lies a folder of other pictures with the same names."""
+    (root / "images").rename(root / photos)
+    for number in NUMBERS:
+        scene(root / f"{folder}/{number}.jpg", number + 1)
+    return root
+
+
+def voc_beside_images(root):
+    (voc(root) / "JPEGImages").rename(root / "images")
+    return root
+
+
+WITH_SIDECARS = [(voc_beside_images, NAMES), (annotated.yolo, NAMES), (annotated.masks, IDS)]
+
+
+@pytest.mark.parametrize(("make", "names"), WITH_SIDECARS)
+@pytest.mark.parametrize("folder", ["BoxVisualization", "depth", "a_test"])
+def test_photos_are_preferred_to_other_pictures_of_the_same_names(src, tmp_path, make, names, folder):
+    assert_all_fit(fitted(with_namesakes(make(src), folder, "JPEGImages"), tmp_path)[1], names)
+
+
+@pytest.mark.parametrize(("make", "names"), WITH_SIDECARS)
+def test_two_folders_that_could_be_the_photos_stop_the_build(src, tmp_path, make, names):
+    target = "mask" if names is IDS else "boxes"
+    with pytest.raises(ShardmillError, match="several folders: infrared, visible") as error:
+        listed(with_namesakes(make(src), "infrared", "visible"), tmp_path, target=target)
+    assert [flags for flags, _ in offers(error.value)] == [
+        f"--image_root={src}/{one}" for one in ("infrared", "visible")
+    ]
+    assert_all_fit(fitted(src, tmp_path, image_root=str(src / "visible"), target=target)[1], names)
+
+
+def test_a_later_build_keeps_to_its_photos_when_namesakes_arrive(src, out):
+    (annotated.yolo(src) / "images").rename(src / "visible")
+    first = build(src, out)
+    for number in NUMBERS:
+        scene(src / f"images/{number}.jpg", number + 1)
+    assert build(src, out).fingerprint == first.fingerprint
+
+
+def test_a_folder_of_masks_as_the_input_finds_the_images_beside_it(src, tmp_path):
+    assert_all_fit(fitted(annotated.masks(src) / "masks", tmp_path, target="mask")[1], IDS)
+
+
+def test_a_few_pictures_are_not_taken_for_the_masks_of_a_neighbouring_folder(src, tmp_path):
+    with pytest.raises(ShardmillError, match="have no labels"):
+        listed(annotated.masks(src, name="drawings/{}.png") / "drawings", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("make", "file", "target"),
+    [(cvat, "annotations.xml", "boxes"), (cvat, "annotations.xml", "mask"), (labelme, "images/0.json", "boxes")],
+)
+def test_an_object_without_a_class_rejects_its_image(src, out, make, file, target):
+    path = make(src) / file
+    put(path, path.read_text().replace('"red"', '""', 1))
+    manifest = build(src, out, target=target)
+    assert rejects(out) == {"images/0.jpg": "one of its objects has no class"} and "" not in manifest.labels
+
+
+def test_labelme_joins_the_parts_of_an_object_and_has_no_box_for_an_ignored_area():
+    def shape(label, left, group=None):
+        return {"label": label, "points": corners(left, 0, left + 5, 9), "shape_type": "polygon", "group_id": group}
+
+    shapes = [
+        shape("sofa", 0, 0),
+        shape("__ignore__", 10),
+        shape("sofa", 20, 0),
+        shape("sofa", 30),
+        shape("cat", 40, 0),
+    ]
+    boxes = LabelMe([]).parse(json.dumps({"shapes": shapes}).encode()).boxes
+    assert [(box.name, box.xmin, box.xmax) for box in boxes] == [("sofa", 0, 25), ("sofa", 30, 35), ("cat", 40, 45)]
+
+
+def test_annotations_without_any_box_draw_a_warning(src, out):
+    for image in scenes(src):
+        put(image.with_suffix(".json"), json.dumps({"flags": {"cat": True}, "shapes": [], "imagePath": image.name}))
+    assert any("No image has a box" in warning for warning in build(src, out).warnings)
+
+
+def test_tables_of_boxes_that_give_the_split_are_not_called_unused(src, tmp_path):
+    voc_beside_images(src)
+    for split, numbers in (("train", SEVEN), ("test", THREE)):
+        (annotated.box_table(src, numbers) / "boxes.csv").rename(src / f"{split}_labels.csv")
+    request, found = listed(src, tmp_path)
+    assert not request.warnings and collections.Counter(row["split"] for row in found) == {"train": 7, "eval": 3}
+
+
 ASKED = [
     (table_of_centres, {"box_format": "cxcywh"}, NAMES),
     (coco_of_corners, {"box_format": "xyxy"}, NAMES),
@@ -385,6 +476,8 @@ def test_a_very_long_line_is_no_row_of_a_colour_table(src, tmp_path):
         ("{}.jpg.json", '{"objects": [{"points": {"exterior": [[1, 2], [3, 4]]}}]}', "Supervisely"),
         ("{}.json", '{"things": [{"bbox": [1, 2, 3, 4]}]}', "a format that cannot be read"),
         ("all.csv", "ImageId,EncodedPixels\n0.png,1 3 10 5", "EncodedPixels"),
+        ("export.json", '{"regions": [{"tags": ["cat"], "boundingBox": {"left": 1}}]}', "VoTT"),
+        ("bbx_gt.txt", "cat/0.jpg\n1\n1 2 3 4 0 0 0 0 0 0", "WIDER FACE"),
     ],
 )
 def test_other_formats_are_named_with_the_recipe(pets, tmp_path, name, content, said):

@@ -52,6 +52,13 @@ class BoxAnnotation(msgspec.Struct, array_like=True, gc=False):
     # If a mask is to be drawn: for each box, its polygons as lists of x and y, or COCO's run lengths, or None.
     outlines: list[Any] = []
 
+    def check(self) -> None:
+        """Raises Rejected if it cannot be used, whichever format it came from."""
+        if self.problem:
+            raise Rejected(self.problem)
+        if not all(box.name for box in self.boxes):
+            raise Rejected("one of its objects has no class")
+
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _DECODER = msgspec.msgpack.Decoder(list[Box])
@@ -77,8 +84,7 @@ class Boxes(AnnotatedTarget):
     }
 
     def fit(self, annotation: BoxAnnotation, geometry: Geometry, vocabulary: Vocabulary) -> Fitted:
-        if annotation.problem:
-            raise Rejected(annotation.problem)
+        annotation.check()
         if not all(math.isfinite(sum(box[1:5])) for box in annotation.boxes):
             raise Rejected("one of its boxes has a corner that is not a number")
         is_turned = all(annotation.stated_size) and geometry.needs_turning(annotation.stated_size)
@@ -108,6 +114,12 @@ class Boxes(AnnotatedTarget):
                 return False
             unmatched.remove(min(gaps, key=gaps.__getitem__))
         return not unmatched
+
+    def warnings(self, counts: Counts) -> list[str]:
+        problem = (
+            "No image has a box. Points, lines and labels of a whole image, such as LabelMe's flags, are not read."
+        )
+        return [] if any(counts.values()) else [problem]
 
     def histograms(self, counts: Counts) -> dict[str, dict[str, int]]:
         return super().histograms(counts) | {_BY_SIZE: {name: counts[_BY_SIZE, name] for name in _SIZES}}

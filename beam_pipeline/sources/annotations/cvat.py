@@ -85,5 +85,5 @@ def find(scope: Scope) -> AnnotationSet | None:
             )
             drawn = sorted({shape.get("label", "") for shape in root.iterfind("image/*") if shape.tag in _WITH_AREA})
             classes |= dict.fromkeys([*(label.findtext("name", "") for label in labels), *drawn])
-    class_list = tuple(dict.fromkeys(base.label_name(name.strip()) for name in classes))
+    class_list = tuple(dict.fromkeys(base.label_name(name.strip()) for name in classes if name.strip()))
     return documents.chosen(found, Cvat({}, class_list=class_list, draws_masks=scope.draws_masks))

@@ -2,11 +2,12 @@
 
 import collections
 import contextlib
+import posixpath
 import re
 from typing import NoReturn
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.advice import AmbiguousInput, Choice
+from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
 from beam_pipeline.sources.annotations import (
     box_table,
     conventions,
@@ -92,7 +93,15 @@ def _source(scope: Scope, found: AnnotationSet, *other_formats: AnnotationSet) -
     sample, reader, options = scope.sample, found.reader, scope.sample.options
     if scope.is_undecided(found):
         choices = map(scope.choice, found.choices)
-        raise AmbiguousInput(f"{sample.path} has several sets of {reader.title} for the same images.", choices)
+        problem = f"{sample.path} has several sets of {reader.title} for the same images: {abbreviate(found.choices)}."
+        raise AmbiguousInput(problem, choices)
+    if folders := found.image_folders:
+        offered = folders if len(set(map(posixpath.dirname, folders))) == 1 else []  # The flag names only one folder.
+        raise AmbiguousInput(
+            f"The {reader.title} of {sample.path} fit the names of the pictures in several folders: "
+            f"{abbreviate(folders)}. The build would prefer a folder that is called `images`.",
+            [Choice(flag("image_root", sample.tree.path(one)), "takes the images there") for one in offered],
+        )
     named = [name for name in reader.dataset_classes if name and not name.isdigit()]  # Numbers may only fill gaps.
     classes, assumptions = collections.Counter(named or reader.dataset_classes), found.assumptions
     if not isinstance(reader, masks.MaskFiles):
@@ -130,7 +139,8 @@ def _source(scope: Scope, found: AnnotationSet, *other_formats: AnnotationSet) -
     ):
         source.warn(f"--group finds nothing in paths such as {missed[0]}, so those images have no group.")
     source.has_groups = source.groups_copies or options.group not in (None, "none")
-    if others := [*found.rivals, *(one.reader.places[0].partition("*")[0] for one in other_formats)]:
+    places = (one.reader.places[0].partition("*")[0] for one in other_formats)
+    if others := [name for name in (*found.rivals, *places) if name not in split.lists]:
         source.warn(f"These other annotations are not used: {abbreviate(others)}. --annotations chooses among them.")
     return source
 

@@ -20,6 +20,7 @@ class _Shape(msgspec.Struct):
     label: str
     points: list[tuple[float, float]]
     shape_type: str | None = None
+    group_id: int | str | None = None
 
 
 class _File(msgspec.Struct, rename="camel"):
@@ -37,15 +38,25 @@ class LabelMe(sidecars.SidecarReader):
         try:
             file = msgspec.json.decode(data.decode("utf-8-sig"), type=_File, strict=False)
             shapes = [shape for shape in file.shapes if shape.shape_type not in _WITHOUT_AREA]
-            polygons = list(map(_polygon, shapes))
-            if not all(names := [base.label_name(shape.label.strip()) for shape in shapes]):
-                raise ValueError("a shape has no label")
+            shapes = shapes if self.draws_masks else _objects(shapes)
+            names, polygons = [base.label_name(shape.label.strip()) for shape in shapes], list(map(_polygon, shapes))
             # The points of a painted mask are only its box.
             drawn = [None if shape.shape_type == "mask" else [one] for shape, one in zip(shapes, polygons, strict=True)]
             size = conventions.stated_size(file.image_width, file.image_height)
             return BoxAnnotation(list(map(outlines.around, names, polygons)), size, outlines=drawn * self.draws_masks)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise Rejected(f"its JSON file cannot be read as LabelMe ({error})") from None
+
+
+def _objects(shapes: list[_Shape]) -> list[_Shape]:
+    """Returns a shape for each object. Polygons with one label and one group are its parts, as behind a lamp post."""
+    found: dict[object, _Shape] = {}
+    for number, shape in enumerate(shape for shape in shapes if shape.label != outlines.IGNORED_LABEL):
+        is_a_part = shape.group_id is not None and shape.shape_type == "polygon"
+        whole = found.setdefault((shape.label, shape.group_id) if is_a_part else number, shape)
+        if whole is not shape:
+            whole.points += shape.points
+    return list(found.values())
 
 
 def _polygon(shape: _Shape) -> outlines.Polygon:

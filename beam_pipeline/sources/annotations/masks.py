@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from beam_pipeline.sources import base, words
@@ -62,17 +62,17 @@ class Masks(MaskFiles, sidecars.SidecarReader):
     title, extensions = "masks", image_names.IMAGE_EXTENSIONS
 
 
-def _is_named_as_masks(match: sidecars.Match) -> bool:
+def _is_named_as_masks(match: sidecars.Match, is_asked_for: bool) -> bool:
     pattern = match.pattern
     own = words.tokens(f"{pattern.annotations} {pattern.annotation_ending}")
     others = words.tokens(f"{pattern.images} {pattern.image_ending}")
-    is_whole_input = not pattern.annotations and pattern.images.startswith("../")
+    is_whole_input = is_asked_for and not pattern.annotations and pattern.images.startswith("../")
     return bool(own & OF_MASKS - others or is_whole_input and not others & OF_MASKS)
 
 
-def _of_photos(matches: list[sidecars.Match]) -> list[sidecars.Match]:
+def _of_photos(matches: Iterable[sidecars.Match], is_asked_for: bool) -> list[sidecars.Match]:
     """Returns the matches of masks of classes with photos. A file that is some image's mask is no photo."""
-    named = list(filter(_is_named_as_masks, matches))
+    named = [match for match in matches if _is_named_as_masks(match, is_asked_for)]
     masks = {pair.file for match in named for pair in match.pairs}
 
     def fits(match: sidecars.Match) -> bool:
@@ -129,7 +129,7 @@ def with_coding(scope: Scope, reader: MaskFiles, found: AnnotationSet) -> Annota
 
 def find(scope: Scope) -> AnnotationSet | None:
     """Returns the masks of an input. Where an image has several, nothing speaks for one of them."""
-    matches = _of_photos(list(sidecars.matches(scope, Masks.extensions)))
+    matches = _of_photos(sidecars.matches(scope, Masks.extensions), scope.sample.options.target == "mask")
     if not (pairing := sidecars.paired(scope, matches, any_rival_ties=True)):
         return None
     reader = Masks(pairing.patterns)

@@ -17,7 +17,7 @@ from shardmill.targets.decoding import IGNORE
 from shardmill.targets.mask import Drawing, Ids, MaskAnnotation
 
 BACKGROUND = re.compile(r"_*(background|bg)_*", re.IGNORECASE)
-_IGNORED = "__ignore__"  # LabelMe's name for it.
+IGNORED_LABEL = "__ignore__"  # LabelMe's, for an area that is to count for nothing.
 _ELLIPSE_CORNERS = 72
 
 Polygon = list[float]  # x, y, x, y and so on.
@@ -27,7 +27,7 @@ def with_background(class_list: Iterable[str]) -> list[str]:
     """Returns the classes of the masks that are drawn from objects of these classes."""
     return [
         "background",
-        *(name for name in class_list if name and name != _IGNORED and not BACKGROUND.fullmatch(name)),
+        *(name for name in class_list if name and name != IGNORED_LABEL and not BACKGROUND.fullmatch(name)),
     ]
 
 
@@ -68,9 +68,8 @@ def largest_first(annotation: BoxAnnotation) -> BoxAnnotation:
 
 def as_mask(annotation: BoxAnnotation, class_list: Sequence[str]) -> MaskAnnotation:
     """Returns the mask in which each object covers those before it. Raises Rejected."""
-    if annotation.problem:
-        raise Rejected(annotation.problem)
-    ids = {name: number for number, name in enumerate(class_list[:IGNORE])} | {_IGNORED: IGNORE}
+    annotation.check()
+    ids = {name: number for number, name in enumerate(class_list[:IGNORE])} | {IGNORED_LABEL: IGNORE}
     objects = []
     for box, outline in zip(annotation.boxes, annotation.outlines, strict=True):
         if box.name not in ids and not BACKGROUND.fullmatch(box.name):

@@ -103,6 +103,7 @@ class AnnotationSet(NamedTuple):
     sample: list[Pair]
     rivals: list[str] = []  # Other annotations of the same images.
     choices: list[str] = []  # If nothing speaks for the reader's over those: the values of --annotations for each.
+    image_folders: list[str] = []  # If several have pictures of these names, and nothing speaks for one of them.
     warnings: list[str] = []
     assumptions: list[str] = []
     used: frozenset[str] = frozenset()  # The files that name the classes.

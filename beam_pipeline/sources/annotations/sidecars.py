@@ -40,7 +40,8 @@ class PairingPattern(NamedTuple):
             stem.startswith((self.parent or "") + own, start - len(self.parent or "")) and stem.endswith(ending)
         ):
             return None
-        return stem[:start], stem[start + len(own) :].removesuffix(ending)
+        rest = stem[start + len(own) :].removesuffix(ending)
+        return None if rest.startswith("../") else (stem[:start], rest)
 
 
 @dataclasses.dataclass
@@ -118,6 +119,7 @@ class Pairing(NamedTuple):
     sample: list[Pair]
     rivals: list[str]
     choices: list[str]
+    image_folders: list[str]
 
 
 def pair_folders(scope: Scope, extensions: frozenset[str], fits: Callable[[Match], bool]) -> Pairing | None:
@@ -127,7 +129,8 @@ def pair_folders(scope: Scope, extensions: frozenset[str], fits: Callable[[Match
 
 def paired(scope: Scope, found: list[Match], any_rival_ties: bool = False) -> Pairing | None:
     """Returns patterns for some matches. The closest come first, and no file is paired twice."""
-    found = [match for match in found if scope.allows(match.pairs[0].file)]
+    found = [match for match in found if scope.allows(match.pairs[0].file) and not _moves_labels(scope, match)]
+    found, image_folders = _without_namesakes(scope, found)
     chosen: list[Match] = []
     images: dict[tuple[str, str], Match] = {}
     annotations: set[object] = set()
@@ -135,7 +138,7 @@ def paired(scope: Scope, found: list[Match], any_rival_ties: bool = False) -> Pa
     for match in sorted(found, key=lambda match: (-match.closeness, -len(match.pairs), match.pairs[0].file)):
         real = scope.real_path(posixpath.dirname(match.pairs[0].image))
         own = [(real, posixpath.basename(pair.image)) for pair in match.pairs]
-        if any(pair.annotation in annotations for pair in match.pairs) or _moves_labels(scope, match):
+        if any(pair.annotation in annotations for pair in match.pairs):
             continue
         if winner := next(filter(None, map(images.get, own)), None):
             losers.append((match, winner))
@@ -151,7 +154,53 @@ def paired(scope: Scope, found: list[Match], any_rival_ties: bool = False) -> Pa
     rivals = _places([loser for loser, _ in losers])
     sample = [pair for match in chosen for pair in base.sample_evenly(match.pairs, 50)]
     choices = _places([*chosen, *(loser for loser, _ in losers)]) if is_tie else []
-    return Pairing(_generalised([match.pattern for match in chosen]), sample, rivals, choices) if chosen else None
+    patterns = _generalised([match.pattern for match in chosen])
+    return Pairing(patterns, sample, rivals, choices, image_folders) if chosen else None
+
+
+class _Rank(NamedTuple):
+    """What speaks for a folder being the one that holds the photos, with the strongest sign first."""
+
+    was_used: bool
+    is_named_for_images: bool
+    is_not_named_for_masks: bool
+    has_no_ending: bool
+
+
+def _without_namesakes(scope: Scope, found: list[Match]) -> tuple[list[Match], list[str]]:
+    """Chooses among folders whose pictures have the same names, as photos and their visualisations do.
+
+    Returns the matches that remain, and the folders among which the user has to choose.
+    """
+    kept = list(map(PairingPattern._make, scope.sample.spec.pairing_patterns))
+
+    def rank(match: Match) -> _Rank:
+        pattern, name = match.pattern, match.pattern.images
+        return _Rank(
+            was_used=pattern in kept or pattern._replace(parent=None) in kept,
+            is_named_for_images=not name or words.is_filler(name) and not words.subset(name),
+            is_not_named_for_masks=not words.tokens(name) & words.MASKS,
+            has_no_ending=not pattern.image_ending,
+        )
+
+    by_annotations = collections.defaultdict(list)
+    for match in found:
+        by_annotations[match.folder, match.pattern.annotation_ending, match.closeness].append(match)
+    remaining, in_doubt = [], set[str]()
+    for group in by_annotations.values():
+        files = {pair.file for pair in max(group, key=lambda match: len(match.pairs)).pairs}
+        namesakes, others = list[Match](), list[Match]()
+        for match in group:
+            shares_most = 2 * sum(pair.file in files for pair in match.pairs) > len(files)
+            (namesakes if shares_most else others).append(match)
+        highest = max(map(rank, namesakes))
+        best = [match for match in namesakes if rank(match) == highest]
+        folders = {(match.pattern.parent or "") + match.pattern.images[:-1] for match in best}
+        # Two folders that are both named for images hold copies, as after a conversion from one format to another.
+        if not (highest.was_used or highest.is_named_for_images) and len(set(map(scope.real_path, folders))) > 1:
+            in_doubt |= folders
+        remaining += [*best, *others]
+    return remaining, sorted(in_doubt)
 
 
 def _places(found: list[Match]) -> list[str]:

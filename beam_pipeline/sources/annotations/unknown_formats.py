@@ -20,6 +20,8 @@ _IN_ANY_FILE = {
     "Label Studio's format": r'"(rectangle|polygon|brush)labels"',
     "BDD100K's format": r'"(box2d|poly2d)"',
     "Create ML's format": r'"coordinates"\s*:\s*\{\s*"(x|y|width|height)"',
+    "VoTT's format": r'"tags"\s*:\s*\[[^\]]{0,500}\]\s*,\s*"boundingBox"',
+    "WIDER FACE's format": r"\A\S+\.jpg\s+[0-9]+\s+(?:[0-9]+ ){9}[0-9]",
 }
 _FOR_EACH_IMAGE = {
     "KITTI's format": rf"(?m)^{_NAME}(?: {_NUMBER}){{14,15}}\s*$",
@@ -41,7 +43,7 @@ def problem(sample: InputSample) -> str:
         for path, name in found:
             if name is not None or (path.endswith((".mat", ".npy", ".npz")) and words.tokens(path) & words.MASKS):
                 return _sentence(f"Files such as {path} seem", name)
-    documents = [path for path in sample.documents if path.lower().endswith((".json", ".jsonl", ".csv"))]
+    documents = [path for path in sample.documents if path.lower().endswith((".json", ".jsonl", ".csv", ".txt"))]
     for path in [path for path in documents if not selection.NOT_DATA.search(path)][:_FILES_OPENED]:
         if name := _format(sample, path, _IN_ANY_FILE):
             return _sentence(f"{path} seems", name)

@@ -34,8 +34,7 @@ def _text(element: Any, path: str) -> str:
 
 
 def _box(element: Any) -> Box:
-    if not (name := base.label_name(_text(element, "name"))):
-        raise ValueError("an object has no name")
+    name = base.label_name(_text(element, "name"))
     if (box := element.find("bndbox")) is not None:
         left, top, right, bottom = (float(_text(box, side)) for side in SIDES)
         found = Box(name, left, top, right, bottom)

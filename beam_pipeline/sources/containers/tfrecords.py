@@ -83,7 +83,8 @@ class AnnotatedTfRecords(AnnotatedShards, TfRecords):
 def _boxes(features: examples.Features, names: dict[str, str]) -> BoxAnnotation:
     corners = [list(map(float, features.get(f"image/object/bbox/{side}", ()))) for side in SIDES]
     labels = examples.labels(features, "image/object/class/text")
-    labels = labels or [names.get(one, one) for one in examples.labels(features, "image/object/class/label")]
+    if not any(labels):
+        labels = [names.get(one, one) for one in examples.labels(features, "image/object/class/label")] or labels
     flags = [
         list(map(bool, features.get(f"image/object/{name}", ()))) or [False] * len(labels)
         for name in ("is_crowd", "difficult")
