@@ -2,6 +2,7 @@
 
 import collections
 import io
+import itertools
 import json
 import shutil
 
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, assert_all_fit, assert_boxes_fit, fitted, objects, scene, voc, voc_file
 from helpers import build, encoded, listed, offers, put, rejects, splits
-from PIL import Image
+from PIL import Image, ImageDraw
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
@@ -358,6 +359,60 @@ def test_a_later_build_keeps_to_its_photos_when_namesakes_arrive(src, out):
     assert build(src, out).fingerprint == first.fingerprint
 
 
+def test_class_folders_that_number_their_files_alike_keep_their_own_boxes(src, tmp_path):
+    for place, number in itertools.product(range(3), NUMBERS):
+        image = scene(src / f"{['north', 'south', 'west'][place]}/{number}.jpg", number + place)
+        voc_file(image.with_suffix(".xml"), objects(number + place))
+    assert_all_fit(fitted(src, tmp_path, target="boxes")[1], count=30)
+
+
+def photos_and_masks(root, photo, mask):
+    for number in NUMBERS:
+        scene(root / photo.format(number), number)
+        put(root / mask.format(number), ids_of(number))
+    return root
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("{}.jpg", "{}.png"),
+        ("image_{}.jpg", "mask_{}.png"),
+        ("images/day/img{}.jpg", "masks/day/mask{}.png"),
+        ("images/{}.jpg", "out/seg_{}.png"),
+        ("img/{}.jpg", "lab/{}.png"),
+    ],
+)
+def test_masks_are_paired_by_a_beginning_an_extension_or_their_pixels(src, tmp_path, photo, mask):
+    assert_all_fit(fitted(photos_and_masks(src, photo, mask), tmp_path)[1], IDS)
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"), [("input/{}.jpg", "output/{}.png"), ("case{}/image.jpg", "case{}/mask.png")]
+)
+def test_masks_that_could_pass_for_a_class_stop_the_build(src, tmp_path, photo, mask):
+    with pytest.raises(ShardmillError, match="--target=mask"):
+        listed(photos_and_masks(src, photo, mask), tmp_path)
+    assert_all_fit(fitted(src, tmp_path, target="mask")[1], IDS)
+
+
+@pytest.mark.parametrize("mask", ["{}.png", "{}_mask.png"])
+def test_masks_among_the_photos_of_classes_are_never_stored_as_photos(src, tmp_path, mask):
+    for label in ("crack", "hole"):
+        photos_and_masks(src / label / "Imgs", "{}.jpg", mask)
+    with pytest.raises(ShardmillError, match="(?s)--target=mask.*--target=class"):
+        listed(src, tmp_path)
+    assert_all_fit(fitted(src, tmp_path, target="mask")[1], IDS, count=20)
+    assert [row["source"][-4:] for row in listed(src, tmp_path, target="class")[1]] == [".jpg"] * 20
+
+
+def test_photos_that_share_their_names_with_other_photos_are_no_masks(src, tmp_path):
+    for label, number, extension in itertools.product(("cat", "dog"), NUMBERS, ("jpg", "png")):
+        put(src / f"{label}/{number}.{extension}")
+    request, found = listed(src, tmp_path)
+    assert len(found) == 40 and not request.warnings
+
+
 def test_a_folder_of_masks_as_the_input_finds_the_images_beside_it(src, tmp_path):
     assert_all_fit(fitted(annotated.masks(src) / "masks", tmp_path, target="mask")[1], IDS)
 
@@ -475,6 +530,7 @@ def test_a_very_long_line_is_no_row_of_a_colour_table(src, tmp_path):
         ("{}.txt", "Car 0 0 -1.5 599.4 156.4 629.7 189.2 2.8 2.6 12.3 0.4 1.4 69.4 -1.5", "KITTI"),
         ("{}.jpg.json", '{"objects": [{"points": {"exterior": [[1, 2], [3, 4]]}}]}', "Supervisely"),
         ("{}.json", '{"things": [{"bbox": [1, 2, 3, 4]}]}', "a format that cannot be read"),
+        ("gt_img_{}.txt", "377,117,463,117,465,130,378,130,Genaxis", "a format that cannot be read"),
         ("all.csv", "ImageId,EncodedPixels\n0.png,1 3 10 5", "EncodedPixels"),
         ("export.json", '{"regions": [{"tags": ["cat"], "boundingBox": {"left": 1}}]}', "VoTT"),
         ("bbx_gt.txt", "cat/0.jpg\n1\n1 2 3 4 0 0 0 0 0 0", "WIDER FACE"),
@@ -611,6 +667,15 @@ def test_a_rare_grey_class_among_black_and_white_masks_is_rejected():
     pixels[4] = 100
     with pytest.raises(Rejected, match="has class ids"):
         coding.parse(encoded(pixels))
+
+
+def test_thin_objects_with_soft_edges_are_black_and_white(src, tmp_path):
+    for number, _ in enumerate(scenes(src)):
+        crack = Image.new("L", (4 * WIDTH, 4 * HEIGHT))
+        ImageDraw.Draw(crack).line([(0, 9 * number), (4 * WIDTH, 300)], 255, 6)
+        put(src / f"masks/{number}.png", encoded(crack.resize((WIDTH, HEIGHT))))
+    request, found = fitted(src, tmp_path)
+    assert request.source.class_list == ["0", "1"] and all(one.found["1"].any(axis=0).all() for one in found.values())
 
 
 def test_a_coco_file_for_each_day(src, tmp_path):

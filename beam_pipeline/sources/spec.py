@@ -40,7 +40,7 @@ class InputSpec(msgspec.Struct, frozen=True, omit_defaults=True):
     # Boxes and masks
     format: str = ""
     annotations: tuple[str, ...] = ()  # Their files or folders.
-    pairing_patterns: tuple[tuple[str | None, str, str, str, str], ...] = ()  # Where the images of sidecar files lie.
+    pairing_patterns: tuple[tuple[str | None, str, str, str, str, str], ...] = ()  # From sidecar files to images.
     path_patterns: dict[str, tuple[PathPattern, ...]] = {}  # Where the images of each document lie.
     box_format: str | None = None
     is_black_and_white: bool | None = None

@@ -6,7 +6,7 @@ import posixpath
 import re
 from typing import NoReturn
 
-from beam_pipeline.sources import base, words
+from beam_pipeline.sources import base, mask_content, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
 from beam_pipeline.sources.annotations import (
     box_table,
@@ -63,7 +63,12 @@ def may_have_any(sample: InputSample) -> bool:
     """Spares an ordinary folder of classes the search."""
     names = (name for folder in sample.top.walk() for name in (folder.name, *folder.images[:20]))
     has_data = any(image_names.extension(path) not in (".md", "") for path in sample.other_paths)
-    return has_data or any(words.tokens(name) & masks.OF_MASKS for name in names)
+    return (
+        has_data
+        or any(words.tokens(name) & masks.OF_MASKS for name in names)
+        or any(mask_content.twins(sample.tree, folder) for folder in sample.top.walk())
+        or bool(mask_content.parallel_folders(sample.tree, sample.top))
+    )
 
 
 def _candidates(scope: Scope) -> tuple[list[AnnotationSet], dict[str, ShardmillError]]:

@@ -85,9 +85,7 @@ def _has_a_third_class(pixels: Ids) -> bool:
     is_grey = (pixels > 0) & (pixels < pixels.max().astype(int) - _LEAST_STEP)
     if not is_grey.any() or len(np.unique(pixels[is_grey])) > _MOST_LEVELS:
         return False
-    corner = pixels[1:, 1:]
-    is_flat = (corner == pixels[:-1, 1:]) & (corner == pixels[1:, :-1]) & (corner == pixels[:-1, :-1])
-    return bool((is_flat & is_grey[1:, 1:]).any())
+    return bool((mask_pixels.are_flat(pixels) & is_grey[1:, 1:]).any())
 
 
 def sampled(files: Iterable[bytes]) -> list[SampledMask]:
@@ -116,8 +114,12 @@ def _look_black_and_white(masks: list[SampledMask]) -> bool:
     counts = _histogram(masks)
     if any(mask.is_lossy for mask in masks):
         return bool(counts[64:192].sum() <= counts[192:].sum())
-    is_soft = np.count_nonzero(counts[128:255]) > _MOST_LEVELS and counts[1:255].sum() < counts[255]
-    return bool(is_soft or not counts[1:255].any())
+    grey = counts[1:255].sum()
+    if np.count_nonzero(counts[128:255]) <= _MOST_LEVELS:
+        return not grey
+    # A thin object, such as a crack, is mostly edge. The pixels of a class lie in flat areas.
+    flat = (mask.pixels[1:, 1:][mask_pixels.are_flat(mask.pixels)] for mask in masks)
+    return bool(grey < counts[255] or 2 * sum(np.count_nonzero(one % 255) for one in flat) < grey < counts[0])
 
 
 def infer_coding(

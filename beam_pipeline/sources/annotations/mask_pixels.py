@@ -38,6 +38,13 @@ def read(data: bytes, colours: Mapping[int, int] | None = None) -> tuple[Ids, bo
     return np.ascontiguousarray(pixels[..., 0]) if is_grey else pixels, is_lossy
 
 
+def are_flat(pixels: Ids) -> Any:
+    """Returns, for each pixel past the first row and column, whether it equals those above it and to its left."""
+    cells = np.atleast_3d(pixels)
+    inner = cells[1:, 1:]
+    return ((inner == cells[:-1, 1:]) & (inner == cells[1:, :-1]) & (inner == cells[:-1, :-1])).all(axis=2)
+
+
 def _from_deep(values: Any) -> Ids:
     ids = np.where(values == 65535, IGNORE, values)
     if not np.array_equal(ids, ids.astype(np.uint8)):

@@ -5,15 +5,16 @@ import dataclasses
 import functools
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from beam_pipeline.sources import base, words
+from beam_pipeline.sources import base, mask_content, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
 from beam_pipeline.sources.annotations import colour_tables, mask_coding, settings, sidecars
 from beam_pipeline.sources.annotations.mask_coding import MaskCoding
-from beam_pipeline.sources.annotations.reader import AnnotationSet, Reader
+from beam_pipeline.sources.annotations.reader import AnnotationSet, Pair, Reader
 from beam_pipeline.sources.annotations.scope import Scope
+from beam_pipeline.sources.files.tree import File
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 from shardmill.targets import TARGETS, Target
@@ -70,10 +71,16 @@ def _is_named_as_masks(match: sidecars.Match, is_asked_for: bool) -> bool:
     return bool(own & OF_MASKS - others or is_whole_input and not others & OF_MASKS)
 
 
-def _of_photos(matches: Iterable[sidecars.Match], is_asked_for: bool) -> list[sidecars.Match]:
+def _of_photos(scope: Scope) -> list[sidecars.Match]:
     """Returns the matches of masks of classes with photos. A file that is some image's mask is no photo."""
-    named = [match for match in matches if _is_named_as_masks(match, is_asked_for)]
-    masks = {pair.file for match in named for pair in match.pairs}
+    sample, matches = scope.sample, list(sidecars.matches(scope, Masks.extensions))
+    found = [match for match in matches if _is_named_as_masks(match, sample.options.target == "mask")]
+    # Beside masks that have their images' whole names, those called mask_1.png tend to be an augmentation's output.
+    found = [match for match in found if not match.pattern.has_beginnings] or found
+    if not found:
+        unnamed = mask_content.parallel_folders(sample.tree, sample.top)
+        found = [match for match in matches if match.folder in unnamed] or list(_twins(scope))
+    masks = {pair.file for match in found for pair in match.pairs}
 
     def fits(match: sidecars.Match) -> bool:
         own = words.tokens(f"{match.pattern.annotations} {match.pattern.annotation_ending}")
@@ -85,7 +92,16 @@ def _of_photos(matches: Iterable[sidecars.Match], is_asked_for: bool) -> list[si
         )
         return not (own & _OF_OTHER_TASKS or is_a_mask)
 
-    return list(filter(fits, named))
+    return list(filter(fits, found))
+
+
+def _twins(scope: Scope) -> Iterator[sidecars.Match]:
+    """Yields the folders in which only the extension tells a mask from its photo."""
+    for folder in scope.annotation_folders():
+        if twins := mask_content.twins(scope.sample.tree, folder):
+            pattern = sidecars.PairingPattern(folder.path, "", "", annotation_extension=mask_content.TWIN_EXTENSION)
+            pairs = [Pair(folder.path + photo, File(folder.path + mask)) for photo, mask in twins]
+            yield sidecars.Match(pattern, 0, pairs, folder.path)
 
 
 def _refuse_further_masks(scope: Scope, reader: Masks) -> None:
@@ -129,8 +145,7 @@ def with_coding(scope: Scope, reader: MaskFiles, found: AnnotationSet) -> Annota
 
 def find(scope: Scope) -> AnnotationSet | None:
     """Returns the masks of an input. Where an image has several, nothing speaks for one of them."""
-    matches = _of_photos(sidecars.matches(scope, Masks.extensions), scope.sample.options.target == "mask")
-    if not (pairing := sidecars.paired(scope, matches, any_rival_ties=True)):
+    if not (pairing := sidecars.paired(scope, _of_photos(scope), any_rival_ties=True)):
         return None
     reader = Masks(pairing.patterns)
     if not (scope.pattern or scope.sample.spec.kind):

@@ -20,20 +20,32 @@ FILES_SAMPLED = 40
 _MANY_PARENTS = 8  # So many folders that are laid out alike make a pattern for all their siblings.
 _FEWEST_IN_A_SAMPLE = 500  # The samples of two larger folders may share few names.
 _ENDING = re.compile(r"(?=([_. -][A-Za-z].*))")
+_BEGINNING = re.compile(rf"^(?i:{'|'.join([*sorted(words.IMAGES | words.MASKS), 'seg'])})(?:[_. -]|(?![A-Za-z]))")
 
 
 class PairingPattern(NamedTuple):
-    """PARENT/IMAGES/x/NAME.jpg has its annotation at PARENT/ANNOTATIONS/x/NAME.txt. The names may have endings."""
+    """PARENT/IMAGES/x/NAME.jpg has its annotation at PARENT/ANNOTATIONS/x/NAME.txt.
+
+    The names may have endings. IMAGES and ANNOTATIONS may also end in the beginning of a name, as `masks/mask_` does.
+    """
 
     parent: str | None  # None stands for any folder.
     images: str
     annotations: str
     image_ending: str = ""
     annotation_ending: str = ""
+    annotation_extension: str = ""  # If nothing else tells an annotation from its image.
+
+    @property
+    def has_beginnings(self) -> bool:
+        """Whether it reaches into the names of the files."""
+        return bool(posixpath.basename(self.images) or posixpath.basename(self.annotations))
 
     def key(self, path: str, is_image: bool) -> tuple[str, str] | None:
         """Returns what an image shares with its annotation, or None if the pattern is not about this file."""
         own, ending = (self.images, self.image_ending) if is_image else (self.annotations, self.annotation_ending)
+        if self.annotation_extension and path.endswith(self.annotation_extension) == is_image:
+            return None
         stem = base.label_name(posixpath.splitext(path)[0])
         start = len(self.parent) if self.parent is not None else f"/{stem}".find(f"/{own}")
         if start < 0 or not (
@@ -61,15 +73,15 @@ class SidecarReader(Reader):
         )
         return list(
             dict.fromkeys(
-                f"{start}*{pattern.annotation_ending}" for start, pattern in zip(starts, self.patterns, strict=True)
+                f"{start}*{pattern.annotation_ending}{pattern.annotation_extension}"
+                for start, pattern in zip(starts, self.patterns, strict=True)
             )
         )
 
     @property
     def folders(self) -> list[str]:
-        return [
-            "" if pattern.parent is None else pattern.parent + own for pattern in self.patterns for own in pattern[1:3]
-        ]
+        starts = ("" if one.parent is None else one.parent + own for one in self.patterns for own in one[1:3])
+        return [start[: start.rfind("/") + 1] for start in starts]
 
     def choices(self) -> dict[str, Any]:
         return {"pairing_patterns": tuple(self.patterns)}
@@ -185,17 +197,18 @@ def _without_namesakes(scope: Scope, found: list[Match]) -> tuple[list[Match], l
 
     by_annotations = collections.defaultdict(list)
     for match in found:
-        by_annotations[match.folder, match.pattern.annotation_ending, match.closeness].append(match)
+        by_annotations[match.folder, match.pattern.annotation_ending].append(match)
     remaining, in_doubt = [], set[str]()
     for group in by_annotations.values():
-        files = {pair.file for pair in max(group, key=lambda match: len(match.pairs)).pairs}
+        closest = max(group, key=lambda match: (match.closeness, len(match.pairs)))
+        files = {pair.file for pair in closest.pairs}
         namesakes, others = list[Match](), list[Match]()
         for match in group:
             shares_most = 2 * sum(pair.file in files for pair in match.pairs) > len(files)
-            (namesakes if shares_most else others).append(match)
+            (namesakes if shares_most and match.closeness == closest.closeness else others).append(match)
         highest = max(map(rank, namesakes))
         best = [match for match in namesakes if rank(match) == highest]
-        folders = {(match.pattern.parent or "") + match.pattern.images[:-1] for match in best}
+        folders = {posixpath.dirname(f"{match.pattern.parent}{match.pattern.images}") for match in best}
         # Two folders that are both named for images hold copies, as after a conversion from one format to another.
         if not (highest.was_used or highest.is_named_for_images) and len(set(map(scope.real_path, folders))) > 1:
             in_doubt |= folders
@@ -235,20 +248,28 @@ def _moves_labels(scope: Scope, match: Match) -> bool:
     return scope.sample.last.has_name_collisions(scope.sample.tree, new_names)
 
 
+class _Affixes(NamedTuple):
+    """What the names of a folder have around the part that pairs them, such as `mask_` or `_mask`."""
+
+    beginning: str
+    ending: str
+
+
 def matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
     """Yields each folder of images with each folder whose files with these extensions are named as those are."""
     are_images = not extensions.isdisjoint(image_names.IMAGE_EXTENSIONS)
-    images: dict[str, list[tuple[str, str, str]]] = collections.defaultdict(list)
+    images: dict[str, list[tuple[str, _Affixes, str]]] = collections.defaultdict(list)
     for folder, names in scope.image_folders.items():
-        for stem, ending, name in _stems(names, are_images):
-            images[stem].append((folder, ending, name))
+        for stem, affixes, name in _stems(names, are_images):
+            images[stem].append((folder, affixes, name))
     for own in scope.annotation_folders():
         names = [name for name in (*own.images, *own.others) if image_names.extension(name) in extensions]
         found = collections.defaultdict(list)
-        for stem, ending, name in _stems(names, are_images):
-            for folder, image_ending, image in images.get(stem, ()):
-                found[folder, image_ending, ending].append(Pair(folder + image, File(own.path + name)))
-        for (folder, *endings), pairs in found.items():
+        for stem, affixes, name in _stems(names, are_images):
+            for folder, image_affixes, image in images.get(stem, ()):
+                if not affixes.beginning or affixes.beginning != image_affixes.beginning:
+                    found[folder, image_affixes, affixes].append(Pair(folder + image, File(own.path + name)))
+        for (folder, *sides), pairs in found.items():
             subsets = {words.subset_in_path(path) for path in (folder, own.path)} - {""}
             is_itself = scope.real_path(pairs[0].image) == scope.real_path(pairs[0].file)
             is_enough = (
@@ -256,32 +277,36 @@ def matches(scope: Scope, extensions: frozenset[str]) -> Iterator[Match]:
                 or len(names) >= _FEWEST_IN_A_SAMPLE
             )
             if len(subsets) < 2 and is_enough and not is_itself:
-                pattern, closeness = _pattern_between(folder, own.path)
-                yield Match(
-                    pattern._replace(image_ending=endings[0], annotation_ending=endings[1]),
-                    closeness,
-                    sorted(pairs),
-                    own.path,
-                )
+                pattern, closeness = _pattern_between(folder, own.path, *sides)
+                yield Match(pattern, closeness, sorted(pairs), own.path)
 
 
-def _stems(names: list[str], may_have_endings: bool) -> Iterator[tuple[str, str, str]]:
-    """Yields each name as a stem and an ending such as `_mask`, for no ending and for each that many names share."""
+def _stems(names: list[str], may_have_affixes: bool) -> Iterator[tuple[str, _Affixes, str]]:
+    """Yields each name with its stem, once whole and once without each beginning or ending that many names share."""
     stems = {name: base.label_name(posixpath.splitext(name)[0]) for name in names}
-    counts = collections.Counter(
-        itertools.chain.from_iterable(map(_ENDING.findall, stems.values() if may_have_endings else ()))
-    )
-    for ending in ["", *(ending for ending, count in counts.items() if count * 6 > len(names))]:
-        yield from ((stem.removesuffix(ending), ending, name) for name, stem in stems.items() if stem.endswith(ending))
+    counts = collections.Counter[_Affixes]()
+    for stem in stems.values() if may_have_affixes else ():
+        counts.update(_Affixes("", ending) for ending in _ENDING.findall(stem))
+        counts.update(_Affixes(beginning, "") for beginning in _BEGINNING.findall(stem))
+    for affixes in [_Affixes("", ""), *(one for one, count in counts.items() if count * 6 > len(names))]:
+        for name, stem in stems.items():
+            if stem.startswith(affixes.beginning) and stem.endswith(affixes.ending):
+                yield stem.removeprefix(affixes.beginning).removesuffix(affixes.ending), affixes, name
 
 
-def _pattern_between(images: str, annotations: str) -> tuple[PairingPattern, int]:
+def _pattern_between(
+    images: str, annotations: str, of_images: _Affixes, of_annotations: _Affixes
+) -> tuple[PairingPattern, int]:
     """Returns the pattern that leads from one folder to the other, and how many of their names the paths share."""
     one, other = (re.findall("[^/]+/", base.label_name(path)) for path in (images, annotations))
     start = len(posixpath.commonprefix([one, other]))
     end = len(posixpath.commonprefix([one[start:][::-1], other[start:][::-1]]))
-    differing = ("".join(names[start : len(names) - end]) for names in (one, other))
-    return PairingPattern("".join(one[:start]), *differing), start + end + (one == other)
+    closeness = start + end + (one == other)
+    if of_images.beginning or of_annotations.beginning:  # The pattern then has to reach down to the names.
+        one, other, end = [*one, of_images.beginning], [*other, of_annotations.beginning], 0
+    to_images, to_annotations = ("".join(names[start : len(names) - end]) for names in (one, other))
+    parent = "".join(one[:start])
+    return PairingPattern(parent, to_images, to_annotations, of_images.ending, of_annotations.ending), closeness
 
 
 def _generalised(patterns: list[PairingPattern]) -> list[PairingPattern]:

@@ -1,10 +1,12 @@
 """Recognises boxes and masks in formats that are not read, so that they are not lost to a dataset of classes."""
 
+import collections
 import re
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.input_sample import InputSample
 from beam_pipeline.sources.table import selection
+from shardmill.images import image_names
 
 RECIPE = (
     "Boxes of any format can be turned into a CSV file with the header path,label,xmin,ymin,xmax,ymax and a row such "
@@ -31,11 +33,12 @@ _FOR_EACH_IMAGE = {
     r"|[\"<](?i:b?box(es)?|bndbox|bounding_?box|x_?min|polygons?)[\">]",
 }
 _FILES_OPENED, _SIDECARS_OPENED = 20, 6
+_FEWEST_NUMEROUS = 10
 
 
 def problem(sample: InputSample) -> str:
     """Returns a sentence that names the input's annotations and says how to convert them, or nothing."""
-    for paths in sample.sidecars.values():
+    for paths in _numerous(sample):
         found = [
             (path, _format(sample, path, _IN_ANY_FILE | _FOR_EACH_IMAGE))
             for path in base.sample_evenly(paths, _SIDECARS_OPENED)
@@ -48,6 +51,16 @@ def problem(sample: InputSample) -> str:
         if name := _format(sample, path, _IN_ANY_FILE):
             return _sentence(f"{path} seems", name)
     return ""
+
+
+def _numerous(sample: InputSample) -> list[list[str]]:
+    """Returns the files of each extension that may have one for each image, whatever their names."""
+    by_extension = collections.defaultdict(list)
+    for path in sample.other_paths:
+        by_extension[image_names.extension(path)].append(path)
+    fewest = max(_FEWEST_NUMEROUS, sum(len(folder.images) for folder in sample.top.walk()) / 4)
+    numerous = {extension: paths for extension, paths in sorted(by_extension.items()) if len(paths) >= fewest}
+    return list((numerous | sample.sidecars).values())
 
 
 def _format(sample: InputSample, path: str, signatures: dict[str, str]) -> str | None:

@@ -7,6 +7,7 @@ import posixpath
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.advice import WITHOUT_LABELS, AmbiguousInput, Choice, flag
 from beam_pipeline.sources.files.sampling import Folder
+from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.folder import masks, name_labels, packaging, structure
 from beam_pipeline.sources.folder.layout import LABEL, Layout
 from beam_pipeline.sources.input_sample import InputSample
@@ -34,9 +35,9 @@ def detect_layout(sample: InputSample) -> Layout:
     roots = structure.pieces(structure.unwrapped(ranked[0]) if subsets else start)
     labels = asked or _method(sample, roots[0], has_subsets=bool(subsets))
     if labels == "folder":
-        layout = _by_folder(start, roots, subsets, ranked[1:], is_forced=bool(asked))
+        layout = _by_folder(sample.tree, start, roots, subsets, ranked[1:], is_forced=bool(asked))
     else:
-        layout = _by_name(labels, [top] if asked and not subsets else roots, subsets, ranked)
+        layout = _by_name(sample.tree, labels, [top] if asked and not subsets else roots, subsets, ranked)
     paths = sample.top.image_paths(20)
     return dataclasses.replace(
         layout,
@@ -67,7 +68,7 @@ def _method(sample: InputSample, root: Folder, has_subsets: bool) -> str:
     if classes and (len(classes) > 1 or root.is_nested or len(root.images) < classes[0].total):
         _check_classes(sample, classes)
         return "folder"
-    described = masks.recognised(sample.top)
+    described = masks.recognised(sample.tree, sample.top)
     if by_name and not described:
         return by_name
     choices = [WITHOUT_LABELS]
@@ -123,6 +124,7 @@ def _check_classes(sample: InputSample, classes: list[Folder]) -> None:
 
 
 def _by_folder(
+    tree: Tree,
     start: Folder,
     roots: list[Folder],
     subsets: dict[Folder, str],
@@ -155,7 +157,7 @@ def _by_folder(
                     spellings[name] = min(usual)
     if not is_forced:
         left_out |= {one.path: _reason(root, one) for root in found for one in _not_inner(root)}
-        left_out |= {f"{root.path}{LABEL}/{place}": _MASKS for root in found for place in _masks_within(root)}
+        left_out |= {f"{root.path}{LABEL}/{place}": _MASKS for root in found for place in _masks_within(tree, root)}
     splits = words.own_splits(found.values())
     places = {f"{root.path}{LABEL}/": splits.get(subset, "") for root, subset in found.items()}
     return Layout("folder", places, left_out, spellings)
@@ -166,14 +168,19 @@ def _not_inner(folder: Folder) -> list[Folder]:
     return [one for one in folder.with_images if one not in inside]
 
 
-def _masks_within(root: Folder) -> set[str]:
+def _masks_within(tree: Tree, root: Folder) -> set[str]:
     """Returns the places, relative to a label's folder, that hold masks."""
     classes = structure.inner(root)
     folders = {f"{found.name}/" for one in classes for found in masks.mask_folders(one.with_images)}
-    return folders | {f"{ANY}{suffix}{ANY}" for one in classes if (suffix := masks.mask_suffix(one))}
+    return folders | {
+        folder.path.removeprefix(one.path) + names
+        for one in classes
+        for folder in one.walk()
+        if (names := masks.mask_names(tree, folder))
+    }
 
 
-def _by_name(labels: str, roots: list[Folder], subsets: dict[Folder, str], ranked: list[Folder]) -> Layout:
+def _by_name(tree: Tree, labels: str, roots: list[Folder], subsets: dict[Folder, str], ranked: list[Folder]) -> Layout:
     found, left_out = dict.fromkeys(roots, ""), {}
     if subsets:
         seen = {subset: _labels_of(subset, labels) for subset in ranked}
@@ -185,8 +192,8 @@ def _by_name(labels: str, roots: list[Folder], subsets: dict[Folder, str], ranke
     for folder in (folder for root in found for folder in root.walk()):
         if labels in ("none", "prefix"):  # A regex may be meant to match them.
             left_out |= {one.path: _MASKS for one in masks.mask_folders(folder.with_images)}
-            if suffix := masks.mask_suffix(folder):
-                left_out[f"{folder.path}{ANY}{suffix}{ANY}"] = _MASKS
+            if names := masks.mask_names(tree, folder):
+                left_out[folder.path + names] = _MASKS
     splits = words.own_splits(found.values())
     return Layout(labels, {root.path: splits.get(subset, "") for root, subset in found.items()}, left_out)
 

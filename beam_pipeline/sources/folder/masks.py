@@ -3,8 +3,11 @@
 import posixpath
 import re
 
-from beam_pipeline.sources import words
+from beam_pipeline.sources import mask_content, words
 from beam_pipeline.sources.files.sampling import Folder
+from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.folder.layout import shown
+from beam_pipeline.sources.words import ANY
 from shardmill.images import image_names
 
 MASK_SUFFIXES = ("_mask", "_segmentation", "_gt")
@@ -32,21 +35,23 @@ def _are_masks_of(masks: Folder, images: Folder) -> bool:
     return bool(words.tokens(images.name) & words.IMAGES) and rest == words.tokens(images.name) - words.IMAGES
 
 
-def mask_suffix(folder: Folder) -> str | None:
-    """Returns what sets the masks apart, where they lie among their images as `a_mask.png` does beside `a.png`."""
+def mask_names(tree: Tree, folder: Folder) -> str | None:
+    """Returns a pattern for the masks that lie among their images, as `a_mask.png` does beside `a.png`."""
     stems = set(map(_stem, folder.images))
     paired = (suffix for suffix in MASK_SUFFIXES if sum(stem + suffix in stems for stem in stems) * 4 > len(stems))
-    return next(paired, None)
+    if suffix := next(paired, None):
+        return f"{ANY}{suffix}{ANY}"
+    return ANY + mask_content.TWIN_EXTENSION if mask_content.twins(tree, folder) else None
 
 
-def recognised(top: Folder) -> str | None:
+def recognised(tree: Tree, top: Folder) -> str | None:
     """Returns words for the masks or boxes that lie anywhere in a folder."""
     folders = list(top.walk())
     for folder in folders:
         if masks := mask_folders(folder.with_images):
             return f"masks for segmentation, in {masks[0].path}"
-        if suffix := mask_suffix(folder):
-            return f"masks for segmentation, named *{suffix}"
+        if names := mask_names(tree, folder):
+            return f"masks for segmentation, named {shown(names)}"
     stems = {_stem(name) for folder in folders for name in folder.images}
     for folder in folders:
         paired = [name for name in folder.others if _stem(name) in stems]
