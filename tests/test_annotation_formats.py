@@ -203,8 +203,20 @@ def coco_in_shares(root):
     return changed_coco(root, lambda _, box: {"bbox": np.divide(sized(*box), (WIDTH, HEIGHT) * 2).tolist()})
 
 
+def voc_named_after_the_whole_file(root):
+    for file in list((voc(root) / "Annotations").iterdir()):
+        file.rename(file.with_suffix(".jpg.xml"))
+    return root
+
+
+def table_with_an_unusual_column_of_images(root):
+    table = annotated.box_table(root) / "boxes.csv"
+    return put(table, table.read_text().replace("filename", "patientId")).parent
+
+
 OF_BOXES = [labelme, cvat, coco_outlines, coco_turned, coco_in_shares, yolo_polygons, metadata, parquet_of_boxes]
 OF_BOXES += [object_detection_api, european_table, voc_with_deleted_objects]
+OF_BOXES += [voc_named_after_the_whole_file, table_with_an_unusual_column_of_images]
 
 
 @pytest.mark.parametrize("make", OF_BOXES)
@@ -381,6 +393,7 @@ def photos_and_masks(root, photo, mask):
         ("images/day/img{}.jpg", "masks/day/mask{}.png"),
         ("images/{}.jpg", "out/seg_{}.png"),
         ("img/{}.jpg", "lab/{}.png"),
+        ("{}.jpg", "{}_bw.png"),
     ],
 )
 def test_masks_are_paired_by_a_beginning_an_extension_or_their_pixels(src, tmp_path, photo, mask):
@@ -388,7 +401,12 @@ def test_masks_are_paired_by_a_beginning_an_extension_or_their_pixels(src, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("photo", "mask"), [("input/{}.jpg", "output/{}.png"), ("case{}/image.jpg", "case{}/mask.png")]
+    ("photo", "mask"),
+    [
+        ("input/{}.jpg", "output/{}_out.png"),
+        ("{0}/a/{0}.jpg", "{0}/lesion/{0}.png"),
+        ("case{}/image.jpg", "case{}/mask.png"),
+    ],
 )
 def test_masks_that_could_pass_for_a_class_stop_the_build(src, tmp_path, photo, mask):
     with pytest.raises(ShardmillError, match="--target=mask"):
@@ -404,6 +422,12 @@ def test_masks_among_the_photos_of_classes_are_never_stored_as_photos(src, tmp_p
         listed(src, tmp_path)
     assert_all_fit(fitted(src, tmp_path, target="mask")[1], IDS, count=20)
     assert [row["source"][-4:] for row in listed(src, tmp_path, target="class")[1]] == [".jpg"] * 20
+
+
+def test_drawings_of_another_size_are_a_class(src, tmp_path):
+    for number in NUMBERS:
+        scene(src / f"photo/{number}.jpg", number), put(src / f"drawing/{number}.png", ids_of(number)[:70] * 80)
+    assert listed(src, tmp_path)[0].source.kind == "folder"
 
 
 def test_photos_that_share_their_names_with_other_photos_are_no_masks(src, tmp_path):
@@ -531,6 +555,9 @@ def test_a_very_long_line_is_no_row_of_a_colour_table(src, tmp_path):
         ("{}.jpg.json", '{"objects": [{"points": {"exterior": [[1, 2], [3, 4]]}}]}', "Supervisely"),
         ("{}.json", '{"things": [{"bbox": [1, 2, 3, 4]}]}', "a format that cannot be read"),
         ("gt_img_{}.txt", "377,117,463,117,465,130,378,130,Genaxis", "a format that cannot be read"),
+        ("{}.txt", "684,8,273,116,1,4,0,0", "a format that cannot be read"),
+        ("_annotations.txt", "0.png 4,5,34,60,0 44,7,74,60,1", "YOLO for Keras"),
+        ("gt.txt", "0.png;4;5;34;60;11", "a table without a header"),
         ("all.csv", "ImageId,EncodedPixels\n0.png,1 3 10 5", "EncodedPixels"),
         ("export.json", '{"regions": [{"tags": ["cat"], "boundingBox": {"left": 1}}]}', "VoTT"),
         ("bbx_gt.txt", "cat/0.jpg\n1\n1 2 3 4 0 0 0 0 0 0", "WIDER FACE"),

@@ -1,10 +1,14 @@
 """Recognises masks by their pixels, where no name says what they are, as with `input/1.jpg` and `output/1.png`."""
 
 import collections
+import functools
+import itertools
 import posixpath
+import re
+from collections.abc import Iterable, Sequence
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.annotations import mask_pixels
+from beam_pipeline.sources.annotations import conventions, mask_pixels
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.files.tree import Tree
 from shardmill.errors import Rejected, ShardmillError
@@ -12,44 +16,68 @@ from shardmill.images import image_names
 
 TWIN_EXTENSION = ".png"
 _JPEG = (".jpg", ".jpeg")
-_FILES_OPENED = 3
-_MOST_PARALLEL = 4  # More folders with the same names in them are classes, whose files were numbered alike.
+_ENDING = re.compile(r"[_. -][A-Za-z]+$")
+_PAIRS_OPENED, _FOLDERS_TRIED = 3, 8
+_MOST_NAMESAKES = 4  # More files of one name belong to classes whose files were numbered alike.
 _MOST_EDGES = 0.15  # The share of a mask's pixels that may differ from a neighbour.
 
-
-def parallel_folders(tree: Tree, top: Folder) -> set[str]:
-    """Returns the folders that hold masks, and whose files have the names of the photos in another folder."""
-    by_names = collections.defaultdict(list)
-    for folder in top.walk():
-        if len(folder.images) >= _FILES_OPENED:
-            by_names[frozenset(posixpath.splitext(name)[0] for name in folder.images)].append(folder)
-    found = set[str]()
-    for folders in by_names.values():
-        if 1 < len(folders) <= _MOST_PARALLEL:
-            masks = {folder.path for folder in folders if _are_masks(tree, folder.path, folder.images)}
-            found |= masks if len(masks) < len(folders) else set()
-    return found
+PhotoAndMask = tuple[str, str]
 
 
-def twins(tree: Tree, folder: Folder) -> list[tuple[str, str]]:
-    """Returns the names of each photo and its mask, if most photos have one as `a.jpg` has `a.png`."""
-    photos, names = [name for name in folder.images if name.lower().endswith(_JPEG)], set(folder.images)
-    pairs = [(name, twin) for name in photos if (twin := posixpath.splitext(name)[0] + TWIN_EXTENSION) in names]
-    is_usual = len(pairs) * 2 > len(photos)
-    return sorted(pairs) if is_usual and _are_masks(tree, folder.path, [twin for _, twin in pairs]) else []
+def may_have_any(tree: Tree, top: Folder) -> bool:
+    """Whether some picture looks like a mask, and is named as another one is. A folder of JPEG files costs nothing."""
+    folders = [folder for folder in top.walk() if not all(map(_is_jpeg, folder.images))]
+    if any(twins(tree, folder) for folder in folders):
+        return True
+    stems = collections.Counter(_stem(name) for folder in top.walk() if folders for name in folder.images)
+    lossless = (
+        folder.path + name
+        for folder in folders[:_FOLDERS_TRIED]
+        for name in sorted(itertools.filterfalse(_is_jpeg, folder.images))[:2]
+    )
+    return any(1 < stems[_stem(path)] <= _MOST_NAMESAKES and _is_flat(_read(tree, path)) for path in lossless)
 
 
-def _are_masks(tree: Tree, folder: str, names: list[str]) -> bool:
-    sampled = base.sample_evenly(sorted(names), _FILES_OPENED)
-    return all(not name.lower().endswith(_JPEG) and _is_a_mask(tree, folder + name) for name in sampled)
+def are_masks(tree: Tree, candidates: Iterable[Sequence[PhotoAndMask]]) -> list[bool]:
+    """Takes lists of pairs of paths, and returns for each whether it pairs photos with flat pictures of their size."""
+    is_flat = functools.cache(lambda path: not _is_jpeg(path) and _is_flat(_read(tree, path)))
+
+    def fits(photo: str, mask: str) -> bool:
+        sizes = (conventions.size_of(_read(tree, path)) for path in (photo, mask))
+        return is_flat(mask) and not is_flat(photo) and len(set(sizes)) == 1
+
+    return [all(itertools.starmap(fits, base.sample_evenly(list(pairs), _PAIRS_OPENED))) for pairs in candidates]
 
 
-def _is_a_mask(tree: Tree, path: str) -> bool:
-    """Whether a picture is all black, or consists of a few flat areas."""
+def twins(tree: Tree, folder: Folder) -> list[PhotoAndMask]:
+    """Returns the paths of each photo and its mask, if most photos have one as `a.jpg` has `a.png`."""
+    photos, names = sorted(filter(_is_jpeg, folder.images)), set(folder.images)
+    named = ((name, posixpath.splitext(name)[0] + TWIN_EXTENSION) for name in photos)
+    pairs = [(folder.path + photo, folder.path + mask) for photo, mask in named if mask in names]
+    return pairs if len(pairs) * 2 > len(photos) and all(are_masks(tree, [pairs])) else []
+
+
+def _is_jpeg(name: str) -> bool:
+    return name.lower().endswith(_JPEG)
+
+
+def _stem(path: str) -> str:
+    return _ENDING.sub("", posixpath.splitext(posixpath.basename(path))[0])
+
+
+def _read(tree: Tree, path: str) -> bytes:
     try:
         with tree.open(path) as file:
-            pixels = mask_pixels.read(file.read(image_names.MAX_FILE_BYTES))[0]
-    except (OSError, ShardmillError, Rejected):
+            return file.read(image_names.MAX_FILE_BYTES)
+    except (OSError, ShardmillError):
+        return b""
+
+
+def _is_flat(data: bytes) -> bool:
+    """Whether a picture is all black, or consists of a few flat areas."""
+    try:
+        pixels = mask_pixels.read(data)[0]
+    except Rejected:
         return False
     is_an_edge = ~mask_pixels.are_flat(pixels)
     return bool(0 < is_an_edge.sum() < _MOST_EDGES * is_an_edge.size or not pixels.any())

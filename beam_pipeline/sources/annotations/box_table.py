@@ -143,8 +143,8 @@ def _columns(where: str, first: pa.Table, sample: InputSample) -> Columns | None
         return columns.named(first, name, value) if value not in (None, "none") else None
 
     box, form = _box_columns(first) or ([], "")
-    image = given("path_column") or next(iter(columns.usual(first.column_names, _IMAGE_NAMES)), None)
-    if not (box and image):
+    image = given("path_column") or [*columns.usual(first.column_names, _IMAGE_NAMES), *first.column_names][0]
+    if not box or image in box:
         return None
     free = [
         name for name in first.column_names if name not in (image, *box) and column_types.could_be_names(first[name])

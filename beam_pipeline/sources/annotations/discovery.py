@@ -63,12 +63,8 @@ def may_have_any(sample: InputSample) -> bool:
     """Spares an ordinary folder of classes the search."""
     names = (name for folder in sample.top.walk() for name in (folder.name, *folder.images[:20]))
     has_data = any(image_names.extension(path) not in (".md", "") for path in sample.other_paths)
-    return (
-        has_data
-        or any(words.tokens(name) & masks.OF_MASKS for name in names)
-        or any(mask_content.twins(sample.tree, folder) for folder in sample.top.walk())
-        or bool(mask_content.parallel_folders(sample.tree, sample.top))
-    )
+    names_masks = any(words.tokens(name) & masks.OF_MASKS for name in names)
+    return has_data or names_masks or mask_content.may_have_any(sample.tree, sample.top)
 
 
 def _candidates(scope: Scope) -> tuple[list[AnnotationSet], dict[str, ShardmillError]]:

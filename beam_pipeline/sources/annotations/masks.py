@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -78,8 +79,7 @@ def _of_photos(scope: Scope) -> list[sidecars.Match]:
     # Beside masks that have their images' whole names, those called mask_1.png tend to be an augmentation's output.
     found = [match for match in found if not match.pattern.has_beginnings] or found
     if not found:
-        unnamed = mask_content.parallel_folders(sample.tree, sample.top)
-        found = [match for match in matches if match.folder in unnamed] or list(_twins(scope))
+        found = list(_twins(scope)) or _with_flat_pictures(scope, matches)
     masks = {pair.file for match in found for pair in match.pairs}
 
     def fits(match: sidecars.Match) -> bool:
@@ -95,12 +95,20 @@ def _of_photos(scope: Scope) -> list[sidecars.Match]:
     return list(filter(fits, found))
 
 
+def _with_flat_pictures(scope: Scope, matches: list[sidecars.Match]) -> list[sidecars.Match]:
+    """Returns the matches whose files look like masks, whatever they are called."""
+    if not mask_content.may_have_any(scope.sample.tree, scope.sample.top):
+        return []
+    paths = ([(pair.image, pair.file) for pair in match.pairs] for match in matches)
+    return list(itertools.compress(matches, mask_content.are_masks(scope.sample.tree, paths)))
+
+
 def _twins(scope: Scope) -> Iterator[sidecars.Match]:
     """Yields the folders in which only the extension tells a mask from its photo."""
     for folder in scope.annotation_folders():
         if twins := mask_content.twins(scope.sample.tree, folder):
             pattern = sidecars.PairingPattern(folder.path, "", "", annotation_extension=mask_content.TWIN_EXTENSION)
-            pairs = [Pair(folder.path + photo, File(folder.path + mask)) for photo, mask in twins]
+            pairs = [Pair(photo, File(mask)) for photo, mask in twins]
             yield sidecars.Match(pattern, 0, pairs, folder.path)
 
 

@@ -285,9 +285,12 @@ def _stems(names: list[str], may_have_affixes: bool) -> Iterator[tuple[str, _Aff
     """Yields each name with its stem, once whole and once without each beginning or ending that many names share."""
     stems = {name: base.label_name(posixpath.splitext(name)[0]) for name in names}
     counts = collections.Counter[_Affixes]()
-    for stem in stems.values() if may_have_affixes else ():
-        counts.update(_Affixes("", ending) for ending in _ENDING.findall(stem))
-        counts.update(_Affixes(beginning, "") for beginning in _BEGINNING.findall(stem))
+    for stem in stems.values():
+        if may_have_affixes:
+            counts.update(_Affixes("", ending) for ending in _ENDING.findall(stem))
+            counts.update(_Affixes(beginning, "") for beginning in _BEGINNING.findall(stem))
+        elif image_names.has_image_extension(stem):  # As in 1.jpg.xml.
+            counts[_Affixes("", posixpath.splitext(stem)[1])] += 1
     for affixes in [_Affixes("", ""), *(one for one, count in counts.items() if count * 6 > len(names))]:
         for name, stem in stems.items():
             if stem.startswith(affixes.beginning) and stem.endswith(affixes.ending):

@@ -23,6 +23,8 @@ _IN_ANY_FILE = {
     "BDD100K's format": r'"(box2d|poly2d)"',
     "Create ML's format": r'"coordinates"\s*:\s*\{\s*"(x|y|width|height)"',
     "VoTT's format": r'"tags"\s*:\s*\[[^\]]{0,500}\]\s*,\s*"boundingBox"',
+    "the format of YOLO for Keras": r"\A.{1,300}\.(?:jpe?g|png) (?:[0-9]+,){4}[0-9]+\s",
+    "a table without a header": r"\A[^,;\n]{1,300}\.(?:jpe?g|png|ppm)(?:[,;][0-9]+){2}(?:[,;][0-9]{2,}){2}[,;]",
     "WIDER FACE's format": r"\A\S+\.jpg\s+[0-9]+\s+(?:[0-9]+ ){9}[0-9]",
 }
 _FOR_EACH_IMAGE = {

@@ -17,7 +17,7 @@ from shardmill.targets.boxes import Box, BoxAnnotation
 from shardmill.targets.decoding import IGNORE
 
 _NO_FILE = b"\0"
-_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[0-9.]+([ \t,]+[-+0-9.eE]+){4,}\s*$", re.MULTILINE)
+_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[0-9.]+([ \t]+[-+0-9.eE]+){4,}\s*$", re.MULTILINE)
 
 
 @dataclasses.dataclass
