@@ -651,6 +651,14 @@ def test_a_restored_dataset_builds_to_the_same_boxes_and_splits(src, out, tmp_pa
         assert len(COCO(tmp_path / "restored/annotations/instances_train.json").imgs) == 6
 
 
+def test_restoring_over_another_split_is_refused(src, out, tmp_path, capsys):
+    words = ["restore", str(out), str(tmp_path / "restored"), "--layout=yolo", "--overwrite"]
+    build(voc(src), out)
+    assert cli.main(words) == cli.main(words) == 0
+    build(src, out, split="30/70", resplit=True)
+    assert cli.main(words) == 1 and "does not have in that split: images/train/" in capsys.readouterr().err
+
+
 def test_a_restored_name_with_a_control_character_is_valid_xml(src, out, tmp_path):
     put(src / "boxes.csv", (annotated.box_table(src) / "boxes.csv").read_text().replace("red", "r\x01d"))
     build(src, out)

@@ -42,3 +42,10 @@ def test_each_kind_of_change_is_named(src, out, capsys, monkeypatch):
     main(["diff", f"{out}/v2", str(out)])
     assert "same records" in capsys.readouterr().out
     assert "=new.png" in (out / "v2/report.html").read_text().partition("New in this version")[2]
+
+
+def test_a_further_input_renames_nothing_in_the_summary(pets, out, tmp_path):
+    build(pets, out)
+    (pets / "cat/0.png").rename(pets / "cat/first.png")
+    changes = build([pets, put(tmp_path / "more/cat/new.png").parent.parent], out).changes
+    assert changes == {"added": 1, "changed": 0, "renamed": 1, "removed": 0, "unchanged": 19}

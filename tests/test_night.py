@@ -207,6 +207,7 @@ def test_mistakes_are_named_and_nothing_is_overwritten(src, tmp_path, capsys, in
     own = put(tmp_path / "home/report.html", "mine")
     assert "did not write" in refusal(own.parent)[1] and own.read_text() == "mine"
     assert "Give one outside it" in refusal(src / "space")[1] and refusal("gs://bucket/space")[0] == 2
+    assert "as a class" in refusal(tmp_path / "space", f"--inbox={src}/inbox")[1]
     status, errors = refusal(tmp_path / "space")
     assert (
         status == 1 and "does not exist" in errors and "does not exist" in (tmp_path / "space/report.html").read_text()

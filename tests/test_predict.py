@@ -17,6 +17,8 @@ from PIL import Image
 import beam_pipeline
 import trainer
 from beam_pipeline.cli import main
+from beam_pipeline.options import PredictOptions
+from beam_pipeline.prediction.job import PredictJob
 from shardmill import Predictor, ShardmillError, UsageError, storage
 from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
@@ -109,6 +111,15 @@ def test_a_picture_of_a_dropped_class_is_offered_but_a_dropped_picture_is_not(ex
     build(src, out, corrections=put(tmp_path / "fixes.csv", "source,label,action\n,unsure,drop\nrows/0.png,,drop\n"))
     beam_pipeline.predict(exported, [unsure, src / "rows/0.png"], tmp_path / "p", labelled=out)
     assert str(unsure) in (page := (tmp_path / "p/report.html").read_text()) and page.count('class="large card"') == 1
+
+
+@pytest.mark.parametrize(("loose", "named"), [(2, "0.png, 1.png"), (12, "upload.zip")])
+def test_pictures_that_are_not_read_beside_an_archive_are_named(exported, src, tmp_path, loose, named):
+    for number in range(loose):
+        put(src / f"{number}.png")
+    shutil.make_archive(src / "upload", "zip", striped_folder(tmp_path / "packed", 3))
+    (warning,) = PredictJob.from_inputs(exported, src, tmp_path / "p", PredictOptions()).source.warnings
+    assert named in warning.problem.replace(f"{src}/", "")
 
 
 @pytest.mark.parametrize("kind", ["tar", "dataset", "boxes", "table", "frame", "parquet", "bucket"])

@@ -2,11 +2,15 @@
 
 import hashlib
 import json
+import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from helpers import build, index, label_folders, listed, noise, put, rejects, splits_by
 
+from beam_pipeline.prediction.job import labelled_digests
+from beam_pipeline.sources import saved_labels
 from beam_pipeline.sources.table.digests import digest_of
 from shardmill import ShardmillError
 
@@ -80,3 +84,32 @@ def test_groups_that_were_typed_are_not_cut_by_order(new, tmp_path):
     save(tmp_path / "labels/labels-1.jsonl", *({"path": path, "label": "a", "group": "g"} for path in new))
     with pytest.raises(ShardmillError, match="cut through the input's groups"):
         listed(tmp_path / "labels", tmp_path, split_by="order")
+
+
+def test_a_saved_label_follows_a_rename_but_is_not_swapped_back(new, src, out, tmp_path):
+    label_folders(src, cat=3, dog=3, kitten=3)
+    folder = save(
+        tmp_path / "labels/labels-1.jsonl", {"path": new[0], "label": "cat"}, {"path": new[1], "label": "kitten"}
+    ).parent
+    fix = put(tmp_path / "fix.csv", "label,action,new_label\ncat,relabel,dog\ndog,relabel,cat\nkitten,relabel,cat")
+    build([src, folder], out, corrections=fix)
+    labels = {row["source"]: row["label"] for row in index(out)}
+    assert [labels[name] for name in (f"labels/{new[0]}", f"labels/{new[1]}", "images/cat/0.png")] == [
+        "cat",
+        "cat",
+        "dog",
+    ]
+
+
+def test_a_label_keeps_a_picture_that_was_moved_or_labelled_again_under_another_name(new, tmp_path):
+    folder = save(tmp_path / "labels/labels-1.jsonl", *({"path": path, "label": "a"} for path in new[:3])).parent
+    twin = put(tmp_path / "new/twin.png", Path(new[0]).read_bytes())
+    put(tmp_path / "new/done/1.png", Path(new[1]).read_bytes()), put(tmp_path / "new/done/2.png", noise("another"))
+    kept = {digest_of(path) for path in new[:2]}
+    Path(new[1]).unlink(), Path(new[2]).unlink()
+    saved_labels.copy_pictures(str(folder), [str(tmp_path / "new")])
+    save(folder / "labels-2.jsonl", {"path": str(twin), "label": "b"})
+    shutil.rmtree(tmp_path / "new")
+    found = {Path(row["source"]).name: row["problem"] or row["label"] for row in listed(folder, tmp_path)[1]}
+    assert found == {"0.png": "b", "1.png": "a", "2.png": "its picture is no longer there"}
+    assert labelled_digests([str(folder)]) == kept  # So the third is offered again, if it turns up.

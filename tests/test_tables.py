@@ -1,7 +1,10 @@
 import json
+import uuid
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import build, put, read_with_tensorflow, rejects, sizes, splits, splits_by
 
@@ -9,7 +12,8 @@ from beam_pipeline import read_dataframe
 from beam_pipeline.cli import main
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files.tree import Tree
-from beam_pipeline.sources.table import chunking, table_files
+from beam_pipeline.sources.table import chunking, staged_rows, table_files
+from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 
 ROWS = [("cat/0.png", "NA", 1.5), ("cat/1.png", "007", 2.0), ("dog/0.png", "None", 3.0), ("dog/1.png", "né", 4.0)]
@@ -187,3 +191,30 @@ def test_inspect_after_a_table_lost_its_labels(src, out, capsys):
     build(table, out, label_column="none", resplit=True)
     assert main(["inspect", str(out), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["examples"][0]["label"] in ("a", "b")
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet", "rows"])
+def test_paths_and_uuids_are_text_and_gaps_are_missing(pets, out, tmp_path, form):
+    notes = ["seen", float("nan"), pd.NA, None]
+    cells = [
+        {"path": pets / name, "label": label, "visit": uuid.UUID(int=number), "note": notes[number]}
+        for number, (name, label, _) in enumerate(ROWS)
+    ]
+    data = pd.DataFrame(cells)
+    if form == "parquet":
+        plain = {"path": list(map(str, data["path"])), "label": data["label"], "note": ["seen", None, None, None]}
+        visits = pa.array([one.bytes for one in data["visit"]], pa.uuid())
+        pq.write_table(pa.table(plain | {"visit": visits}), data := tmp_path / "table.parquet")
+    elif form == "rows":
+        data = staged_rows.StagedRows([staged_rows.stage(Staging(str(tmp_path / "staged")), cells)], str(tmp_path))
+    build([data], out)
+    found = read_dataframe(out).sort_values("visit")
+    assert list(found["visit"]) == [str(uuid.UUID(int=number)) for number in range(4)]
+    assert list(found["note"].isna()) == [False, True, True, True]
+
+
+def test_an_exact_name_is_preferred_to_one_with_a_further_extension(src, out):
+    for name in ("x.png", "x.png.png", "y.png"):
+        put(src / "images" / name)
+    build(put(src / "labels.csv", "path,label\nx.png,a\nx.png.png,b\ny.png,a"), out)
+    assert sorted(splits(out)) == ["images/x.png", "images/x.png.png", "images/y.png"]

@@ -4,7 +4,7 @@ import annotated
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import build_on_beam, index, listed, noise, put, rejects
+from helpers import build, build_on_beam, index, listed, noise, put, rejects
 
 import beam_pipeline
 import trainer
@@ -67,3 +67,8 @@ def test_numbers_are_stratified_by_range(src, out):
 def test_a_number_far_from_all_others_is_named(src, out):
     manifest = build_on_beam(frame(src, [1e9, *(number % 4 for number in range(30))]), out, target="number")
     assert "very far from all the others" in manifest.warnings[0] and "/0.png (1e+09)" in manifest.warnings[0]
+
+
+def test_multi_hot_lists_draw_a_warning(src, out):
+    table = annotated.table(src, lambda number: f'"{[int(number % 3 == place) for place in range(3)]}"')
+    assert any("multi-hot" in warning for warning in build(table, out, target="tags").warnings)

@@ -1,5 +1,6 @@
 """One night, step by step. Each step looks at what is on the disk, so a night goes on where a killed one stopped."""
 
+import itertools
 import json
 import sys
 from collections.abc import Sequence
@@ -24,10 +25,7 @@ TOTAL_DROP = 2  # Times --max_drop. So far may the losses of all nights together
 
 def run(workspace: Workspace, options: NightOptions, step: str | None = None) -> NightRecord:
     """Runs a whole night, and returns its record. Given a `step`, it stops after that one, and only `build` builds."""
-    for flag, paths in (("input", options.inputs), ("inbox", options.inbox)):
-        for path in map(storage.normalise, paths):
-            if f"{workspace.folder}/".startswith(f"{path}/"):
-                raise UsageError(f"--workspace lies in --{flag}={path}, and would be read too. Give one outside it.")
+    _check_are_apart(workspace, options)
     with workspace.held() as lock:
         workspace.prepare()
         nights, goes_on = history.read(workspace), step in STEPS[1:]
@@ -48,6 +46,20 @@ def run(workspace: Workspace, options: NightOptions, step: str | None = None) ->
         finally:
             save()
     return nights[-1]
+
+
+def _check_are_apart(workspace: Workspace, options: NightOptions) -> None:
+    inputs, inboxes = (list(map(storage.normalise, paths)) for paths in (options.inputs, options.inbox))
+    for flag, paths in (("input", inputs), ("inbox", inboxes)):
+        for path in paths:
+            if f"{workspace.folder}/".startswith(f"{path}/"):
+                raise UsageError(f"--workspace lies in --{flag}={path}, and would be read too. Give one outside it.")
+    for path, inner in itertools.product(inputs, inboxes):
+        if inner.startswith(f"{path}/"):
+            raise UsageError(
+                f"--inbox={inner} lies in --input={path}, so its pictures would be learnt from too, perhaps as a class "
+                "of their own. Move it out of the input."
+            )
 
 
 class _Night:
@@ -83,7 +95,7 @@ class _Night:
 
     def _build(self) -> None:
         workspace, inputs = self._workspace, list(self._options.inputs)
-        saved_labels.copy_pictures(labels := str(workspace.labels))
+        saved_labels.copy_pictures(labels := str(workspace.labels), list(map(storage.normalise, self._options.inbox)))
         if saved_labels.at(labels) and labels not in map(storage.normalise, inputs):
             inputs.append(labels)
         places = [f"--output={workspace.data}", f"--corrections={workspace.corrections}"]

@@ -17,12 +17,14 @@ from beam_pipeline.prediction import stored
 from beam_pipeline.prediction.model import Model
 from beam_pipeline.sources import choosing, saved_labels
 from beam_pipeline.sources.base import Source
+from beam_pipeline.sources.files import archives
 from beam_pipeline.staging import shared_paths
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format import index
 from shardmill.format.manifest import MANIFEST, Dataset
+from shardmill.images import image_names
 from shardmill.options import as_list
 from shardmill.prediction.description import Description
 from shardmill.storage.local import UNFINISHED_FILE
@@ -58,6 +60,7 @@ class PredictJob:
         )
         if not source.has_images:
             raise UsageError(f"{source.root} is a table that names no images. If a column does, give --path_column.")
+        source.warn(*filter(None, map(_passed_over, source.each_input().values())))
         inputs = (one.root for one in source.each_input().values())
         paths = shared_paths.visible([checked.path, *inputs, options.image_root, *as_list(options.labelled)])
         return PredictJob(source, output, checked, paths + shared_paths.of_output(output))
@@ -124,6 +127,17 @@ class PredictJob:
             )
 
 
+def _passed_over(source: Source[Any]) -> str:
+    """Returns a warning if a folder holds both loose pictures and archives, since only one kind is read."""
+    loose = filter(image_names.has_image_extension, source.unlisted_paths(set())) if source.lists_every_file else ()
+    names = [*loose, *filter(archives.SUFFIX.search, source.sampled_other_files())]
+    warning = (
+        f"{source.root} holds both loose pictures and archives, and these were not read: {abbreviate(names)}. "
+        "Unpack the archives, or move them to a folder of their own and give that as a further input."
+    )
+    return warning if names else ""
+
+
 def labelled_digests(paths: Iterable[str]) -> frozenset[str]:
     """Returns the digest of each picture that these datasets and saved labels have a label or a decision for."""
     digests: set[str] = set()
@@ -138,7 +152,8 @@ def labelled_digests(paths: Iterable[str]) -> frozenset[str]:
                 is_decided &= pc.field("reason") != index.CLASS_DROPPED
                 digests.update(table.filter(is_decided)["digest"].to_pylist())
         elif store.stat(path) or os.path.isdir(path) or any(store.children(path)):
-            digests.update(one.digest for one in saved_labels.at(path))
+            # A label whose picture has been moved is of no use to a build, so the picture is offered again.
+            digests.update(one.digest for one, file in saved_labels.at(path) if file)
         else:
             raise UsageError(f"--labelled={path} does not exist. Give saved labels, a folder of them, or a dataset.")
     return frozenset(digests)

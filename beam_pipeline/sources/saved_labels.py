@@ -1,9 +1,11 @@
 """The labels that people save on the page of `predict`: one file or a folder of them, which only ever add."""
 
+import collections
+import contextlib
 import dataclasses
 import fnmatch
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -36,9 +38,9 @@ class SavedLabel(NamedTuple):
     group: str
 
     @property
-    def copy_name(self) -> str:
+    def copy_folder(self) -> str:
         """Where a copy of its picture would lie. A row of an earlier release has no digest, and so no copy."""
-        return self.digest and f"{PICTURES}{self.digest[:16]}/{posixpath.basename(self.path)}"
+        return self.digest and PICTURES + self.digest[:16]
 
 
 def files_in(folder: str) -> list[str]:
@@ -72,24 +74,44 @@ def _check_fields(files: Tree, name: str, chunk: pa.Table, allowed: set[Any]) ->
         )
 
 
-def at(path: str) -> list[SavedLabel]:
-    """Returns the labels of one file or of a folder."""
+def at(path: str) -> list[tuple[SavedLabel, File | None]]:
+    """Returns the labels of one file or of a folder, each with its picture if that is still there."""
     folder, name = posixpath.split(path)
-    return read(Tree(folder, ""), [name]) if storage.at(path).stat(path) else read(Tree(path, ""), files_in(path))
+    files, names = (Tree(folder, ""), [name]) if storage.at(path).stat(path) else (Tree(path, ""), files_in(path))
+    return _with_pictures(files, read(files, names))
 
 
-def copy_pictures(folder: str) -> None:
-    """Copies each labelled picture into the folder of labels, so that its label outlasts the original."""
-    store = storage.at(folder)
-    for one in at(folder):
-        copy = storage.join(folder, one.copy_name)
-        if one.copy_name and not store.stat(copy) and (entry := storage.at(one.path).stat(one.path)):
-            try:
-                data = image_files.read(one.path, entry.size)
-            except Rejected:  # The build names it.
-                continue
-            if digests.digest_of(data) == one.digest:
-                storage.write(copy, data)
+def _with_pictures(files: Tree, labels: list[SavedLabel]) -> list[tuple[SavedLabel, File | None]]:
+    """Gives each label the copy of its picture, under whichever name it was copied, or else the original."""
+    folder = files.path(PICTURES)
+    names = sorted(entry.name for entry in storage.at(folder).walk(folder) if not image_names.is_hidden(entry.name))
+    copies = {PICTURES + posixpath.dirname(name): PICTURES + name for name in reversed(names)}
+    return list(zip(labels, files.find([copies.get(one.copy_folder, one.path) for one in labels]), strict=True))
+
+
+def copy_pictures(folder: str, inboxes: Sequence[str]) -> None:
+    """Copies each labelled picture into the folder of labels, so that its label outlasts the original.
+
+    A picture that has been moved is sought by its name in the `inboxes`.
+    """
+
+    def copy(label: SavedLabel, path: str) -> bool:
+        with contextlib.suppress(Rejected):  # The build names it.
+            entry = storage.at(path).stat(path)
+            if entry and digests.digest_of(data := image_files.read(path, entry.size)) == label.digest:
+                storage.write(storage.join(folder, f"{label.copy_folder}/{posixpath.basename(path)}"), data)
+                return True
+        return False
+
+    moved = collections.defaultdict(list)
+    for label, file in at(folder):
+        has_copy = file and file.source.startswith(PICTURES)
+        if label.digest and not has_copy and not copy(label, label.path):
+            moved[posixpath.basename(label.path)].append(label)
+    for inbox in inboxes if moved else ():
+        for entry in storage.at(inbox).walk(inbox):
+            labels = moved.get(posixpath.basename(entry.name), [])
+            labels[:] = [label for label in labels if not copy(label, storage.join(inbox, entry.name))]
 
 
 def find(sample: InputSample) -> "SavedLabels | None":
@@ -165,13 +187,10 @@ class SavedLabels(base.Source[int]):
         return [0]
 
     def scan(self, task: int, staging: Staging) -> Iterator[Rows]:
-        for chunk in base.chunks(enumerate(self.labels()), base.CHUNK_ROWS):
-            positions, saved = zip(*chunk, strict=True)
-            copies, originals = (self.tree.find([getattr(one, at) for one in saved]) for at in ("copy_name", "path"))
-            files = [
-                copy or original or File(one.path, problem="its picture is no longer there")
-                for one, copy, original in zip(saved, copies, originals, strict=True)
-            ]
+        for chunk in base.chunks(enumerate(_with_pictures(self.tree, self.labels())), base.CHUNK_ROWS):
+            positions, pairs = zip(*chunk, strict=True)
+            saved = [one for one, _ in pairs]
+            files = [file or File(one.path, problem="its picture is no longer there") for one, file in pairs]
             labels, reasons = zip(*map(self._labelled, saved), strict=True)
             columns: dict[str, Any] = tree.columns(files) | {
                 "problem": tuple(file.problem or reason for file, reason in zip(files, reasons, strict=True))

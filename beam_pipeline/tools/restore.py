@@ -1,5 +1,6 @@
 """`restore`: records back to image files."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,9 +12,10 @@ from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.format import examples
 from shardmill.format.examples import Features
-from shardmill.images import decoding, pictures
+from shardmill.images import decoding, image_names, pictures
 from shardmill.images.options import ImageOptions
 from shardmill.targets import AnnotatedTarget
+from shardmill.text import abbreviate
 
 _QUALITY = 95
 _MOST_LABEL_BYTES = 200
@@ -31,13 +33,18 @@ def restore(records: RecordFiles, folder: str, extension: str, layout: str, over
     """Writes each record's image, and the files for its boxes or its mask. Returns how many images were written."""
     folder = storage.normalise(folder)
     store, files = storage.at(folder), _for_a_detector if layout in LAYOUTS else _by_label
-    if not overwrite and (existing := {entry.name for entry in store.walk(folder)}):
+    if (layout in LAYOUTS or not overwrite) and (existing := {entry.name for entry in store.walk(folder)}):
         # Checked first, so that a refusal leaves nothing half done.
-        for name, _ in files(records, extension, layout):
-            if name in existing:
-                raise ShardmillError(
-                    f"{folder}/{name} exists. Give an empty folder, or --overwrite. Nothing was written."
-                )
+        names = {name for name, _ in files(records, extension, layout)}
+        if layout in LAYOUTS and (stale := _stale_images(existing, names)):
+            raise ShardmillError(
+                f"{folder} holds images that this dataset does not have in that split: {abbreviate(stale, 3)}. They "
+                "would be trained on or scored too. Give an empty folder. Nothing was written."
+            )
+        if not overwrite and (taken := existing & names):
+            raise ShardmillError(
+                f"{folder}/{min(taken)} exists. Give an empty folder, or --overwrite. Nothing was written."
+            )
 
     def write(one: _File) -> bool:
         try:
@@ -53,6 +60,13 @@ def restore(records: RecordFiles, folder: str, extension: str, layout: str, over
         return not isinstance(one.content, bytes)
 
     return sum(store.each(write, files(records, extension, layout)))
+
+
+def _stale_images(existing: set[str], written: set[str]) -> list[str]:
+    """Returns the existing images that would stay in the folders to which images are written."""
+    folders = set(map(posixpath.dirname, filter(image_names.has_image_extension, written)))
+    images = (name for name in existing - written if image_names.has_image_extension(name))
+    return sorted(name for name in images if posixpath.dirname(name) in folders and not image_names.is_hidden(name))
 
 
 def _for_a_detector(records: RecordFiles, extension: str, layout_name: str) -> Iterator[_File]:

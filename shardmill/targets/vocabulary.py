@@ -20,6 +20,16 @@ class Vocabulary:
         """Takes a class as an input names it, and returns its name in the dataset. That is empty if it is dropped."""
         return self.renamed.get(name, name)
 
+    def for_saved_labels(self) -> "Vocabulary":
+        """Returns the vocabulary for labels that a person chose among the dataset's own names.
+
+        A name that a correction gives is final there, so two swapped classes are not swapped back.
+        """
+        new_names = set(self.renamed.values())
+        return dataclasses.replace(
+            self, renamed={old: new for old, new in self.renamed.items() if old not in new_names}
+        )
+
     @functools.cached_property
     def listed(self) -> list[str]:
         """The classes that the inputs list, under the inputs' names."""

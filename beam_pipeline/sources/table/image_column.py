@@ -99,4 +99,5 @@ def _has_extensions(first: pa.Table, name: str) -> bool:
 
 
 def _are_ids(first: pa.Table, name: str) -> bool:
-    return column_types.could_be_names(first[name]) and len(first[name].unique()) * 2 > len(first) > 1
+    values = column_types.names_in(first, name) if column_types.could_be_names(first[name]) else ()
+    return len(set(values)) * 2 > len(first) > 1

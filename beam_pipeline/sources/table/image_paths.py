@@ -142,6 +142,7 @@ class Search:
             pattern.drop,
             not pattern.folder.startswith(self._folder),
             pattern.folder != self._folder,
+            bool(pattern.extension),
         )
 
     def _without_rivals(self, path_patterns: list[PathPattern], sample: list[str]) -> list[PathPattern]:

@@ -43,7 +43,8 @@ def stage(staging: Staging, rows: Iterable[dict[str, Any]]) -> str:
     """Writes rows to a file, in an order that follows from their content, and returns its path."""
     ordered = sorted(rows, key=repr)
     names = dict.fromkeys(name for row in ordered for name in row)
-    table = pa.table({name: table_files.to_array(name, [row.get(name) for row in ordered]) for name in names})
+    cells = {name: [row.get(name) for row in ordered] for name in names}
+    table = pa.table({name: table_files.to_array(name, values, from_pandas=True) for name, values in cells.items()})
     with staging.create() as (name, file):
         pq.write_table(table, file, _ROW_GROUP_ROWS)
     return staging.path(name)

@@ -2,7 +2,10 @@
 
 import contextlib
 import io
+import itertools
 import json
+import pathlib
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,7 +23,8 @@ DELIMITED = (".csv", ".tsv", ".txt")
 _TEXT = (*DELIMITED, ".jsonl", ".ndjson")
 EXTENSIONS = (*_TEXT, ".parquet")
 _PARQUET_BUFFER = 1 << 16
-_ROWS_SAMPLED = 16
+_ROWS_SAMPLED, _CELLS_SAMPLED = 16, 1000
+_NAMES = (pathlib.PurePath, uuid.UUID)  # These are taken as text.
 
 
 def is_table(name: str) -> bool:
@@ -36,7 +40,7 @@ def read(tree: Tree, name: str, encoding: str, leave_out: str | None = None) -> 
     path, extension = tree.path(name), image_names.extension(name)
     if extension not in _TEXT:
         with parquet(tree, name) as table:
-            yield from map(_with_plain_paths, chunking.pack_batches(_parquet_batches(path, table, leave_out)))
+            yield from map(_with_names_as_text, chunking.pack_batches(_parquet_batches(path, table, leave_out)))
         return
     with tree.open(name) as file:
         try:
@@ -79,6 +83,8 @@ def class_names(tree: Tree, name: str, columns: Sequence[str], field: str | None
 
 def to_array(name: str, values: Any, from_pandas: bool = False) -> pa.Array:
     """Returns Python or pandas values as an Arrow array, or an error that names the column."""
+    if any(isinstance(value, _NAMES) for value in itertools.islice(values, _CELLS_SAMPLED)):
+        values = [str(value) if isinstance(value, _NAMES) else value for value in values]
     try:
         return pa.array(values, from_pandas=from_pandas)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
@@ -88,10 +94,13 @@ def to_array(name: str, values: Any, from_pandas: bool = False) -> pa.Array:
         ) from None
 
 
-def _with_plain_paths(chunk: pa.Table) -> pa.Table:
-    """Turns a Hugging Face Image column that holds no bytes into a column of its paths."""
+def _with_names_as_text(chunk: pa.Table) -> pa.Table:
+    """Turns UUIDs into text, and a Hugging Face Image column that holds no bytes into a column of its paths."""
     for number, field in enumerate(chunk.schema):
-        if pa.types.is_struct(field.type) and {inner.name for inner in field.type} == {"bytes", "path"}:
+        if field.type == pa.uuid():
+            texts = [value and str(value) for value in chunk[number].to_pylist()]
+            chunk = chunk.set_column(number, field.name, pa.array(texts, pa.string()))
+        elif pa.types.is_struct(field.type) and {inner.name for inner in field.type} == {"bytes", "path"}:
             cells = chunk[number].combine_chunks()
             if pc.struct_field(cells, "bytes").null_count == len(cells):
                 chunk = chunk.set_column(number, field.name, pc.struct_field(cells, "path"))

@@ -117,6 +117,17 @@ def _several_labels_in_one(plan: VersionPlan, options: BuildOptions) -> Iterator
             return
 
 
+def _multi_hot_lists(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
+    per_label = plan.stats.per_label
+    are_yes_and_no = set(map(str.lower, per_label)) in ({"0", "1"}, {"false", "true"}, {"0.0", "1.0"})
+    if options.target == "tags" and are_yes_and_no and per_label.total() > 1.5 * plan.stats.records.total():
+        yield (
+            f"Most records have both of the only tags, {' and '.join(sorted(per_label))}, so their labels seem to be "
+            "multi-hot lists such as [1, 0, 1]. Those are not read as such. Give each image a list of its tags' "
+            "names, or give each tag a column and name those as --label_column=a,b,c."
+        )
+
+
 def _bit_depth(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     deep = plan.stats.deep_bits
     dark = [bits for bits in deep if bits <= options.bit_depth - 2]
@@ -189,6 +200,7 @@ CHECKS: list[Check] = [
     _empty_label_folders,
     _empty_splits,
     _classes_in_one_split,
+    _multi_hot_lists,
     *SAMPLE_CHECKS,
 ]
 

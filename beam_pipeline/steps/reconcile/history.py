@@ -1,6 +1,7 @@
 """What earlier versions say about the pictures of one partition: their splits, and what has changed."""
 
 import collections
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow.compute as pc
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Age, Status
 from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps.reconcile.correction_matching import Aliases, possible_names
 from shardmill.format.index import Conflict
 
 
@@ -30,7 +32,7 @@ def restore_splits(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
     return inputs, rows.put(history, is_superseded=is_superseded.astype(np.int64))
 
 
-def name_changes(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
+def name_changes(inputs: Rows, history: Rows, aliases: Aliases) -> tuple[Rows, Rows]:
     """Fills in `change`: added, changed, renamed or unchanged for a record, and removed for one that is no more.
 
     An earlier record is `replaced` if its name now holds another picture.
@@ -51,5 +53,22 @@ def name_changes(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
     for row in sorted(np.flatnonzero(changes == "added").tolist(), key=is_dropped.item) if gone else []:
         if same_picture := gone.get(inputs["digest"][row].as_py()):
             changes[row], fates[same_picture.pop()] = "renamed", ""
+    if len(renamed := np.flatnonzero(changes == "renamed")):
+        changes[renamed] = list(
+            _true_changes(inputs.take(renamed), rows.select(history, "age", Age.JUST_GONE), aliases)
+        )
     changes[is_dropped] = ""
     return rows.put(inputs, change=changes), rows.put(history, change=fates)
+
+
+def _true_changes(renamed: Rows, gone: Rows, aliases: Aliases) -> Iterator[str]:
+    """Yields the change of each row. A name that has only gained or lost the name of its input is the same name."""
+    facts = "digest", "source", "label", "values_hash"
+    before = {
+        (digest, name): values
+        for digest, source, *values in rows.tuples(gone, *facts)
+        for name in possible_names(source, aliases)
+    }
+    for digest, source, *values in rows.tuples(renamed, *facts):
+        earlier = before.get((digest, source))
+        yield "renamed" if earlier is None else "unchanged" if earlier == values else "changed"

@@ -15,7 +15,7 @@ def reconcile(job: Job, table: Rows) -> Rows:
     past, others = rows.partition(others, rows.isin(others, "status", Status.REMOVED))
     if job.options.duplicates == "drop":
         inputs = duplicates.drop_duplicates(job, inputs)
-    inputs, past = history.name_changes(inputs, past)
+    inputs, past = history.name_changes(inputs, past, job.source.aliases)
     if job.options.resplit:
         past = rows.put(past, is_superseded=1, split="")
     elif len(past):

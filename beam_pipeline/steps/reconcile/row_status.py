@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
+from beam_pipeline.sources.saved_labels import SavedLabels
 from beam_pipeline.staging import row_states, rows
 from beam_pipeline.staging.row_types import Kind, Status
 from beam_pipeline.staging.rows import Rows
@@ -42,11 +43,14 @@ def _corrected(job: Job, table: Rows) -> tuple[pa.ChunkedArray, pa.ChunkedArray]
     given = row_states.given_labels(table)
     if not job.corrections:
         return given, pa.chunked_array([pa.repeat("", len(table))])
-    cases = list(zip(given.to_pylist(), table["correction"].to_pylist(), strict=True))
-    entries, vocabulary, verdicts = job.corrections, job.vocabulary, {}
-    for label, number in set(cases):
-        new_label = entries[number - 1].label or None if number else job.target.corrected(label, vocabulary)
+    inputs = job.source.each_input().items()
+    saved = tuple(name and f"{name}/" for name, source in inputs if isinstance(source, SavedLabels))
+    are_saved = (source.startswith(saved) for source in table["source"].to_pylist())
+    cases = list(zip(given.to_pylist(), table["correction"].to_pylist(), are_saved, strict=True))
+    entries, vocabularies, verdicts = job.corrections, (job.vocabulary, job.vocabulary.for_saved_labels()), {}
+    for label, number, is_saved in set(cases):
+        new_label = entries[number - 1].label or None if number else job.target.corrected(label, vocabularies[is_saved])
         reason = "the corrections drop it" if number else index.CLASS_DROPPED
-        verdicts[label, number] = (label, reason) if new_label is None else (new_label, "")
+        verdicts[label, number, is_saved] = (label, reason) if new_label is None else (new_label, "")
     labels, reasons = (pa.chunked_array([[verdicts[case][n] for case in cases]], pa.string()) for n in (0, 1))
     return labels, reasons
