@@ -16,7 +16,8 @@ from trainer.options import TrainOptions
 SIDE, LEAST_SIDE, _PATCH = 448, 224, 14
 _EPOCHS = {"quick": 5, "standard": 15, "long": 40, "large": 40, "wide": 40}
 _FEWEST_STEPS, _MOST_STEPS = 20, 1000  # For each of those epochs.
-_BATCH_SIZE, _LEARNING_RATE, _WEIGHT_DECAY, _DROPOUT = 4, 3e-3, 0.05, 0.2
+_BATCH_SIZE, _LEARNING_RATE, _DROPOUT = 4, 3e-3, 0.2
+_STEPS_OF_FULL_DECAY = 1000  # A longer run decays its weights by no more in all.
 _WIDTH, _FINE_WIDTH = 96, {2: 48, 4: 24}  # The second by the objective's upsampling.
 _BACKBONE_SHARES = {True: 0.005, False: 0.05}  # Of the learning rate, by whether the backbone is a transformer.
 _GOING_ON = 0.3  # The share of the learning rate for a head that has been trained already.
@@ -55,20 +56,23 @@ def network(recipe: Recipe, sample: Any) -> keras.Model:
 
 def _head(recipe: Recipe, shape: tuple[int, ...]) -> keras.Model:
     """The backbone's coarse grid says what is there, and a branch from the pixels says where its edges are."""
-    grid, upsampling = keras.Input(shape), cast(DensePrediction, recipe.task.objective).upsampling
+    objective = cast(DensePrediction, recipe.task.objective)
+    grid, upsampling = keras.Input(shape), objective.upsampling
     features, pixels = feature_maps.separated(grid)
     x = _convolved(layers.SpatialDropout2D(_DROPOUT)(features), _WIDTH, 1)
     x = layers.Add()([x, _convolved(x, _WIDTH, 3)])
     # Two halvings let each cell see most of the picture, as a large object needs.
     wide = _convolved(_convolved(_convolved(x, _WIDTH, 3, stride=2), _WIDTH, 3, stride=2), _WIDTH, 3)
     x = layers.Add()([x, ops.image.resize(wide, shape[:2])])
-    x = layers.Add()([x, _convolved(x, _WIDTH, 3)])
+    coarse = layers.Add()([x, _convolved(x, _WIDTH, 3)])
 
     width = _FINE_WIDTH[upsampling]
-    x = feature_maps.depth_to_space(layers.Conv2D(width * upsampling**2, 1)(x), upsampling)
+    x = feature_maps.depth_to_space(layers.Conv2D(width * upsampling**2, 1)(coarse), upsampling)
     for _ in range(int(math.log2(feature_maps.PIXELS_ACROSS // upsampling))):
         pixels = _convolved(pixels, 16, 3, stride=2)
     x = _convolved(layers.Concatenate()([x, pixels]), width, 3)
+    if objective.uses_coarse_features:
+        x = layers.Concatenate()([x, ops.image.resize(coarse, x.shape[1:3])])
     return keras.Model(grid, recipe.task.outputs(x), name=inference.HEAD)
 
 
@@ -92,7 +96,8 @@ def compile(model: keras.Model, recipe: Recipe, jit: bool) -> None:
     """Compiles with Adam and a short warm-up."""
     rate = schedule.WarmupLinearDecay(recipe, warmup_share=0.1)
     if recipe.options.is_frozen:
-        return recipe.compile(model, keras.optimizers.AdamW(rate, weight_decay=_WEIGHT_DECAY), 0, jit)
+        decay = cast(DensePrediction, recipe.task.objective).weight_decay * min(1, _STEPS_OF_FULL_DECAY / recipe.steps)
+        return recipe.compile(model, keras.optimizers.AdamW(rate, weight_decay=decay), 0, jit)
     pretrained = model.get_layer(inference.BACKBONE)
     backbones.prepare_for_fine_tuning(pretrained)
     share = _BACKBONE_SHARES[backbones.has_transformer(pretrained)]

@@ -34,6 +34,10 @@ class DensePrediction(Objective):
 
     target: ClassVar[AnnotatedTarget]
     upsampling: ClassVar[int]  # The cells of the output, across one cell of the backbone's grid.
+    # Whether the last layers also see the head's features at the backbone's own grid. Most of the finer ones come to
+    # say only where an object's centre is, and then tell little about its class or its size.
+    uses_coarse_features: ClassVar[bool] = False
+    weight_decay: ClassVar[float] = 0.05
     is_dense, sample_size = True, 48
 
     def problem(self, balance: bool) -> str | None:

@@ -19,7 +19,7 @@ from trainer.objectives.dense import CLASS_LAYER, DensePrediction, Movement
 from trainer.objectives.head import Array
 
 MOST_OBJECTS = 300  # Of one image, in training. Further ones are not learnt from.
-_FIRST_SCORE, _FIRST_DISTANCE = 0.01, 3  # The second is in cells.
+_FIRST_SCORE, _FIRST_WEIGHTS, _FIRST_DISTANCE = 0.01, 0.02, 3  # The last is in cells.
 _CENTRE = 0.2  # Cells within this share of an object's width and height of its centre learn it.
 _BOX_WEIGHT, _MOST_WEIGHT, _LEAST_VISIBLE, _TINY = 2.0, 4.0, 0.25, 1e-7
 
@@ -37,6 +37,7 @@ class DetectionHead(DensePrediction):
 
     target = cast(AnnotatedTarget, TARGETS["boxes"])
     upsampling, training_metric = 2, "box_iou"
+    uses_coarse_features, weight_decay = True, 0.6
     output_name, output_meaning = "detections", "for each candidate, its box and a score for each of the labels"
 
     def problem(self, balance: bool) -> str | None:
@@ -80,7 +81,9 @@ class DetectionHead(DensePrediction):
             corners = layers.Rescaling(steps, centres.reshape(height, width, 4).tolist(), dtype="float32")
             boxes = corners(ops.exp(ops.minimum(distances, 8.0)))
             prior = initializers.Constant(math.log(_FIRST_SCORE / (1 - _FIRST_SCORE)))
-            scores = layers.Dense(outputs, "sigmoid", True, "zeros", prior, dtype="float32", name=CLASS_LAYER)(features)
+            # From zeros, the many empty cells would make every weight negative, and an object's features all zero.
+            kernel = initializers.RandomNormal(stddev=_FIRST_WEIGHTS)
+            scores = layers.Dense(outputs, "sigmoid", True, kernel, prior, dtype="float32", name=CLASS_LAYER)(features)
             return layers.Concatenate(dtype="float32")([boxes, scores])
 
         return [apply]
