@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import annotated
 import numpy as np
@@ -57,8 +58,13 @@ def test_it_learns_and_reports_each_class(dense):
     assert "weakest first" in (home / "run/report.html").read_text()
 
 
-def test_the_runs_page_in_a_browser(dense, page):
-    assert_shows_pictures(page, dense[0] / "run/report.html")
+def test_the_runs_page_shows_mistakes_in_a_browser(dense, page, src, out, tmp_path):
+    shutil.copytree(dense[0] / "images", src)
+    for photo in src.glob("*/*.jpg"):  # The model may make no mistake by itself.
+        scene(photo, int(photo.stem) + 101)
+    build(src, out, size="112x98", near_duplicates=False)
+    run = shutil.copytree(dense[0] / "run", tmp_path / "run")
+    assert_shows_pictures(page, trainer.evaluate(run, out)["report"])
 
 
 def test_each_way_to_predict_answers_in_the_upright_original(dense, tmp_path, capsys):
