@@ -424,6 +424,12 @@ def test_masks_among_the_photos_of_classes_are_never_stored_as_photos(src, tmp_p
     assert [row["source"][-4:] for row in listed(src, tmp_path, target="class")[1]] == [".jpg"] * 20
 
 
+def test_photos_of_faces_with_masks_are_a_class(src, tmp_path):
+    for number in NUMBERS:
+        put(src / f"mask/mask_{number}.png"), put(src / f"plain/{number}.png")
+    assert listed(src, tmp_path)[0].source.kind == "folder"
+
+
 def test_drawings_of_another_size_are_a_class(src, tmp_path):
     for number in NUMBERS:
         scene(src / f"photo/{number}.jpg", number), put(src / f"drawing/{number}.png", ids_of(number)[:70] * 80)

@@ -6,7 +6,7 @@ import math
 import msgspec
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.annotations import conventions, outlines, settings, sidecars
+from beam_pipeline.sources.annotations import conventions, folder_pairs, outlines, settings, sidecars
 from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
 from shardmill.errors import Rejected
@@ -70,11 +70,11 @@ def _polygon(shape: _Shape) -> outlines.Polygon:
 def find(scope: Scope) -> AnnotationSet | None:
     """Returns the JSON files that have the names of images, and hold shapes."""
 
-    def fits(match: sidecars.Match) -> bool:
+    def fits(match: folder_pairs.Match) -> bool:
         texts = (scope.read(pair.file) for pair in match.pairs[:3])
         return any(b'"shapes"' in text and (b'"imagePath"' in text or b'"shape_type"' in text) for text in texts)
 
-    if not (pairing := sidecars.pair_folders(scope, LabelMe.extensions, fits)):
+    if not (pairing := folder_pairs.pair_folders(scope, LabelMe.extensions, fits)):
         return None
     reader = LabelMe(pairing.patterns, draws_masks=scope.draws_masks)
     if scope.draws_masks:  # A mask needs the id of each class before any is drawn.

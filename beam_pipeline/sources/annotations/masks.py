@@ -11,7 +11,7 @@ from typing import Any
 
 from beam_pipeline.sources import base, mask_content, words
 from beam_pipeline.sources.advice import AmbiguousInput, Choice, flag
-from beam_pipeline.sources.annotations import colour_tables, mask_coding, settings, sidecars
+from beam_pipeline.sources.annotations import colour_tables, folder_pairs, mask_coding, settings, sidecars
 from beam_pipeline.sources.annotations.mask_coding import MaskCoding
 from beam_pipeline.sources.annotations.reader import AnnotationSet, Pair, Reader
 from beam_pipeline.sources.annotations.scope import Scope
@@ -64,7 +64,7 @@ class Masks(MaskFiles, sidecars.SidecarReader):
     title, extensions = "masks", image_names.IMAGE_EXTENSIONS
 
 
-def _is_named_as_masks(match: sidecars.Match, is_asked_for: bool) -> bool:
+def _is_named_as_masks(match: folder_pairs.Match, is_asked_for: bool) -> bool:
     pattern = match.pattern
     own = words.tokens(f"{pattern.annotations} {pattern.annotation_ending}")
     others = words.tokens(f"{pattern.images} {pattern.image_ending}")
@@ -72,17 +72,19 @@ def _is_named_as_masks(match: sidecars.Match, is_asked_for: bool) -> bool:
     return bool(own & OF_MASKS - others or is_whole_input and not others & OF_MASKS)
 
 
-def _of_photos(scope: Scope) -> list[sidecars.Match]:
+def _of_photos(scope: Scope) -> list[folder_pairs.Match]:
     """Returns the matches of masks of classes with photos. A file that is some image's mask is no photo."""
-    sample, matches = scope.sample, list(sidecars.matches(scope, Masks.extensions))
-    found = [match for match in matches if _is_named_as_masks(match, sample.options.target == "mask")]
-    # Beside masks that have their images' whole names, those called mask_1.png tend to be an augmentation's output.
-    found = [match for match in found if not match.pattern.has_beginnings] or found
+    sample, matches = scope.sample, list(folder_pairs.matches(scope, Masks.extensions))
+    named = [match for match in matches if _is_named_as_masks(match, sample.options.target == "mask")]
+    # A name such as mask_1.png proves little: it may be a photo of a face, or the output of an augmentation.
+    found = [match for match in named if not match.pattern.has_beginnings] or list(_twins(scope))
     if not found:
-        found = list(_twins(scope)) or _with_flat_pictures(scope, matches)
+        doubtful = matches if mask_content.may_have_any(sample.tree, sample.top) else named
+        paths = ([(pair.image, pair.file) for pair in match.pairs] for match in doubtful)
+        found = list(itertools.compress(doubtful, mask_content.are_masks(sample.tree, paths)))
     masks = {pair.file for match in found for pair in match.pairs}
 
-    def fits(match: sidecars.Match) -> bool:
+    def fits(match: folder_pairs.Match) -> bool:
         own = words.tokens(f"{match.pattern.annotations} {match.pattern.annotation_ending}")
         name, ending = (
             words.tokens(one) for one in (posixpath.basename(match.pairs[0].image), match.pattern.image_ending)
@@ -95,21 +97,13 @@ def _of_photos(scope: Scope) -> list[sidecars.Match]:
     return list(filter(fits, found))
 
 
-def _with_flat_pictures(scope: Scope, matches: list[sidecars.Match]) -> list[sidecars.Match]:
-    """Returns the matches whose files look like masks, whatever they are called."""
-    if not mask_content.may_have_any(scope.sample.tree, scope.sample.top):
-        return []
-    paths = ([(pair.image, pair.file) for pair in match.pairs] for match in matches)
-    return list(itertools.compress(matches, mask_content.are_masks(scope.sample.tree, paths)))
-
-
-def _twins(scope: Scope) -> Iterator[sidecars.Match]:
+def _twins(scope: Scope) -> Iterator[folder_pairs.Match]:
     """Yields the folders in which only the extension tells a mask from its photo."""
     for folder in scope.annotation_folders():
         if twins := mask_content.twins(scope.sample.tree, folder):
             pattern = sidecars.PairingPattern(folder.path, "", "", annotation_extension=mask_content.TWIN_EXTENSION)
             pairs = [Pair(photo, File(mask)) for photo, mask in twins]
-            yield sidecars.Match(pattern, 0, pairs, folder.path)
+            yield folder_pairs.Match(pattern, 0, pairs, folder.path)
 
 
 def _refuse_further_masks(scope: Scope, reader: Masks) -> None:
@@ -153,7 +147,7 @@ def with_coding(scope: Scope, reader: MaskFiles, found: AnnotationSet) -> Annota
 
 def find(scope: Scope) -> AnnotationSet | None:
     """Returns the masks of an input. Where an image has several, nothing speaks for one of them."""
-    if not (pairing := sidecars.paired(scope, _of_photos(scope), any_rival_ties=True)):
+    if not (pairing := folder_pairs.paired(scope, _of_photos(scope), any_rival_ties=True)):
         return None
     reader = Masks(pairing.patterns)
     if not (scope.pattern or scope.sample.spec.kind):

@@ -4,7 +4,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.annotations import conventions, outlines, sidecars
+from beam_pipeline.sources.annotations import conventions, folder_pairs, outlines, sidecars
 from beam_pipeline.sources.annotations.reader import AnnotationSet
 from beam_pipeline.sources.annotations.scope import Scope
 from shardmill.errors import Rejected
@@ -52,8 +52,8 @@ def _box(element: Any) -> Box:
 def find(scope: Scope) -> AnnotationSet | None:
     """Returns the XML files that have the names of images."""
 
-    def fits(match: sidecars.Match) -> bool:
+    def fits(match: folder_pairs.Match) -> bool:
         return any(b"<annotation" in scope.read(pair.file).replace(b"\0", b"") for pair in match.pairs[:3])
 
-    pairing = sidecars.pair_folders(scope, Voc.extensions, fits)
+    pairing = folder_pairs.pair_folders(scope, Voc.extensions, fits)
     return AnnotationSet(Voc(pairing.patterns), *pairing[1:]) if pairing else None

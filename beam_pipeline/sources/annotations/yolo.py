@@ -7,7 +7,7 @@ import numpy as np
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.advice import AmbiguousInput, Choice
-from beam_pipeline.sources.annotations import conventions, outlines, settings, sidecars
+from beam_pipeline.sources.annotations import conventions, folder_pairs, outlines, settings, sidecars
 from beam_pipeline.sources.annotations.reader import AnnotationSet, Pair
 from beam_pipeline.sources.annotations.scope import Scope
 from shardmill.errors import Rejected
@@ -79,12 +79,12 @@ def _may_be_keypoints(lines: list[list[float]]) -> bool:
 def find(scope: Scope) -> AnnotationSet | None:
     """Returns the text files that have the names of images, and hold lines of numbers."""
 
-    def fits(match: sidecars.Match) -> bool:
+    def fits(match: folder_pairs.Match) -> bool:
         contents = filter(bytes.strip, (scope.read(pair.file) for pair in match.pairs[:20]))
         first = next(contents, None)
         return "labels/" in match.folder if first is None else any(map(_LINE.match, (first, next(contents, b""))))
 
-    if not (pairing := sidecars.pair_folders(scope, Yolo.extensions, fits)):
+    if not (pairing := folder_pairs.pair_folders(scope, Yolo.extensions, fits)):
         return None
 
     def classes(folder: str) -> tuple[dict[int, str], bool]:
