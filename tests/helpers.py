@@ -1,6 +1,7 @@
 """Makes inputs, and reads outputs the way an outsider would."""
 
 import collections
+import contextlib
 import gzip
 import io
 import re
@@ -8,12 +9,14 @@ import shlex
 import struct
 import subprocess
 import sys
+import time
 import zipfile
 import zlib
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image, ImageEnhance, ImageOps
@@ -200,6 +203,17 @@ def files_under(folder):
 def command(*words, **settings):
     """Runs Python. The limit that pytest sets on a whole test ends a command that hangs."""
     return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **settings)
+
+
+def wait_for_child(parent, text):
+    """Returns the first child of a running process that has this text in its command line."""
+    while parent.poll() is None:
+        for child in psutil.Process(parent.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):  # A child may end between the listing and the look.
+                if text in " ".join(child.cmdline()):
+                    return child
+        time.sleep(0.01)
+    raise AssertionError(f"The process ended without a child that runs {text}.")
 
 
 def stripes(label, seed, side=16):

@@ -7,11 +7,9 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 
-import psutil
 import pytest
-from helpers import ROOT, build_on_beam, command, files_under, label_folders, put, rejects
+from helpers import ROOT, build_on_beam, command, files_under, label_folders, put, rejects, wait_for_child
 
 from beam_pipeline.dataset import versions
 from beam_pipeline.engine import transforms
@@ -73,13 +71,7 @@ def test_real_signals(pets, out, name, status):
 def test_a_dead_worker(pets, out):
     words = [sys.executable, "-m", "beam_pipeline", "build", "--workers=2", "--input", pets, "--output", out]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
-        workers = []
-        while not workers and process.poll() is None:
-            time.sleep(0.01)
-            workers = [
-                child for child in psutil.Process(process.pid).children() if "popen_loky" in str(child.cmdline())
-            ]
-        workers[0].kill()
+        wait_for_child(process, "popen_loky").kill()
         errors = process.communicate(timeout=120)[1]
     assert (process.returncode, errors.startswith("error: A worker process died")) == (1, True)
     assert_recovers(pets, out)

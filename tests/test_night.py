@@ -6,12 +6,10 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 
 import numpy as np
-import psutil
 import pytest
-from helpers import ROOT, index, noise, put
+from helpers import ROOT, index, noise, put, wait_for_child
 
 import beam_pipeline.cli
 import trainer.cli
@@ -22,6 +20,7 @@ from beam_pipeline.night.history import Arrivals
 from beam_pipeline.sources.table.digests import digest_of
 from shardmill import Predictor
 from shardmill.format.manifest import Dataset
+from shardmill.storage.local import locked
 from trainer.options import TrainOptions
 
 COLOURS = ["red", "green", "blue"]
@@ -131,22 +130,17 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
 
     add_pictures(src, [20], ["red"])
     with subprocess.Popen([sys.executable, "-m", "beam_pipeline", *words], cwd=ROOT / "tests") as first:
-        while not (children := [one for one in psutil.Process(first.pid).children() if "train" in one.cmdline()]):
-            assert first.poll() is None
-            time.sleep(0.1)
-        children[0].suspend()
+        training = wait_for_child(first, "-m trainer train")
+        training.suspend()
         assert "Another night is running" in night(1, "v7")[0]
         first.kill()
     printed, report = night(1, "v7")  # Its trainer lives on, and holds the workspace.
     assert "Another night is running" in printed and "it was stopped" in report
-    children[0].kill()
-    while children[0].is_running() and children[0].status() != psutil.STATUS_ZOMBIE:
-        time.sleep(0.1)
-    begun = json.loads((space / "runs/v7/run.json").read_text())  # As if the trainer had got that far.
-    put(
-        space / "runs/v8/run.json",
-        json.dumps(begun | {"fingerprint": Dataset.open(space / "data").manifest.fingerprint}),
-    )
+    training.kill()
+    with locked(str(space / ".night.lock")):  # It is free only when the trainer has gone.
+        begun = json.loads((space / "runs/v7/run.json").read_text())  # As if the trainer had got that far.
+        begun["fingerprint"] = Dataset.open(space / "data").manifest.fingerprint
+        put(space / "runs/v8/run.json", json.dumps(begun))
     night(0, "v8", "--batch_size=8")
 
     shutil.rmtree(space / "data")

@@ -43,12 +43,17 @@ def test_two_builds_at_once_leave_one_whole_version(s3_bucket, pets):
 
 
 def test_a_killed_build_publishes_nothing(s3_bucket, pets, out, monkeypatch):
-    killed = started(pets, s3_bucket)
-    while not any(".staging-" in name for name in files_under(s3_bucket)):
-        assert killed.poll() is None
-    killed.send_signal(signal.SIGKILL)
-    killed.communicate()
-    assert "manifest.json" not in files_under(s3_bucket)
+    script = """
+import signal
+from beam_pipeline.cli import main
+from beam_pipeline.steps.publish import report
+report.page = lambda *_: signal.raise_signal(signal.SIGKILL)
+main()
+"""
+    killed = command("-c", script, "build", f"--input={pets}", f"--output={s3_bucket}", "--workers=1")
+    left = files_under(s3_bucket)
+    assert killed.returncode == -signal.SIGKILL and any(".staging-" in name for name in left)
+    assert "manifest.json" not in left
     monkeypatch.setattr(versions, "STALE_AFTER_SECONDS", 0)
     assert build_on_beam(pets, s3_bucket).fingerprint == build_on_beam(pets, out).fingerprint
     assert not [name for name in files_under(s3_bucket) if "/." in name]
