@@ -11,8 +11,7 @@ from beam_pipeline.sources import base
 from beam_pipeline.sources.annotations import conventions, mask_pixels
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.files.tree import Tree
-from shardmill.errors import Rejected, ShardmillError
-from shardmill.images import image_names
+from shardmill.errors import Rejected
 
 TWIN_EXTENSION = ".png"
 _JPEG = (".jpg", ".jpeg")
@@ -35,15 +34,15 @@ def may_have_any(tree: Tree, top: Folder) -> bool:
         for folder in folders[:_FOLDERS_TRIED]
         for name in sorted(itertools.filterfalse(_is_jpeg, folder.images))[:2]
     )
-    return any(1 < stems[_stem(path)] <= _MOST_NAMESAKES and _is_flat(_read(tree, path)) for path in lossless)
+    return any(1 < stems[_stem(path)] <= _MOST_NAMESAKES and _is_flat(tree.image_bytes(path)) for path in lossless)
 
 
 def are_masks(tree: Tree, candidates: Iterable[Sequence[PhotoAndMask]]) -> list[bool]:
     """Takes lists of pairs of paths, and returns for each whether it pairs photos with flat pictures of their size."""
-    is_flat = functools.cache(lambda path: not _is_jpeg(path) and _is_flat(_read(tree, path)))
+    is_flat = functools.cache(lambda path: not _is_jpeg(path) and _is_flat(tree.image_bytes(path)))
 
     def fits(photo: str, mask: str) -> bool:
-        sizes = (conventions.size_of(_read(tree, path)) for path in (photo, mask))
+        sizes = (conventions.size_of(tree.image_bytes(path)) for path in (photo, mask))
         return is_flat(mask) and not is_flat(photo) and len(set(sizes)) == 1
 
     return [all(itertools.starmap(fits, base.sample_evenly(list(pairs), _PAIRS_OPENED))) for pairs in candidates]
@@ -63,14 +62,6 @@ def _is_jpeg(name: str) -> bool:
 
 def _stem(path: str) -> str:
     return _ENDING.sub("", posixpath.splitext(posixpath.basename(path))[0])
-
-
-def _read(tree: Tree, path: str) -> bytes:
-    try:
-        with tree.open(path) as file:
-            return file.read(image_names.MAX_FILE_BYTES)
-    except (OSError, ShardmillError):
-        return b""
 
 
 def _is_flat(data: bytes) -> bool:

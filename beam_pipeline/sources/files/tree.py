@@ -156,9 +156,13 @@ class Tree:
 
     def sampled_images(self, names: list[str]) -> Iterator[bytes]:
         """Yields the files of a few of these images."""
-        for name in base.sample_evenly(names, base.SAMPLED_IMAGES):
-            with contextlib.suppress(OSError, ShardmillError), self.open(name) as file:
-                yield file.read(image_names.MAX_FILE_BYTES)
+        return filter(None, map(self.image_bytes, base.sample_evenly(names, base.SAMPLED_IMAGES)))
+
+    def image_bytes(self, name: str) -> bytes:
+        """Returns the file of one image. It is empty if the file cannot be read, which the build reports later."""
+        with contextlib.suppress(OSError, ShardmillError), self.open(name) as file:
+            return file.read(image_names.MAX_FILE_BYTES)
+        return b""
 
     def is_image(self, name: str) -> bool:
         """Whether a file is an image, by its extension or else by its first bytes."""
