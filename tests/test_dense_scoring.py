@@ -14,10 +14,11 @@ from shardmill.images import pictures
 from shardmill.images.geometry import Geometry
 from shardmill.images.shapes import Shape
 from shardmill.targets import decoding, mask
+from shardmill.targets.base import Decoding
 from shardmill.targets.boxes import Box
 from shardmill.targets.decoding import Detections
 from trainer.models.recipe import Recipe, Task
-from trainer.objectives import OBJECTIVES
+from trainer.objectives import OBJECTIVES, segmentation_head
 from trainer.objectives.head import Calibration
 from trainer.objectives.scoring import Predicted, Truth
 from trainer.options import TrainOptions
@@ -91,6 +92,29 @@ def test_a_mask_returns_to_the_size_of_its_original(fit, expected):
     probabilities = np.eye(2, dtype=np.float32)[np.indices((8, 8))[1] // 4]
     ids = decoding.mask(probabilities, Geometry(1, (40, 20), (16, 16), fit).region)
     assert ids.shape == (20, 40) and (ids == expected).all()
+
+
+@pytest.mark.parametrize("size", [(480, 320), (320, 480), (100, 93), (64, 32), (64, 28), (61, 64)])
+@pytest.mark.parametrize("is_stored_with_padding", [False, True])
+def test_what_a_segmenter_says_of_the_padding_changes_no_answer(size, is_stored_with_padding):
+    objective, input_size = OBJECTIVES["mask"](["road", "crack"]), (64, 64)
+    geometry = Geometry(1, size, input_size if is_stored_with_padding else size, "pad")
+    stored = mask._placed(np.zeros(size[::-1], np.uint8), geometry)
+    features = {mask.FEATURE: [pictures.encode(stored[..., None], "png")]}
+    features |= {"image/width": [geometry.size[0]], "image/height": [geometry.size[1]]}
+    centres = segmentation_head.at_centres(64, 16)
+    is_learnt = objective.training_targets([features], input_size, "pad")[0][centres][:, centres] != decoding.IGNORE
+    outputs = np.where(is_learnt[..., None], np.float32([0.6, 0.4]), np.float32([0, 1]))
+    truth = Truth(features, ["road", "crack"], geometry, Geometry(1, geometry.size, input_size, "pad").region)
+    answers, _ = objective.judge(outputs[None], iter([truth]))
+    assert not is_learnt.all() and objective.metrics(Predicted(None, answers, None, False)).pixel_accuracy == 1
+    answer = objective.target.prediction(outputs, Decoding(["road", "crack"], [], 1, truth.original_region))
+    assert (answer["classes"], answer["probability"]) == (["road"], pytest.approx(0.6))
+
+
+def test_a_picture_thinner_than_a_cell_gets_a_mask():
+    ids = decoding.mask(np.tile(np.float32([0, 1]), (4, 4, 1)), Geometry(1, (900, 2), (64, 64), "pad").region)
+    assert ids.shape == (2, 900) and (ids == 1).all()
 
 
 def test_ignored_pixels_count_for_nothing_and_classes_go_by_name():

@@ -21,6 +21,7 @@ BOX_STEPS = [  # An export's JSON file states these, for programs that do not us
 ]
 MASK_STEPS = [
     "the output is a grid over the whole input, with a probability for each label in each cell",
+    "give each cell whose centre lies in the padding the probabilities of the nearest cell on the picture",
     "undo the padding and the resizing, enlarging each label's probabilities bilinearly to the picture's pixels",
     f"give each pixel the id of its likeliest label, or {IGNORE} if a crop cut it off",
 ]
@@ -72,8 +73,27 @@ def detections(outputs: Array, region: Region) -> Detections:
     return found.chosen(np.array(kept, int))
 
 
+def cells_on_picture(grid: Array, region: Region) -> tuple[slice, slice]:
+    """Returns the rows and the columns of a grid whose centres lie on the picture. There is at least one of each."""
+
+    def along(cells: int, start: float, length: float) -> slice:
+        distances = np.abs((np.arange(cells) + 0.5) / cells - start - length / 2)
+        inside = np.flatnonzero((distances < length / 2 - 1e-9) | (distances == distances.min()))
+        return slice(inside[0], inside[-1] + 1)
+
+    return along(grid.shape[0], region.top, region.height), along(grid.shape[1], region.left, region.width)
+
+
+def without_padding(grid: Array, region: Region) -> Array:
+    """Repeats the picture's edge over the padding, where a segmenter has learnt nothing and may answer anything."""
+    rows, columns = cells_on_picture(grid, region)
+    margins = [(rows.start, grid.shape[0] - rows.stop), (columns.start, grid.shape[1] - columns.stop), (0, 0)]
+    return np.pad(grid[rows, columns], margins, "edge")
+
+
 def mask(probabilities: Array, region: Region) -> NDArray[np.uint8]:
     """Follows MASK_STEPS. `region` is where the picture lies in the model's input."""
+    probabilities = without_padding(probabilities, region)
     start, length, size = np.array(region[:2]), np.array(region[2:4]), np.array(region.size)
     first, last = (np.round((edge - start) / length * size).clip(0, size).astype(int) for edge in (0, 1))
     ids = np.full(region.size[::-1], IGNORE, np.uint8)

@@ -15,7 +15,7 @@ from shardmill.images import pictures
 from shardmill.images.geometry import Geometry, Size, turn_upright
 from shardmill.targets.annotated import AnnotatedTarget, Fitted, Repair, stored_size
 from shardmill.targets.base import Counts, Decoding, Features
-from shardmill.targets.decoding import IGNORE, MASK_STEPS, mask
+from shardmill.targets.decoding import IGNORE, MASK_STEPS, cells_on_picture, mask
 from shardmill.targets.vocabulary import Vocabulary
 
 _MOST_ROUNDED = 0.02  # The share of its pixels that resizing a mask twice may change.
@@ -104,7 +104,8 @@ class Mask(AnnotatedTarget):
         ids, names = mask(outputs, decoding.region), decoding.class_names
         pixels = collections.Counter(dict(zip(names, Image.fromarray(ids).histogram(), strict=False)))
         label = ", ".join(f"{name} {count / ids.size:.0%}" for name, count in (+pixels).most_common())
-        return {"label": label, "mask": ids, "classes": sorted(+pixels), "probability": float(outputs.max(2).mean())}
+        probability = float(outputs[cells_on_picture(outputs, decoding.region)].max(2).mean())
+        return {"label": label, "mask": ids, "classes": sorted(+pixels), "probability": probability}
 
     def predicted_cells(self, prediction: dict[str, Any]) -> dict[str, Any]:
         return {"mask": pictures.encode(prediction["mask"][..., None], "png")}

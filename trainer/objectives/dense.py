@@ -74,8 +74,8 @@ class DensePrediction(Objective):
     def judge(self, outputs: Array, truths: Iterator[Truth]) -> tuple[Array, dict[str, pa.Array]]:
         answers, cells = [], []
         for one, truth in zip(outputs, truths, strict=False):
-            region = truth.geometry.region.inside(truth.region)
-            prediction = self.target.prediction(one, Decoding(list(self.names), self.calibration.thresholds, 1, region))
+            decoding = Decoding(list(self.names), self.calibration.thresholds, 1, truth.original_region)
+            prediction = self.target.prediction(one, decoding)
             answers.append(self._statistics(one, truth))
             cells.append({"predicted": prediction["classes"]} | self.target.predicted_cells(prediction))
         table = pa.Table.from_pylist(

@@ -30,6 +30,11 @@ class Truth(NamedTuple):
     geometry: Geometry  # From the original to the stored picture.
     region: Region  # Where the stored picture lies in the model's input.
 
+    @property
+    def original_region(self) -> Region:
+        """Where the original picture lies in the model's input."""
+        return self.geometry.region.inside(self.region)
+
 
 class Score(NamedTuple):
     """The objective's main metric on some records, with its 95% interval."""

@@ -89,6 +89,7 @@ class Segmentation(SegmentationHead):
             self.names.index(name) if name in self.names else IGNORE for name in truth.class_names
         ]
         is_counted = ids[stored] != IGNORE
+        outputs = decoding.without_padding(outputs, truth.original_region)  # The record itself may hold padding.
         true, claimed = ids[stored][is_counted], decoding.mask(outputs, truth.region)[is_counted]
         counts = [np.bincount(one, minlength=IGNORE + 1) for one in (true[true == claimed], true, claimed)]
         return np.array(counts)[:, : len(self.names)]
