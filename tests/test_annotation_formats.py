@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, assert_all_fit, assert_boxes_fit, fitted, objects, scene, voc, voc_file
-from helpers import build, encoded, listed, offers, put, rejects, splits
+from helpers import build, encoded, listed, noise, offers, put, rejects, splits
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
@@ -412,6 +412,27 @@ def test_masks_that_could_pass_for_a_class_stop_the_build(src, tmp_path, photo, 
     with pytest.raises(ShardmillError, match="--target=mask"):
         listed(photos_and_masks(src, photo, mask), tmp_path)
     assert_all_fit(fitted(src, tmp_path, target="mask")[1], IDS)
+
+
+@pytest.mark.parametrize("quality", [60, 95])
+@pytest.mark.parametrize("mask", ["output/{}.jpg", "output/{}_out.jpg"])
+def test_jpeg_masks_that_could_pass_for_a_class_stop_the_build(src, tmp_path, mask, quality):
+    for number in NUMBERS:
+        scene(src / f"input/{number}.jpg", number)
+        put(src / mask.format(number), encoded(ids_of(number) > 0, "JPEG", quality=quality))
+    with pytest.raises(ShardmillError, match="(?s)--target=mask.*--target=class"):
+        listed(src, tmp_path)
+    assert [row["source"][:6] for row in listed(src, tmp_path, target="mask")[1]] == ["input/"] * 10
+    assert len(listed(src, tmp_path, target="class")[1]) == 20
+
+
+def test_dark_photos_that_are_numbered_as_bright_ones_are_a_class(src, tmp_path):
+    for number in NUMBERS:
+        (
+            put(src / f"day/{number}.jpg", noise(number, 64, 64)),
+            put(src / f"night/{number}.jpg", noise(number, 64, 64) // 8),
+        )
+    assert listed(src, tmp_path)[0].source.kind == "folder"
 
 
 @pytest.mark.parametrize("mask", ["{}.png", "{}_mask.png"])
