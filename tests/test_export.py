@@ -47,6 +47,20 @@ def test_the_extension_picks_the_format_and_the_file_agrees(finished, trained, t
     np.testing.assert_allclose(answers(tmp_path / name, images), expected, atol=2e-3)
 
 
+def resizing(shape, classes):
+    """In float32, seven times 31/7 is less than 31. The sum needs both maps at the same size."""
+    pixels, layers = keras.Input(shape), keras.layers
+    scaled = layers.Rescaling(1 / 255)(pixels)
+    small = layers.Resizing(7, 7)(scaled)
+    total = layers.Add()([layers.Resizing(31, 31)(small), layers.Resizing(31, 31, "nearest")(scaled)])
+    return keras.Model(pixels, layers.Dense(classes, "softmax")(layers.Flatten()(total)))
+
+
+def test_onnx_resizes_to_the_exact_size(trained, tmp_path):
+    trainer.train(trained[0] / "data", tmp_path / "run", model="test_export:resizing", steps=1)
+    assert trainer.export(tmp_path / "run", tmp_path / "m.onnx")["largest_difference"] < 1e-4
+
+
 def test_the_sizes_of_the_files(trained, tmp_path, capsys):
     words = ["export", "--run", trained[0] / "run", "--json", "--output"]
     weights = 4 * keras.saving.load_model(trained[0] / "run/model.keras").count_params()

@@ -12,6 +12,7 @@ import onnxruntime
 import tensorflow as tf
 import tf2onnx
 from onnx import numpy_helper
+from tf2onnx.onnx_opset.nn import Resize
 
 from shardmill import storage
 from shardmill.prediction import runtimes
@@ -22,6 +23,7 @@ from trainer.serving.served import Served
 
 _OPSET, _LARGEST_QUANTIZED_SHARE = 17, 0.8
 _SMALL_WEIGHT = 4096  # Up to this many values a weight stays a constant, which the converter can fold.
+_RESIZES = ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor")
 
 
 def write(served: Served, path: str, quantize: bool = False) -> None:
@@ -45,7 +47,8 @@ def write(served: Served, path: str, quantize: bool = False) -> None:
 
     with graphs.converting("tf2onnx"):
         function = tf.function(outputs, autograph=False)
-        model, _ = tf2onnx.convert.from_function(function, signature, _OPSET, custom_op_handlers={"Erfc": (_erfc, [])})
+        handlers: dict[str, Any] = {"Erfc": (_erfc, [])} | dict.fromkeys(_RESIZES, (_resize, []))
+        model, _ = tf2onnx.convert.from_function(function, signature, _OPSET, custom_op_handlers=handlers)
     graph, order = model.graph, list(served.description["outputs"])
     # ONNX Runtime warns of each weight that nothing reads, such as a transformer's mask token.
     used = sorted(large.keys() & {name for node in graph.node for name in node.input})
@@ -87,6 +90,12 @@ def _erfc(graph: Any, node: Any, name: str, arguments: Any) -> None:
     erf = graph.make_node("Erf", [node.input[0]])
     node.type, node.domain = "Sub", ""
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+def _resize(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """Hides that the new size is a constant. tf2onnx would turn it into a float32 scale, which can lose a pixel."""
+    graph.insert_new_node_on_input(node, "Identity", node.input[1])
+    Resize.version_11(graph, node)
 
 
 def runtime(path: str, served: Served) -> Runtime:
