@@ -174,6 +174,12 @@ def test_an_audit_finds_a_patch_that_disagrees_and_not_an_edge():
     assert objective.dispute(patched, outputs).finding == "a patch of road that looks like sky"
 
 
+def test_an_audit_finds_a_thin_object_that_the_mask_lacks():
+    objective, crack = OBJECTIVES["mask"](["road", "crack"]), np.eye(32, dtype=int)
+    assert objective.dispute(np.roll(crack, 1, axis=0), np.eye(2)[crack]).finding == ""
+    assert objective.dispute(0 * crack, np.eye(2)[crack]).finding == "a patch of road that looks like crack"
+
+
 def test_one_wild_number_does_not_set_the_scale():
     labels = pa.chunked_array([["0", "1", "2", "3"] * 10 + ["1e9"]])
     assert OBJECTIVES["number"]().fitted_to(labels).std == pytest.approx(1.118, abs=0.01)

@@ -20,6 +20,7 @@ from trainer.objectives.segmentation_head import SegmentationHead, at_centres
 
 _RIGHT, _TRUE, _CLAIMED = range(3)  # The rows of an answer, which has a column of pixel counts for each class.
 _IN_SUMMARY, _ON_PAGE = 15, 30
+_EDGE_CELLS = 2  # How far the edge of a mask may lie from where the model sees it.
 _DISPUTED, _STRONGLY_DISPUTED = 0.05, 0.2  # Limits on the square root of the share of the picture that is disputed.
 
 
@@ -71,6 +72,14 @@ def _ious(counts: Array) -> Array:
 
 def _is_poor(number: int, usual: float, targets: Array, answers: Array) -> Array:
     return (answers[:, _TRUE, number] > 0) & (_ious(answers)[:, number] <= usual)
+
+
+def _occurs_nearby(claimed: Array, true: Array) -> Array:
+    """Returns for each cell whether the mask has its claimed class close by, as it has at an edge that is a bit off."""
+    found = np.zeros(true.shape, bool)
+    for number in np.unique(claimed):
+        found |= (claimed == number) & ndimage.maximum_filter(true == number, 2 * _EDGE_CELLS + 1)
+    return found
 
 
 class Segmentation(SegmentationHead):
@@ -142,12 +151,13 @@ class Segmentation(SegmentationHead):
         true = target[at_centres(len(target), len(outputs))][:, at_centres(target.shape[1], outputs.shape[1])]
         own = np.take_along_axis(outputs, np.minimum(true, outputs.shape[2] - 1)[..., None].astype(int), 2)[..., 0]
         lead = np.where(true == IGNORE, 0, outputs.max(axis=2) - own)
-        patches, count = ndimage.label(ndimage.binary_opening(lead > 0.5, np.ones((3, 3))))  # Edges always disagree.
+        claimed = outputs.argmax(axis=2)
+        patches, count = ndimage.label((lead > 0.5) & ~_occurs_nearby(claimed, true), np.ones((3, 3)))
         if not count:
             return LabelIssue(0.0, "", False, {"finding": "", "doubt": 0.0}, "")
         weights = np.bincount(patches.ravel(), lead.ravel() ** 2)[1:]
         is_inside, doubt = patches == weights.argmax() + 1, float(np.sqrt(weights.max() / lead.size))
-        given, seen = (self.names[int(np.bincount(ids[is_inside]).argmax())] for ids in (true, outputs.argmax(axis=2)))
+        given, seen = (self.names[int(np.bincount(ids[is_inside]).argmax())] for ids in (true, claimed))
         rows, columns = np.nonzero(is_inside)
         corners = np.divide([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], lead.shape[::-1] * 2)
         finding = f"a patch of {given} that looks like {seen}" if doubt >= _DISPUTED else ""
