@@ -38,6 +38,7 @@ setup(
         "pyarrow>=19",
         "pycocotools>=2.0.9",  # Draws polygons and run lengths exactly as COCO means them.
         "pyyaml",
+        "regex",  # Unlike `re`, it can give up on a match that takes too long.
         "requests",
         "scipy",
         "setuptools>=68",

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from beam_pipeline.engine import fast_start, log
 from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
 from beam_pipeline.night.options import DEFAULT_MAX_DROP, NightOptions, route_flags
-from beam_pipeline.options import BuildOptions, PredictOptions
+from beam_pipeline.options import BuildOptions, Flags, PredictOptions
 from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.errors import UsageError
 from shardmill.options import non_negative_number, parsed, whole_number
@@ -35,7 +35,10 @@ def _parser() -> Parser:
 
     build = command("build", "Build the next version of a dataset. Any Beam option passes through.")
     build.add_argument(
-        "--input", metavar="SRC", action="append", help="A folder, an archive or a table. It may be repeated."
+        "--input",
+        metavar="SRC",
+        action="append",
+        help="A folder, an archive or a table. It may be repeated. By default the recipe's.",
     )
     build.add_argument("--output", metavar="DIR", help="A new folder, or a dataset that was built before.")
     build.add_options(BuildOptions)
@@ -58,7 +61,8 @@ def _parser() -> Parser:
     predict.add_switch("--verbose", "Show Beam's log.")
 
     night = command("night", "Build, train, gate, export and predict. Any option of `build` or `train` passes through.")
-    night.add_argument("--input", metavar="SRC", action="append", required=True, help="As for `build`.")
+    night.add_argument("--input", metavar="SRC", action="append", help="As for `build`.")
+    night.add_argument("--recipe", metavar="FILE", help="As for `build`.")
     night.add_argument("--workspace", metavar="DIR", required=True, help="The folder for all that the nights keep.")
     night.add_argument("--inbox", metavar="SRC", action="append", help="New pictures, for the model in use to predict.")
     night.add_argument(
@@ -121,17 +125,17 @@ def _run(words: list[str], owns_process: bool) -> int:
 
 def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
     began = time.monotonic()
-    if not (arguments.input and (arguments.output or arguments.preview)):
-        refuse_unknown(beam_args if arguments.input or arguments.output else [], ["input", "output"])
+    if not (arguments.output or arguments.preview):
+        refuse_unknown(beam_args if arguments.input else [], ["input", "output"])
         raise UsageError("build needs --input and --output. See `shardmill build --help`.")
-    options = BuildOptions.pick(vars(arguments))
+    flags = BuildOptions.given({name: getattr(arguments, name) for name in BuildOptions.names()})
     if arguments.preview:
-        return _preview(arguments, options, beam_args)
+        return _preview(arguments, flags, beam_args)
     tuning = fast_start.little_garbage_collection() if owns_process else contextlib.nullcontext()
     with log.to_stderr(shown=arguments.verbose), tuning:
         from beam_pipeline.launch import build
 
-        outcome = build.run(arguments.input, arguments.output, options, beam_args, owns_process)
+        outcome = build.run(arguments.input, arguments.output, flags, beam_args, owns_process)
     if outcome is None:
         print(json.dumps({"published": None}) if arguments.json else _HANDED_OVER)
     elif arguments.json:
@@ -163,10 +167,11 @@ def _night(arguments: argparse.Namespace, flags: list[str]) -> int:
 
     build_flags, train_flags = route_flags(flags)
     options = NightOptions(
-        arguments.input,
+        arguments.input or (),
         build_flags,
         train_flags,
         max_drop=parsed("max_drop", arguments.max_drop, non_negative_number),
+        recipe=arguments.recipe,
         inbox=arguments.inbox or (),
         accept=bool(arguments.accept),
         keep=arguments.keep and parsed("keep", arguments.keep, whole_number(1)),
@@ -180,15 +185,15 @@ def _night(arguments: argparse.Namespace, flags: list[str]) -> int:
     return record.exit_status
 
 
-def _preview(arguments: argparse.Namespace, options: BuildOptions, beam_args: list[str]) -> int:
+def _preview(arguments: argparse.Namespace, flags: Flags, beam_args: list[str]) -> int:
     from beam_pipeline.launch import preview
 
     if beam_args:  # They play no part, but one may be a mistyped flag of ours.
         from beam_pipeline.launch import runners
 
         runners.check_flags(beam_args, allows_server_flags=runner_kind(beam_args) is RunnerKind.OTHER)
-    found = preview.make_preview(arguments.input, arguments.output, options)
-    print(json.dumps(vars(found)) if arguments.json else found.as_text())
+    found = preview.make_preview(arguments.input or [], arguments.output, flags)
+    print(json.dumps(found.as_dict()) if arguments.json else found.as_text())
     return 0
 
 

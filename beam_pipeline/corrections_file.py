@@ -1,6 +1,5 @@
 """Reads `--corrections`: tables of images and classes to drop or relabel. docs/cleaning.md describes the files."""
 
-import codecs
 import functools
 import hashlib
 import itertools
@@ -14,7 +13,8 @@ import msgpack
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files.tree import Tree
-from beam_pipeline.sources.table import column_types, columns, table_files
+from beam_pipeline.sources.tables import column_types, columns, table_files
+from beam_pipeline.sources.tables.delimited import Dialect
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError, suggestion
 from shardmill.format.stored_corrections import KEEP, Correction
@@ -43,12 +43,12 @@ class CorrectionEntry(NamedTuple):
         return f"{source or digest or label} (row {self.row})"
 
 
-def read(paths: str | list[str] | None, encoding: str, root: str) -> list[CorrectionEntry]:
+def read(paths: str | list[str] | None, root: str) -> list[CorrectionEntry]:
     """Returns the checked corrections of files and folders, in the order in which they apply. A later one wins.
 
     Absolute paths in them start with `root`, the input.
     """
-    found = (entry for path in _files(as_list(paths)) for entry in _checked(_entries(path, encoding, root)))
+    found = (entry for path in _files(as_list(paths)) for entry in _checked(_entries(path, root)))
     given = list(itertools.islice(found, MOST_ROWS + 1))
     if len(given) > MOST_ROWS:
         raise ShardmillError(
@@ -130,18 +130,16 @@ def normalise_source(source: str) -> str:
     return base.label_name(source).strip().replace("\\", "/").removeprefix("./")
 
 
-def _entries(path: str, encoding: str, root: str) -> Iterator[CorrectionEntry]:
+def _entries(path: str, root: str) -> Iterator[CorrectionEntry]:
     found = storage.at(path).stat(path)
     if not (found and found.size):
         state = "empty" if found else "not a file"
         raise UsageError(f"--corrections={path} is {state}. Put it back, or give --corrections=none to do without.")
     if not table_files.is_table(path):
         raise UsageError(f"--corrections={path} is not a table that can be read. Save it as CSV UTF-8.")
-    if storage.at(path).read(path, 0, 3) == codecs.BOM_UTF8:  # As our pages save it, whatever the input's encoding.
-        encoding = "utf-8"
     folder, name = posixpath.split(path)
     row = 1
-    for chunk in table_files.read(Tree(folder, ""), name, encoding):
+    for chunk in table_files.read(Tree(folder, ""), name, Dialect()):
         cells = (column_types.names_in(chunk, column) for column in _find_columns(path, chunk.column_names))
         for texts in zip(*cells, strict=True):
             source, label, action, new_label, digest, in_use = (

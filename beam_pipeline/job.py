@@ -11,11 +11,10 @@ from typing import Any
 from beam_pipeline import corrections_file
 from beam_pipeline.corrections_file import CorrectionEntry
 from beam_pipeline.dataset import versions
-from beam_pipeline.options import SPLITS, BuildOptions
-from beam_pipeline.sources import inheritance
-from beam_pipeline.sources.base import Source
-from beam_pipeline.sources.last_version import stored_spec
-from beam_pipeline.sources.spec import InputSpec
+from beam_pipeline.options import SPLITS, BuildOptions, Flags
+from beam_pipeline.sources import planning, settings
+from beam_pipeline.sources.recipe.recipe_file import Recipe
+from beam_pipeline.sources.source import Source
 from beam_pipeline.staging import batches, shared_paths
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.files import Staging
@@ -35,11 +34,12 @@ DEFAULT_SPLIT = "70/30"
 class Request:
     """A build that has written nothing yet. It travels in the job graph, so it holds no list of files."""
 
-    source: Source[Any]
+    source: Source
     output: str
     options: BuildOptions
     has_history: bool  # Whether the output had a version, which decides the shape of the graph.
-    notes: tuple[str, ...] = ()  # What was assumed, what was inherited from the last version, and what differs.
+    recipe: Recipe = Recipe()
+    notes: tuple[str, ...] = ()  # What was assumed, and each edit to the recipe.
     # For each input that is all containers, by its path: the versions of its other files.
     other_files: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     build_id: str = ""
@@ -47,23 +47,24 @@ class Request:
     shared_paths: tuple[str, ...] = ()  # The local paths that every worker must see.
 
     @staticmethod
-    def from_inputs(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> "Request":
+    def from_inputs(inputs: list[Any], output: str | os.PathLike[str] | None, flags: Flags) -> "Request":
         """Looks at the inputs. A preview may have no output."""
         output = storage.normalise(output) if output else ""
         previous = versions.current(output) if output else None
-        source, options, notes = inheritance.choose(inputs, output, options, previous)
-        if options.split_by == "order" and source.has_groups and options.group != "none":
-            raise UsageError(
-                "--split_by=order would cut through the input's groups. Leave it out, or give --group=none."
-            )
-        paths = shared_paths.visible([*(one.root for one in source.each_input().values()), options.image_root])
+        source, options, recipe, notes = planning.plan(inputs, output, flags, previous)
+        roots = [part.image_root for parts in recipe.inputs.values() for part in parts]
+        paths = shared_paths.visible([*(one.root for one in source.inputs.values()), *dict.fromkeys(roots)])
         paths += shared_paths.of_output(output)
-        request = Request(
-            source, output, options, previous is not None, (*source.assumptions, *notes), shared_paths=paths
-        )
+        request = Request(source, output, options, previous is not None, recipe, tuple(notes), shared_paths=paths)
         request._check_same_split(previous)
         request.read_corrections()  # A mistake in the file is reported before a job is submitted.
         return request
+
+    @property
+    def paths(self) -> list[tuple[str, str | None]]:
+        """The places that the workers read, each after the name of its option."""
+        roots = (("image_root", part.image_root) for parts in self.recipe.inputs.values() for part in parts)
+        return [*(("input", path) for path in self.recipe.inputs), *roots]
 
     def with_new_id(self) -> "Request":
         """Returns the same request as another build."""
@@ -88,7 +89,7 @@ class Request:
 
     def read_corrections(self) -> list[CorrectionEntry]:
         """Returns the corrections that the files of --corrections hold now."""
-        entries = corrections_file.read(self.options.corrections, self.options.table_encoding, self.source.root)
+        entries = corrections_file.read(self.options.corrections, self.source.root)
         return [_with_checked_label(entry, self.source) for entry in entries]
 
     @property
@@ -104,8 +105,7 @@ class Request:
         warning = (
             f"{abbreviate(idle)} had no effect, as the table names no images. If a column does, give --path_column."
         )
-        of_input = (one.problem for one in self.source.warnings)
-        return [*of_input, *([warning] if idle and not self.source.has_images else [])]
+        return [*self.source.warnings, *([warning] if idle and not self.source.has_images else [])]
 
     def start(self) -> "Job":
         """Claims the next version. Doing it twice gives the same claim."""
@@ -132,7 +132,12 @@ class Request:
                 claim=claim,
                 corrections_fingerprint=fingerprint,
                 reuses_payloads=reuses,
-                repeats_last_build=bool(previous and reuses and has_same_settings(self.options, fingerprint, previous)),
+                repeats_last_build=bool(
+                    previous
+                    and reuses
+                    and has_same_settings(self.options, fingerprint, previous)
+                    and self._has_same_parts(previous) is not False
+                ),
                 unchanged_origins=self._unchanged_origins(previous) if previous and reuses else frozenset(),
             )
         except BaseException:
@@ -150,26 +155,44 @@ class Request:
         """Whether a name in the last version's index means the same file as it does now."""
         before, now = _roots(previous.source_info), _roots(self.source.recorded())
         shared = before.keys() & now.keys()
-        same_root = BuildOptions.recorded_in(previous)["image_root"] == self.options.image_root
-        return same_root and bool(shared) and all(before[name] == now[name] for name in shared)
-
-    @property
-    def _specs(self) -> dict[str, InputSpec]:
-        return {name: one.spec for name, one in self.source.each_input().items()}
+        return bool(shared) and all(before[name] == now[name] for name in shared)
 
     def _has_same_images(self, previous: Manifest) -> bool:
-        """Whether an unchanged file still gives the same picture. In a container, that depends on the spec."""
-        before, now = _specs(previous), self._specs
+        """Whether an unchanged file still gives the same picture. In a container, that depends on the recipe."""
+        before, now = previous.source_info.each_input(), self.source.recorded().each_input()
         is_read_alike = all(
             before[name].image_choices == now[name].image_choices for name in before.keys() & now.keys()
         )
         return is_read_alike and self.has_same_input(previous)
 
+    def _has_same_parts(self, previous: Manifest) -> bool | None:
+        """Whether the last version's recipe read each input as this one does. None if it is from before recipes."""
+        if not previous.source_info.has_parts:
+            return None
+        return (
+            dict(zip(previous.source_info.each_input(), settings.stored_parts(previous), strict=True))
+            == self.source.parts
+        )
+
+    def _has_same_side_files(self, previous: Manifest) -> bool:
+        """Whether the tables and the lists of classes that give records their labels are unchanged."""
+        before = {
+            path: (one.other_files or {}).get(path)
+            for one in previous.source_info.each_input().values()
+            for path in one.other_files or {}
+        }
+        return all(
+            before.get(path) == version
+            for own in self.other_files.values()
+            for path, version in own.items()
+            if storage.is_absolute(path)
+        )
+
     def _unchanged_origins(self, previous: Manifest) -> frozenset[str]:
         """Returns the containers whose rows can come from the index, since none of their images will be opened."""
         before, options = previous.source_info, self.options
-        same_options = BuildOptions.recorded_in(previous) | {"corrections": options.corrections} == options.recorded()
-        is_read_alike = same_options and (_specs(previous), before.split) == (self._specs, self.split)
+        is_read_alike = options.are_those_of(previous, "corrections") and before.split == self.split
+        is_read_alike &= bool(self._has_same_parts(previous)) and self._has_same_side_files(previous)
         # The index does not say where in its container an image lies, and these two options need to know.
         needs_positions = options.split_by == "order" or options.duplicates == "drop"
         is_complete = previous.inventory is not None  # An earlier release did not store all that listing finds.
@@ -234,7 +257,7 @@ class Job(Request):
         previous, name = self.previous, self.corrections_fingerprint
         published = previous.labels if previous and previous.target == self.target.name else []
         renamed = corrections_file.renamed_classes(self.staging.path(name)) if name else {}
-        return Vocabulary(published, [one.class_list for one in self.source.each_input().values()], renamed)
+        return Vocabulary(published, [one.class_list for one in self.source.inputs.values()], renamed)
 
     @property
     def shares(self) -> dict[str, Fraction]:
@@ -264,11 +287,11 @@ def can_reuse(output: str, options: BuildOptions, previous: Manifest) -> bool:
 
 def has_same_settings(options: BuildOptions, corrections_fingerprint: str, previous: Manifest) -> bool:
     """Whether the options and the corrections are those of the last version."""
-    same_options = not options.resplit and BuildOptions.recorded_in(previous) == options.recorded()
+    same_options = not options.resplit and options.are_those_of(previous)
     return same_options and previous.source_info.corrections == corrections_fingerprint
 
 
-def _with_checked_label(entry: CorrectionEntry, source: Source[Any]) -> CorrectionEntry:
+def _with_checked_label(entry: CorrectionEntry, source: Source) -> CorrectionEntry:
     """Returns a correction with the `label` that its image is to get. Raises if the target cannot be relabelled."""
     one, where = entry.correction, f"Row {entry.row} of {entry.path} says relabel"
     if one.action != "relabel":
@@ -288,10 +311,6 @@ def _with_checked_label(entry: CorrectionEntry, source: Source[Any]) -> Correcti
 def _roots(info: InputInfo) -> dict[str, tuple[str | None, ...]]:
     """Returns where the names of each input start from."""
     return {name: (one.kind, one.path, one.image_root) for name, one in info.each_input().items()}
-
-
-def _specs(manifest: Manifest) -> dict[str, InputSpec]:
-    return {name: stored_spec(manifest, one) for name, one in manifest.source_info.each_input().items()}
 
 
 @functools.lru_cache(maxsize=2)

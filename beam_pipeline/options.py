@@ -4,6 +4,7 @@ import codecs
 import dataclasses
 import re
 from fractions import Fraction
+from typing import Any
 
 from shardmill import storage
 from shardmill.errors import UsageError
@@ -13,14 +14,11 @@ from shardmill.images.options import ImageOptions
 from shardmill.options import Options, as_list, one_of, option, switch, whole_number
 
 SPLITS = ("train", "eval", "test")
-_OF_ONE_RUN = {"resplit", "max_rejected", "keep", "force", "reread", "workers"}
-TABLE_FLAGS = ("group", "path_column", "label_column", "split_column", "image_root")
-FORMAT_FLAGS = ("box_format", "mask_values")  # Each applies to some formats of annotations.
-# These decide labels and groups, so a later build that leaves one out gets the last version's value.
-INHERITED = (
-    *("target", "annotations", *FORMAT_FLAGS),
-    *("labels", "group", "path_column", "label_column", "split_column", "corrections"),
-)
+OF_ONE_RUN = ("resplit", "max_rejected", "keep", "force", "reread", "workers")
+_TABLE_FLAGS = ("group", "path_column", "label_column", "split_column", "image_root")
+_ANNOTATION_FLAGS = ("annotations", "box_format", "mask_values")
+READING_FLAGS = ("recipe", "choice", "labels", *_TABLE_FLAGS, *_ANNOTATION_FLAGS)  # They end up in a recipe's parts.
+Flags = dict[str, Any]  # The options that were given, by name. The value `auto` takes one out of the recipe.
 ANNOTATED = ("boxes", "mask")  # With the others, they repeat `shardmill.targets`, which `--help` must not load.
 _TARGETS = ("class", "tags", "number", *ANNOTATED)
 _LABEL_METHODS = ("folder", "filename", "prefix", "none")
@@ -53,17 +51,20 @@ def _share_or_count(text: str) -> str:
     raise ValueError("a share such as 10%, or a count such as 25")
 
 
-def _mask_values(text: str) -> str:
+def mask_values(text: str) -> str:
+    """Parses what the pixels of masks mean."""
     values = [value.strip() for value in text.split(",")]
-    if text == "auto":
+    if text in ("auto", "ids", "levels", "binary", "nonzero", "colours"):
         return text
     if not all(re.fullmatch("[0-9]{1,3}", value) and int(value) < 256 for value in values) or len(values) > 255:
-        raise ValueError("up to 255 pixel values from 0 to 255, such as 0,128,255")
+        raise ValueError(
+            "ids, levels, binary, nonzero, colours, or up to 255 pixel values from 0 to 255, such as 0,128,255"
+        )
     return ",".join(dict.fromkeys(str(int(value)) for value in values))
 
 
 def _file_or_none(text: str) -> str:
-    """Makes a path absolute, since later builds inherit it and may run in another folder."""
+    """Makes a path absolute, since the recipe keeps it, and later builds may run in another folder."""
     return text if text in ("none", "auto") else storage.normalise(text)
 
 
@@ -79,6 +80,15 @@ def _text_encoding(text: str) -> str:
 class BuildOptions(ImageOptions):
     """Each field is a flag of `build`, a keyword in Python, and a parameter of the Dataflow template."""
 
+    recipe: str | None = option(
+        None,
+        lambda text: text if text == "auto" else storage.normalise(text),
+        "A YAML file that says how the dataset is made. By default the last version's, or else one is detected. auto "
+        "detects how to read the input afresh.",
+    )
+    choice: str | None = option(
+        None, str, "Takes one of the recipes that a question or a warning has offered.", rare=True
+    )
     fit: str = option(
         "auto",
         one_of("auto", "crop", "pad", "stretch"),
@@ -103,8 +113,9 @@ class BuildOptions(ImageOptions):
     )
     mask_values: str | None = option(
         None,
-        _mask_values,
-        "The pixel values of masks that are classes, such as 0,128,255. Others are ignored.",
+        mask_values,
+        "The pixel values of masks that are classes, such as 0,128,255. Others are ignored. With nonzero, every value "
+        "but 0 is one class.",
         rare=True,
     )
     split: str | None = option(
@@ -187,6 +198,23 @@ class BuildOptions(ImageOptions):
         if self.is_unlabelled and self.target not in (None, "auto", "class"):
             raise UsageError(f"--target={self.target} needs labels. Leave out either it or the flag that says none.")
 
+    @classmethod
+    def given(cls, keywords: Flags) -> Flags:
+        """Returns those of some options that have a value, each checked and in its usual form."""
+        found = {name: value for name, value in keywords.items() if value not in (None, [], ())}
+        checked = cls.from_keywords({name: None if value == "auto" else value for name, value in keywords.items()})
+        return {name: "auto" if value == "auto" else getattr(checked, name) for name, value in found.items()}
+
+    @property
+    def for_any_target(self) -> "BuildOptions":
+        """The options for a look at an input's fields, before it is known which of them are labels."""
+        return BuildOptions(table_encoding=self.table_encoding, target=self.target if self.target == "number" else None)
+
+    @property
+    def leaves_target_open(self) -> bool:
+        """Whether no flag says what kind of labels the input has."""
+        return not (self.target or self.labels or self.is_unlabelled)
+
     @property
     def correction_paths(self) -> list[str]:
         """The files and folders that --corrections names."""
@@ -219,12 +247,12 @@ class BuildOptions(ImageOptions):
     @property
     def asks_for_annotations(self) -> bool:
         """Whether a flag says that the input has boxes or masks."""
-        return self.target in ANNOTATED or any(getattr(self, name) for name in ("annotations", *FORMAT_FLAGS))
+        return self.target in ANNOTATED or any(getattr(self, name) for name in _ANNOTATION_FLAGS)
 
     @property
     def asks_for_a_table(self) -> bool:
         """Whether a flag names a table's column."""
-        names = (name for name in TABLE_FLAGS if not (name == "group" and self.grouped_by_regex))
+        names = (name for name in _TABLE_FLAGS if not (name == "group" and self.grouped_by_regex))
         return any(getattr(self, name) not in (None, "none") for name in names)
 
     def rejects_allowed(self, inputs: int) -> int:
@@ -235,13 +263,20 @@ class BuildOptions(ImageOptions):
 
     def recorded(self) -> dict[str, object]:
         """Returns the options that describe the dataset, rather than one run."""
-        return {name: value for name, value in dataclasses.asdict(self).items() if name not in _OF_ONE_RUN}
+        return {name: value for name, value in dataclasses.asdict(self).items() if name not in OF_ONE_RUN}
+
+    def are_those_of(self, manifest: Manifest, but_for: str = "") -> bool:
+        """Whether a version was built with these options. The reading flags count through the recipe's parts."""
+        before = self.recorded_in(manifest)
+        return all(
+            before[name] == value for name, value in self.recorded().items() if name not in (*READING_FLAGS, but_for)
+        )
 
     @classmethod
     def recorded_in(cls, manifest: Manifest) -> dict[str, object]:
         """Returns what `recorded` gave when the version was built, with the options that have been added since."""
         stored = upgrade.options(cls, manifest.options)
-        return {name: stored[name] for name in cls.names() if name not in _OF_ONE_RUN}
+        return {name: stored[name] for name in cls.names() if name not in OF_ONE_RUN}
 
 
 @dataclasses.dataclass(frozen=True)

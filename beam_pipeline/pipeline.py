@@ -34,9 +34,9 @@ class BuildDataset(beam.PTransform):
     of the current version, once that is published. Nothing is written until the pipeline runs.
     """
 
-    def __init__(self, input: Any, output: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(self, input: Any = None, output: str | os.PathLike[str] | None = None, **options: Any) -> None:
         super().__init__()
-        self._request = make_request(input, output, BuildOptions.from_keywords(options))
+        self._request = make_request(input, output, BuildOptions.given(options))
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         check_is_start(begin, "BuildDataset", "WriteDataset")

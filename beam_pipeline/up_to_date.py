@@ -1,8 +1,8 @@
 """Ends a build early if its input is all containers, and no file or setting has changed.
 
 A file is unchanged while its size and stamp are. The index has those of images, and the manifest those of containers
-and the files around them. The pipeline would come to the same result, but choosing how to read an archive takes a pass
-through all of it.
+and the files around them. The pipeline would come to the same result, but sampling an archive takes a pass through
+all of it.
 """
 
 import dataclasses
@@ -14,12 +14,14 @@ from typing import Any
 from beam_pipeline import corrections_file, job
 from beam_pipeline.dataset import versions
 from beam_pipeline.job import Request
-from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources import inheritance
+from beam_pipeline.options import BuildOptions, Flags
+from beam_pipeline.sources import settings as recipe_settings
 from beam_pipeline.sources.files import tree
-from beam_pipeline.sources.input_sample import MOST_CONTAINERS, STRAY_IMAGES
+from beam_pipeline.sources.files.inputs import MOST_CONTAINERS, STRAY_IMAGES
+from beam_pipeline.sources.read.reader import Reader
+from beam_pipeline.sources.settings import Settings
 from shardmill import storage
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.images import image_names
 
@@ -45,26 +47,49 @@ class UpToDate:
         return storage.join(self.output, f"v{self.version}")
 
 
-def make_request(data: Any, output: str | os.PathLike[str], options: BuildOptions) -> Request | UpToDate:
-    """Returns the build for one input or a list of them, or UpToDate if there is nothing to build."""
-    inputs, output = list(data) if isinstance(data, list | tuple) else [data], storage.normalise(output)
+def make_request(data: Any, output: str | os.PathLike[str] | None, flags: Flags) -> Request | UpToDate:
+    """Returns the build for one input, a list of them or those of the recipe, or UpToDate if there is nothing to do."""
+    if output is None:
+        raise UsageError("A build needs an output: a new folder, or a dataset that was built before.")
+    inputs, output = as_inputs(data), storage.normalise(output)
+    settings = Settings.of(inputs, output, flags, previous := versions.current(output))
     # Taken before the input is listed, so that a container that arrives meanwhile counts as a change next time.
-    listings = _listings(inputs, output)
-    previous = versions.current(output)
-    if previous and listings and _are_unchanged(listings, previous):
-        inherited = inheritance.inherited_options(options, previous)
-        settings, info = inheritance.completed(options, inherited), previous.source_info
-        settings = inheritance.with_target(settings, settings.target or "class")
-        if _is_repeated(output, settings, previous):
-            opening = [f"Read {info.path} as {info.description}.", *inheritance.notes(settings, inherited, previous)]
-            return UpToDate(output, previous.version, options.keep, opening)
-    request = Request.from_inputs(inputs, output, options)
+    listings = _listings(settings.inputs, output)
+    if previous and listings and _follows_its_own_recipe(settings, previous) and _are_unchanged(listings, previous):
+        options, info = (
+            recipe_settings.for_target(settings.options, settings.options.target or "class"),
+            previous.source_info,
+        )
+        if _is_repeated(output, options, previous):
+            return UpToDate(output, previous.version, options.keep, [f"Read {info.path} as {info.description}."])
+    request = Request.from_inputs(inputs, output, flags)
     other_files = {
-        one.root: dict(listings[one.root].items() - one.containers.items()) | dict(one.opened)
-        for one in request.source.each_input().values()
-        if listings and one.containers and not options.image_root
+        one.root: dict(listings[one.root].items() - one.containers.items())
+        | {
+            path: tree.version_at(path)
+            for path in one.used_paths
+            if one.parts[0].records and not _is_container(one, path)
+        }
+        for one in request.source.inputs.values()
+        if one.root in listings and one.containers and not any(part.image_root for part in one.parts)
     }
     return dataclasses.replace(request, other_files=other_files).with_new_id()
+
+
+def as_inputs(data: Any) -> list[Any]:
+    """Returns one input, several or none as a list."""
+    return list(data) if isinstance(data, list | tuple) else [] if data is None else [data]
+
+
+def _is_container(reader: Reader[Any], path: str) -> bool:
+    return path.removeprefix(f"{reader.files.tree.root}/") in reader.containers
+
+
+def _follows_its_own_recipe(settings: Settings, previous: Manifest) -> bool:
+    """Whether the parts are the last version's, and any flag that edits them was given to that too."""
+    before, parts = BuildOptions.recorded_in(previous), list(settings.recipe.inputs.values())
+    is_edited_alike = all(before[name] == value for name, value in settings.edits.items())
+    return previous.source_info.has_parts and is_edited_alike and parts == recipe_settings.stored_parts(previous)
 
 
 def _are_unchanged(listings: dict[str, dict[str, str]], previous: Manifest) -> bool:
@@ -84,7 +109,7 @@ def _are_unchanged(listings: dict[str, dict[str, str]], previous: Manifest) -> b
 
 
 def _is_repeated(output: str, options: BuildOptions, previous: Manifest) -> bool:
-    entries = corrections_file.read(options.corrections, options.table_encoding, previous.source_info.path)
+    entries = corrections_file.read(options.corrections, previous.source_info.path)
     is_same = job.has_same_settings(options, corrections_file.fingerprint(entries), previous)
     return is_same and job.can_reuse(output, options, previous)
 

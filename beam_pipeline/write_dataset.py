@@ -16,9 +16,9 @@ from apache_beam.utils.shared import Shared
 from beam_pipeline.dataset import versions
 from beam_pipeline.engine.transforms import on_worker
 from beam_pipeline.job import Request
-from beam_pipeline.options import BuildOptions
+from beam_pipeline.options import BuildOptions, Flags
 from beam_pipeline.pipeline import OptionalSteps, add_phases
-from beam_pipeline.sources.table import staged_rows
+from beam_pipeline.sources.tables import in_memory
 from beam_pipeline.staging import rows, shared_paths
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
@@ -37,27 +37,27 @@ class WriteDataset(beam.PTransform):
 
     def __init__(self, output: str | os.PathLike[str], **options: Any) -> None:
         super().__init__()
-        self._output, self._options = storage.normalise(output), BuildOptions.from_keywords(options)
-        if root := self._options.image_root:  # A worker has another working folder.
-            self._options = dataclasses.replace(self._options, image_root=storage.normalise(root))
-        if self._options.split_by == "order":
+        self._output, self._flags = storage.normalise(output), BuildOptions.given(options)
+        if root := self._flags.get("image_root"):  # A worker has another working folder.
+            self._flags["image_root"] = storage.normalise(root)
+        if self._flags.get("split_by") == "order":
             raise UsageError("split_by='order' does not fit a collection, which has no order. Add a column `split`.")
         versions.current(self._output)  # A folder that holds other things is refused before the job starts.
 
     def expand(self, collection: beam.PCollection) -> beam.PCollection:
         if not (isinstance(collection, beam.PCollection) and collection.is_bounded):
             raise UsageError("WriteDataset needs a bounded collection of rows. For files, use BuildDataset.")
-        paths = shared_paths.of_output(self._output) + shared_paths.visible([self._options.image_root])
+        paths = shared_paths.of_output(self._output) + shared_paths.visible([self._flags.get("image_root")])
         # A version holds all the rows, whichever windows they had.
         one_window = beam.WindowInto(
             window.GlobalWindows(), trigger.DefaultTrigger(), trigger.AccumulationMode.DISCARDING
         )
-        cells = collection | one_window | beam.Map(staged_rows.as_dict)
+        cells = collection | one_window | beam.Map(in_memory.as_dict)
         size = cells | beam.Map(_size) | beam.CombineGlobally(sum)
         # The claim waits for the size, so that an element which is no row is refused before anything is written.
         claim = size | beam.Map(_claim, uuid.uuid4().hex, self._output, paths)
         files = cells | beam.Map(_keyed, AsList(size)) | beam.GroupByKey() | beam.Map(_stage, AsList(claim))
-        request = claim | beam.Map(_request, AsList(files), self._options, os.getcwd())
+        request = claim | beam.Map(_request, AsList(files), self._flags, os.getcwd())
         # The rows decide which steps are needed, and they are not known yet.
         return add_phases(request, OptionalSteps(), Shared())
 
@@ -78,15 +78,15 @@ def _keyed(row: Row, total_size: list[int]) -> tuple[int, Row]:
 
 def _stage(group: tuple[int, Iterable[Row]], claims: list[versions.Claim]) -> tuple[int, str]:
     with on_worker(), _released_on_refusal(claims[0]):
-        return group[0], staged_rows.stage(Staging(claims[0].staging), group[1])
+        return group[0], in_memory.stage(Staging(claims[0].staging), group[1])
 
 
-def _request(claim: versions.Claim, files: list[tuple[int, str]], options: BuildOptions, folder: str) -> Request:
+def _request(claim: versions.Claim, files: list[tuple[int, str]], flags: Flags, folder: str) -> Request:
     with on_worker(), _released_on_refusal(claim):
         if not files:
             raise ShardmillError("The collection that was piped into WriteDataset is empty. Nothing was published.")
-        staged = staged_rows.StagedRows([path for _, path in sorted(files)], folder)
-        return dataclasses.replace(Request.from_inputs([staged], claim.root, options), build_id=claim.build_id)
+        staged = in_memory.StagedRows([path for _, path in sorted(files)], folder)
+        return dataclasses.replace(Request.from_inputs([staged], claim.root, flags), build_id=claim.build_id)
 
 
 @contextlib.contextmanager

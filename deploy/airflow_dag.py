@@ -14,21 +14,10 @@ SETTINGS = {
     "INPUT": "{{ var.value.shardmill_input }}",
     "WORKSPACE": "{{ var.value.shardmill_workspace }}",
     "OPTIONS": "{{ var.value.get('shardmill_options', '') }}",  # Such as: --inbox=/data/inbox --keep=14
-    # These three are those of night.sh. With any of them, that script runs the night.
-    "BUILD_FLAGS": "{{ var.value.get('shardmill_build_flags', '') }}",
-    "TRAIN_FLAGS": "{{ var.value.get('shardmill_train_flags', '') }}",
-    "MAX_DROP": "{{ var.value.get('shardmill_max_drop', '') }}",
 }
 # The options are divided at spaces, and `set -f` keeps their words from being read as patterns.
 COMMAND = """set -f
-if [[ -z $BUILD_FLAGS$TRAIN_FLAGS$MAX_DROP ]]; then
-  "$CHECKOUT/.venv/bin/shardmill" night --verbose --input="$INPUT" --workspace="$WORKSPACE" $OPTIONS
-elif [[ -z $OPTIONS ]]; then
-  "$CHECKOUT/deploy/night.sh" "$INPUT" "$WORKSPACE"
-else
-  echo "Move the flags and the allowed drop into the Variable shardmill_options, and delete their own Variables."
-  exit 2
-fi"""
+"$CHECKOUT/.venv/bin/shardmill" night --verbose --input="$INPUT" --workspace="$WORKSPACE" $OPTIONS"""
 
 with DAG(
     "shardmill_night", schedule="0 2 * * *", start_date=datetime.datetime(2026, 1, 1), catchup=False, max_active_runs=1

@@ -1,4 +1,3 @@
-import dataclasses
 import gc
 import os
 import runpy
@@ -11,7 +10,8 @@ from playwright.sync_api import sync_playwright
 
 import trainer
 from beam_pipeline.engine import fast_start
-from beam_pipeline.sources import choosing
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources import planning
 from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 
@@ -43,16 +43,16 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def advice_is_followed(monkeypatch, tmp_path_factory):
     """Whenever a test meets a refusal, the input is listed with each line of its advice, which must not fail."""
-    choose = choosing.choose
+    plan = planning.plan
 
-    def following(inputs, options, *rest):
+    def following(inputs, output, given, previous):
         try:
-            return choose(inputs, options, *rest)
+            return plan(inputs, output, given, previous)
         except ShardmillError as error:
             for flags, _ in offers(error) if len(inputs) == 1 else ():
                 other_inputs, keywords = as_options(flags)
                 try:
-                    source = choose(other_inputs or inputs, dataclasses.replace(options, **keywords), *rest)
+                    source = plan(other_inputs or inputs, output, given | BuildOptions.given(keywords), previous).source
                     staging = Staging(str(tmp_path_factory.mktemp("advice")))
                     source = source.staged(staging)
                     tables = (table for task in source.tasks(staging) for table in source.scan(task, staging))
@@ -62,7 +62,7 @@ def advice_is_followed(monkeypatch, tmp_path_factory):
                     pytest.fail(f"{flags} was advised, and gives: {again}")
             raise
 
-    monkeypatch.setattr(choosing, "choose", following)
+    monkeypatch.setattr(planning, "plan", following)
 
 
 @pytest.fixture

@@ -133,7 +133,7 @@ def expanded(pattern):
 
 def listed(data, scratch, output=None, **options):
     """The request for an input, and the rows that it lists. No image is opened, and no pipeline runs."""
-    request = Request.from_inputs(data if isinstance(data, list) else [data], output, BuildOptions(**options))
+    request = Request.from_inputs(data if isinstance(data, list) else [data], output, BuildOptions.given(options))
     source, staging = request.source, Staging(str(scratch / "staging"))
     tables = [table for task in source.tasks(staging) for table in source.scan(task, staging)]
     found = [row for table in tables for row in table.to_pylist() if row["kind"] == "input"]
@@ -268,7 +268,7 @@ def two_inputs(folder, nights):
 def offers(message):
     """The flags of each line that a refusal offers, with the rest of that line."""
     lines = str(message).partition("Give one of these:\n")[2].splitlines()
-    return [line.strip().split("   ", 1) for line in lines]
+    return [line.strip().split("   ", 1) for line in lines if line.startswith("  --")]
 
 
 def as_options(flags):

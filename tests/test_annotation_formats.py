@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, assert_all_fit, assert_boxes_fit, fitted, objects, scene, voc, voc_file
+from beam_pipeline.sources.annotations.labelme import LabelMe
+from beam_pipeline.sources.annotations.mask_coding import MaskCoding
 from helpers import build, encoded, listed, noise, offers, put, rejects, splits
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from beam_pipeline import cli
-from beam_pipeline.sources.annotations.labelme import LabelMe
-from beam_pipeline.sources.annotations.mask_coding import MaskCoding
 from shardmill import ShardmillError
 from shardmill.errors import Rejected
 from shardmill.format import examples, tfrecord

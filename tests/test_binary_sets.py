@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from beam_pipeline.sources.binary import records
 from helpers import build, noise, pixels_of, put, put_idx, read_with_tensorflow, sizes, splits
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.binary import records
 from shardmill import ShardmillError
 
 DIGITS = noise("digits", 30, 5, 7)

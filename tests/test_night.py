@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from beam_pipeline.sources.table.digests import digest_of
 from helpers import ROOT, index, noise, put, wait_for_child
 
 import beam_pipeline.cli
@@ -17,7 +18,6 @@ from beam_pipeline.night import __main__ as script
 from beam_pipeline.night import inbox, options
 from beam_pipeline.night.commands import Commands
 from beam_pipeline.night.history import Arrivals
-from beam_pipeline.sources.table.digests import digest_of
 from shardmill import Predictor
 from shardmill.format.manifest import Dataset
 from shardmill.storage.local import locked

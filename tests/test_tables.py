@@ -6,13 +6,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from beam_pipeline.sources.table import chunking, staged_rows, table_files
 from helpers import build, put, read_with_tensorflow, rejects, sizes, splits, splits_by
 
 from beam_pipeline import read_dataframe
 from beam_pipeline.cli import main
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files.tree import Tree
-from beam_pipeline.sources.table import chunking, staged_rows, table_files
 from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 

@@ -32,7 +32,8 @@ _SCRATCH = re.compile(rf"\.staging-[0-9a-f]{{32}}/.*|\.swap\.lock|(.*/)?{UNFINIS
 # Only names that a build writes are ever deleted.
 _WRITTEN = re.compile(
     r"(train|eval|test|all)/part-[0-9]{5}-of-[0-9]{5}\.tfrecord(\.gz|\.zz)?|index/part-[0-9]+\.parquet"
-    r"|manifest\.json|(rejected|corrections)\.csv|report\.html|(schema|label_map)\.pbtxt|dataset_info\.json|features\.json"
+    r"|manifest\.json|(rejected|corrections)\.csv|report\.html|recipe\.yaml|(schema|label_map)\.pbtxt"
+    r"|dataset_info\.json|features\.json"
     rf"|{_SCRATCH.pattern}"
 )
 

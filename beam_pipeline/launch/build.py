@@ -12,7 +12,7 @@ from beam_pipeline.dataset import versions
 from beam_pipeline.engine import fast_start
 from beam_pipeline.engine.pool import Pool
 from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
-from beam_pipeline.options import BuildOptions
+from beam_pipeline.options import BuildOptions, Flags
 from shardmill import storage
 from shardmill.format.manifest import Dataset, Manifest
 
@@ -24,28 +24,29 @@ class Outcome(NamedTuple):
 
     dataset: Dataset
     is_new: bool
-    opening: list[str]  # How the input was read, and what was inherited from the last version.
+    opening: list[str]  # How the input was read, and each edit to the recipe.
 
 
 def build(
-    input: Any, output: str | os.PathLike[str], *, beam_args: Sequence[str] = (), **options: Any
+    input: Any = None, output: str | os.PathLike[str] | None = None, *, beam_args: Sequence[str] = (), **options: Any
 ) -> Manifest | None:
     """Builds the next version of the dataset in `output`, and returns the current version's manifest.
 
-    `input` is a path, a list of paths or a pandas DataFrame. `options` are the flags of the `build` command, such as
-    `size=224`, and `beam_args` are Beam's, such as `["--runner=DataflowRunner"]`. Returns None if the job
-    was only checked or only handed over, as in a dry run or a template launch. Raises ShardmillError.
+    `input` is a path, a list of paths or a pandas DataFrame, and by default that of the recipe. `options` are the flags
+    of the `build` command, such as `size=224` or `recipe="scans.yaml"`, and `beam_args` are Beam's, such as
+    `["--runner=DataflowRunner"]`. Returns None if the job was only checked or only handed over, as in a dry run or a
+    template launch. Raises ShardmillError.
     """
-    outcome = run(input, output, BuildOptions.from_keywords(options), list(beam_args), owns_process=False)
+    outcome = run(input, output, BuildOptions.given(options), list(beam_args), owns_process=False)
     return outcome.dataset.manifest if outcome else None
 
 
 def run(
-    data: Any, output: str | os.PathLike[str], options: BuildOptions, beam_args: list[str], owns_process: bool
+    data: Any, output: str | os.PathLike[str] | None, flags: Flags, beam_args: list[str], owns_process: bool
 ) -> Outcome | None:
     """Does the work of `build`. Only a command that owns its process shows progress and loads a slimmer Beam."""
     kind = runner_kind(beam_args)
-    processes = (options.workers or loky.cpu_count()) if kind is RunnerKind.LOCAL else 1
+    processes = (flags.get("workers") or loky.cpu_count()) if kind is RunnerKind.LOCAL else 1
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(Pool(processes, show_progress=owns_process).running(_WORKERS_PRELOAD))
         # Beam loads while the pool starts. Any Beam option may need the whole of it.
@@ -53,21 +54,24 @@ def run(
         if is_slim:
             fast_start.never_load_pandas()
         with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
+            from beam_pipeline.job import Request
             from beam_pipeline.launch import runners
             from beam_pipeline.pipeline import build_pipeline
             from beam_pipeline.steps.publish import unused_files
-            from beam_pipeline.up_to_date import UpToDate, make_request
+            from beam_pipeline.up_to_date import UpToDate, as_inputs, make_request
         if is_slim:
             fast_start.end_stages_promptly()
 
-        inputs = data if isinstance(data, list | tuple) else [data]
-        paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", options.image_root)]
+        inputs = as_inputs(data)
+        paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", flags.get("image_root"))]
         runner = stack.enter_context(runners.chosen(kind, beam_args, paths))
         if runner.is_dry_run:
-            runner.run(build_pipeline, runners.dry_run_request(inputs[0], output, options), pool)
+            runner.run(build_pipeline, runners.dry_run_request(inputs, output or "", flags), pool)
             return None
 
-        request = make_request(data, output, options)
+        request = make_request(data, output, flags)
+        if isinstance(request, Request):  # The recipe may name further paths.
+            runners.check_paths(kind, request.paths)
         if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
             stack.enter_context(versions.one_build_at_a_time(request.output))
             # A remote job can outlive this process and its lock. The next build must not take it for abandoned.

@@ -5,8 +5,9 @@ import os
 from typing import Any
 
 from beam_pipeline.job import Request
-from beam_pipeline.options import BuildOptions
+from beam_pipeline.options import Flags
 from beam_pipeline.sources import base
+from beam_pipeline.sources.recipe.recipe_file import Recipe
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.steps import ingest
@@ -32,6 +33,11 @@ class Preview:
     notes: list[str]
     warnings: list[str]
     examples: list[dict[str, str]]
+    recipe: Recipe
+
+    def as_dict(self) -> dict[str, Any]:
+        """Returns the result for programs."""
+        return vars(self) | {"recipe": self.recipe.as_dict()}
 
     def as_text(self) -> str:
         """Returns the result as text for the terminal."""
@@ -48,14 +54,16 @@ class Preview:
                 split.get(self.split, f"It would be split {self.split}."),
                 *self.notes,
                 *(f"Warning: {warning}" for warning in self.warnings),
+                "The recipe:",
+                *(f"    {line}" for line in self.recipe.as_yaml().splitlines()),
                 "Nothing was written.",
             )
         )
 
 
-def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, options: BuildOptions) -> Preview:
+def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, flags: Flags) -> Preview:
     """Returns how the inputs would be read. With an output, it keeps to the last version as the build would."""
-    request = Request.from_inputs(inputs, output, options)
+    request = Request.from_inputs(inputs, output, flags)
     target = request.source.target
     unread = f"its {target.name}" if isinstance(target, AnnotatedTarget) else ""
     examples = [
@@ -67,7 +75,7 @@ def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, optio
         for source, label, split in base.sample_evenly(list(request.source.examples()), _EXAMPLES)
     ]
     warnings = [*request.warnings, *(f"In a sample: {warning}" for warning in _sample_warnings(request))]
-    return Preview(request.opening_line, request.split, list(request.notes), warnings, examples)
+    return Preview(request.opening_line, request.split, list(request.notes), warnings, examples, request.recipe)
 
 
 def _sample_warnings(request: Request) -> list[str]:
@@ -80,11 +88,17 @@ def _sample_warnings(request: Request) -> list[str]:
             reasons.append(str(reason))
     stats = Statistics.from_rows(rows.update(InputRow.new(len(read), status=Status.PRESENT), read), TARGETS["class"])
     stats.classes = {"": source.sampled_classes()}
-    others = Inventory(unused=inventory.grouped((name, "") for name in source.sampled_other_files()))
+    others = Inventory(
+        unused=inventory.grouped((name, "") for one in source.inputs.values() for name in one.sampled_other_files())
+    )
     plan = VersionPlan(stats, sorted(stats.per_label) if source.has_labels else [], [], source.target, source.columns)
     rejects = (
         [f"{len(reasons)} of {len(read) + len(reasons)} images would be rejected, one as {reasons[0]}."]
         if reasons
         else []
     )
-    return [*rejects, *checks.warnings(plan, request.options, checks.SAMPLE_CHECKS), *unused_files.warnings(others)]
+    return [
+        *rejects,
+        *checks.warnings(plan, request.options, checks.SAMPLE_CHECKS),
+        *unused_files.warnings(others, source),
+    ]

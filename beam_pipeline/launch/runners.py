@@ -26,10 +26,12 @@ from beam_pipeline.engine.pool import Pool
 from beam_pipeline.job import Request
 from beam_pipeline.launch import failures
 from beam_pipeline.launch.runner_kinds import RunnerKind
-from beam_pipeline.options import BuildOptions, PredictOptions
+from beam_pipeline.options import BuildOptions, Flags, PredictOptions
+from beam_pipeline.sources.files.inputs import Input
 from beam_pipeline.sources.files.tree import Tree
-from beam_pipeline.sources.folder.layout import Layout
-from beam_pipeline.sources.folder.source import FolderSource
+from beam_pipeline.sources.read.folder import FolderReader
+from beam_pipeline.sources.recipe.parts import Part
+from beam_pipeline.sources.source import Source
 from shardmill import storage
 from shardmill.cli import refuse_unknown
 from shardmill.errors import ShardmillError, UsageError
@@ -143,10 +145,15 @@ def chosen(
         yield Runner(engine, options, kind, service_errors=dataflow.FAILURES, follow=follow)
 
 
-def dry_run_request(data: str, output: str | os.PathLike[str], options: BuildOptions) -> Request:
+def dry_run_request(inputs: list[Any], output: str | os.PathLike[str], flags: Flags) -> Request:
     """Returns a request for a dry run, which builds the graph and must not look at any storage."""
-    data, output = storage.normalise(data), storage.normalise(output)
-    return Request(FolderSource(data, Tree(data, output), Layout("folder", {})), output, options, has_history=False)
+    options, parts = (
+        BuildOptions(**{name: value for name, value in flags.items() if value != "auto"}),
+        [Part(files="*")],
+    )
+    data, output = storage.normalise(inputs[0] if inputs else output), storage.normalise(output)
+    source = Source([FolderReader(Input(data, Tree(data, output)), parts, options.for_any_target)], [parts])
+    return Request(source, output, options, has_history=False)
 
 
 def _local_engine(options: PipelineOptions) -> PipelineRunner:

@@ -22,6 +22,7 @@ class NightOptions:
     build_flags: Sequence[str]
     train_flags: Sequence[str]
     max_drop: float
+    recipe: str | None = None
     inbox: Sequence[str] = ()
     accept: bool = False
     keep: int | None = None
@@ -45,5 +46,4 @@ def route_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
         for_build += [word] if name not in TRAIN_FLAGS or name in BuildOptions.names() else []
     for name in sorted(names & {"output", "data", "run", "preview"}):
         raise UsageError(f"--{name} does not apply to a night, which keeps its dataset and its runs in --workspace.")
-    for_build += [] if "size" in names else [f"--size={DEFAULT_SIZE}"]
     return for_build, for_train + ([] if names & {"model", "init"} else [f"--model={DEFAULT_MODEL}"])

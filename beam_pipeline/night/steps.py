@@ -1,5 +1,6 @@
 """One night, step by step. Each step looks at what is on the disk, so a night goes on where a killed one stopped."""
 
+import dataclasses
 import itertools
 import json
 import sys
@@ -11,26 +12,26 @@ from beam_pipeline.dataset import versions
 from beam_pipeline.night import history, inbox, report
 from beam_pipeline.night.commands import Commands
 from beam_pipeline.night.history import NightRecord, Outcome
-from beam_pipeline.night.options import NightOptions
+from beam_pipeline.night.options import DEFAULT_SIZE, NightOptions
 from beam_pipeline.night.workspace import REFUSED, Finding, Verdict, Workspace
+from beam_pipeline.options import BuildOptions
 from beam_pipeline.prediction.job import PREDICTIONS
-from beam_pipeline.sources import saved_labels
+from beam_pipeline.sources.read import saved_labels
+from beam_pipeline.sources.settings import Settings
 from shardmill import cli, storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Dataset
 
-STEPS = ("build", "train", "gate", "export")
 TOTAL_DROP = 2  # Times --max_drop. So far may the losses of all nights together take the model below the best one.
 
 
-def run(workspace: Workspace, options: NightOptions, step: str | None = None) -> NightRecord:
-    """Runs a whole night, and returns its record. Given a `step`, it stops after that one, and only `build` builds."""
+def run(workspace: Workspace, options: NightOptions) -> NightRecord:
+    """Runs a whole night, and returns its record."""
+    options = _completed(workspace, options)
     _check_are_apart(workspace, options)
     with workspace.held() as lock:
         workspace.prepare()
-        nights, goes_on = history.read(workspace), step in STEPS[1:]
-        if not (goes_on and nights and nights[-1].outcome == Outcome.UNFINISHED and not nights[-1].error):
-            nights.append(NightRecord())
+        nights = [*history.read(workspace), NightRecord()]
 
         def save() -> None:
             history.write(workspace, nights)
@@ -38,14 +39,25 @@ def run(workspace: Workspace, options: NightOptions, step: str | None = None) ->
 
         save()  # After a kill, the report says that this night did not finish.
         try:
-            with workspace.log.open("a" if goes_on else "w", encoding="utf-8") as log:
-                _Night(workspace, options, Commands(log, lock, options.is_shown), nights).run(step)
+            with workspace.log.open("w", encoding="utf-8") as log:
+                _Night(workspace, options, Commands(log, lock, options.is_shown), nights).run()
         except (ShardmillError, OSError) as error:
             nights[-1].error = str(error)
             raise
         finally:
             save()
     return nights[-1]
+
+
+def _completed(workspace: Workspace, options: NightOptions) -> NightOptions:
+    """Returns the options with the inputs of the recipe, and with the usual size for a first dataset that states none."""
+    flags, previous = BuildOptions.given({"recipe": options.recipe}), versions.current(str(workspace.data))
+    settings = Settings.of(options.inputs, str(workspace.data), flags, previous)
+    inputs = options.inputs or [one for one in settings.inputs if one != str(workspace.labels)]
+    is_sized = settings.options.size or (previous and not options.recipe)
+    size = [] if is_sized else [f"--size={DEFAULT_SIZE}"]  # A later --size overrides it.
+    recipe = [f"--recipe={options.recipe}"] if options.recipe else []
+    return dataclasses.replace(options, inputs=inputs, build_flags=[*size, *recipe, *options.build_flags])
 
 
 def _check_are_apart(workspace: Workspace, options: NightOptions) -> None:
@@ -71,21 +83,18 @@ class _Night:
         self._workspace, self._options, self._commands = workspace, options, commands
         self._nights, self._record = nights, nights[-1]
 
-    def run(self, step: str | None) -> None:
+    def run(self) -> None:
         workspace, record, may_accept = self._workspace, self._record, self._options.accept
         # A person accepts the model that they have looked at, and not whatever has arrived since.
         last = versions.current(str(workspace.data)) if may_accept else None
         if last and workspace.outcome(name := workspace.name_for(last)) == REFUSED:
             self._publish(name, workspace.verdict(name) or Verdict(last.fingerprint, workspace.in_use, []), True)
             may_accept = False
-        if step not in STEPS[1:]:
-            self._build()
+        self._build()
         dataset = Dataset.open(workspace.data)  # The night keeps to this version, whatever is built meanwhile.
         record.model, record.records = workspace.name_for(dataset.manifest), dataset.manifest.records
         if not workspace.outcome(record.model):
-            self._renew_model(record.model, dataset, step, may_accept)
-        elif step in ("gate", "export") and workspace.outcome(record.model) == REFUSED:
-            self._note(record.model, Outcome.REFUSED, workspace.verdict(record.model))
+            self._renew_model(record.model, dataset, may_accept)
         elif record.outcome == Outcome.UNFINISHED:
             record.outcome = Outcome.UNCHANGED
         if self._options.keep:
@@ -102,19 +111,15 @@ class _Night:
         words = [*(f"--input={one}" for one in inputs), *places, *self._options.build_flags]
         self._commands.run("beam_pipeline", "build", *words)
 
-    def _renew_model(self, name: str, dataset: Dataset, step: str | None, may_accept: bool) -> None:
+    def _renew_model(self, name: str, dataset: Dataset, may_accept: bool) -> None:
         workspace = self._workspace
-        if step == "build":
-            return
         if not workspace.of_run(name, "metrics.json"):
             self._train(name, dataset)
-        if step == "train":
-            return
         workspace.record(name, verdict := self._judge(name, dataset))
         if verdict.findings and not may_accept:
             workspace.conclude(name, REFUSED)
             self._note(name, Outcome.REFUSED, verdict)
-        elif step != "gate":
+        else:
             self._publish(name, verdict, is_accepted=bool(verdict.findings))
 
     def _train(self, name: str, dataset: Dataset) -> None:

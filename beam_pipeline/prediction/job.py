@@ -15,9 +15,11 @@ import xxhash
 from beam_pipeline.options import PredictOptions
 from beam_pipeline.prediction import stored
 from beam_pipeline.prediction.model import Model
-from beam_pipeline.sources import choosing, saved_labels
-from beam_pipeline.sources.base import Source
+from beam_pipeline.sources import planning
 from beam_pipeline.sources.files import archives
+from beam_pipeline.sources.read import saved_labels
+from beam_pipeline.sources.read.reader import Reader
+from beam_pipeline.sources.source import Source
 from beam_pipeline.staging import shared_paths
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
@@ -41,7 +43,7 @@ _COPY = re.compile(rf"{IMAGES}/[0-9a-f]{{64}}\.(jpg|png)")  # It is never delete
 class PredictJob:
     """It travels in the job graph. Every step gets it as its first argument."""
 
-    source: Source[Any]
+    source: Source
     output: str
     model: Model
     shared_paths: tuple[str, ...]  # The local paths that every worker must see.
@@ -55,13 +57,13 @@ class PredictJob:
         checked, output = Model.at(model, options), storage.normalise(output)
         check_output(output)
         labelled_digests(as_list(options.labelled))  # A wrong path fails now.
-        source = choosing.choose(
-            list(data) if isinstance(data, list | tuple) else [data], options.for_listing(), output
+        source = planning.for_listing(
+            list(data) if isinstance(data, list | tuple) else [data], output, options.for_listing()
         )
         if not source.has_images:
             raise UsageError(f"{source.root} is a table that names no images. If a column does, give --path_column.")
-        source.warn(*filter(None, map(_passed_over, source.each_input().values())))
-        inputs = (one.root for one in source.each_input().values())
+        source.warnings += filter(None, map(_passed_over, source.inputs.values()))
+        inputs = (one.root for one in source.inputs.values())
         paths = shared_paths.visible([checked.path, *inputs, options.image_root, *as_list(options.labelled)])
         return PredictJob(source, output, checked, paths + shared_paths.of_output(output))
 
@@ -100,7 +102,7 @@ class PredictJob:
     @property
     def origin(self) -> stored.Origin:
         """What `predictions.parquet` is to say about where it came from."""
-        options, specs = self.options, [one.spec.image_choices for one in self.source.each_input().values()]
+        options, specs = self.options, [one.image_choices for one in self.source.recorded().each_input().values()]
         settings = [self.model.checksum, self.description, self.source.root, specs, options.top, options.features]
         return stored.Origin(
             self.job_id, xxhash.xxh3_128_hexdigest(msgspec.json.encode([*settings, options.image_root]))
@@ -127,7 +129,7 @@ class PredictJob:
             )
 
 
-def _passed_over(source: Source[Any]) -> str:
+def _passed_over(source: Reader[Any]) -> str:
     """Returns a warning if a folder holds both loose pictures and archives, since only one kind is read."""
     loose = filter(image_names.has_image_extension, source.unlisted_paths(set())) if source.lists_every_file else ()
     names = [*loose, *filter(archives.SUFFIX.search, source.sampled_other_files())]

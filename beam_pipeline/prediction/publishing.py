@@ -66,7 +66,7 @@ def _summary(job: PredictJob, parts: list[Part]) -> dict[str, Any]:
             "unfamiliar": totals["unfamiliar_to_label"],
         },
         "images_per_second": read / max(1e-3, max(times) - min(times)),
-        "warnings": [warning.problem for warning in job.source.warnings],
+        "warnings": job.source.warnings,
     }
 
 

@@ -1,1 +1,1 @@
-"""The kinds of input. `choosing` decides how an input is read, and a `Source` then reads it."""
+"""The inputs. `detect` proposes a recipe, `recipe` holds it, `read` executes it, and `planning` joins the three."""

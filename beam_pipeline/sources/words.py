@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Iterable
 
-ANY = "{any}"  # In a pattern for paths, any text within one name.
+ANY = "{any}"  # The name of a sampled folder that stands for several archives.
 SUBSETS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "eval", "evaluation", "dev"), "eval"),
@@ -115,9 +115,3 @@ def named_splits(subsets: Iterable[str]) -> dict[str, str]:
     """Returns the split that each of an input's subsets becomes. Of two subsets, the held-out one is eval."""
     subsets = sorted(set(subsets) - {""})
     return {subset: "eval" if subset == "test" and subsets == ["test", "train"] else subset for subset in subsets}
-
-
-def own_splits(subsets: Iterable[str]) -> dict[str, str]:
-    """Returns `named_splits`, or nothing for a single subset, which is not a split."""
-    splits = named_splits(subsets)
-    return splits if len(splits) > 1 else {}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from beam_pipeline.sources.folder.name_labels import INDEX_LABEL
+from beam_pipeline.sources.recipe import regexes
 from beam_pipeline.tools.detector_layouts import LAYOUTS
 from beam_pipeline.tools.records import RecordFiles, dataset_files
 from shardmill import storage
@@ -113,8 +113,7 @@ def _own_number(features: Features, first_numbers: dict[str, int]) -> int | None
     file, _, number = source.rpartition("#")
     if file in first_numbers:
         return first_numbers[file] + int(number)
-    match = INDEX_LABEL.search(source)
-    return int(match[0].lstrip("/").partition("-")[0]) if match else None
+    return int(source.rpartition("/")[2].partition("-")[0]) if regexes.search("filename", source) else None
 
 
 def _safe(label: str) -> str:

@@ -18,7 +18,7 @@ from shardmill.targets.base import Features
 
 _IMAGE_KEYS = ("image", "image/encoded", "image_raw")
 CLASS_NAME_KEY, CLASS_ID_KEY = "image/class/text", "image/class/label"
-_LABEL_KEYS = (CLASS_NAME_KEY, "label", CLASS_ID_KEY, "class", "target")
+LABEL_KEYS = (CLASS_NAME_KEY, "label", CLASS_ID_KEY, "class", "target")
 _ARROW_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_binary()}
 
 
@@ -76,7 +76,7 @@ def _first(features: Features, *keys: str) -> object:
 
 def labels(features: Features, key: str | None = None) -> list[str]:
     """Returns the labels of any tool's Example, as text. They are under `key`, or else under a usual name."""
-    values: Any = next((features[name] for name in ([key] if key else _LABEL_KEYS) if len(features.get(name, []))), [])
+    values: Any = next((features[name] for name in ([key] if key else LABEL_KEYS) if len(features.get(name, []))), [])
     return [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values]
 
 

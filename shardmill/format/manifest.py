@@ -82,8 +82,9 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
     kind: str
     path: str
     description: str
-    spec: dict[str, Any] = msgspec.field(name="reading")  # The InputSpec, which later builds keep to.
-    labels: str | None = None  # Of a folder: where its labels are, as --labels says it.
+    parts: list[dict[str, Any]] = []  # Those of the recipe.
+    reading: dict[str, Any] = {}  # What a version from before recipes has in their place.
+    labels: str | None = None  # In such a version: where the labels of a folder are, as --labels says it.
     image_root: str | None = None  # Of a table: the folder that its paths start from.
     first_numbers: dict[str, int] = {}  # Of IDX and CIFAR files: the number of each file's first record.
     containers: dict[str, str] = {}  # The size and stamp of each, if all the images lie in containers.
@@ -93,6 +94,22 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
     def each_input(self) -> dict[str, "InputInfo"]:
         """Returns each input by its name, which is empty if there is only one."""
         return self.inputs or {"": self}
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether it was built by a recipe."""
+        return all(one.parts for one in self.each_input().values())
+
+    @property
+    def image_choices(self) -> tuple[bool, list[str]]:
+        """What decides which pixels a record of a container gives: whether they are transposed, and their field."""
+        if not self.parts:
+            first = self.reading.get("tables", [])[:1]
+            held = [one["image"] for one in first if one["image"] and not one.get("path_patterns", one.get("ways"))]
+            return bool(self.reading.get("is_transposed")), held
+        part = self.parts[0]
+        is_held = "records" in part and "image" in part and self.kind != "parquet"
+        return bool(part.get("transposed")), [str(part["image"]).strip("{}")] if is_held else []
 
 
 class SourceInfo(InputInfo, kw_only=True):
@@ -183,10 +200,10 @@ class Manifest:
     def from_json(cls, data: bytes, path: str) -> "Manifest":
         """Reads a manifest of this or any earlier release. `path` is for messages."""
         try:
-            fields = upgrade.DATASET.upgraded(json.loads(data), path)
+            stored = json.loads(data)
+            fields = upgrade.DATASET.upgraded(stored, path) | {"format_version": stored["format_version"]}
             fields["options"] = upgrade.options(ImageOptions, fields["options"])
             fields["source"] = upgrade.manifest_source(fields)
-            fields["format_version"] = upgrade.version_for(fields.get("target", "class"))
             return msgspec.convert(fields, cls)
         except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
             raise ShardmillError(

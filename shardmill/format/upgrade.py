@@ -49,12 +49,9 @@ class Format:
         return fields | {"format_version": self.version}
 
 
-DATASET = Format((dict,))  # Version 2 only added the targets other than `class`.
-
-
-def version_for(target: str) -> int:
-    """Returns the lowest format version that can hold a dataset or a run, so that older releases read what they can."""
-    return 1 if target == "class" else 2
+# Version 2 added the targets other than `class`. In version 3 an input has `parts`, where it had `reading`.
+DATASET = Format((dict, dict))
+RECIPE = Format()
 
 
 def options(kind: type[Options], stored: Mapping[str, Any]) -> Fields:
@@ -65,7 +62,7 @@ def options(kind: type[Options], stored: Mapping[str, Any]) -> Fields:
 def manifest_source(manifest: Fields) -> Fields:
     """Returns a manifest's `source`, with what the first release left unsaid."""
     source, given = manifest["source"], manifest["options"]
-    if "reading" in source:
+    if "description" in source and ("reading" in source or manifest["format_version"] > 2):
         return source
     readings = {"idx": {"is_transposed": False}, "table": {"groups_copies": False}}
     implied = {
@@ -81,7 +78,7 @@ def manifest_source(manifest: Fields) -> Fields:
 
 
 def input_spec(kind: str, stored: Fields, labels: Collection[str], columns: list[str], has_images: bool) -> Fields:
-    """Returns an input's `reading` with the fields of InputSpec. Up to 2278293 each kind had fields of its own."""
+    """Returns an input's `reading` with the fields that cdaedfd gave it. Up to 2278293 each kind had fields of its own."""
     if "kind" in stored:
         return stored
     if kind == "folder":

@@ -59,6 +59,7 @@ class Mask(AnnotatedTarget):
         if isinstance(ids, Drawing):
             is_turned = all(ids.stated_size) and geometry.needs_turning(ids.stated_size)
             ids = ids.draw(ids.stated_size if is_turned else geometry.original_size)
+        ids = _at_full_scale(ids, geometry)
         if geometry.needs_turning((ids.shape[1], ids.shape[0])):
             ids, repairs = turn_upright(ids, geometry.orientation), repairs | Repair.turned_annotation
         ids = _placed(ids, geometry)
@@ -119,6 +120,16 @@ class Mask(AnnotatedTarget):
 
 def _ids(png: bytes) -> Ids:
     return np.asarray(Image.open(io.BytesIO(png), formats=["PNG"]))
+
+
+def _at_full_scale(ids: Ids, geometry: Geometry) -> Ids:
+    """Gives a mask the size of its picture, if it is that shape at another scale, to within a pixel of the smaller."""
+    own, (width, height) = ids.shape[::-1], geometry.original_size
+    sizes = [(width, height), *([(height, width)] if geometry.orientation > 4 else [])]
+    fitting = (size for size in sizes if abs(own[0] * size[1] - own[1] * size[0]) < max(*own, *size))
+    if own in sizes or not (size := next(fitting, None)) or min(abs(own[0] - size[0]), abs(own[1] - size[1])) <= 1:
+        return ids
+    return np.asarray(Image.fromarray(ids).resize(size, Image.Resampling.NEAREST))
 
 
 def _placed(ids: Ids, geometry: Geometry) -> Ids:

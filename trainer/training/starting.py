@@ -104,5 +104,5 @@ def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str) -> runs.
         target=manifest.target,
         feature_precision=feature_precision,
         unlearnt_labels=[manifest.labels[number] for number in recipe.task.absent],
-        format_version=upgrade.version_for(manifest.target),
+        format_version=upgrade.RUN.version,
     )

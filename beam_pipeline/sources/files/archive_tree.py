@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import archives, sampling, tree
 from beam_pipeline.sources.files.copies import Copies
+from beam_pipeline.sources.files.patterns import Pattern
 from beam_pipeline.sources.files.tree import File, Tree, Walk
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
@@ -118,6 +119,12 @@ class ArchiveTree(Tree):
         files = (file for walk in self.walks([]) for file in self.files(walk, staging) if _may_be_needed(file))
         tables = (ListedRow.new(len(chunk), **tree.columns(chunk)) for chunk in base.chunks(files, base.CHUNK_ROWS))
         return dataclasses.replace(self, catalogue=(staging, staging.save(tables)))
+
+    def matching(self, pattern: Pattern) -> Iterator[str]:
+        names = (name for name in self.names_under(pattern.folder) if pattern.match(name) is not None)
+        if pattern.literal is not None and self.find([pattern.literal])[0]:  # This spares a pass through the archives.
+            return iter([pattern.literal])
+        return (name for name in names if not image_names.is_hidden(name))
 
     def find(self, names: list[str]) -> list[File | None]:
         if not (self.catalogue and names):  # The launcher asks only whether a file is there.

@@ -91,7 +91,7 @@ class Folder:
         return [folder.path + name for folder in self.walk() for name in sorted(folder.others)]
 
 
-def at_folder(root: str, output: str) -> Folder:
+def at_folder(root: str, output: str, opens_files: bool = True) -> Folder:
     """Lists the top of a folder on a disk or in a bucket, and a sample of what lies below it."""
     store, top, listed = storage.at(root), Folder(), 0
     # A link to the input or to a folder above it would be followed without end.
@@ -110,7 +110,8 @@ def at_folder(root: str, output: str) -> Folder:
                     folder.below(name).is_listed = False
         except PermissionError:
             pass  # If the folder is part of the input, the build's own listing says so.
-        _find_images_by_content(folder, path)
+        if opens_files:
+            _find_images_by_content(folder, path)
         folder.is_listed = True
         return folder
 
@@ -141,7 +142,9 @@ def _find_images_by_content(folder: Folder, path: str) -> None:
     """Finds the images that have no known extension. A few are opened, and decide for the others."""
     unknown = [name for name in folder.others if image_names.extension(name) not in image_names.OTHER_EXTENSIONS]
     sample = base.sample_evenly(sorted(unknown), _FILES_SNIFFED)
-    found = [name for name in sample if image_files.looks_like_image(path + name)]
+    found = [
+        name for name in sample if storage.at(path).stat(path + name) and image_files.looks_like_image(path + name)
+    ]
     images = set(unknown if len(found) * 2 > len(sample) else found)
     folder.images += sorted(images)
     folder.others = [name for name in folder.others if name not in images]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import io
 import math
 import posixpath
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import sampling
+from beam_pipeline.sources.files.patterns import Pattern
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
@@ -21,6 +23,10 @@ from shardmill.storage import Range, Span
 _MOST_TASKS = 256
 _FEWEST_FOLDERS_PER_TASK = 4
 _FILES_ANNOUNCED = 128
+
+
+class NotText(ShardmillError):
+    """A file is not in the encoding that it was opened with."""
 
 
 class File(NamedTuple):
@@ -50,6 +56,7 @@ class Tree:
 
     root: str
     output: str
+    opens_files: bool = dataclasses.field(default=True, kw_only=True)  # Whether its sample may look into any.
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the sample out of the pickle, and so out of the job graph."""
@@ -63,7 +70,7 @@ class Tree:
     @functools.cached_property
     def top(self) -> sampling.Folder:
         """A bounded look at the tree."""
-        return sampling.at_folder(self.root, self.output)
+        return sampling.at_folder(self.root, self.output, self.opens_files)
 
     def path(self, name: str) -> str:
         """Returns the full path of a name, which may be absolute or may lead out of the root."""
@@ -114,6 +121,13 @@ class Tree:
         """Yields the name of each file at any depth of a folder."""
         return (folder + entry.name for entry in storage.at(self.root).walk(self.path(folder), self.output))
 
+    def matching(self, pattern: Pattern) -> Iterator[str]:
+        """Yields the name of each visible file that a pattern matches."""
+        if pattern.literal is not None:
+            return (file.source for file in self.find([pattern.literal]) if file)
+        names = (name for name in self.names_under(pattern.folder) if pattern.match(name) is not None)
+        return (name for name in names if not image_names.is_hidden(name.removeprefix(pattern.folder)))
+
     def paths_in(self, folders: set[str]) -> Iterator[str]:
         """Yields the path of each file that lies directly in one of the folders, which are paths too."""
         for folder in sorted(folders):
@@ -154,15 +168,29 @@ class Tree:
         """Returns a seekable stream of one file, such as a table."""
         return storage.at(self.path(name)).open(self.path(name))
 
+    @contextlib.contextmanager
+    def open_text(self, name: str, encoding: str = "utf-8") -> Iterator[IO[str]]:
+        """Returns a file as text. One in another encoding raises NotText when it is read."""
+        with self.open(name) as file:
+            try:
+                yield io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+            except UnicodeError as error:
+                raise NotText(
+                    f"{self.path(name)} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, such "
+                    "as --table_encoding=cp1252 for Excel's CSV or --table_encoding=utf-16 for its Unicode text."
+                ) from None
+
+    def start_of(self, name: str, size: int = image_names.MAX_FILE_BYTES) -> bytes:
+        """Returns up to `size` bytes of a regular file. It is empty if that cannot be read."""
+        with contextlib.suppress(OSError, ShardmillError):
+            if self.containers or self.find([name])[0]:
+                with self.open(name) as file:
+                    return file.read(size)
+        return b""
+
     def sampled_images(self, names: list[str]) -> Iterator[bytes]:
         """Yields the files of a few of these images."""
-        return filter(None, map(self.image_bytes, base.sample_evenly(names, base.SAMPLED_IMAGES)))
-
-    def image_bytes(self, name: str) -> bytes:
-        """Returns the file of one image. It is empty if the file cannot be read, which the build reports later."""
-        with contextlib.suppress(OSError, ShardmillError), self.open(name) as file:
-            return file.read(image_names.MAX_FILE_BYTES)
-        return b""
+        return filter(None, map(self.start_of, base.sample_evenly(names, base.SAMPLED_IMAGES)))
 
     def is_image(self, name: str) -> bool:
         """Whether a file is an image, by its extension or else by its first bytes."""
@@ -188,18 +216,6 @@ class Tree:
         files = [(self.path(source), size) for source, size in rows.tuples(table, "source", "size")]
         store = storage.at(files[0][0])
         return store.each(read, announced())
-
-
-class InputFiles(NamedTuple):
-    """The part of a tree that is an input: one file, or else the folder `within`."""
-
-    tree: Tree
-    file: str
-    within: str
-
-    def paths(self) -> Iterator[str]:
-        """Yields the path of each of its files."""
-        return map(self.tree.path, [self.file] if self.file else self.tree.names_under(self.within))
 
 
 def columns(files: Iterable[File]) -> dict[str, tuple[Any, ...]]:

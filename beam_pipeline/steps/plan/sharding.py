@@ -128,12 +128,14 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
 
 
 def _is_unchanged(job: Job, plan: VersionPlan) -> bool:
-    previous = job.previous
-    return (
-        previous is not None
-        and job.repeats_last_build
-        and (previous.rows_hash, previous.columns, previous.labels) == (plan.rows_hash, plan.columns, plan.labels)
-    )
+    previous, stats = job.previous, plan.stats
+    if not (previous and job.repeats_last_build and (previous.columns, previous.labels) == (plan.columns, plan.labels)):
+        return False
+    if previous.source_info.has_parts or stats.rejected >= previous.rejected:
+        return previous.rows_hash == plan.rows_hash
+    # Before recipes, an image outside the label folders was rejected. Now it is unused, which changes no record.
+    has_same_sizes = all(stats.records[name] == split.records for name, split in previous.splits.items())
+    return has_same_sizes and stats.changes["unchanged"] == stats.records.total() == previous.records
 
 
 def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> Iterator[ShardTask]:

@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Callable, Iterator
 
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources.table import columns
+from beam_pipeline.sources.tables import columns
 from beam_pipeline.steps.plan import flags
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from shardmill.options import width_and_height

@@ -11,9 +11,12 @@ import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.files import tree
-from beam_pipeline.sources.input_sample import STRAY_IMAGES
+from beam_pipeline.sources.files.inputs import STRAY_IMAGES
+from beam_pipeline.sources.read import fields
+from beam_pipeline.sources.read.reader import Reader
+from beam_pipeline.sources.recipe import recipe_file, suggestions
+from beam_pipeline.sources.source import Source
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.rows import Ints
 from beam_pipeline.steps.plan.statistics import Statistics
@@ -24,6 +27,7 @@ from shardmill.images import image_names
 from shardmill.text import counted, first_of
 
 _NEW_WARNINGS = ".new-warnings.json"
+_AFRESH = "Edit the recipe, or give --recipe=auto to detect it afresh."
 _LEFT_OUT = {
     inventory.NO_ANNOTATION: ("image", "with no annotation"),
     inventory.NO_ROW: ("image", "that no row of the table names"),
@@ -41,23 +45,21 @@ def unused_by_origin(job: Job, stats: Statistics) -> dict[str, list[UnusedFiles]
 def take_inventory(job: Job, stats: Statistics, index_files: list[str]) -> Inventory:
     """Returns the inventory of the input whose rows these statistics and index files describe."""
     unused = inventory.merged(group for groups in unused_by_origin(job, stats).values() for group in groups)
-    images, used, inputs = 0, stats.used_files, job.source.each_input()
+    images, used, inputs = 0, stats.used_files, job.source.inputs
     for name, source in inputs.items():
         prefix = name and f"{name}/"
-        named, folders = _images(job, source, prefix, index_files)
-        images, used = images + len(named), used + len(source.used_paths)
+        (named, folders), used_paths = _images(job, source, prefix, index_files), source.used_paths
+        images, used = images + len(named), used + len(used_paths)
         # The images around one table may be those of another input.
         for paths in base.chunks(source.unlisted_paths(folders if len(inputs) == 1 else set()), base.CHUNK_ROWS):
             left = np.array(list(map(tree.as_utf8, paths)), object)
             left = left[~np.isin(rows.hashes(left.tolist()), named)].tolist()
-            files = (
-                _named_with_reason(source, prefix, path, folders) for path in left if path not in source.used_paths
-            )
+            files = (_named_with_reason(source, prefix, path, folders) for path in left if path not in used_paths)
             unused = inventory.merged([*unused, *inventory.grouped(files)])
     return Inventory(images, used, unused)
 
 
-def _images(job: Job, source: Source[Any], prefix: str, index_files: list[str]) -> tuple[Ints, set[str]]:
+def _images(job: Job, source: Reader[Any], prefix: str, index_files: list[str]) -> tuple[Ints, set[str]]:
     """Returns a hash of the path of each file that is an image of one input, and the folders of those files."""
     hashes, folders = [np.zeros(0, np.int64)], set[str]()
     for part in index_files if source.images_are_files else ():
@@ -66,14 +68,14 @@ def _images(job: Job, source: Source[Any], prefix: str, index_files: list[str]) 
         exists = source.lists_every_file | ~(rows.isin(table, "size", 0) & rows.isin(table, "stamp", 0))
         paths = table["source"].filter(is_own & exists).to_pylist()
         if not source.lists_every_file:
-            paths = [source.image_path(name.removeprefix(prefix)) for name in paths]
+            paths = [fields.tidy(source.images.path(name.removeprefix(prefix))) for name in paths]
             folders.update(map(posixpath.dirname, paths))
         hashes.append(rows.hashes(paths))
     return np.unique(np.concatenate(hashes)), folders
 
 
-def _named_with_reason(source: Source[Any], prefix: str, path: str, image_folders: set[str]) -> tuple[str, str]:
-    name = path.removeprefix(f"{source.files.tree.root}/") if source.files else path
+def _named_with_reason(source: Reader[Any], prefix: str, path: str, image_folders: set[str]) -> tuple[str, str]:
+    name = path.removeprefix(f"{source.files.tree.root}/")
     if name != path and image_names.is_hidden(name):
         return prefix + name, inventory.HIDDEN
     lacks_a_row = _is_image(image_names.extension(name)) and posixpath.dirname(path) in image_folders
@@ -84,7 +86,7 @@ def _is_image(extension: str) -> bool:
     return extension in image_names.IMAGE_EXTENSIONS
 
 
-def warnings(found: Inventory) -> Iterator[str]:
+def warnings(found: Inventory, source: Source) -> Iterator[str]:
     """Yields a warning for each kind of unused image, and for each kind of unused file that most images have."""
     by_reason, by_extension = collections.defaultdict(list), collections.defaultdict(list)
     for group in found.unused:
@@ -95,22 +97,45 @@ def warnings(found: Inventory) -> Iterator[str]:
     for group in by_reason[""]:
         by_extension["images" if _is_image(group.extension) else group.extension].append(group)
     if (images := by_extension.pop("images", [])) and not _are_illustrations(images):
-        yield f"Left out {counted(_count(images), 'image')} that no label or annotation is about: {_names(images)}."
+        yield f"Left out {counted(_count(images), 'image')} that the recipe does not explain: {_names(images)}.{_part_for(images, source)}"
     for extension, groups in by_extension.items():
         if name := image_names.UNSUPPORTED.get(extension):
             count = _count(groups)
             yield f"{count:,} {name} files ({extension}) are passed over. To use them, convert them to PNG or TIFF."
+        elif extension in _of_items(source):
+            yield f"Left out {counted(_count(groups), f'{extension} file')} that the recipe does not name: {_names(groups)}. {_AFRESH}"
         elif _count(groups) * 2 > found.images > STRAY_IMAGES / 2:
             yield (
                 f"There are {_count(groups):,} {extension or 'other'} files beside {found.images:,} images, and they "
-                f"are not used: {_names(groups)}. To use them, join them into one table, as the page on inputs shows."
+                f"are not used: {_names(groups)}. A recipe can say how to use them."
             )
+
+
+def _of_items(source: Source) -> set[str]:
+    """Returns the extensions of the files of records. Another such file is probably a new part of the input."""
+    return {
+        image_names.extension(text)
+        for parts in source.parts.values()
+        for part in parts
+        if part.records
+        for text in part.patterns
+    }
+
+
+def _part_for(images: list[UnusedFiles], source: Source) -> str:
+    path, name = images[0].examples[0], ""
+    if "" not in source.parts:
+        name, _, path = path.partition("/")
+    if storage.is_absolute(path) or source.parts[name][0].origin not in ("files", "table"):
+        return ""
+    part = suggestions.part_for(path.removeprefix(source.inputs[name].files.within), source.parts[name])
+    return f" This further part would read {posixpath.basename(path)}: {recipe_file.in_one_line(part)}. {_AFRESH}"
 
 
 def leave_new_warnings(job: Job, stats: Statistics) -> None:
     """Leaves warnings for the launcher of a build that made no version, though files that it cannot use have come."""
     if previous := job.previous:
-        found = warnings(take_inventory(job, stats, previous.index))
+        found = warnings(take_inventory(job, stats, previous.index), job.source)
         if new := [warning for warning in found if warning not in previous.warnings]:
             storage.write(job.path(_NEW_WARNINGS), json.dumps({job.build_id: new}).encode())
 

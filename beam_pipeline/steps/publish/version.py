@@ -8,6 +8,7 @@ import msgspec
 
 from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Job
+from beam_pipeline.sources.recipe import recipe_file
 from beam_pipeline.steps.plan.statistics import commonest
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks, correction_notes, leaks, reader_metadata, report, unused_files
@@ -42,6 +43,8 @@ def publish(job: Job, results: list[Written]) -> list[str]:
                 raise
     if not plan.is_new:
         unused_files.leave_new_warnings(job, plan.stats)
+        if not storage.at(job.output).stat(path := job.path(f"v{version}/{recipe_file.NAME}")):
+            storage.write(path, job.recipe.as_yaml().encode())  # The version is from before recipes.
     if written and versions.is_held(job.claim):
         stamps.replace(job.output, job.build_id, [] if plan.is_new else [item.file for item in written])
     versions.release(job.claim)
@@ -78,6 +81,7 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
     entries = outcome.in_use
     own_files = {
         "rejected.csv": csv_text([("source", "reason"), *plan.stats.rejects]).encode(),
+        recipe_file.NAME: job.recipe.as_yaml().encode(),
         "report.html": report.page(manifest, plan.stats, thumbnails, entries),
         **({stored_corrections.NAME: stored_corrections.content(entries)} if entries else {}),
         **reader_metadata.files(manifest),
@@ -135,7 +139,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
             *(leak.message for leak in found_leaks),
             *outcome.warnings,
             *checks.warnings(plan, job.options),
-            *unused_files.warnings(inventory),
+            *unused_files.warnings(inventory, job.source),
         ],
         notes=[*job.notes, *outcome.notes, *_emptied_classes(job, plan)],
         leaks=found_leaks,
@@ -147,7 +151,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         target=plan.target.name,
         histograms=plan.target.histograms(stats.target_counts),
         repairs=stats.counts(Repair.__members__),
-        format_version=upgrade.version_for(plan.target.name),
+        format_version=upgrade.DATASET.version,
     )
 
 

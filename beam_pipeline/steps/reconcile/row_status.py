@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
-from beam_pipeline.sources.saved_labels import SavedLabels
+from beam_pipeline.sources.read.saved_labels import SavedLabelsReader
 from beam_pipeline.staging import row_states, rows
 from beam_pipeline.staging.row_types import Kind, Status
 from beam_pipeline.staging.rows import Rows
@@ -43,8 +43,8 @@ def _corrected(job: Job, table: Rows) -> tuple[pa.ChunkedArray, pa.ChunkedArray]
     given = row_states.given_labels(table)
     if not job.corrections:
         return given, pa.chunked_array([pa.repeat("", len(table))])
-    inputs = job.source.each_input().items()
-    saved = tuple(name and f"{name}/" for name, source in inputs if isinstance(source, SavedLabels))
+    inputs = job.source.inputs.items()
+    saved = tuple(name and f"{name}/" for name, source in inputs if isinstance(source, SavedLabelsReader))
     are_saved = (source.startswith(saved) for source in table["source"].to_pylist())
     cases = list(zip(given.to_pylist(), table["correction"].to_pylist(), are_saved, strict=True))
     entries, vocabularies, verdicts = job.corrections, (job.vocabulary, job.vocabulary.for_saved_labels()), {}

@@ -1,1 +1,0 @@
-"""Benchmark sets that come as files of equal-sized records."""

@@ -1,1 +1,0 @@
-"""Files that hold labelled images as records: WebDataset shards and TFRecords."""

@@ -1,0 +1,1 @@
+"""Detects boxes and masks, and pairs them with their images."""

@@ -1,0 +1,1 @@
+"""Detects labels and splits in the names of folders and files."""

@@ -1,0 +1,1 @@
+"""Detects the tables of an input, their images and their labels."""

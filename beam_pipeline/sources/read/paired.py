@@ -1,0 +1,216 @@
+"""Images that have to be paired with other files. One worker does that, and holds the names of all the files."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from beam_pipeline.sources import base, words
+from beam_pipeline.sources.files import patterns
+from beam_pipeline.sources.files.tree import File, Tree
+from beam_pipeline.sources.read import folder, reader, split_lists
+from beam_pipeline.sources.read.annotations import pairing, parsing
+from beam_pipeline.sources.read.annotations.pairing import Pairing
+from beam_pipeline.sources.read.annotations.parsing import Item, Parser
+from beam_pipeline.sources.read.fields import Fields, Finder
+from beam_pipeline.sources.read.listing import Listing
+from beam_pipeline.sources.read.table import Piece, TableReader
+from beam_pipeline.sources.recipe import templates
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.row_types import Kind, ListedRow
+from beam_pipeline.staging.rows import Rows
+from shardmill.format import inventory
+from shardmill.images import image_names
+from shardmill.options import as_list
+from shardmill.storage import Range
+
+_ROWS_PER_TASK, _ITEMS_SAMPLED = 2048, 2000
+
+
+class PairedReader(TableReader):
+    """It reads any mix of files and tables. An image belongs to the first part that has an annotation for it."""
+
+    kind, lists_every_file = "annotated", True
+    parsers: list[Parser]
+    examples: list[Item]  # The annotated items of the sample. They do not travel in the job graph.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"examples": []}
+
+    @property
+    def images(self) -> Tree:
+        return self.files.tree
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+    def _sampled(self) -> Iterator[Rows]:
+        self.parsers = [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
+        pairs, self.examples = Pairing(self._sampled_listing(), self.parsers), []
+        for number, part in enumerate(self.parts):
+            for listed, _, items in self._rows_of_part(number, pairs):
+                self.examples += items
+                yield listed.take(base.sample_evenly(range(len(listed)), _ITEMS_SAMPLED))
+            if part.is_annotated and number not in self.empty_parts:
+                self.empty_parts += [] if any(item.part == number for item in self.examples) else [number]
+        if self.parts[0].is_annotated:
+            found = parsing.describe(self.parsers, self.examples, self.read_sampled, pairs.classes)
+            self.class_list, self._classes, self.assumptions = found
+
+    def sampled_fields(self, number: int) -> Fields:
+        part = self.parts[number]
+        return (
+            self.joined(number, folder.sample_of(self.files, part)[0]) if part.files else super().sampled_fields(number)
+        )
+
+    def sampled_annotations(self, number: int) -> Iterator[parsing.Example]:
+        pairs = Pairing(
+            self._sampled_listing(), [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
+        )
+        for item in (item for _, _, items in self._rows_of_part(number, pairs) for item in items):
+            name = item.files[0][1].source if item.files else item.document
+            # Opening an image of an archive may cost a pass through it.
+            image = bytes if self.images.containers else functools.partial(self.images.start_of, item.image)
+            yield parsing.Example(name, item.boxes, functools.partial(self.images.start_of, name), image)
+
+    def read_sampled(self, file: File) -> bytes:
+        """Returns a file of the sample, or nothing."""
+        return self.images.start_of(file.source)
+
+    def sampled_classes(self) -> collections.Counter[str]:
+        return self._classes or reader.Reader.sampled_classes(self)
+
+    def _sampled_listing(self) -> Listing:
+        """The classes that the paths of masks give must all be known, so such an input is listed in full."""
+        tree, names = self.files.tree, list[str]()
+        is_whole = any(f"{{{templates.CLASS}}}" in text for part in self.parts for text in part.annotation_files)
+        for start in self._folders():
+            if is_whole or start.startswith("../"):
+                names += itertools.islice(tree.names_under(start), None if is_whole else 10 * _ITEMS_SAMPLED)
+            else:
+                names += [*tree.top.below(start).image_paths(), *tree.top.below(start).other_paths()]
+        return Listing(tree, (File(name) for name in names if not _is_hidden(name)), is_sample=True)
+
+    def _folders(self) -> list[str]:
+        """Returns the folders that have to be listed, none of which lies inside another."""
+        texts = (text for part in self.parts for text in (*as_list(part.files or part.image), *part.annotation_files))
+        found = {patterns.pattern(text).folder for text in texts} | (set() if self.files.file else {self.files.within})
+        return sorted(one for one in found if not any(_lies_in(one, other) for other in found))
+
+    def _chunks(self, number: int, listing: Listing) -> Iterator[tuple[Fields, Rows]]:
+        """Yields the fields and the rows of a part's items."""
+        part = self.parts[number]
+        if part.files:
+            named = (file for _, file in sorted(listing.files.items()) if folder.may_be_an_image(file.source))
+            items, own, _ = folder.matched(part, (file for file in named if self._is_image(file, part.files)))
+            if listing.is_sample and not own:
+                items, own, _ = folder.matched(part, folder.found_by_listing(self.files, part))
+            items = self.joined(number, items, is_checked=listing.is_sample)
+            self.check_fields(number, items)
+            self.empty_parts += [number] if listing.is_sample and not own else []
+            yield from [(items, self.listed(number, items, own))] if own else ()
+        for table in (table for table, (own_part, _) in enumerate(self.tables) if own_part == number):
+            piece = Piece(table)
+            for items in [self.first_items(table)] if listing.is_sample else self.items(table):
+                yield items, self.rows_of(piece, items, self._images_of(number, items, listing))
+                piece = piece._replace(start=piece.start + len(items))
+
+    def _is_image(self, file: File, texts: Any) -> bool:
+        """Only a file of an unknown kind that the part matches is opened."""
+        if image_names.has_image_extension(file.source):
+            return True
+        return patterns.first_match(as_list(texts), file.source) is not None and self.images.is_image(file.source)
+
+    def _images_of(self, number: int, items: Fields, listing: Listing) -> Finder:
+        """Returns what finds the images of a table's rows. A template with wildcards has to match exactly one."""
+        wanted = as_list(self.parts[number].image)
+        if not any(templates.has_wildcards(text, [templates.CLASS]) for text in wanted):
+            return listing.find
+        return lambda _: list(pairing.images_by_wildcard(items, wanted, listing))
+
+    def _rows_of_part(self, number: int, pairs: Pairing) -> Iterator[tuple[Rows, Fields | None, list[Item]]]:
+        """Yields the rows that are inputs, with the fields to store or with their annotated items."""
+        part, chunks = self.parts[number], self._chunks(number, pairs.listing)
+        if part.is_annotated:
+            listed, items = pairs.annotated(number, self.roles[number], chunks)
+            kept, listed = self._with_listed_splits(number, listed, pairs)
+            yield from [(listed, None, list(itertools.compress(items, kept)))] if len(listed) else ()
+            return
+        for own, listed in chunks:
+            if part.files:
+                is_free = [name not in pairs.taken for name in listed["source"].to_pylist()]
+                own, listed = own.filter(is_free), listed.filter(is_free)
+            kept, listed = self._with_listed_splits(number, listed, pairs)
+            pairs.taken.update(listed["source"].to_pylist())
+            yield from [(listed, own.filter(kept), [])] if len(listed) else ()
+
+    def _with_listed_splits(self, number: int, listed: Rows, pairs: Pairing) -> tuple[list[bool], Rows]:
+        """Returns which rows stay, and those rows. One that no list names stays if its own split has no list."""
+        lists, names = self.parts[number].split_lists, listed["source"].to_pylist()
+        if not (lists and names):
+            return [True] * len(names), listed
+        images = [*names, *(name for name in pairs.listing.files if image_names.has_image_extension(name))]
+        named = split_lists.subsets(self.files.tree, lists, self.options.table_encoding, dict.fromkeys(images))
+        covered, own = {"", *named.values(), *map(words.subset, lists.values())}, listed["input_split"].to_pylist()
+        subsets = [named.get(name) or subset * (subset not in covered) for name, subset in zip(names, own, strict=True)]
+        kept = [bool(subset or self.options.split) for subset in subsets]
+        pairs.leave_out(name for name, stays in zip(names, kept, strict=True) if not stays)
+        return kept, rows.put(listed, input_split=subsets).filter(kept)
+
+    def tasks(self, staging: Staging) -> Iterator[Range]:
+        for table in self._rows(staging):
+            yield from staging.save(table.slice(at, _ROWS_PER_TASK) for at in range(0, len(table), _ROWS_PER_TASK))
+
+    def scan(self, task: Range, staging: Staging) -> Iterator[Rows]:
+        yield staging.load(ListedRow, [task])
+
+    def _rows(self, staging: Staging) -> Iterator[Rows]:
+        tree = self.files.tree
+        found = [file for file in tree.files_under(self._folders(), staging) if file.source[-1:] not in "/"]
+        pairs = Pairing(Listing(tree, (file for file in found if not _is_hidden(file.source))), self.parsers)
+        used, inputs = {*self.side_files, *(name for _, name in self.tables)}, set[str]()
+        for number in range(len(self.parts)):
+            for listed, own, items in self._rows_of_part(number, pairs):
+                inputs.update(listed["source"].to_pylist())
+                used.update(file.source for item in items for _, file in item.files)
+                yield self.with_cells(listed, own, staging) if own else self._with_annotations(listed, items)
+        used |= pairs.documents
+        yield reader.other_rows([(name, "") for name in sorted(used - inputs)], Kind.USED)
+        others = sorted({file.source for file in found} - inputs - used)
+        yield reader.other_rows([(name, self._why_unused(name, pairs)) for name in others])
+        yield reader.other_rows([(name, inventory.NO_FILE) for name in pairs.without_image()])
+
+    def _with_annotations(self, listed: Rows, items: list[Item]) -> Rows:
+        columns = parsing.columns([(self.parsers[one.part], one) for one in items])
+        return rows.put(listed, **columns, position=0)
+
+    def _why_unused(self, name: str, pairs: Pairing) -> str:
+        if _is_hidden(name):
+            return inventory.HIDDEN
+        if name in pairs.reasons:
+            return pairs.reasons[name]
+        if any(reader.is_excluded(part, name) for part in self.parts):
+            return inventory.LEFT_OUT
+        if _matches((text for part in self.parts if part.files for text in part.annotation_files), name):
+            return inventory.NO_IMAGE
+        is_image = image_names.has_image_extension(name)
+        if is_image and _matches((text for part in self.parts for text in as_list(part.files or part.image)), name):
+            return inventory.NO_ANNOTATION if self.parts[0].is_annotated else inventory.NO_ROW
+        return ""
+
+    def annotations(self, table: Rows) -> Iterator[Any]:
+        return parsing.read(table, self.parsers, self.read)
+
+
+def _matches(texts: Iterable[str], name: str) -> bool:
+    return patterns.first_match(list(texts), name) is not None
+
+
+def _is_hidden(name: str) -> bool:
+    return image_names.is_hidden(name.replace("../", ""))
+
+
+def _lies_in(folder: str, other: str) -> bool:
+    return folder != other and folder.startswith(other) and not folder.removeprefix(other).startswith("../")

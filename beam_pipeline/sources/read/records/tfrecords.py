@@ -1,0 +1,100 @@
+"""TFRecords of images, as TF-slim, TensorFlow Datasets, the Object Detection API or Shardmill itself writes them."""
+
+import functools
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+
+from beam_pipeline.sources import base
+from beam_pipeline.sources.files.tree import File
+from beam_pipeline.sources.read.annotations import conventions
+from beam_pipeline.sources.read.class_files import Classes
+from beam_pipeline.sources.read.records.shards import Record, ShardReader, field_of
+from shardmill.errors import Rejected
+from shardmill.format import examples, tfrecord
+from shardmill.format.manifest import Dataset
+from shardmill.images import pictures
+from shardmill.targets.boxes import SIDES, Box, BoxAnnotation
+
+SHARD = re.compile(r"(\.(tfrecords?|tfrec|record)|(?<!array_record)-[0-9]{5}-of-[0-9]{5})(\.gz|\.zz)?$", re.IGNORECASE)
+
+
+class TfRecordReader(ShardReader):
+    """A record is named FILE#NUMBER, and its features are its fields."""
+
+    kind = "tfrecord"
+
+    def records(self, shard: str, number: int) -> Iterator[Record]:
+        for place, data in enumerate(tfrecord.read_or_skip(self.files.tree.path(shard))):
+            file = File(f"{shard}#{place}")
+            try:
+                features = examples.decode(data) if data is not None else None
+            except RuntimeError:
+                features = None
+            yield self._record(file, features, number) if features else Record(file._replace(problem="it is damaged"))
+
+    def _record(self, file: File, features: examples.Features, number: int) -> Record:
+        part = self.parts[number]
+        used = {*part.fields_in((), "label", "split", "group", "class_id"), *part.label_columns}
+        used |= {one.key for one in part.join}
+        found = {name: examples.labels(features, name) if name in used else [] for name in features}
+        record = Record(
+            file,
+            fields=found,
+            other_images=[name for name in examples.other_images(features) if name != field_of(part.mask)],
+            boxes=_boxes(features, self.roles[number].classes.names) if part.boxes else None,
+            mask=next(iter(features.get(field_of(part.mask) or "", ())), b""),
+        )
+        try:
+            wanted = field_of(part.image)
+            image = examples.image({**features, "image": features.get(wanted, [])} if wanted else features)
+        except Rejected as reason:
+            return record._replace(file=file._replace(problem=str(reason)))
+        return record._replace(data=image if isinstance(image, bytes) else pictures.as_pnm(image))
+
+
+class DatasetReader(TfRecordReader):
+    """The version of a Shardmill dataset whose manifest a part names. Records keep their names, and have a `split`."""
+
+    @functools.cached_property
+    def _splits(self) -> dict[str, str]:
+        """The split of each shard. Raises if one is damaged."""
+        dataset, found = self._dataset(), {}
+        for name, split in dataset.manifest.splits.items():
+            for shard in split.shards:
+                if damage := dataset.damage(shard, checksum=False):
+                    raise tfrecord.DamagedFile(dataset.path(shard.path), damage)
+                found[posixpath.relpath(dataset.path(shard.path), self.files.tree.root)] = name
+        return dict(sorted(found.items()))
+
+    def _dataset(self) -> Dataset:
+        return Dataset.open(posixpath.dirname(self.files.tree.path(self.parts[0].patterns[0])))
+
+    def matching_files(self) -> dict[str, int]:
+        return dict.fromkeys(self._splits, 0)
+
+    def _look(self) -> None:
+        super()._look()
+        self.subsets |= set(self._splits.values()) - {"all"} if self.parts[0].split == "{split}" else set()
+        if not self.parts[0].classes:
+            self.roles[0].classes = Classes(dict(enumerate(self._dataset().manifest.labels)))
+
+    def _record(self, file: File, features: examples.Features, number: int) -> Record:
+        record = super()._record(File(base.text_of(features["source"][0])), features, number)
+        split = self._splits[file.source.rpartition("#")[0]]
+        return record._replace(fields={**record.fields, "split": [] if split == "all" else [split]})
+
+
+def _boxes(features: examples.Features, names: Mapping[int, str]) -> BoxAnnotation:
+    corners = [list(map(float, features.get(f"image/object/bbox/{side}", ()))) for side in SIDES]
+    labels = examples.labels(features, "image/object/class/text")
+    if not any(labels):
+        labels = [names.get(one, str(one)) for one in features.get("image/object/class/label", ())] or labels
+    flags = [
+        list(map(bool, features.get(f"image/object/{name}", ()))) or [False] * len(labels)
+        for name in ("is_crowd", "difficult")
+    ]
+    if {*map(len, corners), *map(len, flags)} != {len(labels)}:
+        return BoxAnnotation(problem="its lists of corners and classes are not equally long")
+    boxes = [Box(base.label_name(name), *rest) for name, *rest in zip(labels, *corners, *flags, strict=True)]
+    return BoxAnnotation(boxes, is_relative=conventions.are_normalised(boxes))

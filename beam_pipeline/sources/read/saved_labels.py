@@ -1,0 +1,207 @@
+"""The labels that people save on the page of `predict`: one file or a folder of them, which only ever add."""
+
+import collections
+import contextlib
+import itertools
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from beam_pipeline.sources import base
+from beam_pipeline.sources.files import tree
+from beam_pipeline.sources.files.tree import File, Tree
+from beam_pipeline.sources.read import fields, reader
+from beam_pipeline.sources.recipe import templates
+from beam_pipeline.sources.tables import column_types, table_files
+from beam_pipeline.sources.tables.delimited import Dialect
+from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.row_types import Kind, ListedRow
+from beam_pipeline.staging.rows import Rows
+from shardmill import storage
+from shardmill.errors import Rejected, ShardmillError
+from shardmill.images import image_files, image_names
+from shardmill.images.options import ImageOptions
+from shardmill.prediction import inputs
+from shardmill.targets import tags
+from shardmill.text import abbreviate, counted
+
+PICTURES = "pictures/"  # Beside the files: copies that stand in for the originals, which may come and go.
+NEEDED, FIELDS = {"path", "label"}, {"path", "label", "digest", "group"}
+
+
+class SavedLabel(NamedTuple):
+    """One row. A label of None takes an earlier one back."""
+
+    path: str
+    digest: str
+    label: Any
+    group: str
+
+    @property
+    def copy_folder(self) -> str:
+        """Where a copy of its picture would lie. A row of an earlier release has no digest, and so no copy."""
+        return self.digest and PICTURES + self.digest[:16]
+
+
+def files_in(folder: str) -> list[str]:
+    """Returns the names of the files of a folder that are tables, in the order in which they apply."""
+    names = (name for name, is_folder in storage.at(folder).names(folder) if not is_folder)
+    return sorted(
+        name
+        for name in names
+        if table_files.is_table(name) and not (image_names.is_hidden(name) or name.endswith(".txt"))
+    )
+
+
+def read(files: Tree, names: list[str], group_column: str | None = None) -> list[SavedLabel]:
+    """Returns the labels that hold after all these files, where the later of two rows about a picture wins."""
+    latest: dict[str, SavedLabel] = {}
+    for name in names:
+        for chunk in table_files.read(files, name, Dialect()):
+            _check_fields(files, name, chunk, set(chunk.column_names))
+            columns = (column_types.names_in(chunk, one) for one in ("path", "digest", "group", group_column))
+            for label, path, digest, group, other_group in zip(chunk["label"].to_pylist(), *columns, strict=True):
+                latest.pop(path, None)  # A row of an earlier release is known by its path.
+                latest[digest or path] = SavedLabel(path, digest, label, base.label_name(group or other_group))
+    return [one for one in latest.values() if one.label is not None]
+
+
+def _check_fields(files: Tree, name: str, chunk: pa.Table, allowed: set[Any]) -> None:
+    if not NEEDED <= set(chunk.column_names) <= allowed:
+        raise ShardmillError(
+            f"{files.path(name)} lies among saved labels, and has the fields {abbreviate(chunk.column_names)}. Saved "
+            "labels have a path and a label, and may have a digest and a group. Move it away, or correct it."
+        )
+
+
+def at(path: str) -> list[tuple[SavedLabel, File | None]]:
+    """Returns the labels of one file or of a folder, each with its picture if that is still there."""
+    folder, name = posixpath.split(path)
+    files, names = (Tree(folder, ""), [name]) if storage.at(path).stat(path) else (Tree(path, ""), files_in(path))
+    return _with_pictures(files, read(files, names))
+
+
+def _with_pictures(files: Tree, labels: list[SavedLabel]) -> list[tuple[SavedLabel, File | None]]:
+    """Gives each label the copy of its picture, under whichever name it was copied, or else the original."""
+    folder = files.path(PICTURES)
+    names = sorted(entry.name for entry in storage.at(folder).walk(folder) if not image_names.is_hidden(entry.name))
+    copies = {PICTURES + posixpath.dirname(name): PICTURES + name for name in reversed(names)}
+    return list(zip(labels, files.find([copies.get(one.copy_folder, one.path) for one in labels]), strict=True))
+
+
+def copy_pictures(folder: str, inboxes: Sequence[str]) -> None:
+    """Copies each labelled picture into the folder of labels, so that its label outlasts the original.
+
+    A picture that has been moved is sought by its name in the `inboxes`.
+    """
+
+    def copy(label: SavedLabel, path: str) -> bool:
+        with contextlib.suppress(Rejected):  # The build names it.
+            entry = storage.at(path).stat(path)
+            if entry and digest_of(data := image_files.read(path, entry.size)) == label.digest:
+                storage.write(storage.join(folder, f"{label.copy_folder}/{posixpath.basename(path)}"), data)
+                return True
+        return False
+
+    moved = collections.defaultdict(list)
+    for label, file in at(folder):
+        has_copy = file and file.source.startswith(PICTURES)
+        if label.digest and not has_copy and not copy(label, label.path):
+            moved[posixpath.basename(label.path)].append(label)
+    for inbox in inboxes if moved else ():
+        for entry in storage.at(inbox).walk(inbox):
+            labels = moved.get(posixpath.basename(entry.name), [])
+            labels[:] = [label for label in labels if not copy(label, storage.join(inbox, entry.name))]
+
+
+class SavedLabelsReader(reader.Reader[int]):
+    """People wrote these one by one, so they fit in one task."""
+
+    kind = "labels"
+
+    @property
+    def _names(self) -> list[str]:
+        return [self.files.file] if self.files.file else files_in(self.root)
+
+    @property
+    def _group_field(self) -> str | None:
+        return templates.only_field(self.parts[0].group)
+
+    def _look(self) -> None:
+        self.empty_parts = [] if self._names else [0]
+        for name in self._names:
+            for chunk in table_files.read(self.images, name, Dialect()):
+                _check_fields(self.images, name, chunk, FIELDS | {self._group_field})
+        labels = read(self.images, self._names, self._group_field)
+        self._has_groups = any(one.group for one in labels)
+        if (self._has_groups or self._group_field) and (alone := sum(not one.group for one in labels)):
+            self.warnings.append(
+                f"No group is given for {counted(alone, 'labelled picture')}, so one may land in another split than "
+                "the group that it belongs to. If you know its group, type that on the page too."
+            )
+
+    @property
+    def has_groups(self) -> bool:
+        return self._has_groups
+
+    def details(self) -> dict[str, Any]:
+        return {"image_root": self.images.root}
+
+    def sampled_fields(self, number: int) -> fields.Fields:
+        return fields.blank(0)
+
+    def _sampled(self) -> Iterator[Rows]:
+        return itertools.islice(self._rows(), 1)
+
+    def tasks(self, staging: Staging) -> list[int]:
+        return [0]
+
+    def scan(self, task: int, staging: Staging) -> Iterator[Rows]:
+        return self._rows()
+
+    def _rows(self) -> Iterator[Rows]:
+        found = _with_pictures(self.images, read(self.images, self._names, self._group_field))
+        for chunk in base.chunks(enumerate(found), base.CHUNK_ROWS):
+            positions, pairs = zip(*chunk, strict=True)
+            saved = [one for one, _ in pairs]
+            files = [file or File(one.path, problem="its picture is no longer there") for one, file in pairs]
+            labels, reasons = zip(*map(self._labelled, saved), strict=True)
+            columns: dict[str, Any] = tree.columns(files) | {
+                "problem": tuple(file.problem or reason for file, reason in zip(files, reasons, strict=True))
+            }
+            yield ListedRow.new(
+                len(chunk),
+                **columns,
+                kind=Kind.INPUT,
+                position=positions,
+                input_label=labels,
+                group=[one.group for one in saved],
+                expected_digest=[one.digest for one in saved],
+            )
+
+    def _labelled(self, one: SavedLabel) -> tuple[str, str]:
+        """Returns the label, and the reason why there is none."""
+        is_list = isinstance(one.label, list)
+        values = [base.label_name(column_types.as_name(value)) for value in (one.label if is_list else [one.label])]
+        try:
+            return self.target.label(list(filter(None, values)), "" if is_list else tags.PUNCTUATION), ""
+        except Rejected as reason:
+            return "", str(reason)
+
+    @property
+    def side_files(self) -> list[str]:
+        return self._names
+
+    def unlisted_paths(self, image_folders: set[str]) -> Iterator[str]:
+        """A copy whose label has been taken back is no loss."""
+        copies = self.images.path(PICTURES) + "/"
+        return (path for path in super().unlisted_paths(image_folders) if not path.startswith(copies))
+
+
+def digest_of(image: str | bytes) -> str:
+    """Returns the digest of a file or of its content, or nothing if it cannot be read."""
+    with contextlib.suppress(Rejected):
+        return inputs.picture_of(image, ImageOptions.pick({"size": 32})).digest
+    return ""

@@ -1,1 +1,0 @@
-"""Tables, with or without a column of image paths."""

@@ -1,0 +1,1 @@
+"""Table files of any format, as Arrow chunks."""
