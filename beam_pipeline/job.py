@@ -60,12 +60,6 @@ class Request:
         request.read_corrections()  # A mistake in the file is reported before a job is submitted.
         return request
 
-    @property
-    def paths(self) -> list[tuple[str, str | None]]:
-        """The places that the workers read, each after the name of its option."""
-        roots = (("image_root", part.image_root) for parts in self.recipe.inputs.values() for part in parts)
-        return [*(("input", path) for path in self.recipe.inputs), *roots]
-
     def with_new_id(self) -> "Request":
         """Returns the same request as another build."""
         return dataclasses.replace(self, build_id=uuid.uuid4().hex)

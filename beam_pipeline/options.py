@@ -273,7 +273,7 @@ class BuildOptions(ImageOptions):
         )
 
     @classmethod
-    def recorded_in(cls, manifest: Manifest) -> dict[str, object]:
+    def recorded_in(cls, manifest: Manifest) -> Flags:
         """Returns what `recorded` gave when the version was built, with the options that have been added since."""
         stored = upgrade.options(cls, manifest.options)
         return {name: stored[name] for name in cls.names() if name not in OF_ONE_RUN}

@@ -81,6 +81,17 @@ def as_inputs(data: Any) -> list[Any]:
     return list(data) if isinstance(data, list | tuple) else [] if data is None else [data]
 
 
+def paths_in_the_recipe(
+    inputs: list[Any], output: str | os.PathLike[str] | None, flags: Flags
+) -> list[tuple[str, Any]]:
+    """Returns the places that only a recipe names, each after the name of its option."""
+    if not output or (inputs and "recipe" not in flags):
+        return []
+    settings = Settings.of(inputs, folder := storage.normalise(output), flags, versions.current(folder))
+    roots = (("image_root", part.image_root) for parts in settings.recipe.inputs.values() for part in parts)
+    return [*(("input", one) for one in settings.inputs), *roots]
+
+
 def _is_container(reader: Reader[Any], path: str) -> bool:
     return path.removeprefix(f"{reader.files.tree.root}/") in reader.containers
 

@@ -5,6 +5,8 @@ import json
 
 from beam_pipeline.options import BuildOptions
 
+INPUT = "A folder of images, an archive, a table, or files of records. By default the recipe's."
+
 
 def parameter(name: str, help: str, **more: object) -> dict[str, object]:
     return {"name": name, "label": name.replace("_", " ").capitalize(), "helpText": help, **more}
@@ -16,7 +18,7 @@ def metadata() -> dict[str, object]:
         "name": "Shardmill",
         "description": "Builds the next version of a TFRecord dataset from images or a table.",
         "parameters": [
-            parameter("input", "A folder of images, an archive, a table, or files of records.", regexes=in_gcs),
+            parameter("input", INPUT, regexes=in_gcs, isOptional=True),
             parameter("output", "A new folder, or a dataset that was built before.", regexes=in_gcs),
             parameter("sdk_container_image", "The workers' image: give the template's own."),
             *(

@@ -117,7 +117,7 @@ def fitted(data, scratch, **options):
     source, results = request.source, {row["source"]: row["problem"] for row in found if row["problem"]}
     found = [row for row in found if not row["problem"]]
     table = pa.Table.from_pylist(found, ListedRow.schema)
-    vocabulary = Vocabulary(class_lists=[one.class_list for one in source.each_input().values()])
+    vocabulary = Vocabulary(class_lists=[one.class_list for one in source.inputs.values()])
     for row, image, annotation in zip(found, source.read(table), source.annotations(table), strict=True):
         picture = pictures.prepare(image, request.options)
         try:

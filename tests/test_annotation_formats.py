@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, assert_all_fit, assert_boxes_fit, fitted, objects, scene, voc, voc_file
-from beam_pipeline.sources.annotations.labelme import LabelMe
-from beam_pipeline.sources.annotations.mask_coding import MaskCoding
 from helpers import build, encoded, listed, noise, offers, put, rejects, splits
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from beam_pipeline import cli
+from beam_pipeline.sources.read.annotations import labelme
+from beam_pipeline.sources.read.annotations.mask_coding import MaskCoding
 from shardmill import ShardmillError
 from shardmill.errors import Rejected
 from shardmill.format import examples, tfrecord
@@ -495,7 +495,7 @@ def test_labelme_joins_the_parts_of_an_object_and_has_no_box_for_an_ignored_area
         shape("sofa", 30),
         shape("cat", 40, 0),
     ]
-    boxes = LabelMe([]).parse(json.dumps({"shapes": shapes}).encode()).boxes
+    boxes = labelme.parse(json.dumps({"shapes": shapes}).encode(), draws_masks=False).boxes
     assert [(box.name, box.xmin, box.xmax) for box in boxes] == [("sofa", 0, 25), ("sofa", 30, 35), ("cat", 40, 45)]
 
 
@@ -723,12 +723,12 @@ def test_the_group_of_annotated_files_must_be_a_regex_that_finds_it(src, tmp_pat
 
 
 def test_a_rare_grey_class_among_black_and_white_masks_is_rejected():
-    coding, pixels = MaskCoding(["0", "1"], is_black_and_white=True), np.zeros((9, 9), np.uint8)
+    coding, pixels = MaskCoding("binary", ["0", "1"]), np.zeros((9, 9), np.uint8)
     pixels[:3], pixels[3] = 255, 100  # A soft edge.
-    assert coding.parse(encoded(pixels))[0].sum() == 27
+    assert coding.parse([("", encoded(pixels))])[0].sum() == 27
     pixels[4] = 100
     with pytest.raises(Rejected, match="has class ids"):
-        coding.parse(encoded(pixels))
+        coding.parse([("", encoded(pixels))])
 
 
 def test_thin_objects_with_soft_edges_are_black_and_white(src, tmp_path):

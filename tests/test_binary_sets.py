@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from beam_pipeline.sources.binary import records
 from helpers import build, noise, pixels_of, put, put_idx, read_with_tensorflow, sizes, splits
 
 from beam_pipeline.sources import base
+from beam_pipeline.sources.read.records import binary
 from shardmill import ShardmillError
 
 DIGITS = noise("digits", 30, 5, 7)
@@ -95,10 +95,10 @@ def test_an_idx_file_with_no_images(src, out):
 def test_gzipped_images_are_unpacked_once_however_many_tasks_read_them(src, out, monkeypatch):
     put_idx(src, "train", np.stack([noise(number)[..., 0] for number in range(40)]), [0, 1] * 20)
     monkeypatch.setattr(base, "CHUNK_ROWS", 4)
-    names, opened = [], records.opened
-    monkeypatch.setattr(records, "opened", lambda root, name: names.append(name) or opened(root, name))
+    names, opened = [], binary._unpacked
+    monkeypatch.setattr(binary, "_unpacked", lambda path, staging: names.append(path) or opened(path, staging))
     assert build(src, out).records == 40
-    assert names == ["train-images-idx3-ubyte.gz"]
+    assert names == [f"{src}/train-images-idx3-ubyte.gz"]
 
 
 def test_emnist_is_found_in_a_wrapper_and_turned_upright(src, out):

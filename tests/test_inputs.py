@@ -11,7 +11,6 @@ import trainer
 from beam_pipeline import read_dataframe
 from beam_pipeline.cli import main
 from beam_pipeline.launch.preview import make_preview
-from beam_pipeline.options import BuildOptions
 from shardmill import UsageError
 from trainer import cli as trainer_cli
 
@@ -126,7 +125,7 @@ def test_a_preview_gives_the_warnings_of_the_build(src, out):
     for number in range(4):
         put(src / f"cat/{number}.png", noise(number, 15, 60))
     put(src / "cat/scan.dcm", "")
-    shown = make_preview([src], None, BuildOptions(size=8)).warnings
+    shown = make_preview([src], None, {"size": 8}).warnings
     built = build(src, out, size=8).warnings
     assert shown == [f"In a sample: {warning}" for warning in built] and len(built) == 3
     assert "cuts off 75% of the typical picture" in built[1] and "--fit=pad" in built[1]

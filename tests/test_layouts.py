@@ -70,7 +70,6 @@ READ = {
     ),
     "named images": (["{cat,dog}_images/{0..4}.jpg"], "cat_images dog_images: free 10", ""),
     "years in classes": (["{cat,dog}/{2023,2024}/{0..1}.jpg"], "cat dog: free 8", ""),
-    "views in classes": (["{cat,dog}/{front,side}/{0..1}.jpg"], "cat dog: free 8", "further folders (front, side)"),
     "one class": (["cat/2024/{0..4}.jpg"], "cat: free 5", ""),
     "a table that numbers the folders": (
         [PETS, ("t.csv", rows("path,label", "{cat/0.jpg;0,dog/0.jpg;1}").replace(";", ","))],
@@ -170,6 +169,10 @@ ASKED = {
         "boxes around objects",
         ": free 2",
     ),
+    "views in classes": (["{cat,dog}/{front,side}/{0..1}.jpg"], "further folders (front, side)", "front side: free 8"),
+    "patients in classes": (["ill/p{1,2}/{0..1}.jpg", "well/p{3,4}/{0..1}.jpg"], "or groups", "ill well: free 8"),
+    "a class for each image": (["s{1..9}/0.jpg"], "would have one image", ": free 9"),
+    "no train": ([f"{{val,test}}/{PETS}"], "leave train empty", "cat dog: free 20"),
     "an index": (
         ["a/{attic,abbey}/{0..2}.jpg", "b/{barn,beach}/{0..2}.jpg"],
         "alphabetical",
@@ -255,7 +258,8 @@ def test_lists_of_names_give_their_split_with_the_flags_that_the_warning_names(s
     put(src / "meta/test.txt", "\n".join(expanded("{pie,soup}/3")))
     request, rows = listed(src, tmp_path)
     assert outline(rows) == "pie soup: free 8"
-    assert f"--input={src}/meta/train.txt --input={src}/meta/test.txt --image_root={src}" in request.warnings[0]
+    assert "--choice=meta/train.txt,meta/test.txt reads those tables" in request.warnings[0]
+    assert outline(listed(src, tmp_path, **advised(request)[1])[1]) == "pie soup: train 6, eval 2"
     _, rows = listed([src / "meta/train.txt", src / "meta/test.txt"], tmp_path, image_root=src)
     assert outline(rows) == "pie soup: train 6, eval 2"
 
@@ -276,7 +280,7 @@ def test_tables_that_label_a_further_part_are_offered_with_what_they_give(src, t
     request, _ = listed(src, tmp_path)
     assert "gives the classes 0, 1; the predefined splits train, eval" in " ".join(request.warnings)
     inputs, flags = advised(request)
-    assert outline(listed(inputs, tmp_path, **flags)[1]) == "0 1: train 10, eval 4"
+    assert outline(listed(inputs or src, tmp_path, **flags)[1]) == "0 1: train 10, eval 4"
 
 
 def test_advice_that_would_make_a_class_of_each_image_is_not_offered(src, tmp_path):

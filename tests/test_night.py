@@ -1,4 +1,4 @@
-"""`shardmill night` and `deploy/night.sh`. To save starting TensorFlow, most commands run in the test's process."""
+"""`shardmill night`. To save starting TensorFlow, most commands run in the test's process."""
 
 import contextlib
 import io
@@ -9,15 +9,14 @@ import sys
 
 import numpy as np
 import pytest
-from beam_pipeline.sources.table.digests import digest_of
 from helpers import ROOT, index, noise, put, wait_for_child
 
 import beam_pipeline.cli
 import trainer.cli
-from beam_pipeline.night import __main__ as script
 from beam_pipeline.night import inbox, options
 from beam_pipeline.night.commands import Commands
 from beam_pipeline.night.history import Arrivals
+from beam_pipeline.sources.read.saved_labels import digest_of
 from shardmill import Predictor
 from shardmill.format.manifest import Dataset
 from shardmill.storage.local import locked
@@ -149,18 +148,16 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
     assert "<navy>" not in (space / "report.html").read_text()
 
 
-def test_the_steps_of_the_script_and_losses_that_add_up(src, tmp_path, monkeypatch, capsys, in_this_process):
-    def step(name):
-        return script.main(str(src), str(tmp_path / "space"), name)
+def test_losses_that_add_up(src, tmp_path, monkeypatch, capsys, in_this_process):
+    def night():
+        return beam_pipeline.cli.main(["night", f"--input={src}", f"--workspace={tmp_path}/space", *BUILD, *TRAIN])
 
-    monkeypatch.setenv("BUILD_FLAGS", " ".join(BUILD)), monkeypatch.setenv("TRAIN_FLAGS", " ".join(TRAIN))
     link = tmp_path / "space/model.onnx"
     add_pictures(src, range(20))
-    assert list(map(step, ("build", "train", "gate"))) == [0, 0, 0] and not link.exists()
-    assert (step("export"), step("build"), link.resolve().stem) == (0, 99, "v1")
+    assert (night(), link.resolve().stem) == (0, "v1")
     (tmp_path / "space/nights.json").unlink()
     (tmp_path / "space/verdicts/v1").unlink()  # As after a kill just behind the change of the link.
-    assert step("build") == 99
+    assert (night(), link.resolve().stem) == (0, "v1")
 
     run = Commands.run
 
@@ -171,9 +168,9 @@ def test_the_steps_of_the_script_and_losses_that_add_up(src, tmp_path, monkeypat
     monkeypatch.setattr(Commands, "run", with_a_small_loss)
     for number, status in ((20, 0), (21, 0), (22, 3)):
         add_pictures(src, [number], ["red"])
-        assert (step("build"), step("export")) == (0, status)
+        assert night() == status
     assert "Small losses have added up" in capsys.readouterr().err
-    assert (step("export"), link.resolve().stem) == (3, "v3")
+    assert link.resolve().stem == "v3"
 
 
 def test_a_useless_first_model_is_not_put_in_use(src, tmp_path, capsys, in_this_process):

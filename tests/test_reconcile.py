@@ -12,7 +12,7 @@ from helpers import ROOT, build, edited, encoded, index, label_folders, noise, p
 
 from beam_pipeline.cli import main
 from beam_pipeline.corrections_file import CorrectionEntry
-from beam_pipeline.sources import choosing
+from beam_pipeline.sources import planning
 from beam_pipeline.staging.row_types import Age
 from beam_pipeline.steps.reconcile import correction_matching
 from beam_pipeline.steps.reconcile.correction_matching import Candidate
@@ -146,11 +146,11 @@ def test_a_container_that_arrives_as_the_first_build_starts_is_read_next_time(pe
         shutil.make_archive(str(tmp_path / "zips/dog"), "zip", pets / "dog")
         return found
 
-    choose = choosing.choose
+    choose = planning.plan
     for name, folder in (("cat", "cat"), ("cow", "cat")):
         shutil.make_archive(str(tmp_path / "zips" / name), "zip", pets / folder)
     with monkeypatch.context() as patch:
-        patch.setattr(choosing, "choose", arriving)
+        patch.setattr(planning, "plan", arriving)
         assert build(tmp_path / "zips", out).records == 20
     assert sum(sizes(build(tmp_path / "zips", out)).values()) == 30
 

@@ -17,8 +17,6 @@ import io
 import json
 import os
 import shutil
-import subprocess
-import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -27,7 +25,7 @@ import annotated
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from helpers import ROOT, build, encoded, index, noise, photo, put, read_with_tensorflow, splits, stripes
+from helpers import ROOT, build, command, encoded, index, noise, photo, put, read_with_tensorflow, splits, stripes
 from PIL import Image
 
 import beam_pipeline
@@ -218,9 +216,8 @@ def test_a_workspace_takes_an_idle_night_and_keeps_its_model(tmp_path):
     workspace = copied_to(tmp_path / "workspace", "workspace", "/data/night", tmp_path)
     backdated(contents(images := nightly(tmp_path / "images", 3)))
     before = contents(workspace)
-    settings = {"SHARDMILL_PYTHON": sys.executable, "BUILD_FLAGS": BUILD_FLAGS, "TRAIN_FLAGS": "--must_not_train"}
-    words = [ROOT / "deploy/night.sh", images, workspace]
-    done = subprocess.run(words, env=os.environ | settings, capture_output=True, text=True)
+    places = f"--input={images}", f"--workspace={workspace}"
+    done = command("-m", "beam_pipeline", "night", *places, *BUILD_FLAGS.split(), "--steps=must_not_train")
     assert done.returncode == 0, done.stderr
     assert contents(workspace).items() >= before.items() and manifest_of(workspace / "data")["version"] == 3
     assert os.readlink(workspace / "model.onnx") == "models/v2.onnx"

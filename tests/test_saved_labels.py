@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from beam_pipeline.sources.table.digests import digest_of
 from helpers import build, index, label_folders, listed, noise, put, rejects, splits_by
 
 from beam_pipeline.prediction.job import labelled_digests
-from beam_pipeline.sources import saved_labels
+from beam_pipeline.sources.read import saved_labels
+from beam_pipeline.sources.read.saved_labels import digest_of
 from shardmill import ShardmillError
 
 

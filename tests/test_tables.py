@@ -6,13 +6,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from beam_pipeline.sources.table import chunking, staged_rows, table_files
 from helpers import build, put, read_with_tensorflow, rejects, sizes, splits, splits_by
 
 from beam_pipeline import read_dataframe
 from beam_pipeline.cli import main
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.tables import chunking, in_memory, table_files
 from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 
@@ -206,7 +206,7 @@ def test_paths_and_uuids_are_text_and_gaps_are_missing(pets, out, tmp_path, form
         visits = pa.array([one.bytes for one in data["visit"]], pa.uuid())
         pq.write_table(pa.table(plain | {"visit": visits}), data := tmp_path / "table.parquet")
     elif form == "rows":
-        data = staged_rows.StagedRows([staged_rows.stage(Staging(str(tmp_path / "staged")), cells)], str(tmp_path))
+        data = in_memory.StagedRows([staged_rows.stage(Staging(str(tmp_path / "staged")), cells)], str(tmp_path))
     build([data], out)
     found = read_dataframe(out).sort_values("visit")
     assert list(found["visit"]) == [str(uuid.UUID(int=number)) for number in range(4)]

@@ -54,24 +54,23 @@ def run(
         if is_slim:
             fast_start.never_load_pandas()
         with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
-            from beam_pipeline.job import Request
             from beam_pipeline.launch import runners
             from beam_pipeline.pipeline import build_pipeline
             from beam_pipeline.steps.publish import unused_files
-            from beam_pipeline.up_to_date import UpToDate, as_inputs, make_request
+            from beam_pipeline.up_to_date import UpToDate, as_inputs, make_request, paths_in_the_recipe
         if is_slim:
             fast_start.end_stages_promptly()
 
         inputs = as_inputs(data)
         paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", flags.get("image_root"))]
+        if kind is RunnerKind.DATAFLOW and not any(word.startswith("--dry_run") for word in beam_args):
+            paths += paths_in_the_recipe(inputs, output, flags)
         runner = stack.enter_context(runners.chosen(kind, beam_args, paths))
         if runner.is_dry_run:
             runner.run(build_pipeline, runners.dry_run_request(inputs, output or "", flags), pool)
             return None
 
         request = make_request(data, output, flags)
-        if isinstance(request, Request):  # The recipe may name further paths.
-            runners.check_paths(kind, request.paths)
         if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
             stack.enter_context(versions.one_build_at_a_time(request.output))
             # A remote job can outlive this process and its lock. The next build must not take it for abandoned.

@@ -141,10 +141,10 @@ class _Planner:
             parts = [completion.carried_over(part, stored) for part in parts]
             self._note_edits(parts, settling.edited(files, parts, options, flags)[0])
             return settling.stated(files, parts, options, flags, self.is_trial)
-        found = self._by_stored_parts(files, parts, options, flags, has_moved) if parts else None
-        if found is None and settings.previous:
+        kept = self._by_stored_parts(files, parts, options, flags, has_moved) if parts else None
+        if kept is None and settings.previous:
             self.notes.append(f"A recipe was detected for {files.path}.")
-        return found or settling.detected(files, options, self.is_trial)
+        return kept or settling.detected(files, options, self.is_trial)
 
     def _earlier(self, path: str | None) -> InputInfo | None:
         """Finds an input in the last version. One that stands alone may have moved, and others go by their path."""
@@ -218,7 +218,7 @@ class _Planner:
             raise UsageError(
                 f"{as_typed({name: getattr(options, name)})} does not apply to {source.root}, which is read as {source.description}.{hint}"
             )
-        return dataclasses.replace(options, **dict.fromkeys(idle))
+        return dataclasses.replace(options, **dict[str, Any](dict.fromkeys(idle)))
 
     def _check_groups(self, source: Source, options: BuildOptions) -> None:
         previous = self.settings.previous

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs deploy/airflow_dag.py under Airflow 3 for four nights: the first, no change (through night.sh), an equal model and a worse one.
+# Runs deploy/airflow_dag.py under Airflow 3 for four nights: the first, no change, an equal model and a worse one.
 #   airflow_nights.sh ENVIRONMENT      a virtual environment with apache-airflow. The checkout needs the test extras.
 set -euo pipefail
 export PATH=$(realpath "$1")/bin:$PATH
@@ -24,6 +24,6 @@ print(rows["night"])' "$AIRFLOW_HOME/airflow.db") $(readlink "$work/workspace/mo
 }
 good="--model=default --preset=quick --steps=30 --batch_size=16"
 night 30 "$good" success v1
-AIRFLOW_VAR_SHARDMILL_BUILD_FLAGS=--size=16 night 30 "" success v1
+night 30 "$good" success v1
 night 32 "$good" success v2
 night 34 "--model=tutorial --steps=1 --image_size=1" failed v2

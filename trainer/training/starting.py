@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardmill import storage
 from shardmill.errors import ShardmillError
-from shardmill.format import index, upgrade
+from shardmill.format import index
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images import shapes
 from shardmill.images.options import ImageOptions
@@ -17,7 +17,7 @@ from trainer.input.shards import SplitReader
 from trainer.models.recipe import Recipe, Task
 from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
-from trainer.run import runs
+from trainer.run import runs, upgrade
 
 COLUMNS = ["label", "annotation_counts"]  # Of the index.
 
@@ -104,5 +104,5 @@ def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str) -> runs.
         target=manifest.target,
         feature_precision=feature_precision,
         unlearnt_labels=[manifest.labels[number] for number in recipe.task.absent],
-        format_version=upgrade.RUN.version,
+        format_version=upgrade.FORMAT.version,
     )

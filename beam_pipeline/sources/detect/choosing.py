@@ -126,8 +126,8 @@ def _classes_or_annotations(sample: Sample, classes: Outcome, annotations: Outco
         raise Doubt(str(annotations), [*(annotations.offers if isinstance(annotations, Doubt) else ()), AS_CLASSES])
     if unknown:
         raise Doubt(f"{sample.path} can be read as classes, but has more than those. {unknown}", [AS_CLASSES])
-    if not annotations:
-        return classes
+    if not annotations or classes.parts[0].patterns[0] in annotations.parts[0].split_lists:
+        return annotations or classes
     sampled = base.count_values(TARGETS["class"], _classes(sample, classes.parts))
     if len(sampled) < 2 or any(map(image_names.has_image_extension, sampled)) or are_all_different(sampled):
         return annotations

@@ -171,7 +171,7 @@ def _is_all_seen(trial: Trial, classes: collections.Counter[str]) -> bool:
 
 def _flat_namesakes(trial: Trial) -> Iterator[Doubt]:
     """Masks that no detector has paired with their photos must not be stored as further photos."""
-    if not (trial.parts[0].files and trial.is_label_guessed):
+    if not (trial.parts[0].files and trial.is_label_guessed) or trial.sample.options.target:
         return
     tree, found = trial.sample.tree, list(mask_content.flat_namesakes(trial.sample.tree, trial.sample.top))
     read = side_files.labels_of(trial.reader.parts, {path for pair in found for path in pair})

@@ -52,7 +52,8 @@ def stated(
     parts, warnings = completion.completed(Sample(files, options), parts)
     reader = opening.opened(files, parts, options, is_trial=is_trial)
     # Were a 1 to join labels such as 1.0 on a later night, that would otherwise rename them.
-    if parts[0].table and reader.target.is_one_class and any(map(WHOLE_FLOAT.fullmatch, reader.sampled_classes())):
+    is_mixed = "label" in reader.roles[0].whole_numbers or not reader.target.is_one_class
+    if parts[0].table and not is_mixed and any(map(WHOLE_FLOAT.fullmatch, reader.sampled_classes())):
         parts = [part.but(keep_decimals=True) for part in parts]
     return Settled(parts, reader, warnings, applied)
 
@@ -79,7 +80,7 @@ def detected(files: Input, options: BuildOptions, is_trial: bool = False) -> Set
             raise doubt
         found, has_chosen = stated(files, chosen[0], options, options, is_trial), True
         break
-    has_chosen |= bool(options.choice and found.parts[0].table and not files.file)
+    has_chosen |= bool(options.choice and found.parts[0].table and not found.reader.files.file)
     applied = found.flags | {"annotations"} if found.parts[0].is_annotated else found.flags
     warnings = [*proposal.warnings, *found.warnings, *judging.warnings(trial)]
     return found._replace(warnings=warnings, flags=applied | ({"choice"} if has_chosen else set()))

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import cast
 
+from beam_pipeline.options import ANNOTATED
 from beam_pipeline.sources import words
 from beam_pipeline.sources.detect.proposals import AS_TAGS, WITHOUT_LABELS, Doubt, Proposal, offer
 from beam_pipeline.sources.detect.sample import Sample
@@ -16,7 +17,7 @@ from beam_pipeline.sources.read import fields, opening
 from beam_pipeline.sources.read.records import tfrecords, webdataset
 from beam_pipeline.sources.read.records.shards import Record, ShardReader
 from beam_pipeline.sources.recipe import templates
-from beam_pipeline.sources.recipe.parts import Boxes, Part, one_or_list
+from beam_pipeline.sources.recipe.parts import Boxes, Part, one_or_list, target_of
 from shardmill.errors import ShardmillError
 from shardmill.format import examples
 from shardmill.format.manifest import MANIFEST, Dataset
@@ -97,20 +98,18 @@ def _of_dataset(sample: Sample) -> Proposal:
     manifest, options = Dataset.open(sample.path).manifest, sample.options
     if not manifest.has_images:
         raise ShardmillError(f"{sample.path} is a dataset without images. Build from its table instead.")
-    roles = {
-        "boxes": {"boxes": Boxes("tfrecord")},
-        "mask": {"mask": templates.of_field(mask.FEATURE), "mask_values": "ids"},
-    }.get(manifest.target, {"label": templates.of_field(TARGETS[manifest.target].key) if manifest.has_labels else ""})
-    if (
-        manifest.target != (options.target or ("class" if "label" in roles else manifest.target))
-        and not options.is_unlabelled
-    ):
+    part = Part(records=MANIFEST, split="{split}")
+    if manifest.target in ANNOTATED:
+        of_masks = part.but(mask=templates.of_field(mask.FEATURE), mask_values="ids")
+        part = of_masks if manifest.target == "mask" else part.but(boxes=Boxes("tfrecord"))
+    else:
+        part = part.but(label=templates.of_field(TARGETS[manifest.target].key) if manifest.has_labels else "")
+    if manifest.target != (options.target or target_of([part], None)) and not options.is_unlabelled:
         raise Doubt(
             f"{sample.path} is a dataset with the target {manifest.target}.",
             [offer(target=manifest.target), WITHOUT_LABELS],
         )
     lost = Doubt(f"Only the images, labels and splits of {sample.path} are read, not its groups or columns.")
-    part = Part(records=MANIFEST, split="{split}").but(**roles)
     return Proposal([part], [lost] * bool(manifest.columns or manifest.source_info.grouped))
 
 

@@ -77,7 +77,7 @@ def _describes_images(sample: Sample, path: str, names: set[str], labels: Collec
 
 def labels_of(parts: Sequence[Part], paths: Iterable[str]) -> dict[str, str]:
     """Returns the label that the parts of a folder give each of those files which they read."""
-    found, rest = {}, list(map(File, paths))
+    found, rest = dict[str, str](), list(map(File, paths))
     for part in parts:
         items, own, rest = folder.matched(part, rest)
         found |= dict(zip((file.source for file in own), fields.rendered(items, part.label), strict=True))

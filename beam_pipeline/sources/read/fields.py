@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -17,7 +18,7 @@ from shardmill.errors import ShardmillError, UsageError, suggestion
 from shardmill.options import as_list
 from shardmill.text import abbreviate
 
-Fields = pa.Table
+Fields: TypeAlias = pa.Table
 Finder = Callable[[list[str]], list[File | None]]
 _OF_A_PATH = {b"path": b""}
 

@@ -107,7 +107,7 @@ class PathEnds:
         If it `is_strict`, the paths may not differ below the pattern's folder, so `cat/1.jpg` is never `dog/1.jpg`.
         """
         levels, found = base.label_name(fields.tidy(path)).split("/")[::-1], collections.defaultdict(list)
-        for image, own, depth in self._by_name.get("/".join(levels[:2])) or self._by_name.get(levels[0], ()):
+        for image, own, depth in self._by_name.get("/".join(levels[:2])) or self._by_name.get(levels[0]) or []:
             shared = len(posixpath.commonprefix([levels, own]))
             if not is_strict or shared >= min(len(levels), depth):
                 found[shared, is_strict and shared >= depth].append(image)

@@ -64,7 +64,7 @@ def _needs_a_table(part: Part) -> bool:
 
 
 def _check_agree(parts: Sequence[Part], options: BuildOptions) -> None:
-    kinds = {
+    kinds: dict[str, set[object]] = {
         "records": {part.origin if part.records or part.saved_labels else "" for part in parts},
         "labels": {part.has_labels and (part.is_annotated, target_of([part], options.target)) for part in parts},
         "an image_root": {part.image_root for part in parts if not part.is_annotated},

@@ -87,7 +87,7 @@ def _group(part: Part, wanted: str, names: FieldNames) -> Part | None:
     if part.saved_labels:
         return part.but(group=templates.of_field(wanted))
     # A plain word is the name of a field. As a regex, it would put all the images that it matches in one group.
-    if part.files and part.is_annotated and not wanted.isidentifier():
+    if part.is_annotated and not part.records and not wanted.isidentifier() and wanted not in names():
         with contextlib.suppress(ValueError):
             captured = [name for name in regexes.fields(wanted) if name != "0"]
             return part.but(regex=wanted, group=templates.of_field([*captured, "0"][0]))

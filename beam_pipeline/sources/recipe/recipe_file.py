@@ -66,7 +66,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def choose_scalar_style(self) -> str:
-        return super().choose_scalar_style().replace("'", '"') if "\\" not in self.event.value else "'"  # type: ignore[attr-defined]
+        return super().choose_scalar_style().replace("'", '"') if "\\" not in self.event.value else "'"  # type: ignore[union-attr]
 
 
 def _dumped(content: dict[str, Any]) -> str:
@@ -144,7 +144,7 @@ def _part(keys: dict[str, Any], where: str) -> Part:
     for key, kind, value in [("boxes", Boxes, keys.get("boxes")), *(("join", Join, one) for one in joins or ())]:
         _refuse_unknown(
             value if isinstance(value, dict) else {}, kind.__struct_fields__, f"The {key} of {where.lower()}"
-        )  # type: ignore[attr-defined]
+        )
     part: Part = _converted(keys, Part, where)
     for problem in checking.problems(part):
         raise UsageError(f"{where} {problem}")

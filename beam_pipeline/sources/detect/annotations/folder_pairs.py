@@ -88,18 +88,25 @@ def paired(scope: Scope, title: str, found: list[Match], boxes: Boxes | None) ->
 def _parts(chosen: list[Match], boxes: Boxes | None) -> Iterator[Part]:
     """Yields a part for each pattern. The sample lists only some of many folders, so a pattern must cover the others."""
     counts = collections.Counter(pattern._replace(parent=None) for pattern in {match.pattern for match in chosen})
-    by_pattern = collections.defaultdict(list)
+    by_pattern = collections.defaultdict[PairingPattern, list[Pair]](list)
     for match in chosen:
         wide = match.pattern._replace(parent=None)
         by_pattern[wide if counts[wide] >= _MANY_PARENTS else match.pattern] += match.pairs
     for pattern, pairs in by_pattern.items():
         start, images, annotations, image_ending, ending = (patterns.escaped(text or "") for text in pattern)
         start = "{parent**}/" if pattern.parent is None else start
-        flat = f"{start}{images}{{name}}{image_ending}.*"
-        inner = "" if all(patterns.pattern(flat).match(one.image) for one in pairs) else "{folders**}/"
+        # In folders such as case_1/ the names may be no more than `image` and `mask`.
+        name = (
+            "{name}"
+            if not pattern.has_beginnings
+            or patterns.pattern(f"{start}{images}{{name}}{image_ending}.*").match(pairs[0].image)
+            else ""
+        )
+        flat = patterns.pattern(f"{start}{images}{name}{image_ending}.*")
+        name = name if pattern.has_beginnings or all(flat.match(one.image) for one in pairs) else "{folders**}/{name}"
         extensions = sorted({patterns.escaped(posixpath.splitext(pair.file)[1]) for pair in pairs})
-        files = one_or_list(f"{start}{annotations}{inner}{{name}}{ending}{extension}" for extension in extensions)
-        part = Part(files=f"{start}{images}{inner}{{name}}{image_ending}.*", boxes=boxes, mask=None if boxes else files)
+        files = one_or_list(f"{start}{annotations}{name}{ending}{extension}" for extension in extensions)
+        part = Part(files=f"{start}{images}{name}{image_ending}.*", boxes=boxes, mask=None if boxes else files)
         yield part.with_boxes(file=files)
 
 

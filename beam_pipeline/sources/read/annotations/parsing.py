@@ -119,7 +119,9 @@ def describe(
             parser.coding = mask_coding.of_part(parser.part, parser.classes, masks, named)
             parser.class_list = parser.coding.class_list
             continue
-        names = list(parser.classes.by_position or dict.fromkeys(name for own in listed.values() for name in own))
+        has_ids = parser.draws_masks or parser.part.boxes and parser.part.boxes.format == "yolo"
+        stated = parser.classes.by_position if has_ids else parser.classes.names.values()
+        names = list(stated or dict.fromkeys(name for own in listed.values() for name in own))
         own = [item for item in examples if item.part == number]
         if parser.draws_masks and not names:  # A mask needs the id of each class before any is drawn.
             names = _classes_in([one for _, one in parser.sampled_boxes(examples, read)], parser.part)
