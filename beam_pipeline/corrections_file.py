@@ -7,12 +7,12 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgpack
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.files.tree import NotText, Tree
 from beam_pipeline.sources.tables import column_types, columns, table_files
 from beam_pipeline.sources.tables.delimited import Dialect
 from shardmill import storage
@@ -137,9 +137,8 @@ def _entries(path: str, root: str) -> Iterator[CorrectionEntry]:
         raise UsageError(f"--corrections={path} is {state}. Put it back, or give --corrections=none to do without.")
     if not table_files.is_table(path):
         raise UsageError(f"--corrections={path} is not a table that can be read. Save it as CSV UTF-8.")
-    folder, name = posixpath.split(path)
     row = 1
-    for chunk in table_files.read(Tree(folder, ""), name, Dialect()):
+    for chunk in _chunks(path):
         cells = (column_types.names_in(chunk, column) for column in _find_columns(path, chunk.column_names))
         for texts in zip(*cells, strict=True):
             source, label, action, new_label, digest, in_use = (
@@ -150,6 +149,15 @@ def _entries(path: str, root: str) -> Iterator[CorrectionEntry]:
                 source = normalise_source(source).removeprefix(root + "/")
                 one = Correction(source, label, action, new_label if action == "relabel" else "", digest.lower())
                 yield CorrectionEntry(one, row, path=path, is_copy=one.effect == in_use)
+
+
+def _chunks(path: str) -> Iterator[Any]:
+    """The pages save UTF-8, whatever the input's tables are in, so --table_encoding does not apply."""
+    folder, name = posixpath.split(path)
+    try:
+        yield from table_files.read(Tree(folder, ""), name, Dialect())
+    except NotText:
+        raise ShardmillError(f"{path} is not UTF-8 text, as corrections must be. Save it as CSV UTF-8.") from None
 
 
 def _find_columns(path: str, names: list[str]) -> list[str | None]:

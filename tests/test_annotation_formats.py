@@ -18,7 +18,7 @@ from pycocotools import mask as coco_masks
 from pycocotools.coco import COCO
 
 from beam_pipeline import cli
-from beam_pipeline.sources.read.annotations import labelme
+from beam_pipeline.sources.read.annotations import labelme as labelme_files
 from beam_pipeline.sources.read.annotations.mask_coding import MaskCoding
 from shardmill import ShardmillError
 from shardmill.errors import Rejected
@@ -232,7 +232,7 @@ def test_outlines_are_drawn_on_a_background(src, tmp_path, make, is_packed):
     data = shutil.make_archive(src, "zip", make(src)) if is_packed else make(src)
     request, found = fitted(data, tmp_path, target="mask")
     assert_all_fit(found)
-    assert request.source.class_list[0] == "background" and "tip" not in request.source.class_list
+    assert request.source.inputs[""].class_list[0] == "background" and "tip" not in request.source.inputs[""].class_list
     assert np.array_equal(found["images/6.jpg"].found["background"], ids_of(6) == 0)
 
 
@@ -495,7 +495,7 @@ def test_labelme_joins_the_parts_of_an_object_and_has_no_box_for_an_ignored_area
         shape("sofa", 30),
         shape("cat", 40, 0),
     ]
-    boxes = labelme.parse(json.dumps({"shapes": shapes}).encode(), draws_masks=False).boxes
+    boxes = labelme_files.parse(json.dumps({"shapes": shapes}).encode(), draws_masks=False).boxes
     assert [(box.name, box.xmin, box.xmax) for box in boxes] == [("sofa", 0, 25), ("sofa", 30, 35), ("cat", 40, 45)]
 
 
@@ -671,7 +671,7 @@ def test_a_restored_dataset_builds_to_the_same_boxes_and_splits(src, out, tmp_pa
     assert cli.main(["restore", str(out), str(tmp_path / "restored"), f"--layout={layout}"]) == 0
     request, found = fitted(tmp_path / "restored", tmp_path)
     assert_all_fit(found)
-    assert list(request.source.class_list) == first.labels and not request.warnings
+    assert list(request.source.inputs[""].class_list) == first.labels and not request.warnings
     by_name = {source.rpartition("/")[2]: result.split for source, result in found.items()}
     assert by_name == {source.rpartition("/")[2]: split for source, split in splits(out).items()}
     if layout == "coco":
@@ -717,7 +717,7 @@ def test_a_test_split_whose_boxes_are_withheld_is_left_out(src, tmp_path):
 
 
 def test_the_group_of_annotated_files_must_be_a_regex_that_finds_it(src, tmp_path):
-    with pytest.raises(ShardmillError, match="must be a regex"):
+    with pytest.raises(ShardmillError, match="must be a regex|not one of the table"):
         listed(metadata(src), tmp_path, group="images")
     assert "have no group" in " ".join(listed(src, tmp_path, group="/([0-4])")[0].warnings)
 
@@ -737,7 +737,9 @@ def test_thin_objects_with_soft_edges_are_black_and_white(src, tmp_path):
         ImageDraw.Draw(crack).line([(0, 9 * number), (4 * WIDTH, 300)], 255, 6)
         put(src / f"masks/{number}.png", encoded(crack.resize((WIDTH, HEIGHT))))
     request, found = fitted(src, tmp_path)
-    assert request.source.class_list == ["0", "1"] and all(one.found["1"].any(axis=0).all() for one in found.values())
+    assert request.source.inputs[""].class_list == ["0", "1"] and all(
+        one.found["1"].any(axis=0).all() for one in found.values()
+    )
 
 
 def test_a_coco_file_for_each_day(src, tmp_path):

@@ -27,7 +27,7 @@ from shardmill.targets.vocabulary import Vocabulary
 )
 def test_boxes_of_each_format_fit_the_stored_picture(src, out, make, options):
     manifest = build_on_beam(make(src), out, **options)
-    assert (manifest.target, manifest.format_version, sizes(manifest)) == ("boxes", 2, {"train": 7, "eval": 3})
+    assert (manifest.target, manifest.format_version, sizes(manifest)) == ("boxes", 3, {"train": 7, "eval": 3})
     assert sum(manifest.histograms["objects"].values()) == sum(len(objects(number)) for number in range(10))
     assert_boxes_fit(out)
     assert_boxes_fit(out, image_size=110)
@@ -107,10 +107,10 @@ def test_a_zip_and_a_bucket_are_joined_by_class_names_with_groups(tmp_path, buck
     assert_boxes_fit(out)
 
 
-def test_folders_that_number_their_classes_differently_are_not_mixed(src, tmp_path):
+def test_folders_that_number_their_classes_differently_are_joined_by_name(src, out):
     annotated.yolo(src / "first"), annotated.yolo(src / "second", range(10, 20), NAMES[::-1])
-    with pytest.raises(ShardmillError, match="(?s)number their classes differently.*--annotations=first/labels"):
-        listed(src, tmp_path, target="boxes")
+    assert build_on_beam(src, out, target="boxes").records == 20
+    assert_boxes_fit(out)
 
 
 def test_a_download_with_boxes_and_masks_asks(src, tmp_path):

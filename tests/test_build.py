@@ -42,7 +42,7 @@ def test_layout_and_manifest(pets, out):
     build_on_beam(pets, out, shards=2)
     assert files_under(out / "v1" / "train") == [f"part-0000{n}-of-00002.tfrecord.gz" for n in (0, 1)]
     assert {path.name for path in (out / "v1").iterdir()} == set(
-        "train eval index manifest.json rejected.csv report.html schema.pbtxt".split()
+        "train eval index manifest.json rejected.csv recipe.yaml report.html schema.pbtxt".split()
     )
     manifest = json.loads((out / "manifest.json").read_text())
     assert manifest == json.loads((out / "v1/manifest.json").read_text())
@@ -87,14 +87,11 @@ def test_no_shard_is_empty(pets, out):
 
 def test_rejects_are_named_and_the_rest_is_split(pets, out):
     put(pets / "cat/=cut.jpg", b"\xff\xd8\xff")
-    put(pets / "=1+1.jpg", b"")
+    put(pets / "=1+1/a.jpg", b"")
     manifest = build_on_beam(pets, out)
     assert (manifest.rejected, sizes(manifest)) == (2, {"train": 14, "eval": 6})
-    assert rejects(out).keys() == {"cat/=cut.jpg", "=1+1.jpg"}
-    assert (out / "v1/rejected.csv").read_text().splitlines()[:2] == [
-        "source,reason",
-        "'=1+1.jpg,it is not in a label folder",
-    ]
+    assert rejects(out).keys() == {"cat/=cut.jpg", "=1+1/a.jpg"}
+    assert (out / "v1/rejected.csv").read_text().startswith("source,reason\n'=1+1/a.jpg,")
 
 
 @pytest.mark.parametrize("limit", ["10%", 2])

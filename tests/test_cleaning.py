@@ -1,5 +1,6 @@
 """--duplicates=drop and --corrections."""
 
+import contextlib
 import shutil
 
 import pytest
@@ -58,7 +59,7 @@ def test_a_dropped_copy_returns_to_its_originals_split(src, out, packed):
     for number in range(3):
         (src / f"cat/{number}.jpg").unlink()
     assert len(built(duplicates="drop")) == len(read_with_tensorflow(out)) == 10
-    after = built()
+    after = built(duplicates="keep")
     assert [after[f"cat/{number}-small.png"] for number in range(5)] == [before[f"cat/{n}.jpg"] for n in range(5)]
 
 
@@ -142,7 +143,7 @@ def test_dropping_most_is_no_loss_but_dropping_all_is_an_error(pets, out, tmp_pa
 
 
 def rules_in(tmp_path, text, encoding="utf-8"):
-    found = corrections_file.read(str(put(tmp_path / "fixes.csv", text.encode(encoding))), encoding, "/photos")
+    found = corrections_file.read(str(put(tmp_path / "fixes.csv", text.encode(encoding))), "/photos")
     return [rule.correction[:4] for rule in found]
 
 
@@ -150,13 +151,19 @@ def rules_in(tmp_path, text, encoding="utf-8"):
     "text, encoding",
     [
         ("\ufeffSource;Label;Action;New label;Notes\r\n=é/1.jpg;;Relabel;-1;why\r\n;;;;\r\n", "utf-8"),
-        ("action\tnew_label\tsource\nrelabel \t'-1\t'=é\\1.jpg\n", "utf-16"),
+        ("action\tnew_label\tsource\nrelabel \t'-1\t'=é\\1.jpg\n", "utf-8"),
         ("source,action,new_label\n/photos/=e\u0301/1.jpg,RELABEL,-1\nother.jpg,,x", "utf-8"),
-        (HEADER + "./=é/1.jpg,,relabel,-1\n" * 2, "cp1252"),
+        (HEADER + "./=é/1.jpg,,relabel,-1\n" * 2, "utf-8-sig"),
     ],
 )
 def test_a_file_as_a_spreadsheet_saves_it(tmp_path, text, encoding):
     assert rules_in(tmp_path, text, encoding) == [("=é/1.jpg", "", "relabel", "-1")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_in_another_encoding_is_refused(tmp_path, encoding):
+    with pytest.raises(ShardmillError, match="Save it as CSV UTF-8"):
+        rules_in(tmp_path, HEADER + "é.jpg,,drop,", encoding)
 
 
 @pytest.mark.parametrize(
@@ -188,10 +195,10 @@ def test_a_mistake_in_the_file_is_named(tmp_path, text, message):
         ("humid", lambda number: number // 2, {}, False),
     ],
 )
-def test_a_column_of_owners_draws_a_hint(pets, tmp_path, column, value, options, is_hinted):
+def test_a_column_of_owners_is_the_group(pets, tmp_path, column, value, options, is_hinted):
     lines = [f"cat/{number}.png,{'abc'[number % 3]},{value(number)}" for number in range(10)]
     request, _ = listed(put(pets / "t.csv", "\n".join([f"path,label,{column}", *lines])), tmp_path, **options)
-    assert [f"--group={column}" in warning for warning in request.warnings] == [True] * is_hinted
+    assert (request.is_grouped, request.warnings) == (is_hinted, [])
 
 
 @pytest.mark.parametrize(
@@ -209,8 +216,13 @@ def test_a_column_of_owners_draws_a_hint(pets, tmp_path, column, value, options,
 )
 def test_a_group_is_known_by_its_values(src, tmp_path, house, label, options, is_hinted):
     lines = [f"{put(src / f'{n}.png').name},{label(n)},{house(n)}" for n in range(90)]
-    request, _ = listed(put(src / "t.csv", "\n".join(["path,label,house", *lines])), tmp_path, **options)
-    assert sum("--group=house" in warning for warning in request.warnings) == is_hinted
+    table = put(src / "t.csv", "\n".join(["path,label,house", *lines]))
+    with (
+        pytest.raises(ShardmillError, match="(?s)--group=house.*--group=none")
+        if is_hinted
+        else contextlib.nullcontext()
+    ):
+        assert not listed(table, tmp_path, **options)[0].is_grouped
 
 
 def test_a_correction_of_the_kept_picture_reaches_its_dropped_copies(pets, out, tmp_path):

@@ -279,8 +279,8 @@ def test_each_folder_of_tfrecords_has_its_own_class_names(src, tmp_path):
     for folder, names in (("pets", "cat\ndog"), ("traffic", "bus\ncar")):
         tfrecords(src / folder / "a.tfrecord", [{"label": [key % 2]} for key in range(4)])
         put(src / folder / "label.labels.txt", names)
-    with pytest.raises(ShardmillError, match="(?s)different class names.*the classes bus, car, cat, dog"):
-        listed(src, tmp_path)
+    labels = {(row["source"].partition("/")[0], row["label"]) for row in listed(src, tmp_path)[1]}
+    assert labels == {("pets", "cat"), ("pets", "dog"), ("traffic", "bus"), ("traffic", "car")}
 
 
 def test_records_with_several_labels_do_not_keep_the_first(src, tmp_path):

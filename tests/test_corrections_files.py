@@ -17,7 +17,7 @@ HEADER = "source,label,action,new_label,in_use\n"
 def effects(folder, **files):
     for name, rows in files.items():
         put(folder / f"{name}.csv", HEADER + rows)
-    return [(one.source or one.label, one.effect) for one, *_ in corrections_file.read(str(folder), "utf-8", "/")]
+    return [(one.source or one.label, one.effect) for one, *_ in corrections_file.read(str(folder), "/")]
 
 
 def test_a_later_file_wins_and_stray_files_are_passed_over(tmp_path):

@@ -11,7 +11,8 @@ import trainer
 from beam_pipeline import read_dataframe
 from beam_pipeline.cli import main
 from beam_pipeline.launch.preview import make_preview
-from shardmill import UsageError
+from shardmill import ShardmillError, UsageError
+from shardmill.format.manifest import Dataset
 from trainer import cli as trainer_cli
 
 
@@ -25,27 +26,29 @@ def test_the_preview_says_what_the_summary_opens_with_and_writes_nothing(src, ou
         label_folders(src / "pets" / part, cat=1, dog=1)
     preview = said(capsys, "--input", src, "--output", out, "--preview")
     assert "  pets/val/dog/0.png -> dog, eval" in preview and not out.exists()
-    opening = f"Read {src} as images in label folders, at pets/train/LABEL/ (train), pets/val/LABEL/ (eval)."
+    opening = f"Read {src} as the images pets/train/{{label}}/**/* (train), pets/val/{{label}}/**/* (eval), with labels in 'label'."
     assert preview[0] == said(capsys, "--input", src, "--output", out)[0] == opening
 
 
-def test_a_new_folder_cannot_change_what_the_others_mean(src, out):
+def test_a_new_folder_cannot_change_what_the_others_mean(src, out, capsys):
     label_folders(src / "pets", cat=10, dog=10)
     build(src, out)
     label_folders(src / "misc", ant=2, bee=2)
-    manifest = build(src, out, max_rejected=4)
-    assert (manifest.labels, manifest.rejected) == (["cat", "dog"], 4)
-    assert "as the last version read it" in manifest.warnings[0]
+    told = " ".join(said(capsys, "--output", out))
+    assert Dataset.open(out).manifest.version == 1 and "4 images that the recipe does not explain" in told
+    assert '{files: "misc/{label}/**/*", label: "{label}"}' in told
     assert build(src, out, labels="auto").labels == ["cat", "dog", "misc", "pets"]
 
 
-def test_a_new_part_or_a_rearranged_input_is_followed(pets, out, tmp_path):
+def test_a_new_part_or_a_rearranged_input_is_followed_only_when_asked(pets, out, tmp_path):
     build(pets, out)
     shutil.move(shutil.move(pets, tmp_path / "train"), put(pets / "README", "").parent)
-    assert outline(listed(pets, tmp_path, out)[1]) == "cat dog: free 20"
-    build(pets, out)
+    with pytest.raises(ShardmillError, match="(?s)rearranged.*--recipe=auto"):
+        build(pets, out)
+    assert build(pets, out, recipe="auto").changes["renamed"] == 20
     label_folders(pets / "val", cat=1, dog=1)
-    assert outline(listed(pets, tmp_path, out)[1]) == "cat dog: train 20, eval 2"
+    assert outline(listed(pets, tmp_path, out)[1]) == "cat dog: free 20"
+    assert outline(listed(pets, tmp_path, out, recipe="auto")[1]) == "cat dog: train 20, eval 2"
 
 
 def test_a_released_dataset_keeps_a_reading_that_would_now_differ(src, out, tmp_path):
@@ -54,14 +57,13 @@ def test_a_released_dataset_keeps_a_reading_that_would_now_differ(src, out, tmp_
         put(src / name)
     request, found = listed(src, tmp_path, out)
     assert outline(found) == "cat dog: free 20"
-    assert "A first build would read it as images in label folders, at LABEL/test/ (eval)" in request.warnings[0]
+    assert request.recipe.as_dict()["parts"] == [{"files": "{label}/**/*", "label": "{label}"}]
 
 
-def test_a_forgotten_group_is_inherited(src, out, capsys):
+def test_a_forgotten_group_and_size_are_in_the_recipe(src, out, capsys):
     build(scans(src, 6), out, group="patient", size=4)
-    lines = said(capsys, "--input", scans(src, 20), "--output", out)
-    assert lines[1].startswith("Kept --group=patient from version 1.")
-    assert lines[2].startswith("--size is not given, and was 4x4.")
+    said(capsys, "--input", scans(src, 20), "--output", out)
+    assert list(Dataset.open(out).manifest.shapes) == ["4x4x3"]
     assert [len(found) for found in splits_by(out, "group").values()] == [1] * 20
     build(scans(src, 20), out, group="none")
     assert list(splits_by(out, "group")) == [""]

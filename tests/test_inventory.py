@@ -95,7 +95,7 @@ def test_a_file_for_each_image_draws_a_warning_and_a_readme_does_not(pets, out):
 def test_a_folder_of_images_that_a_table_passes_over_is_named(src, out):
     annotated.table(src, lambda number: "ab"[number % 2])
     put(src / "test/0.png"), put(src / "logo.png")
-    assert "2 images that no label or annotation is about: logo.png, test/0.png" in build(src, out).warnings[0]
+    assert "2 images that the recipe does not explain: logo.png, test/0.png" in build(src, out).warnings[0]
 
 
 def test_a_split_that_the_input_gives_only_in_part_is_not_called_kept(src, out, capsys):

@@ -57,12 +57,14 @@ def test_labels_never_move_to_namesakes(src, out, make):
     assert not (out / "v2").exists()
 
 
-def test_images_that_only_moved_are_followed(src, out):
+def test_images_that_only_moved_are_followed_when_asked(src, out):
     two_days(src)
     shutil.rmtree(src / "tuesday")
     build(table := table_of_monday(src), out)
     (src / "monday").rename(src / "images")
-    assert build(table, out).changes["renamed"] == 10
+    with pytest.raises(ShardmillError, match="(?s)no file at .*monday/0.jpg.*--recipe=auto.*images/"):
+        build(table, out)
+    assert build(table, out, recipe="auto").changes["renamed"] == 10
 
 
 def test_a_mended_annotation_returns_when_its_drop_is_withdrawn(src, out, tmp_path):
@@ -183,11 +185,10 @@ def test_a_correction_divides_its_tags_as_the_input_does(src, out, tmp_path):
 
 
 @pytest.mark.parametrize(("first", "later", "kept"), [("a b", "a,c", ["sea", "lion"]), ("a,b", "a", ["sea lion"])])
-def test_a_column_that_gains_or_loses_its_only_comma_draws_a_warning(src, out, first, later, kept):
+def test_a_column_that_gains_or_loses_its_only_comma_is_divided_as_before(src, out, first, later, kept):
     build(table_of(src, ["sea lion", "seal", first]), out, target="tags")
-    manifest = build(table_of(src, ["sea lion", "seal", later]), out)
+    build(table_of(src, ["sea lion", "seal", later]), out)
     assert tags_in(out)["0.png"] == sorted(kept) and not rejects(out)
-    assert "A first build would" in manifest.warnings[0]
 
 
 def test_a_second_input_renames_nothing(pets, out, tmp_path, capsys):

@@ -111,7 +111,7 @@ def test_a_dataset_without_likenesses_gains_them_with_its_next_version(with_copi
     before = splits(out)
     as_released(out)
     put(with_copies / "cat/new.jpg", photo("new"))
-    manifest = build(with_copies, out)
+    manifest = build(with_copies, out, near_duplicates=True)
     assert before.items() <= splits(out).items() and all(row["likeness"] for row in index(out))
     (leak,) = manifest.leaks
     assert (leak.cause, leak.records["eval"]) == ("history", len(leaks(before))) and "--resplit" in leak.message

@@ -208,7 +208,7 @@ def test_mistakes_are_named_and_nothing_is_overwritten(src, tmp_path, capsys, in
 def test_each_flag_goes_to_its_command():
     assert set(options.TRAIN_FLAGS) == {*TrainOptions.names(), "device", "folds"}
     assert options.route_flags(["--seed", "3", "--balance", "--group=id", "--runner", "X"]) == (
-        ["--seed", "3", "--group=id", "--runner", "X", "--size=224"],
+        ["--seed", "3", "--group=id", "--runner", "X"],
         ["--seed", "3", "--balance", "--model=photo"],
     )
 

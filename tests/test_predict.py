@@ -119,7 +119,7 @@ def test_pictures_that_are_not_read_beside_an_archive_are_named(exported, src, t
         put(src / f"{number}.png")
     shutil.make_archive(src / "upload", "zip", striped_folder(tmp_path / "packed", 3))
     (warning,) = PredictJob.from_inputs(exported, src, tmp_path / "p", PredictOptions()).source.warnings
-    assert named in warning.problem.replace(f"{src}/", "")
+    assert named in warning.replace(f"{src}/", "")
 
 
 @pytest.mark.parametrize("kind", ["tar", "dataset", "boxes", "table", "frame", "parquet", "bucket"])

@@ -13,6 +13,7 @@ from beam_pipeline.cli import main
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.tables import chunking, in_memory, table_files
+from beam_pipeline.sources.tables.delimited import Dialect
 from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 
@@ -175,7 +176,7 @@ def test_chunks_are_bounded_in_bytes(src, monkeypatch, form, columns, cell):
     frame = pd.DataFrame(cell, range(200), [f"c{number}" for number in range(columns)])
     text = {"csv": frame.to_csv(index=False), "jsonl": frame.to_json(orient="records", lines=True)}
     path = put(src / f"table.{form}", text.get(form) or frame.to_parquet())
-    lengths = [len(chunk) for chunk in table_files.read(Tree(str(src), ""), path.name, "utf-8")]
+    lengths = [len(chunk) for chunk in table_files.read(Tree(str(src), ""), path.name, Dialect())]
     assert (sum(lengths), max(lengths) <= 40) == (200, True)
 
 
@@ -206,7 +207,7 @@ def test_paths_and_uuids_are_text_and_gaps_are_missing(pets, out, tmp_path, form
         visits = pa.array([one.bytes for one in data["visit"]], pa.uuid())
         pq.write_table(pa.table(plain | {"visit": visits}), data := tmp_path / "table.parquet")
     elif form == "rows":
-        data = in_memory.StagedRows([staged_rows.stage(Staging(str(tmp_path / "staged")), cells)], str(tmp_path))
+        data = in_memory.StagedRows([in_memory.stage(Staging(str(tmp_path / "staged")), cells)], str(tmp_path))
     build([data], out)
     found = read_dataframe(out).sort_values("visit")
     assert list(found["visit"]) == [str(uuid.UUID(int=number)) for number in range(4)]

@@ -176,7 +176,7 @@ class _Planner:
                 return None
             if edited == parts:
                 found = Settled(parts, opening.opened(files, parts, options, True, self.is_trial), (), applied)
-                self._check_classes(found)
+                self._check_still_fits(found)
             else:
                 found = settling.stated(files, edited, options, BuildOptions(), self.is_trial)._replace(flags=applied)
         except ShardmillError as error:
@@ -188,16 +188,25 @@ class _Planner:
         self._note_edits(parts, edited)
         return found._replace(flags=found.flags | set(READING_FLAGS) - self.settings.edits.keys())
 
-    def _check_classes(self, found: Settled) -> None:
+    def _check_still_fits(self, found: Settled) -> None:
         """Folders that were moved one level down would still match, and give every image another label."""
+        problems = found.reader.sample["problem"].to_pylist()
+        if found.parts[0].table and problems and all(problem.startswith("there is no file") for problem in problems):
+            raise ShardmillError(
+                f"None of the sampled images of {found.reader.root} is where its recipe says: {problems[0]}."
+            )
         previous, classes = self.settings.previous, found.reader.sampled_classes()
-        is_by_path = found.parts[0].files and found.reader.target.is_one_class and len(self.settings.inputs) == 1
+        paths = (
+            found.reader.sample["source"].to_pylist()
+            if found.parts[0].files and found.reader.target.is_one_class
+            else []
+        )
+        folders = {name for path in paths for name in path.split("/")[:-1]}
         if (
             previous
-            and is_by_path
             and classes
-            and not self.settings.options.corrections
             and classes.keys().isdisjoint(previous.labels)
+            and folders.intersection(previous.labels)
         ):
             raise ShardmillError(
                 f"By the recipe of version {previous.version}, {found.reader.root} would now have the classes "

@@ -116,7 +116,7 @@ class Source:
         if "" in self.inputs:
             return self._description("")
         splits = {
-            name: f" ({own['']})" * bool(own.get("") and self.has_own_split) for name, own in self._splits.items()
+            name: f" ({own.get('')})" * bool(own.get("") and self.has_own_split) for name, own in self._splits.items()
         }
         return "one dataset: " + "; ".join(f"{name}{splits[name]} as {self._description(name)}" for name in self.inputs)
 

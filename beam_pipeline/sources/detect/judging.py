@@ -17,6 +17,7 @@ from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.recipe.parts import Part, one_or_list
 from beam_pipeline.sources.tables import column_types, columns
+from beam_pipeline.staging import rows
 from shardmill.options import as_list
 from shardmill.text import abbreviate
 
@@ -50,7 +51,7 @@ def doubts(trial: Trial) -> Iterator[Doubt]:
 
 def warnings(trial: Trial) -> Iterator[Doubt]:
     """Yields what a user should know, although the recipe may well be right."""
-    for check in (_crossing_groups, _shared_names, _unstored_columns, _archive_names):
+    for check in (_crossing_groups, _ungrouped, _shared_names, _unstored_columns, _archive_names):
         yield from check(trial)
 
 
@@ -201,8 +202,8 @@ def _unused_fields(trial: Trial) -> Iterator[tuple[str, list[str], list[str], li
     used = {*part.fields_in(items.schema.names), *part.label_columns, "unnamed"}
     used |= {*part.boxes.columns, *part.boxes.size, part.boxes.crowd or ""} if part.boxes else set()
     names = [name for name in fields.columns(items) if name not in used]
-    has_classes = roles.target.name in ("class", "tags") and part.has_labels
-    labels = ["/".join(row) for row in roles.values(items)] if has_classes and names else [""] * len(items)
+    has_labels = part.has_labels and not part.is_annotated
+    labels = ["/".join(row) for row in roles.values(items)] if has_labels and names else [""] * len(items)
     for name in sorted(names, key=lambda name: not group_hints.is_named_as_group(name))[:_MOST_FIELDS_JUDGED]:
         values = fields.texts(items, name) if column_types.could_be_names(items[name]) else []
         yield name, values, labels, roles.split_names(items) if "{" in (part.split or "") else []
@@ -216,7 +217,7 @@ def _likely_groups(trial: Trial) -> list[tuple[str, list[str], list[str]]]:
     found = (
         (name, values, splits)
         for name, values, labels, splits in _unused_fields(trial)
-        if values and group_hints.looks_like_group(name, values, labels)
+        if values and group_hints.looks_like_group(name, values, labels, reader.target.name != "number")
     )
     found = (one for one in found if reader.has_images or group_hints.is_named_as_group(one[0]))
     # Of several, such as a house and its street, the one with most values is the group.
@@ -261,6 +262,13 @@ def _no_train(trial: Trial) -> Iterator[Doubt]:
         yield Doubt(
             f"The own split of {trial.sample.path} would leave train empty.", [offer("splits it afresh", split="70/30")]
         )
+
+
+def _ungrouped(trial: Trial) -> Iterator[Doubt]:
+    sample = trial.reader.sample
+    alone = sample.filter(rows.are_empty(sample, "group"))["source"].to_pylist()
+    if trial.parts[0].group and trial.parts[0].regex and trial.parts[0].is_annotated and alone:
+        yield Doubt(f"--group finds nothing in paths such as {alone[0]}, so those images have no group.")
 
 
 def _shared_names(trial: Trial) -> Iterator[Doubt]:

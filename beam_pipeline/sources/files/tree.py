@@ -6,7 +6,7 @@ import functools
 import io
 import math
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from beam_pipeline.sources import base
@@ -71,6 +71,16 @@ class Tree:
     def top(self) -> sampling.Folder:
         """A bounded look at the tree."""
         return sampling.at_folder(self.root, self.output, self.opens_files)
+
+    @functools.cached_property
+    def _remembered(self) -> dict[str, Any]:
+        return {}
+
+    def once(self, key: object, look: Callable[[], base.T]) -> base.T:
+        """Returns what a look at the start of a file gave. Detection asks for that several times."""
+        if repr(key) not in self._remembered:
+            self._remembered[repr(key)] = look()
+        return self._remembered[repr(key)]
 
     def path(self, name: str) -> str:
         """Returns the full path of a name, which may be absolute or may lead out of the root."""

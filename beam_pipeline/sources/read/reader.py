@@ -51,7 +51,7 @@ class Reader(abc.ABC, Generic[Task]):
     def __init__(self, files: Input, parts: Sequence[Part], options: BuildOptions) -> None:
         self.files, self.parts, self.options, self.root = files, parts, options, files.path
         self.target = TARGETS[recipe_parts.target_of(parts, options.target)]
-        self.roles = [Roles(part, self.target) for part in parts]
+        self.roles = [Roles(part, self.target, reads_splits=not options.split) for part in parts]
         # `prepare` finds the rest.
         self.empty_parts: list[int] = []  # The numbers of those that match nothing.
         self.subsets: set[str] = set()  # The predefined splits. An empty name stands for items that have none.

@@ -30,6 +30,7 @@ class Roles:
     part: Part
     target: Target
     classes: Classes = Classes()
+    reads_splits: bool = True  # Otherwise the build makes its own split, whatever the input calls its own.
     has_lists: bool = False  # Whether tags come as lists, whose items are never divided.
     whole_numbers: frozenset[str] = frozenset()  # The roles that have both 1 and 1.0, which are then one value.
 
@@ -112,7 +113,7 @@ class Roles:
         part, (labels, problems) = self.part, map(list, zip(*self.labels(items), strict=True))
         names = self.split_names(items, images)
         subsets = {name: self.subset(name) for name in set(names)}
-        if None in subsets.values():
+        if None in subsets.values() and self.reads_splits:
             unknown = "its split is {!r}, which is not train, validation or test".format
             problems = [
                 own or unknown(name) * (subsets[name] is None) for own, name in zip(problems, names, strict=True)

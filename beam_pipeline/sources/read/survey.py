@@ -23,7 +23,6 @@ class Survey:
     """Takes the chunks of the tables at `where`, one after another."""
 
     where: str
-    reads_splits: bool  # Otherwise the build makes its own split, whatever the tables call theirs.
     subsets: set[str] = dataclasses.field(default_factory=set)
     classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # The first few.
     _types: dict[str, column_types.ColumnType] = dataclasses.field(default_factory=dict)
@@ -40,7 +39,7 @@ class Survey:
         for role, template in (("label", None if part.keep_decimals else part.label), ("group", part.group)):
             values = set(fields.rendered(items, template))
             self._spellings |= {(role, form) for form in (WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, values))}
-        if self.reads_splits and part.split != BY_FOLDER:
+        if roles.reads_splits and part.split != BY_FOLDER:
             self._see_splits(roles, items)
         if roles.target.name == "tags":
             self._see_tag_columns(part.label_columns, items)

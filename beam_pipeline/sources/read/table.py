@@ -76,7 +76,7 @@ class TableReader(reader.Reader[Any]):
         self._survey()
 
     def _survey(self) -> None:
-        survey = Survey(self.root, reads_splits=not self.options.split)
+        survey = Survey(self.root)
         for table in self._first_tables:
             (number, name), first = self.tables[table], self.first_items(table)
             roles = self.roles[number]

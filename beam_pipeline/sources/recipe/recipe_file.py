@@ -11,7 +11,7 @@ import msgspec
 import yaml
 
 from beam_pipeline.options import BuildOptions, Flags
-from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.files.tree import NotText, Tree
 from beam_pipeline.sources.recipe import checking
 from beam_pipeline.sources.recipe.parts import Boxes, Join, Part
 from shardmill import storage
@@ -91,6 +91,8 @@ def load(path: str) -> Recipe:
     try:
         with Tree(folder, "").open_text(name) as text:
             content = yaml.load(text, _Loader)
+    except NotText:
+        raise UsageError(f"{path} is not UTF-8 text, as a recipe must be. Save it as UTF-8.") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}. {_QUOTES}") from None
     if not isinstance(content, dict) or _is_too_large(content):

@@ -66,7 +66,8 @@ def read(tree: Tree, name: str, dialect: Dialect, leave_out: str | None = None) 
 def first_chunk(tree: Tree, name: str, dialect: Dialect, leave_out: str | None = None) -> pa.Table:
     """Returns the start of a table. Raises if it has no rows, or two columns of one name."""
     where = name if isinstance(tree, RowsTree) else tree.path(name)
-    first = next(read(tree, name, dialect, leave_out), None)
+    key = name, dialect._replace(header=list(dialect.header)), leave_out
+    first = tree.once(key, lambda: next(read(tree, name, dialect, leave_out), None))
     if first is None:
         raise ShardmillError(f"{where} has no rows. A table needs a header line and at least one row below it.")
     if repeated := sorted(one for one, count in collections.Counter(first.column_names).items() if count > 1):
@@ -91,12 +92,21 @@ def parquet(tree: Tree, name: str) -> Iterator[pq.ParquetFile]:
             ) from None
 
 
+def schema(tree: Tree, name: str) -> pa.Schema:
+    """Returns the schema of a Parquet file."""
+
+    def look() -> pa.Schema:
+        with parquet(tree, name) as table:
+            return table.schema_arrow
+
+    return tree.once(name, look)
+
+
 def class_names(tree: Tree, name: str, column: str, field: str | None = None) -> dict[int, str]:
     """Returns the names that Hugging Face stores in a Parquet file for the numbers of a column or its `field`."""
     if image_names.extension(name) != ".parquet":
         return {}
-    with parquet(tree, name) as table:
-        stored = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    stored = json.loads((schema(tree, name).metadata or {}).get(b"huggingface", "{}"))
     feature = stored.get("info", {}).get("features", {})
     for key in filter(None, [column, field]):
         feature = feature.get(key, {})

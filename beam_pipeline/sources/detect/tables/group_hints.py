@@ -24,11 +24,11 @@ def is_named_as_group(field: str) -> bool:
     return bool(_GROUP_COLUMN.fullmatch(simplified(field)))
 
 
-def looks_like_group(field: str, values: Sequence[str], labels: Sequence[str]) -> bool:
-    """Takes the value and the class of some items, and judges a field by its name and by those."""
+def looks_like_group(field: str, values: Sequence[str], labels: Sequence[str], are_classes: bool) -> bool:
+    """Takes the value and the label of some items, and judges a field by its name and by those."""
     counts = collections.Counter(filter(None, values))
     pairs = {(value, label) for value, label in zip(values, labels, strict=True) if value}
-    is_the_class = len(counts) == len(pairs) == len({label for _, label in pairs})
+    is_the_class = are_classes and len(counts) == len(pairs) == len({label for _, label in pairs})
     if is_the_class or _OF_A_CLASS.search(simplified(field)) or not _FEWEST_VALUES <= len(counts) < counts.total():
         return False
     if is_named_as_group(field) or _ID.fullmatch(field):

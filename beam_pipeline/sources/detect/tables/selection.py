@@ -98,7 +98,7 @@ def images_of(sample: Sample) -> Tree:
 
 def _candidate(sample: Sample, name: str, own_patterns: list[str]) -> Candidate:
     first = table_files.first_chunk(sample.tree, name, sample.dialect)
-    in_tree = "" if isinstance(sample.tree, RowsTree) else name
+    in_tree = "" if sample.path == in_memory.DATAFRAME else name
     return Candidate(name, own_patterns, first, image_column.find(sample, images_of(sample), in_tree, first))
 
 

@@ -25,12 +25,12 @@ class AnnotatedParquetReader(ShardReader):
     def records(self, shard: str, number: int) -> Iterator[Record]:
         part, places = self.parts[number], itertools.count()
         names = self.roles[number].classes.names if part.classes else self._class_names(shard, number)
-        used = [*part.fields_in((), "split", "group"), *(one.key for one in part.join)]
         with table_files.parquet(self.files.tree, shard) as file:
             for batch in file.iter_batches(_ROWS_AT_ONCE, use_threads=False):
                 chunk = pa.Table.from_batches([batch])
                 texts = {
-                    name: column_types.names_in(chunk, name if name in used else None) for name in chunk.schema.names
+                    name: column_types.names_in(chunk, name if column_types.could_be_names(chunk[name]) else None)
+                    for name in chunk.schema.names
                 }
                 images, masks = (_files(chunk, field_of(one)) for one in (part.image, part.mask))
                 for row, boxes in enumerate(self._boxes(chunk, number, names)):
@@ -49,8 +49,7 @@ class AnnotatedParquetReader(ShardReader):
         """Returns the names that a file gives to the classes of its objects."""
         if not (boxes := self.parts[number].boxes):
             return {}
-        with table_files.parquet(self.files.tree, shard) as file:
-            column = box_rows.objects_column(file.schema_arrow, boxes)
+        column = box_rows.objects_column(table_files.schema(self.files.tree, shard), boxes)
         return base.distinct_names(table_files.class_names(self.files.tree, shard, column.name, column.label))
 
     def _look(self) -> None:

@@ -79,7 +79,11 @@ class BinaryReader(reader.Reader[RecordRange]):
         self.root, paths = self.files.tree.path(folder), {name: self.files.tree.path(name) for name in found}
         entries = ((name, storage.at(path).stat(path)) for name, path in paths.items())
         return {
-            name.removeprefix(folder): self._described(paths[name], found[name], one) for name, one in entries if one
+            name.removeprefix(folder): self.files.tree.once(
+                (name, found[name]), functools.partial(self._described, paths[name], found[name], one)
+            )
+            for name, one in entries
+            if one
         }
 
     def _items(self, name: str, start: int, stop: int) -> Fields:
@@ -167,8 +171,11 @@ class IdxReader(BinaryReader):
         )
 
     def _labels(self, file: RecordFile, start: int, stop: int) -> dict[str, bytes]:
-        with _opened(file.labels) as stream:
-            values = stream.read()[8:]
+        def look() -> bytes:
+            with _opened(file.labels) as stream:
+                return stream.read()[8:]
+
+        values = self.files.tree.once(file.labels, look)
         if len(values) != file.count:
             raise ShardmillError(
                 f"{file.labels} should hold {file.count:,} labels but holds {len(values):,}. Download it again."

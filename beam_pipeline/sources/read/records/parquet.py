@@ -31,8 +31,8 @@ class ParquetReader(TableReader):
         super()._survey()
 
     def field_names(self, number: int, items: Fields) -> list[str]:
-        with table_files.parquet(self.files.tree, next(name for own, name in self.tables if own == number)) as file:
-            return list(dict.fromkeys([*file.schema_arrow.names, *fields.names(items)]))
+        schema = table_files.schema(self.files.tree, next(name for own, name in self.tables if own == number))
+        return list(dict.fromkeys([*schema.names, *fields.names(items)]))
 
     def sampled_images(self) -> Iterator[bytes]:
         first = self.read(self.sample.slice(0, base.SAMPLED_IMAGES))

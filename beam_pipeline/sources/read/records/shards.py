@@ -64,7 +64,10 @@ class ShardReader(reader.Reader[str]):
     def sampled_records(self, number: int) -> list[tuple[str, Record]]:
         """Returns the first records of a few shards of a part, each with its shard."""
         own = base.sample_evenly([name for name, part in self.shards.items() if part == number], _SHARDS_SAMPLED)
-        return [(name, one) for name in own for one in itertools.islice(self.records(name, number), _RECORDS_SAMPLED)]
+        part, names = self.parts[number], self.roles[number].classes.names
+        key = own, part.image, part.mask, part.boxes, part.boxes and names
+        firsts = ((name, one) for name in own for one in itertools.islice(self.records(name, number), _RECORDS_SAMPLED))
+        return self.files.tree.once(key, lambda: list(firsts))
 
     def sampled_fields(self, number: int) -> Fields:
         return self._items(number, self.sampled_records(number), is_sample=True)

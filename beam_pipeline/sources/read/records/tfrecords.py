@@ -3,7 +3,8 @@
 import functools
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files.tree import File
@@ -17,6 +18,7 @@ from shardmill.images import pictures
 from shardmill.targets.boxes import SIDES, Box, BoxAnnotation
 
 SHARD = re.compile(r"(\.(tfrecords?|tfrec|record)|(?<!array_record)-[0-9]{5}-of-[0-9]{5})(\.gz|\.zz)?$", re.IGNORECASE)
+_MOST_VALUES, _MOST_BYTES = 500, 500
 
 
 class TfRecordReader(ShardReader):
@@ -35,9 +37,9 @@ class TfRecordReader(ShardReader):
 
     def _record(self, file: File, features: examples.Features, number: int) -> Record:
         part = self.parts[number]
-        used = {*part.fields_in((), "label", "split", "group", "class_id"), *part.label_columns}
-        used |= {one.key for one in part.join}
-        found = {name: examples.labels(features, name) if name in used else [] for name in features}
+        found = {
+            name: examples.labels(features, name) if _is_small(values) else [] for name, values in features.items()
+        }
         record = Record(
             file,
             fields=found,
@@ -83,6 +85,12 @@ class DatasetReader(TfRecordReader):
         record = super()._record(File(base.text_of(features["source"][0])), features, number)
         split = self._splits[file.source.rpartition("#")[0]]
         return record._replace(fields={**record.fields, "split": [] if split == "all" else [split]})
+
+
+def _is_small(values: Sequence[Any]) -> bool:
+    """Whether a feature could be a label, a split or a group, and is no image or vector."""
+    texts = (one for one in values if isinstance(one, bytes))
+    return len(values) <= _MOST_VALUES and all(len(one) <= _MOST_BYTES and b"\0" not in one for one in texts)
 
 
 def _boxes(features: examples.Features, names: Mapping[int, str]) -> BoxAnnotation:
