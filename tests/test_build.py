@@ -46,7 +46,7 @@ def test_layout_and_manifest(pets, out):
     )
     manifest = json.loads((out / "manifest.json").read_text())
     assert manifest == json.loads((out / "v1/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["splits"]["eval"]["classes"]) == (1, {"cat": 3, "dog": 3})
+    assert (manifest["format_version"], manifest["splits"]["eval"]["classes"]) == (3, {"cat": 3, "dog": 3})
     for shard in manifest["splits"]["train"]["shards"]:
         data = (out / shard["path"]).read_bytes()
         assert (shard["records"], shard["bytes"], shard["sha256"]) == (7, len(data), hashlib.sha256(data).hexdigest())

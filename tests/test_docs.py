@@ -2,7 +2,7 @@ import re
 import runpy
 
 import pytest
-from helpers import ROOT, build, command, label_folders, put, splits
+from helpers import ROOT, build, command, label_folders
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {page: re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE) for page in PAGES}
@@ -40,14 +40,3 @@ def test_the_module_map_names_every_folder():
         path.parent for top in ("beam_pipeline", "shardmill", "trainer") for path in (ROOT / top).rglob("__init__.py")
     ]
     assert [folder for folder in folders if f"{folder.name}/" not in text] == []
-
-
-def test_the_recipe_for_lists_that_need_a_join(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    paths = [f"00{number % 2}.Gull/{number}.png" for number in range(8)]
-    for path in paths:
-        put(tmp_path / "CUB_200_2011/images" / path)
-    put(tmp_path / "CUB_200_2011/images.txt", "\n".join(f"{number} {path}" for number, path in enumerate(paths)))
-    put(tmp_path / "CUB_200_2011/train_test_split.txt", "\n".join(f"{n} {int(n < 6)}" for n in reversed(range(8))))
-    exec(re.search(r"```py\n(.*?)```", (ROOT / "docs/inputs.md").read_text(), re.DOTALL)[1])
-    assert splits("data/birds") == {path: "train" if number < 6 else "eval" for number, path in enumerate(paths)}

@@ -37,7 +37,7 @@ def test_a_new_folder_cannot_change_what_the_others_mean(src, out, capsys):
     told = " ".join(said(capsys, "--output", out))
     assert Dataset.open(out).manifest.version == 1 and "4 images that the recipe does not explain" in told
     assert '{files: "misc/{label}/**/*", label: "{label}"}' in told
-    assert build(src, out, labels="auto").labels == ["cat", "dog", "misc", "pets"]
+    assert build(src, out, labels="folder").labels == ["cat", "dog", "misc", "pets"]
 
 
 def test_a_new_part_or_a_rearranged_input_is_followed_only_when_asked(pets, out, tmp_path):

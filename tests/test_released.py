@@ -114,7 +114,7 @@ def test_a_released_table_opens_with_its_columns():
 def test_an_unchanged_released_table_makes_no_version(src, out):
     table = scans(src, 10)
     copied_to(out, TABLE, "/data/scans", src)
-    assert build_on_beam(table, out).version == 1
+    assert build_on_beam(table, out).version == 1 and "{patient}" in (out / "v1/recipe.yaml").read_text()
 
 
 def test_a_released_table_grows_and_no_group_moves(src, out):
@@ -148,7 +148,8 @@ def test_a_dataset_of_two_inputs_opens_stays_and_grows(src, out):
     assert not verify.verify(TWO_INPUTS).problems and len(read_with_tensorflow(TWO_INPUTS)) == 16
     inputs, options = two_inputs(src, nights=2)
     copied_to(out, TWO_INPUTS, "/data/two", src, prefix="pets/")
-    assert build_on_beam(inputs, out, **options).version == 2
+    assert build_on_beam(None, out, corrections=options["corrections"]).version == 2
+    assert "duplicates: drop" in (out / "v2/recipe.yaml").read_text()
     two_inputs(src, nights=3)
     manifest = build_on_beam(inputs, out, **options)
     assert manifest.changes == {"added": 1, "changed": 0, "renamed": 0, "removed": 0, "unchanged": 16}

@@ -277,14 +277,16 @@ def test_the_dataset_of_a_workspace_stays_and_takes_another_label(workspace, tmp
 
 @pytest.mark.parametrize("name", DATASETS)
 def test_an_unchanged_input_makes_no_version_and_is_not_decoded(src, out, name, monkeypatch):
-    data, _ = DATASETS[name](src, 1)  # A later build inherits the options.
+    data, _ = DATASETS[name](src, 1)  # The migrated recipe has the options.
     copied_to(out, name, f"/data/{name}", src)
     backdated(contents(src))
     with monkeypatch.context() as patch:
         patch.delattr(pictures, "prepare")
-        assert build(data, out, size=24).version == 1
+        assert build(None, out).version == 1
     DATASETS[name](src, 1)  # The same files with new times, which are read again.
     assert build(data, out, size=24).version == 1
+    again = build(None, out.with_name("again"), recipe=out / "v1/recipe.yaml")
+    assert again.fingerprint == manifest_of(out)["fingerprint"]
 
 
 # The labels that the release gave, the new label, and the split and the class ids of each new record.

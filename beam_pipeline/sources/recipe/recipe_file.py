@@ -155,7 +155,8 @@ def _part(keys: dict[str, Any], where: str) -> Part:
 
 def _refuse_unknown(keys: dict[str, Any], known: Sequence[str], where: str) -> None:
     for key in keys.keys() - set(known):
-        hint = suggestion(key, known) or f" Its keys are {', '.join(known)}."
+        alike = [one for one in known if one[:1] == key[:1]]  # Or `lable` would be taken for `table`.
+        hint = suggestion(key, alike) or suggestion(key, known) or f" Its keys are {', '.join(known)}."
         if key in Part.__struct_fields__ and "parts" in known:
             hint = " It belongs to a part, so indent it below one."
         elif key in BuildOptions.names() and "files" in known:
