@@ -26,7 +26,8 @@ def test_the_preview_says_what_the_summary_opens_with_and_writes_nothing(src, ou
         label_folders(src / "pets" / part, cat=1, dog=1)
     preview = said(capsys, "--input", src, "--output", out, "--preview")
     assert "  pets/val/dog/0.png -> dog, eval" in preview and not out.exists()
-    opening = f"Read {src} as the images pets/train/{{label}}/**/* (train), pets/val/{{label}}/**/* (eval), with labels in 'label'."
+    places = "pets/train/{label}/**/* (train), pets/val/{label}/**/* (eval)"
+    opening = f"Read {src} as the images {places}, with labels in 'label'."
     assert preview[0] == said(capsys, "--input", src, "--output", out)[0] == opening
 
 

@@ -175,8 +175,8 @@ ASKED = {
     "no train": ([f"{{val,test}}/{PETS}"], "leave train empty", "cat dog: free 20"),
     "an index": (
         ["a/{attic,abbey}/{0..2}.jpg", "b/{barn,beach}/{0..2}.jpg"],
-        "alphabetical",
-        "abbey attic barn beach: free 12",
+        "inner folders. It gives the classes abbey, attic, barn, beach",
+        "a b: free 12",
     ),
     "shards that are not sorted": (["shard-00{0,1}/{20,30}_{0..4}_x.{jpg,cls}"], ".cls files", "20 30: free 20"),
     "numbered parts": (["part{1,2}/{20,30}_{0..4}_x.jpg"], "numbered pieces", "20 30: free 20"),

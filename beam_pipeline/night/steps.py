@@ -50,7 +50,7 @@ def run(workspace: Workspace, options: NightOptions) -> NightRecord:
 
 
 def _completed(workspace: Workspace, options: NightOptions) -> NightOptions:
-    """Returns the options with the inputs of the recipe, and with the usual size for a first dataset that states none."""
+    """Returns the options with the inputs of the recipe, and with the usual size for a new dataset."""
     flags, previous = BuildOptions.given({"recipe": options.recipe}), versions.current(str(workspace.data))
     settings = Settings.of(options.inputs, str(workspace.data), flags, previous)
     inputs = options.inputs or [one for one in settings.inputs if one != str(workspace.labels)]

@@ -1,6 +1,7 @@
 """Works out which recipe a build follows, and how the flags change it. Nothing here looks at an input."""
 
 import dataclasses
+import enum
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,82 +20,78 @@ from shardmill.options import as_list
 from shardmill.targets import TARGETS
 
 _OF_DETECTION = ("annotations", "labels", "path_column", "choice")  # Another value can make any part different.
+_OF_LABELS = {"labels", "label_column", "choice"}  # These say the same thing in different ways.
+_OF_ANNOTATIONS = {"annotations", "box_format", "mask_values"}
+
+
+class Origin(enum.Enum):
+    """Where the parts of a build come from."""
+
+    WRITTEN = enum.auto()  # A user's file. They may leave things unsaid.
+    STORED = enum.auto()  # The last version. They are whole.
+    MIGRATED = enum.auto()  # The hints of a version from before recipes.
+    DETECTED = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """`recipe` is the one that is followed, before any edit. It has no parts for the inputs that are to be detected."""
+    """`recipe` is the one that is followed, before any edit. An input that it has no parts for is detected."""
 
     inputs: list[Any]  # Paths, or one DataFrame or collection.
     recipe: Recipe
-    options: BuildOptions  # With the reading flags that earlier versions were given.
+    origin: Origin
+    options: BuildOptions  # With the reading flags that earlier versions were given, for when parts are detected again.
     edits: Flags  # The reading flags that are given now.
     previous: Manifest | None
-    is_stored: bool = False  # Whether the parts are the last version's, and so are whole.
-    needs_migration: bool = False  # Whether the last version is from before recipes, and has not been given one.
 
     @classmethod
     def of(cls, inputs: Sequence[Any], output: str, flags: Flags, previous: Manifest | None) -> "Settings":
         """Takes the inputs and the flags that were given, and the current version of the output."""
-        stated = flags.get("recipe", "auto") != "auto"
-        recipe = recipe_file.load(flags["recipe"]) if stated else _stored(output, previous)
-        before = BuildOptions.recorded_in(previous) if previous else {}
-        remembered = {} if stated else {name: before[name] for name in READING_FLAGS if before.get(name)}
-        if previous and not stated and previous.source_info.has_parts and _parts(recipe) != stored_parts(previous):
-            stated, remembered = True, {"recipe": stored_path(output, previous)}  # It has been edited where it lies.
+        recipe, origin, remembered = _followed(output, flags, previous)
         given = recipe.options | flags
-        edits = {name: value for name, value in given.items() if name in READING_FLAGS and name != "recipe"}
-        edits = {
-            name: value for name, value in edits.items() if name not in _OF_DETECTION or value != remembered.get(name)
-        }
+        # A schedule repeats the flags of the first build, whose work the stored parts have done already.
+        repeated = {"recipe", *(name for name in _OF_DETECTION if given.get(name) == remembered.get(name))}
+        edits = {name: value for name, value in given.items() if name in READING_FLAGS and name not in repeated}
+        is_unlabelled = "none" in (edits.get("labels"), edits.get("label_column"))
         has_new_target = previous is not None and given.get("target", previous.target) != previous.target
-        is_afresh = flags.get("recipe") == "auto" or "auto" in (*edits.values(), flags.get("target"))
-        is_afresh |= not (stated or remembered.get("recipe")) and (
-            has_new_target or not edits.keys().isdisjoint(_OF_DETECTION) or edits.get("label_column") == "none"
+        if is_unlabelled and "target" not in flags:
+            given.pop("target", None)
+
+        is_asked_for = "auto" in (flags.get("recipe"), flags.get("target"), *edits.values())
+        is_needed = has_new_target or is_unlabelled or not edits.keys().isdisjoint(_OF_DETECTION)
+        outdated = _OF_ANNOTATIONS.copy() if has_new_target or is_unlabelled else set()
+        outdated |= (
+            _OF_LABELS if any(edits[name] != remembered.get(name) for name in edits.keys() & _OF_LABELS) else set()
         )
-        merged = _still_valid(remembered, flags, has_new_target, is_afresh and not stated) | given
-        if (
-            flags.keys() & {"labels", "label_column"}
-            and "none" in (merged.get("labels"), merged.get("label_column"))
-            and "target" not in flags
-        ):
-            merged.pop("target", None)
-        merged = {
-            name: value
-            for name, value in merged.items()
-            if value != "auto" and (name, value) != ("corrections", "none")
-        }
-        paths = [storage.normalise(one) if isinstance(one, str | os.PathLike) else one for one in inputs] or list(
-            recipe.inputs
-        )
-        _check_inputs(paths, flags, output)
-        if is_afresh and not stated:
-            recipe = dataclasses.replace(recipe, inputs={path: [] for path in recipe.inputs})
-        is_stored = previous is not None and not (stated or is_afresh)
-        is_old = is_stored and not any(recipe.inputs.values())
-        edits = {name: value for name, value in edits.items() if value != "auto"}
-        return cls(paths, recipe, BuildOptions(**merged), edits, previous, is_stored, is_old)
+        if origin is not Origin.WRITTEN and (is_asked_for or (is_needed and "recipe" not in remembered)):
+            recipe, origin = Recipe({path: [] for path in recipe.inputs}, recipe.options), Origin.DETECTED
+            outdated |= {"recipe", "choice"}
+
+        kept = {name: value for name, value in remembered.items() if name not in outdated}
+        options = BuildOptions(**_with_values(kept | given))
+        return cls(_inputs(inputs, recipe, flags, output), recipe, origin, options, _with_values(edits), previous)
+
+    @property
+    def stored_parts(self) -> list[Part]:
+        """The parts that the last version was built by."""
+        return [part for own in stored_parts(self.previous) for part in own] if self.previous else []
 
     def notes(self, options: BuildOptions) -> Iterator[str]:
-        """Yields a sentence for each of the final `options` that differs from the recipe's, or the last version's."""
-        previous = self.previous
-        if previous and previous.target != (options.target or "class"):
-            yield f"--target is {options.target or 'class'}, and was {previous.target}. The classes get new ids."
-        if not (previous or self.recipe.options or options.recipe):
+        """Yields a sentence for each of the final `options` that differs from the last version's, or the recipe's."""
+        previous, target = self.previous, options.target or "class"
+        if previous:
+            before = BuildOptions.recorded_in(previous)
+        elif options.recipe:
+            before = for_target(BuildOptions(**_with_values(self.recipe.options)), target).recorded()
+        else:
             return
-        before = (
-            BuildOptions.recorded_in(previous)
-            if previous
-            else dataclasses.asdict(for_target(BuildOptions(**self.recipe.options), options.target or "class"))
-        )
-        for name in (name for name in options.recorded() if name not in (*READING_FLAGS, "target")):
-            if (old := before[name]) != (new := getattr(options, name)):
-                again = (
-                    " Every image is read again."
-                    if previous and previous.has_images and name in ImageOptions.names()
-                    else ""
-                )
-                yield f"--{name} is {_shown(new)}, and was {_shown(old)}.{again}"
+        if previous and previous.target != target:
+            yield f"--target is {target}, and was {previous.target}. The classes get new ids."
+        for name, value in options.recorded().items():
+            if name not in (*READING_FLAGS, "target") and value != before[name]:
+                change = f"--{name} is {_shown(value)}, and was {_shown(before[name])}."
+                is_read_again = previous and previous.has_images and name in ImageOptions.names()
+                yield f"{change} Every image is read again." if is_read_again else change
 
 
 def for_target(options: BuildOptions, target: str) -> BuildOptions:
@@ -112,58 +109,47 @@ def in_a_recipe(options: BuildOptions) -> Flags:
     return {name: value for name, value in values.items() if is_stated.get(name) or value != getattr(defaults, name)}
 
 
-def stored_path(output: str, manifest: Manifest) -> str:
-    """Returns the path of a version's recipe."""
-    return storage.join(output, f"v{manifest.version}", recipe_file.NAME)
-
-
 def stored_parts(manifest: Manifest) -> list[list[Part]]:
     """Returns the parts of each input that a version was built by."""
     return [msgspec.convert(one.parts, list[Part], str_keys=True) for one in manifest.source_info.each_input().values()]
 
 
-def _parts(recipe: Recipe) -> list[list[Part]]:
-    return list(recipe.inputs.values())
-
-
-def _stored(output: str, previous: Manifest | None) -> Recipe:
-    """If a version has no file, its manifest gives the options, and any parts."""
+def _followed(output: str, flags: Flags, previous: Manifest | None) -> tuple[Recipe, Origin, Flags]:
+    """Returns the recipe to follow, where it is from, and the reading flags that led to it."""
+    if flags.get("recipe", "auto") != "auto":
+        return recipe_file.load(flags["recipe"]), Origin.WRITTEN, {}
     if previous is None:
-        return Recipe()
-    if storage.at(output).stat(path := stored_path(output, previous)):
-        return recipe_file.load(path)
-    paths = (one.path if storage.is_absolute(one.path) else None for one in previous.source_info.each_input().values())
-    options = in_a_recipe(BuildOptions(**BuildOptions.recorded_in(previous)))
-    return Recipe(dict(zip(paths, stored_parts(previous), strict=True)), options)
+        return Recipe(), Origin.DETECTED, {}
+    before, info = BuildOptions.recorded_in(previous), previous.source_info
+    remembered = {name: before[name] for name in READING_FLAGS if before[name]}
+    path = storage.join(output, f"v{previous.version}", recipe_file.NAME)
+    if not storage.at(output).stat(path):
+        paths = (one.path if storage.is_absolute(one.path) else None for one in info.each_input().values())
+        recipe = Recipe(dict(zip(paths, stored_parts(previous), strict=True)), in_a_recipe(BuildOptions(**before)))
+        return recipe, Origin.STORED if info.has_parts else Origin.MIGRATED, remembered
+    recipe = recipe_file.load(path)
+    is_edited = info.has_parts and list(recipe.inputs.values()) != stored_parts(previous)
+    if is_edited and "recipe" not in flags:
+        return recipe, Origin.WRITTEN, {"recipe": path}
+    return recipe, Origin.STORED, remembered
 
 
-def _still_valid(remembered: Flags, flags: Flags, has_new_target: bool, is_afresh: bool) -> Flags:
-    """Returns the remembered flags that those of today do not replace."""
-    # These say the same thing in different ways, so giving one replaces the others.
-    replaced = (
-        {"labels", "label_column", "choice"}
-        if any(
-            flags.get(name, remembered.get(name)) != remembered.get(name)
-            for name in ("labels", "label_column", "choice")
-        )
-        else set()
-    )
-    is_unlabelled = "none" in (flags.get("labels"), flags.get("label_column"))
-    replaced |= {"annotations", "box_format", "mask_values"} if has_new_target or is_unlabelled else set()
-    replaced |= {"recipe", "choice"} if is_afresh else set()
-    return {name: value for name, value in remembered.items() if name not in replaced}
+def _with_values(flags: Flags) -> Flags:
+    """Leaves out the flags that only take an option out of the recipe."""
+    return {
+        name: value for name, value in flags.items() if value != "auto" and (name, value) != ("corrections", "none")
+    }
 
 
-def _check_inputs(inputs: list[Any], flags: Flags, output: str) -> None:
-    if not inputs or any(one is None for one in inputs):
-        where = (
-            f"{flags['recipe']} names no input"
-            if flags.get("recipe", "auto") != "auto"
-            else f"{output or 'the output'} has no recipe that names an input"
-        )
+def _inputs(given: Sequence[Any], recipe: Recipe, flags: Flags, output: str) -> list[Any]:
+    found = [storage.normalise(one) if isinstance(one, str | os.PathLike) else one for one in given or recipe.inputs]
+    if not found or any(one is None for one in found):
+        where = f"{output or 'the output'} has no recipe that names an input"
+        where = f"{flags['recipe']} names no input" if flags.get("recipe", "auto") != "auto" else where
         raise UsageError(f"There is nothing to read, as {where}. Give --input, or a --recipe with the key input.")
-    if inputs[1:] and not all(isinstance(one, str) for one in inputs):
+    if found[1:] and not all(isinstance(one, str) for one in found):
         raise UsageError("Several inputs must all be paths. Join DataFrames with pandas.concat.")
+    return found
 
 
 def _shown(value: Any) -> str:

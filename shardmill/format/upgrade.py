@@ -78,7 +78,7 @@ def manifest_source(manifest: Fields) -> Fields:
 
 
 def input_spec(kind: str, stored: Fields, labels: Collection[str], columns: list[str], has_images: bool) -> Fields:
-    """Returns an input's `reading` with the fields that cdaedfd gave it. Up to 2278293 each kind had fields of its own."""
+    """Returns an input's `reading` as cdaedfd stored it. Up to 2278293 each kind had fields of its own."""
     if "kind" in stored:
         return stored
     if kind == "folder":

@@ -1,31 +1,29 @@
 """Checks on some boxes what their numbers mean."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from beam_pipeline.sources.detect.proposals import Doubt, offer
 from beam_pipeline.sources.read.annotations import conventions
 from beam_pipeline.sources.read.annotations.conventions import FORMATS
-from shardmill.images.geometry import Size
 from shardmill.targets import number
 from shardmill.targets.boxes import Box, BoxAnnotation
 
 _FEWEST_MISFITS, _SLACK = 3, 0.02
 
 
-def check(where: str, found: Iterable[tuple[BoxAnnotation, Size]], numbers: str, is_declared: bool) -> None:
+def check(
+    where: str, found: Iterable[tuple[BoxAnnotation, Callable[[], bytes]]], numbers: str, is_declared: bool
+) -> None:
     """Raises Doubt if the sampled boxes, which were read as `numbers`, may well be meant otherwise.
 
-    Each annotation comes with its picture's size, or zeros. `is_declared` says that a standard or a header speaks for
+    Each annotation comes with what opens its image. `is_declared` says that a standard or a header speaks for
     `numbers`. Otherwise it is suspect enough that every box could be two corners.
     """
-    boxes = [
-        (_numbers(one, numbers), (1, 1) if annotation.is_relative else size if all(size) else (math.inf, math.inf))
-        for annotation, size in found
-        for one in annotation.boxes
-    ]
+    sized = ((annotation, _size(annotation, image)) for annotation, image in found)
+    boxes = [(_numbers(one, numbers), size) for annotation, size in sized for one in annotation.boxes]
     fits = {other: sum(_fits(conventions.box("", own, other), size) for own, size in boxes) for other in FORMATS}
     misfits, nearly_all = len(boxes) - fits[numbers], [one for one in FORMATS if fits[one] >= 0.97 * len(boxes) > 0]
     if misfits >= max(_FEWEST_MISFITS, 0.15 * len(boxes)) and nearly_all:
@@ -38,6 +36,13 @@ def check(where: str, found: Iterable[tuple[BoxAnnotation, Size]], numbers: str,
         f"If the boxes of {where} are read as {FORMATS[numbers]}, {problem}.",
         [offer(f"reads them as {FORMATS[one]}", box_format=one) for one in dict.fromkeys([*nearly_all, numbers])],
     )
+
+
+def _size(annotation: BoxAnnotation, image: Callable[[], bytes]) -> tuple[float, float]:
+    if annotation.is_relative:
+        return 1, 1
+    size = annotation.stated_size if all(annotation.stated_size) else conventions.size_of(image())
+    return size if all(size) else (math.inf, math.inf)
 
 
 def _numbers(one: Box, numbers: str) -> tuple[float, ...]:
@@ -61,7 +66,7 @@ def yolo_lines(texts: Iterable[str]) -> list[list[float]]:
 
 
 def refuse_keypoints(where: str, lines: list[list[float]]) -> None:
-    """Raises Doubt if the lines are equally long, and each could be a box and then points within it."""
+    """Raises Doubt if each of some equally long lines could be a box and then points within it."""
 
     def fits(numbers: list[float], step: int) -> bool:
         x, y, width, height = numbers[:4]
@@ -73,8 +78,7 @@ def refuse_keypoints(where: str, lines: list[list[float]]) -> None:
         )
         return len(numbers[4:]) % step == 0 and is_in_picture and sum(inside) >= 0.8 * len(inside) and not is_turned_box
 
-    are_alike = len(set(map(len, lines))) == 1 and len(lines[0]) >= 6
-    if are_alike and any(sum(fits(numbers, step) for numbers in lines) >= 0.9 * len(lines) for step in (2, 3)):
+    if any(sum(fits(numbers, step) for numbers in lines) >= 0.9 * len(lines) for step in (2, 3)):
         raise Doubt(
             f"The lines of the YOLO files of {where} could be polygons, or boxes that are followed by keypoints. No "
             "data.yaml has the kpt_shape that would say so.",

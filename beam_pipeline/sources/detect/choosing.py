@@ -41,26 +41,26 @@ def propose(sample: Sample) -> Proposal:
             "Boxes and masks cannot be read from a DataFrame or a collection. Save the rows as a CSV or Parquet file "
             "beside the images, and give that folder as the input."
         )
-    if isinstance(sample.tree, RowsTree):
-        return selection.of_given_table(sample) or Proposal([])
-    if found := next(filter(None, (detector(sample) for detector in _OF_RECORDS)), None):
+    detectors = [selection.of_given_table] if isinstance(sample.tree, RowsTree) else _OF_RECORDS
+    if found := next(filter(None, (detector(sample) for detector in detectors)), None):
         return found
     sample = Sample(sample.files.unpacked(), sample.options)
-    classes = None if sample.options.asks_for_annotations else _outcome(_of_classes, sample)
-    may_search = sample.options.asks_for_annotations or sample.options.leaves_target_open
-    if isinstance(classes, Proposal):
-        may_search = (
-            may_search and bool(classes.parts[0].image or classes.parts[0].files) and discovery.may_have_any(sample)
-        )
-    annotations = (
-        _outcome(functools.partial(_of_annotations, may_look_above=not isinstance(classes, Proposal)), sample)
-        if may_search
-        else None
-    )
-    chosen = _classes_or_annotations(
-        sample, classes, annotations, unknown_formats.problem(sample) if may_search and not annotations else ""
-    )
+    is_asked_for = sample.options.asks_for_annotations
+    classes = None if is_asked_for else _outcome(_of_classes, sample)
+    annotations, unknown = None, ""
+    if is_asked_for or (sample.options.leaves_target_open and _may_have_more(sample, classes)):
+        # The folder above the input is looked at only if the input alone gives nothing.
+        search = functools.partial(_of_annotations, may_look_above=not isinstance(classes, Proposal))
+        annotations = _outcome(search, sample)
+        unknown = "" if annotations else unknown_formats.problem(sample)
+    chosen = _classes_or_annotations(sample, classes, annotations, unknown)
     return chosen._replace(parts=[_from_the_input(sample, part) for part in chosen.parts])
+
+
+def _may_have_more(sample: Sample, classes: Outcome) -> bool:
+    if not isinstance(classes, Proposal):
+        return True
+    return bool(classes.parts[0].image or classes.parts[0].files) and discovery.may_have_any(sample)
 
 
 def _outcome(detector: Detector, sample: Sample) -> Outcome:
@@ -84,6 +84,12 @@ def _of_classes(sample: Sample) -> Proposal | None:
         return found or binary_sets.of_idx(sample) or binary_sets.of_cifar(sample)
     if options.takes_every_image and not options.asks_for_a_table:
         return Proposal([Part(files=f"{patterns.escaped(sample.top.path)}**/*")])
+    return _folders_or_tables(sample)
+
+
+def _folders_or_tables(sample: Sample) -> Proposal:
+    """Folders that are plainly classes are preferred to a table beside them, unless a flag asks for that."""
+    options = sample.options
     tables, errors = selection.beside_images(sample) if options.asks_for_a_table or not options.labels else ([], [])
     asked = [one for one in tables if one.name.removeprefix(sample.files.within) in (options.choice or "").split(",")]
     folders = _outcome(layouts.propose, sample)
@@ -91,7 +97,8 @@ def _of_classes(sample: Sample) -> Proposal | None:
     labels = set(side_files.labels_of(parts, sample.top.image_paths(20)).values()) - {""}
     is_plain = len(labels) > 1 and parts[0].regex in (None, "filename")
     informative = [table for table in tables if table.first.num_columns > 1]  # A bare list of names gives no labels.
-    if chosen := asked or (informative or tables if options.asks_for_a_table else [] if is_plain else informative):
+    wanted = informative or tables if options.asks_for_a_table else [] if is_plain else informative
+    if chosen := asked or wanted:
         found = selection.proposal(sample, chosen)
         unused = side_files.about_many_images(
             sample, _classes(sample, found.parts), [one.name for one in chosen], tables
@@ -102,7 +109,7 @@ def _of_classes(sample: Sample) -> Proposal | None:
     if not isinstance(folders, Proposal):
         others = [*side_files.beside_each_image(sample), *side_files.about_many_images(sample, (), (), tables)]
         others += [Doubt(f"A table beside them cannot be read: {error}") for error in errors[:1]]
-        raise _together([folders, *others]) if isinstance(folders, Doubt) else folders or Doubt("")
+        raise _together([folders if isinstance(folders, Doubt) else Doubt(str(folders)), *others])
     if options.labels or options.is_unlabelled:
         return folders
     repeated = [table.name for table in tables if side_files.repeats_the_labels(sample, parts, table)]

@@ -3,6 +3,7 @@
 The stored recipe then says it, so that it cannot change with a later night's sample.
 """
 
+import collections
 import posixpath
 import re
 from collections.abc import Sequence
@@ -21,85 +22,82 @@ from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.read.records.tfrecords import DatasetReader
 from beam_pipeline.sources.read.table import TableReader
 from beam_pipeline.sources.recipe import templates
-from beam_pipeline.sources.recipe.parts import Part
+from beam_pipeline.sources.recipe.parts import HAVE_NUMBERS, Part
 from beam_pipeline.sources.tables import table_files
 from shardmill.errors import UsageError
 from shardmill.options import as_list
 from shardmill.targets import tags
 
 _FILES_SAMPLED, _MASKS_OPENED = 40, 200
+_CARRIED_OVER = ("mask_values", "separator", "keep_decimals")
 
 
 def completed(sample: Sample, parts: Sequence[Part]) -> tuple[list[Part], list[Doubt]]:
     """Returns whole parts, and warnings. Raises Doubt where the sample does not show what is meant."""
-    for step in (_with_record_roles, _with_classes, _with_mask_values, _with_box_numbers, _with_separator):
+    steps = (_with_record_roles, _with_classes, _with_mask_values, _with_keypoints, _with_box_numbers, _with_separator)
+    for step in steps:
         parts = step(sample, parts, opening.unprepared(sample.files, parts, sample.options))
-    unnamed = any(part.boxes and part.boxes.format == "yolo" and not part.classes for part in parts)
+    are_numbered = any(_format(part) == "yolo" and not part.classes for part in parts)
     warning = Doubt("No data.yaml or classes.txt names the classes, so they are named by their numbers.")
-    return list(parts), [warning] * unnamed
+    return list(parts), [warning] if are_numbered else []
 
 
 def carried_over(part: Part, stored: Sequence[Part]) -> Part:
     """Returns a part with what was filled in when an earlier version read the same files."""
     for one in stored:
         if (one.patterns, one.annotation_files, one.label) == (part.patterns, part.annotation_files, part.label):
-            part = part.but(
-                **{
-                    key: getattr(part, key) or getattr(one, key)
-                    for key in ("mask_values", "separator", "keep_decimals")
-                }
-            )
-            part = (
-                part.with_boxes(numbers=part.boxes.numbers or one.boxes.numbers) if part.boxes and one.boxes else part
-            )
+            part = part.but(**{key: getattr(part, key) or getattr(one, key) for key in _CARRIED_OVER})
+            if part.boxes and one.boxes:
+                part = part.with_boxes(numbers=part.boxes.numbers or one.boxes.numbers)
     return part
+
+
+def _format(part: Part) -> str | None:
+    return part.boxes.format if part.boxes else None
 
 
 def _with_record_roles(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
     """The label of a record, and the image of a Parquet file's row, are under their usual names."""
     if not parts[0].records:
         return parts
-    lacks_label = any(part.label is None and not part.has_labels for part in parts)
-    name, label, image = next(iter(reader.matching_files())), None, None
+    name, image = next(iter(reader.matching_files())), None
+    lack_labels = [part.label is None and not part.has_labels for part in parts]
     if name.endswith(".parquet"):
         first = table_files.first_chunk(sample.tree, name, sample.dialect)
         image, label = next(iter(image_column.embedded(first)), None), roles.usual_label(first, first.column_names)
-        if not image and not parts[0].image:
-            raise UsageError(
-                f"No column of {name} holds images. If one names them, give it as table, and not as records."
-            )
-    elif lacks_label:
-        label = "label" if reader.kind in ("idx", "cifar") else shards.label_field(sample, parts)
-    found = [part.but(image=part.image or image and templates.of_field(image)) for part in parts]
+        if not (image or parts[0].image):
+            raise UsageError(f"No column of {name} holds images. If one names them, give the file as a table.")
+    else:
+        is_binary = reader.kind in ("idx", "cifar")
+        label = "label" if is_binary or not any(lack_labels) else shards.label_field(sample, parts)
+    image, label = image and templates.of_field(image), templates.of_field(label) if label else ""
     return [
-        part.but(label=templates.of_field(label) if label else "")
-        if part.label is None and not part.has_labels
-        else part
-        for part in found
+        part.but(image=part.image or image, label=label if lacks else part.label)
+        for part, lacks in zip(parts, lack_labels, strict=True)
     ]
 
 
 def _with_classes(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
-    def find(number: int, part: Part) -> str | None:
-        if part.records:
-            shard = next((name for name, own in reader.matching_files().items() if own == number), None)
-            is_named = isinstance(reader, DatasetReader) or not (part.has_labels and shard)
-            return None if is_named else class_names.of_records(sample, part, reader.kind, shard or "")
-        form = part.boxes.format if part.boxes else None
-        if not (part.mask or form == "yolo" or form == "labelme" and reader.target.name == "mask"):
-            return None
-        name = class_names.of_annotations(
-            Sample(reader.files, sample.options), part, (one.name for one in reader.sampled_annotations(number))
-        )
-        return name and posixpath.relpath(f"/{name}", f"/{reader.files.within}")
-
     found = [
-        part if part.classes or part.colours else part.but(classes=find(number, part))
+        part if part.classes or part.colours else part.but(classes=_file_of_classes(sample, reader, number))
         for number, part in enumerate(parts)
     ]
     # Of the folders of subsets, one may have the names for all.
     shared = next((part.classes for part in found if part.classes and part.records), None)
     return [part.but(classes=part.classes or shared) if part.split and part.has_labels else part for part in found]
+
+
+def _file_of_classes(sample: Sample, reader: Reader[Any], number: int) -> str | None:
+    part = reader.parts[number]
+    if part.records and part.has_labels and not isinstance(reader, DatasetReader):
+        shard = next((name for name, own in reader.matching_files().items() if own == number), None)
+        return shard and class_names.of_records(sample, part, reader.kind, shard)
+    needs_ids = part.mask or _format(part) == "yolo" or (_format(part), reader.target.name) == ("labelme", "mask")
+    if part.records or not needs_ids:
+        return None
+    files = (one.name for one in reader.sampled_annotations(number))
+    name = class_names.of_annotations(Sample(reader.files, sample.options), part, files)
+    return name and posixpath.relpath(f"/{name}", f"/{reader.files.within}")
 
 
 def _with_mask_values(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
@@ -130,61 +128,43 @@ def _has_several_masks(part: Part) -> bool:
     )
 
 
+def _with_keypoints(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
+    """The numbers after a YOLO box are a polygon, unless a configuration or the stated `numbers` say otherwise."""
+    found = list(parts)
+    for number, part in enumerate(reader.parts):
+        if not part.boxes or part.boxes.format != "yolo" or part.boxes.keypoints:
+            continue
+        examples = base.sample_evenly(list(reader.sampled_annotations(number)), _FILES_SAMPLED)
+        lines = box_numbers.yolo_lines(base.text_of(one.annotation(), "replace") for one in examples)
+        are_long_and_alike = len(set(map(len, lines))) == 1 and len(lines[0]) > 5
+        is_yaml = isinstance(part.classes, str) and part.classes.endswith((".yaml", ".yml"))
+        settings = class_files.configuration(reader.files.tree, str(part.classes)) if is_yaml else {}
+        if "kpt_shape" in settings or (are_long_and_alike and part.boxes.numbers in conventions.FORMATS):
+            found[number] = parts[number].with_boxes(keypoints=True)
+        elif are_long_and_alike and not part.boxes.numbers and reader.target.name == "boxes":
+            box_numbers.refuse_keypoints(sample.path, lines)
+    return found
+
+
 def _with_box_numbers(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
-    found, is_declared = [], True
+    """Takes the convention of the format or of the columns' names, and checks it against the pictures."""
+    found, unstated = list(parts), collections.defaultdict(list)
     for number, part in enumerate(parts):
         boxes = part.boxes
-        if boxes and boxes.format == "yolo":
-            part = _with_keypoints(sample, part, reader, number)
-        elif boxes and boxes.format == "columns" and not boxes.numbers:
-            form = tables.box_columns(reader.sampled_fields(number).select(boxes.columns))[1]
-            part, is_declared = (
-                part.with_boxes(numbers=form or ("xyxy" if boxes.columns[1:] else "xywh")),
-                bool(boxes.columns[1:]),
-            )
-        elif boxes and boxes.format in ("coco", "objects"):
-            is_declared = boxes.format == "coco"
-        found.append(part)
-    open_ones = [
-        number
-        for number, part in enumerate(parts)
-        if part.boxes and not part.boxes.numbers and part.boxes.format in ("yolo", "coco", "columns", "objects")
-    ]
-    if open_ones and reader.target.name == "boxes":
-        reader = opening.unprepared(sample.files, found, sample.options)
-        alike = [
-            number
-            for number in open_ones
-            if conventions.numbers_of(found[number]) == conventions.numbers_of(found[open_ones[0]])
-        ]
-        sampled = (one for number in alike for one in reader.sampled_boxes(number))
-        sized = (
-            (boxes, boxes.stated_size if all(boxes.stated_size) or boxes.is_relative else conventions.size_of(image()))
-            for boxes, image in sampled
+        if not boxes or boxes.numbers or boxes.format not in HAVE_NUMBERS:
+            continue
+        numbers = conventions.numbers_of(part)
+        if boxes.format == "columns":
+            numbers = tables.convention_of(boxes.columns) or ("xyxy" if boxes.columns[1:] else "xywh")
+        found[number] = part if boxes.format == "yolo" else part.with_boxes(numbers=numbers)
+        is_declared = boxes.format in ("yolo", "coco") or len(boxes.columns) == 4
+        unstated[numbers, is_declared].append(number)
+    reader = opening.unprepared(sample.files, found, sample.options)
+    for (numbers, is_declared), alike in unstated.items() if reader.target.name == "boxes" else ():
+        box_numbers.check(
+            sample.path, (one for number in alike for one in reader.sampled_boxes(number)), numbers, is_declared
         )
-        box_numbers.check(sample.path, sized, conventions.numbers_of(found[open_ones[0]]), is_declared)
-    return [
-        part.with_boxes(numbers=conventions.numbers_of(part))
-        if number in open_ones and part.boxes and part.boxes.format != "yolo"
-        else part
-        for number, part in enumerate(found)
-    ]
-
-
-def _with_keypoints(sample: Sample, part: Part, reader: Reader[Any], number: int) -> Part:
-    examples = base.sample_evenly(list(reader.sampled_annotations(number)), _FILES_SAMPLED)
-    lines = box_numbers.yolo_lines(base.text_of(one.annotation(), "replace") for one in examples)
-    name, numbers = reader.parts[number].classes, part.boxes and part.boxes.numbers
-    is_configured = (
-        isinstance(name, str)
-        and name.endswith((".yaml", ".yml"))
-        and "kpt_shape" in class_files.configuration(reader.files.tree, name)
-    )
-    if is_configured or (numbers in conventions.FORMATS and len(set(map(len, lines))) == 1 and len(lines[0]) > 5):
-        return part.with_boxes(keypoints=True)
-    if not (numbers or reader.target.name == "mask" or part.boxes and part.boxes.keypoints):
-        box_numbers.refuse_keypoints(sample.path, lines)
-    return part
+    return found
 
 
 def _with_separator(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:

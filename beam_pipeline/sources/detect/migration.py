@@ -29,6 +29,8 @@ def settled(files: Input, options: BuildOptions, manifest: Manifest, info: Input
     spec = upgrade.input_spec(
         info.kind, info.reading, manifest.labels, [one.name for one in manifest.columns], manifest.has_images
     )
+    if info.image_root and options.image_root and options.image_root == manifest.options["image_root"]:
+        options = dataclasses.replace(options, image_root=info.image_root)  # The flag may have been a relative path.
     if info.kind == "folder":
         parts = _of_folder(files.unpacked(), spec, manifest, info)
     elif info.kind == "labels":

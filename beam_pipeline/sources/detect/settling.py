@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources.detect import choosing, completion, judging
+from beam_pipeline.sources.detect import choosing, completion
+from beam_pipeline.sources.detect.judging import checks, unused_columns
+from beam_pipeline.sources.detect.judging.trial import Trial
 from beam_pipeline.sources.detect.proposals import AS_FOUND, Doubt, Proposal
 from beam_pipeline.sources.detect.sample import Sample
 from beam_pipeline.sources.files.inputs import Input
 from beam_pipeline.sources.read import opening
 from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.read.roles import WHOLE_FLOAT
-from beam_pipeline.sources.recipe import edits
+from beam_pipeline.sources.recipe import edits, templates
 from beam_pipeline.sources.recipe.parts import Part
 from shardmill.errors import ShardmillError, UsageError
 
@@ -26,6 +28,7 @@ class Settled(NamedTuple):
     reader: Reader[Any]
     warnings: Sequence[Doubt]
     flags: set[str]
+    notes: Sequence[str] = ()  # On each change to the recipe.
 
 
 def edited(
@@ -60,30 +63,33 @@ def stated(
 
 def detected(files: Input, options: BuildOptions, is_trial: bool = False) -> Settled:
     """Returns how an input is read when no recipe says so. Raises Doubt if that is not plain, or gives nonsense."""
+
+    def tried(parts: Sequence[Part]) -> tuple[Settled, Trial]:
+        found = stated(files, parts, options, options, is_trial)
+        return found, Trial(Sample(found.reader.files, options), found.parts, found.reader)
+
     proposal = proposed(files, options)
-    found = stated(files, proposal.parts, options, options, is_trial)
-    trial = judging.Trial(Sample(found.reader.files, options), found.parts, found.reader)
+    found, trial = tried(proposal.parts)
     if options.takes_every_image:
         return found._replace(warnings=proposal.warnings)
-    if group := judging.plain_group(trial):
-        grouped = [
-            part.but(group=group)
-            if group[1:-1] in found.reader.field_names(number, found.reader.sampled_fields(number))
-            else part
-            for number, part in enumerate(found.parts)
-        ]
-        found = stated(files, grouped, options, options, is_trial)
-        trial = trial._replace(parts=found.parts, reader=found.reader)
-    has_chosen = options.choice == AS_FOUND
-    for doubt in () if has_chosen else judging.doubts(trial):
-        if not (chosen := [one.parts for one in doubt.offers if one.parts and one.flags == {"choice": options.choice}]):
+    if group := unused_columns.plain_group(trial):
+        found, trial = tried([_with_group(trial, number, group) for number in range(len(trial.parts))])
+    has_chosen = options.choice == AS_FOUND or bool(found.parts[0].table and not found.reader.files.file)
+    if options.choice != AS_FOUND and (doubt := next(checks.doubts(trial), None)):
+        chosen = next((one.parts for one in doubt.offers if one.flags == {"choice": options.choice}), None)
+        if not chosen:
             raise doubt
-        found, has_chosen = stated(files, chosen[0], options, options, is_trial), True
-        break
-    has_chosen |= bool(options.choice and found.parts[0].table and not found.reader.files.file)
-    applied = found.flags | {"annotations"} if found.parts[0].is_annotated else found.flags
-    warnings = [*proposal.warnings, *found.warnings, *judging.warnings(trial)]
-    return found._replace(warnings=warnings, flags=applied | ({"choice"} if has_chosen else set()))
+        (found, trial), has_chosen = tried(chosen), True
+    hints = {"annotations": found.parts[0].is_annotated, "choice": has_chosen}
+    return found._replace(
+        warnings=[*proposal.warnings, *found.warnings, *checks.warnings(trial)],
+        flags=found.flags | {name for name, applies in hints.items() if applies},
+    )
+
+
+def _with_group(trial: Trial, number: int, column: str) -> Part:
+    has_it = column in trial.reader.sampled_fields(number).column_names
+    return trial.parts[number].but(group=templates.of_field(column) if has_it else None)
 
 
 def proposed(files: Input, options: BuildOptions) -> Proposal:

@@ -156,7 +156,8 @@ def _of_classes(sample: Sample, found: Proposal) -> Proposal:
     if not (field and any(map(any, labels))):
         boxes = " They hold boxes around objects." if any("bbox" in name for name in names) else ""
         raise Doubt(
-            f"The records of {sample.path} have no label under a usual name.{boxes} They hold: {abbreviate(names, 12)}.",
+            f"The records of {sample.path} have no label under a usual name.{boxes} They hold: "
+            f"{abbreviate(names, 12)}.",
             [*(offer(label_column=name) for name in names[:12]), WITHOUT_LABELS],
         )
     several = [values for own in labels for values in own if len(values) > 1]

@@ -36,7 +36,7 @@ class Input:
 
     @classmethod
     def at(cls, path: str, output: str) -> "Input":
-        """Returns the input at a path. An archive is opened only if the path leads into it, as `pets.zip/train` does."""
+        """Returns the input at a path. An archive is opened only for a path into it, such as `pets.zip/train`."""
         store, (folder, name) = storage.at(path), posixpath.split(path)
         if store.stat(path):
             return cls(path, Tree(folder, output, opens_files=False), name)
@@ -103,7 +103,7 @@ class Input:
         return {entry.name: entry for entry in sorted(found, key=lambda entry: natural_key(entry.name))}
 
     def matching(self, pattern: str) -> list[str]:
-        """Returns every file that a pattern matches, in natural order. It suits tables and containers, which are few."""
+        """Returns every file that a pattern matches, in natural order. It suits tables and containers."""
         return sorted(self._bounded(self.tree.matching(patterns.pattern(pattern))), key=natural_key)
 
     def _bounded(self, files: Iterator[base.T]) -> list[base.T]:

@@ -132,8 +132,9 @@ class JoinedTable:
         for row, key in enumerate(map(base.label_name, column_types.names_in(table, column))):
             if key and self._rows.setdefault(key, row) != row:
                 raise ShardmillError(
-                    f"The recipe joins {join.table} on {column!r}, but its rows {self._rows[key] + 1} and {row + 1} both "
-                    f"have the key {key!r}. An item can take only one row. Delete the other, or join on another column."
+                    f"The recipe joins {join.table} on {column!r}, but its rows {self._rows[key] + 1} and {row + 1} "
+                    f"both have the key {key!r}. An item can take only one row. Delete the other, or join on another "
+                    "column."
                 )
 
     def check(self, items: Fields) -> None:

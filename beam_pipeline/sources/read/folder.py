@@ -117,7 +117,7 @@ class FolderReader(reader.Reader[Walk]):
         yield reader.other_rows(skipped)
 
     def _without_other_files(self, listed: Rows) -> Rows:
-        """A file that has no label is rejected only if it is an image. It is never opened, so its stamp does not count."""
+        """A file that has no label is rejected only if it is an image. Its stamp does not count."""
         good, bad = rows.partition(listed, rows.are_empty(listed, "problem"))
         if not len(bad):
             return good

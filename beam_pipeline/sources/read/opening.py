@@ -93,7 +93,7 @@ def _of_records(files: Input, part: Part) -> type[Reader[Any]]:
 
 
 def _rooted(files: Input, part: Part, is_paired: bool) -> Part:
-    """Returns a part whose paths start at the input's tree. The images of a plain table may have a tree of their own."""
+    """Returns a part whose paths start at the input's tree. A table of labels may have another for its images."""
     start = of_images = patterns.escaped(files.within)
     if root := part.image_root:
         if root != files.tree.root and not is_paired:

@@ -80,7 +80,7 @@ class Reader(abc.ABC, Generic[Task]):
         counts = collections.Counter(match[1] for match in numbered if match and match[0][-2].isdigit())
         if shared := sorted(name for name, count in counts.items() if count > 1):
             self.warnings.append(
-                f"Several classes are called {abbreviate(shared)}. They stay apart, each with its number after its name."
+                f"Several classes are called {abbreviate(shared)}. They stay apart, each with its number added."
             )
 
     def _look(self) -> None:
@@ -165,7 +165,7 @@ class Reader(abc.ABC, Generic[Task]):
         raise NotImplementedError
 
     def origin(self, task: Task) -> str:
-        """Returns the one of `containers` that alone decides a task's rows. While it is unchanged, the task is not run."""
+        """Returns the one of `containers` that alone decides a task's rows. An unchanged one is not listed."""
         return ""
 
     @property

@@ -102,7 +102,7 @@ class Roles:
         )
 
     def subset(self, name: str) -> str | None:
-        """Returns the predefined split that a name means. It is empty if the build is to choose, and None if unknown."""
+        """Returns the predefined split that a name means. It is empty if the build chooses, and None if unknown."""
         if name.lower() in ("", delimited.UNASSIGNED):
             return ""
         is_named = words.is_subset(name) or not self.part.table  # A folder may be `seg_train`, and a cell `not train`.

@@ -55,8 +55,8 @@ class Survey:
             if roles.subset(name) is None:
                 raise ShardmillError(
                     f"The split {part.split} of {self.where} has the value {name!r}, which is not train, validation or "
-                    f"test. Correct it, or say in the recipe what it means, as in rename: {{split: {{{name}: test}}}}, or "
-                    "give --split_column=none to keep the column as a feature."
+                    f"test. Correct it, or say in a recipe what it means, as in rename: {{split: {{{name}: test}}}}, "
+                    "or give --split_column=none to keep the column as a feature."
                 )
         if part.annotation_files:
             are_labelled = list(map(bool, fields.paths(items, part.annotation_files[0])))

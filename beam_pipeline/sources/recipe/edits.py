@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.recipe import regexes, templates
-from beam_pipeline.sources.recipe.parts import Part, one_or_list
+from beam_pipeline.sources.recipe.parts import HAVE_NUMBERS, Part, one_or_list
 from beam_pipeline.sources.tables import columns
 from shardmill import storage
 from shardmill.errors import UsageError
@@ -110,11 +110,7 @@ def _image_root(part: Part, folder: str, names: FieldNames) -> Part | None:
 
 
 def _box_format(part: Part, numbers: str, names: FieldNames) -> Part | None:
-    return (
-        part.with_boxes(numbers=numbers)
-        if part.boxes and part.boxes.format in ("yolo", "coco", "columns", "objects")
-        else None
-    )
+    return part.with_boxes(numbers=numbers) if part.boxes and part.boxes.format in HAVE_NUMBERS else None
 
 
 def _mask_values(part: Part, values: str, names: FieldNames) -> Part | None:

@@ -12,8 +12,8 @@ from shardmill.options import as_list
 Texts = str | list[str] | None
 ORIGINS = ("files", "table", "records", "saved_labels")  # A part has exactly one of these keys.
 BY_FOLDER = "by_folder"  # As a split: the last folder of the image's path that names one.
+HAVE_NUMBERS = ("yolo", "coco", "columns", "objects")  # The formats whose four numbers may follow any convention.
 DOCUMENT_FORMATS, ROW_FORMATS = ("coco", "cvat"), ("columns", "objects")
-OUTLINE_FORMATS = ("coco", "yolo", "labelme", "cvat")
 
 
 class _Keys(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

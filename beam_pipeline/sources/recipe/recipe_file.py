@@ -53,11 +53,6 @@ def in_one_line(part: Part) -> str:
     return yaml.dump(msgspec.to_builtins(part), Dumper=_Dumper, default_flow_style=True, **_STYLE).strip()
 
 
-def parts_as_yaml(parts: Sequence[Part]) -> str:
-    """Returns the lines of a recipe that hold some parts."""
-    return _dumped({"parts": msgspec.to_builtins(parts)})
-
-
 class _Dumper(yaml.SafeDumper):
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, False)

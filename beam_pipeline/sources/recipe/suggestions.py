@@ -10,7 +10,7 @@ from shardmill.options import as_list
 
 
 def part_for(path: str, parts: Sequence[Part]) -> Part:
-    """Returns one of the parts moved to the image's folder if that fits, or else a part that labels it by its folder."""
+    """Returns one of the parts moved to the image's folder if that fits, or else one that labels it by its folder."""
     split = words.subset_in_path(base.folder_of(path)) or None
     for part in (part for part in parts if part.files):
         own = patterns.pattern(part.patterns[0]).folder.split("/")[:-1]

@@ -97,13 +97,15 @@ def warnings(found: Inventory, source: Source) -> Iterator[str]:
     for group in by_reason[""]:
         by_extension["images" if _is_image(group.extension) else group.extension].append(group)
     if (images := by_extension.pop("images", [])) and not _are_illustrations(images):
-        yield f"Left out {counted(_count(images), 'image')} that the recipe does not explain: {_names(images)}.{_part_for(images, source)}"
+        how_many = counted(_count(images), "image")
+        yield f"Left out {how_many} that the recipe does not explain: {_names(images)}.{_part_for(images, source)}"
     for extension, groups in by_extension.items():
         if name := image_names.UNSUPPORTED.get(extension):
             count = _count(groups)
             yield f"{count:,} {name} files ({extension}) are passed over. To use them, convert them to PNG or TIFF."
         elif extension in _of_items(source):
-            yield f"Left out {counted(_count(groups), f'{extension} file')} that the recipe does not name: {_names(groups)}. {_AFRESH}"
+            how_many = counted(_count(groups), f"{extension} file")
+            yield f"Left out {how_many} that the recipe does not name: {_names(groups)}. {_AFRESH}"
         elif _count(groups) * 2 > found.images > STRAY_IMAGES / 2:
             yield (
                 f"There are {_count(groups):,} {extension or 'other'} files beside {found.images:,} images, and they "

@@ -86,7 +86,7 @@ def paired(scope: Scope, title: str, found: list[Match], boxes: Boxes | None) ->
 
 
 def _parts(chosen: list[Match], boxes: Boxes | None) -> Iterator[Part]:
-    """Yields a part for each pattern. The sample lists only some of many folders, so a pattern must cover the others."""
+    """Yields a part for each pattern. The sample lists only some of many folders, so it must cover the others."""
     counts = collections.Counter(pattern._replace(parent=None) for pattern in {match.pattern for match in chosen})
     by_pattern = collections.defaultdict[PairingPattern, list[Pair]](list)
     for match in chosen:

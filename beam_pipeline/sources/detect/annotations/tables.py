@@ -122,22 +122,26 @@ def _is_number(cell: str) -> bool:
     return number.is_plain(box_rows.with_point(cell))
 
 
-def box_columns(first: pa.Table) -> tuple[list[str], str | None]:
-    """Returns the columns of a box, and what their numbers are if their names say so."""
+def convention_of(names: Sequence[str]) -> str | None:
+    """Returns what the numbers in four columns are, if their names say so."""
+    spelling = " ".join(map(columns.simplified, names))
+    return next((form for form, spellings in _FORMS.items() if spelling in spellings.split(", ")), None)
+
+
+def _box_columns(first: pa.Table) -> list[str]:
     names = first.column_names
-    for form, spellings in _FORMS.items():
-        for spelling in map(str.split, spellings.split(",")):
-            if len(found := columns.usual(names, spelling)) == 4:
-                return found, form
+    for spelling in ", ".join(_FORMS.values()).split(", "):
+        if len(found := columns.usual(names, spelling.split())) == 4:
+            return found
     if names[1:] == _WITHOUT_HEADER and all(any(map(_is_number, names_in(first, name))) for name in names[1:5]):
-        return names[1:5], "xyxy"
+        return names[1:5]
     cell = columns.usual(names, ("bbox", "box"))[:1]
     rows = box_rows.box_cells(first, cell) if cell else ()
-    return cell if any(len(cells) == 4 and all(map(_is_number, cells)) for cells in rows) else [], None
+    return cell if any(len(cells) == 4 and all(map(_is_number, cells)) for cells in rows) else []
 
 
 def _boxes(scope: Scope, name: str, first: pa.Table) -> Annotated | None:
-    options, names, box = scope.sample.options, first.column_names, box_columns(first)[0]
+    options, names, box = scope.sample.options, first.column_names, _box_columns(first)
     wanted = options.path_column if options.path_column != "none" else None
     image = (
         columns.named(names, "path_column", wanted)

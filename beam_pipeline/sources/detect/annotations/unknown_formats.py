@@ -7,7 +7,8 @@ from beam_pipeline.sources import base, words
 from beam_pipeline.sources.detect.sample import NOT_DATA, Sample
 from shardmill.images import image_names
 
-RECIPE = (
+_ADVICE = (
+    "A recipe can state where Pascal VOC, YOLO, COCO, LabelMe or CVAT files lie. "
     "Boxes of any format can be turned into a CSV file with the header path,label,xmin,ymin,xmax,ymax and a row such "
     "as images/1.jpg,cat,48,20,195,171 for each box, and outlines into a PNG mask for each image. The page on "
     "annotations shows how."
@@ -71,4 +72,4 @@ def _format(sample: Sample, path: str, signatures: dict[str, str]) -> str | None
 
 def _sentence(subject: str, name: str | None) -> str:
     form = f"{name}, which" if name else "a format that"
-    return f"{subject} to hold boxes or masks in {form} cannot be read as it is. A recipe can state where Pascal VOC, YOLO, COCO, LabelMe or CVAT files lie. {RECIPE}"
+    return f"{subject} to hold boxes or masks in {form} cannot be read as it is. {_ADVICE}"

@@ -199,7 +199,7 @@ def _refuse_lost_ids(sample: Sample, where: str, first: pa.Table, image: ImageCo
     if values and not sample.options.path_column and not any(image_names.extension(value) for value in values[:20]):
         raise Doubt(
             f"Column {image.name!r} of {where} seems to name images, such as {abbreviate(values[:2])}, but no such "
-            f"files were found in {images_of(sample).root}. If they lie elsewhere, name their folder with --image_root.",
+            f"files were found in {images_of(sample).root}. If they lie elsewhere, give their folder as --image_root.",
             [offer("stores the table as it is", path_column="none")],
         )
 

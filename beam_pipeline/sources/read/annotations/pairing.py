@@ -95,7 +95,7 @@ class Pairing:
         ]
 
     def _with_entries(self, number: int, boxes: Boxes, listed: Rows, items: list[Item]) -> Rows:
-        """Gives each item its entry in the documents that it has as its files, and returns the rows with their splits."""
+        """Gives each item its entry in the documents that are its files, and returns the rows with their splits."""
         by_document, subsets = collections.defaultdict[str, dict[str, int]](dict), listed["input_split"].to_pylist()
         for row, item in enumerate(items):
             for _, file in item.files:

@@ -142,7 +142,7 @@ class ShardReader(reader.Reader[str]):
                 yield rows.put(listed, position=range(start, start := start + len(chunk)))
 
     def _staged(self, shard: str, record: Record, copies: Copies) -> tuple[Record, File]:
-        """Copies a record's image and its mask to staging. Returns the record without their bytes, and the mask's file."""
+        """Copies a record's image and its mask to staging. Returns the record less its bytes, and the mask's file."""
         file = record.file._replace(stamp=rows.hash_bytes(self.containers[shard].encode()))
         if self.parts[self.shards[shard]].mask and not (record.mask or file.problem):
             file = file._replace(problem="it has no mask")

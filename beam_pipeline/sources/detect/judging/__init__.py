@@ -1,0 +1,1 @@
+"""Judges what a detected recipe gives on the sample, whichever detector proposed it."""
