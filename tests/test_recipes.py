@@ -85,7 +85,7 @@ def test_a_folder_of_classes_takes_a_few_lines_which_the_preview_shows(pets, out
 def test_flags_are_edits_which_the_summary_names(src, out):
     build(scans(src, 8), out, size=4, bit_depth=12, duplicates="drop", group="none")
     notes = build(None, out, size=6, group="patient", resplit=True).notes
-    assert notes[0] == "In the recipe, group is {patient}, and was not given."
+    assert notes[0] == "In the recipe, group is {patient}, and was unset."
     assert notes[1].startswith("--size is 6x6, and was 4x4.") and len(notes) == 2
     second = stored(out, 2)
     assert (second["bit_depth"], second["duplicates"], second["parts"][0]["group"]) == (12, "drop", "{patient}")
@@ -190,7 +190,7 @@ MISTAKES = [
     (FILES + "    label: a\n    label: b", "label is given twice"),
     (FILES + "    split: kind", "has the split 'kind'"),
     (FILES + "    mask: '../masks/{id}.png'", "mask: ../masks/{id}.png, which leaves the input"),
-    (FILES + "    mask: 'masks/{id}.png'", "masks/{id}.png, matches nothing.*cat/0.png"),
+    (FILES + "    mask: 'masks/{id}.png'", "with masks/{id}.png matches nothing.*cat/0.png"),
     (FILES + "    boxes: {format: kitti, file: x}", "kitti"),
     (FILES + "    join: [{table: t.csv, key: id}]", "rows 1 and 2 both have the key '0'"),
     (FILES + "    join: [{table: t.csv, key: name}]", "join names the field 'name'"),
@@ -205,6 +205,10 @@ MISTAKES = [
     ("input: images\nparts: [{records: '*.tar'}]", "matches nothing"),
     ("input: lost\nparts: [{files: '*'}]", "does not exist or is empty"),
     ("parts: [{files: '*'}]", "names no input"),
+    (FILES + "    label: kind", 'constant. For the field, write "{kind}"'),
+    (FILES + "group: '{kind}'", "It belongs to a part"),
+    (FILES + "  - files: 'cat/*'", "Part 2 .* only files of an earlier part"),
+    ("input: images\nparts: [{records: '*.parquet', image: pic}]", "the one field that holds it"),
     ("- a list", "is not a recipe"),
 ]
 
@@ -383,3 +387,47 @@ def test_the_first_format_of_recipes_and_its_dataset_open_and_grow(src, out, mon
         assert build(None, out).version == 1
     scans(src, 6)
     assert list(build(None, out).shapes) == ["4x4x3"] and splits_by(out, "group").items() > before.items()
+
+
+@pytest.mark.parametrize("exclude", ["b/old", "b/old/", "b/old/**", "**/old/", "b/old/**/*"])
+def test_a_folder_is_excluded_with_all_that_it_holds(src, tmp_path, exclude):
+    for name in expanded("{a,b,b/old,b/old/deep}/0.png"):
+        put(src / name)
+    part = {"files": "{c}/**/*", "label": "{c}", "exclude": exclude}
+    request, found = listed([], tmp_path, recipe=recipe(tmp_path, part))
+    assert (outline(found), request.warnings) == ("a b: free 2", [])
+    assert "matches nothing" in listed([], tmp_path, recipe=recipe(tmp_path, part | {"exclude": "old"}))[0].warnings[0]
+
+
+@pytest.mark.parametrize("role", ["split", "group"])
+@pytest.mark.parametrize("way", [{"regex": r"[01]_(?P<x>\w+)"}, {"join": [{"table": "t.csv", "key": "id"}]}])
+def test_an_image_whose_role_cannot_be_found_is_rejected(src, tmp_path, role, way):
+    put(src / "t.csv", "id,x\n0_train,train\n1_test,test")
+    for name in ("0_train", "1_test", "2_test"):
+        put(src / f"{name}.png")
+    part = {"files": "{id}.png", "label": "a", role: "{x}", **way}
+    reasons = [row["reason"] for row in listed([], tmp_path, recipe=recipe(tmp_path, part))[1]]
+    assert reasons[:2] == ["", ""] and re.search("no row in t.csv|not match the regex", reasons[2])
+
+
+def test_the_columns_that_files_are_joined_to_are_stored(src, out, tmp_path):
+    label_folders(src, a=4), put(src / "t.csv", "id,age,kind\n" + "".join(f"{n},{n + 30},x\n" for n in range(4)))
+    part = {"files": "{kind}/{id}.png", "join": [{"table": "t.csv", "key": "id"}], "label": "{kind}"}
+    build(None, out, recipe=recipe(tmp_path, part))
+    frame = beam_pipeline.read_dataframe(out).set_index("source")
+    assert (frame["age"]["a/2.png"], set(frame["t.kind"])) == (32, {"x"})
+
+
+@pytest.mark.parametrize(("mask", "classes"), [("masks/{class}/{n}.png", ["red", "x"]), ("masks/red/{n}.png", ["red"])])
+def test_black_is_never_the_first_of_the_classes_that_masks_show(src, out, tmp_path, mask, classes):
+    annotated.masks(src, paint=lambda name: 255 * (name == "red"), name="masks/red/{}.png")
+    build(None, out, recipe=recipe(tmp_path, {"files": "images/{n}.jpg", "mask": mask, "classes": classes}))
+    assert json.loads((out / "manifest.json").read_text())["labels"][:2] == ["background", "red"]
+
+
+def test_a_suggested_part_keeps_the_groups(src, out, tmp_path):
+    for name in [*expanded("{a,b}/{1..4}_x.png"), "a/1_y.PNG"]:
+        put(src / name, encoded(Image.effect_noise((8, 8), 50)))
+    part = {"files": "{c}/{serial}_*.png", "label": "{c}", "group": "{serial}"}
+    said = " ".join(build(None, out, recipe=recipe(tmp_path, part)).warnings)
+    assert '{files: "{c}/{serial}_*.PNG", label: "{c}", group: "{serial}"}' in said and "=auto" not in said

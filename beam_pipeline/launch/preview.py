@@ -100,5 +100,5 @@ def _sample_warnings(request: Request) -> list[str]:
     return [
         *rejects,
         *checks.warnings(plan, request.options, checks.SAMPLE_CHECKS),
-        *unused_files.warnings(others, source),
+        *unused_files.warnings(others, source, request.options),
     ]

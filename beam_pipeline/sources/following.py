@@ -62,7 +62,7 @@ def _followed(settings: Settings, files: Input, is_trial: bool) -> Settled:
             return found
     except ShardmillError as error:
         if earlier == path or options.recipe:  # Otherwise the input has been replaced by one of another layout.
-            is_specific = isinstance(error, Doubt | MissingColumn)
+            is_specific = isinstance(error, Doubt | MissingColumn) or options.recipe
             raise error if is_specific else Doubt(str(error), [offer("detects it afresh", recipe="auto")]) from None
     notes = [f"A recipe was detected for {files.path}."] if previous else []
     return settling.detected(files, options, is_trial)._replace(notes=notes)

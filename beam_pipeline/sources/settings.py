@@ -57,8 +57,9 @@ class Settings:
         if is_unlabelled and "target" not in flags:
             given.pop("target", None)
 
-        is_asked_for = "auto" in (flags.get("recipe"), flags.get("target"), *edits.values())
+        is_asked_for = flags.get("recipe") == "auto"
         is_needed = has_new_target or is_unlabelled or not edits.keys().isdisjoint(_OF_DETECTION)
+        is_needed |= "auto" in (flags.get("target"), *edits.values())
         outdated = _OF_ANNOTATIONS.copy() if has_new_target or is_unlabelled else set()
         outdated |= (
             _OF_LABELS if any(edits[name] != remembered.get(name) for name in edits.keys() & _OF_LABELS) else set()
@@ -155,4 +156,4 @@ def _inputs(given: Sequence[Any], recipe: Recipe, flags: Flags, output: str) -> 
 def _shown(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return "not given" if value is None else " ".join(as_list(value)) if isinstance(value, list) else str(value)
+    return "unset" if value is None else " ".join(as_list(value)) if isinstance(value, list) else str(value)

@@ -1,7 +1,7 @@
 """Takes one input from its parts, or from none, to a reader: detect, edit, complete, try and judge."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from beam_pipeline.options import BuildOptions
@@ -10,6 +10,7 @@ from beam_pipeline.sources.detect.judging import checks, unused_columns
 from beam_pipeline.sources.detect.judging.trial import Trial
 from beam_pipeline.sources.detect.proposals import AS_FOUND, Doubt, Proposal
 from beam_pipeline.sources.detect.sample import Sample
+from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.inputs import Input
 from beam_pipeline.sources.read import opening
 from beam_pipeline.sources.read.reader import Reader
@@ -17,6 +18,7 @@ from beam_pipeline.sources.read.roles import WHOLE_FLOAT
 from beam_pipeline.sources.recipe import edits, templates
 from beam_pipeline.sources.recipe.parts import Part
 from shardmill.errors import ShardmillError, UsageError
+from shardmill.options import as_list
 
 _FILES_SNIFFED = 10
 
@@ -58,7 +60,17 @@ def stated(
     is_mixed = "label" in reader.roles[0].whole_numbers or not reader.target.is_one_class
     if parts[0].table and not is_mixed and any(map(WHOLE_FLOAT.fullmatch, reader.sampled_classes())):
         parts = [part.but(keep_decimals=True) for part in parts]
-    return Settled(parts, reader, warnings, applied)
+    return Settled(parts, reader, [*warnings, *_idle_excludes(reader.files, parts)], applied)
+
+
+def _idle_excludes(files: Input, parts: Sequence[Part]) -> Iterator[Doubt]:
+    """Only the top of an input is listed in full, so only a pattern's first name can be judged."""
+    for text in (text for part in parts if not part.image_root for text in as_list(part.exclude)):
+        first, top = text.partition("/")[0], files.top
+        if "**" not in first and all(
+            patterns.pattern(first).match(name) is None for name in (*top.folders, *top.images, *top.others)
+        ):
+            yield Doubt(f"The recipe's exclude: {text} matches nothing. Its path has to start at the input.")
 
 
 def detected(files: Input, options: BuildOptions, is_trial: bool = False) -> Settled:

@@ -43,6 +43,7 @@ class Pattern:
     """Where a name can be divided in several ways, the earlier wildcard takes as much as it can."""
 
     def __init__(self, text: str) -> None:
+        text += "/*" if f"/{text}".endswith("/**") else ""  # All that lies in a folder.
         self.levels: list[list[Piece]] = [[]]  # The pieces of each folder's name, and lastly of the file's.
         for piece in pieces(base.label_name(text)):
             if isinstance(piece, str):

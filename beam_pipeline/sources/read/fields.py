@@ -21,6 +21,7 @@ from shardmill.text import abbreviate
 Fields: TypeAlias = pa.Table
 Finder = Callable[[list[str]], list[File | None]]
 _OF_A_PATH = {b"path": b""}
+_PROBLEM = "\0problem"  # A column that is no field: why an item lacks some of its fields.
 
 
 def blank(count: int) -> Fields:
@@ -30,7 +31,7 @@ def blank(count: int) -> Fields:
 
 def names(items: Fields) -> list[str]:
     """Returns the names of the fields."""
-    return list(filter(None, items.schema.names))
+    return [name for name in items.schema.names if name not in ("", _PROBLEM)]
 
 
 def columns(items: Fields) -> list[str]:
@@ -47,11 +48,27 @@ def with_captures(items: Fields, wanted: Iterable[str], captures: Sequence[Mappi
     return items
 
 
-def with_regex(items: Fields, regex: str | None, paths: Sequence[str]) -> Fields:
-    """Adds the fields that a regex finds in the path of each item's image."""
-    return (
-        with_captures(items, regexes.fields(regex), [regexes.search(regex, one) for one in paths]) if regex else items
-    )
+def with_regex(items: Fields, part: Part, paths: Sequence[str]) -> Fields:
+    """Adds the fields that a part's regex finds in the path of each item's image."""
+    if not part.regex:
+        return items
+    found, wanted = [regexes.search(part.regex, one) for one in paths], regexes.fields(part.regex)
+    # An annotated image in which --group finds nothing is kept, with a warning.
+    needed = part.fields_in((), "label", "split", *(() if part.is_annotated else ("group",)))
+    if needed.intersection(wanted).difference(items.schema.names) and None in found:
+        problem = f"its name does not match {regexes.FORMS.get(part.regex, 'the regex')}"
+        items = _with_problem(items, problem, (one is None for one in found))
+    return with_captures(items, wanted, found)
+
+
+def problems(items: Fields) -> list[str]:
+    """Returns, for each item, why it lacks a field that it needs. Most have no such reason."""
+    return items[_PROBLEM].to_pylist() if _PROBLEM in items.schema.names else [""] * len(items)
+
+
+def _with_problem(items: Fields, problem: str, applies: Iterable[bool]) -> Fields:
+    found = [{_PROBLEM: own or problem * is_so} for own, is_so in zip(problems(items), applies, strict=True)]
+    return with_captures(items.drop_columns([_PROBLEM] if _PROBLEM in items.schema.names else []), [_PROBLEM], found)
 
 
 def texts(items: Fields, name: str) -> list[str]:
@@ -107,6 +124,9 @@ def check_names(part: Part, known: Sequence[str]) -> None:
     used += [("label_columns", name) for name in part.label_columns]
     if boxes := part.boxes:
         used += [("boxes", name) for name in (*boxes.columns, *boxes.size, *as_list(boxes.crowd))]
+    for key, text in part.templates_by_key():
+        if text in known and key != "split":
+            raise UsageError(f'The recipe has {key}: {text}, which is a constant. For the field, write "{{{text}}}".')
     for key, name in used:
         check_name(f"The recipe's {key}", name, known, f"the items of {abbreviate(part.patterns, 2)}")
 
@@ -148,16 +168,23 @@ class JoinedTable:
                 "Capture the field as the table spells it, or join on another key."
             )
 
-    def added_to(self, items: Fields) -> Fields:
-        """Returns the items with the columns of their rows. A name that is taken becomes TABLE.COLUMN."""
-        rows, stem = (
-            self._table.take(pa.array(self._rows_of(items), pa.int64())),
-            posixpath.splitext(self._join.table)[0],
+    def as_joined(self, items: Fields) -> Fields:
+        """Returns the whole table, with the names that its columns get beside some items' fields."""
+        stem = posixpath.splitext(posixpath.basename(self._join.table))[0]
+        own = (
+            one.with_name(f"{stem}.{one.name}") if one.name in items.schema.names else one for one in self._table.schema
         )
+        return pa.table(self._table.columns, schema=pa.schema(own))
+
+    def added_to(self, items: Fields, part: Part) -> Fields:
+        """Returns the items with the columns of their rows. One without a row has a problem, if the part needs that."""
+        found = self._rows_of(items)
+        rows = self.as_joined(items).take(pa.array(found, pa.int64()))
         for field, column in zip(rows.schema, rows.columns, strict=True):
-            is_taken = field.name in items.schema.names
-            name = f"{posixpath.basename(stem)}.{field.name}" if is_taken else field.name
-            items = items.append_column(field.with_name(name), column)
+            items = items.append_column(field, column)
+        needed = {*part.fields_in(items.schema.names), *part.label_columns, *(one.key for one in part.join)}
+        if None in found and needed.intersection(rows.column_names):
+            return _with_problem(items, f"it has no row in {self._join.table}", (row is None for row in found))
         return items
 
     def _rows_of(self, items: Fields) -> list[int | None]:

@@ -16,6 +16,7 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import Kind
 from beam_pipeline.staging.rows import Rows
+from shardmill.errors import UsageError
 from shardmill.format import inventory
 from shardmill.images import image_names
 
@@ -34,7 +35,7 @@ def matched(part: Part, files: Iterable[File]) -> tuple[Fields, list[File], list
             own.append(valid)
     wanted = (name for text in texts for name in patterns.pattern(text).fields)
     items = fields.with_captures(fields.blank(len(own)), wanted, captures)
-    return fields.with_regex(items, part.regex, [file.source for file in own]), own, others
+    return fields.with_regex(items, part, [file.source for file in own]), own, others
 
 
 def may_be_an_image(name: str) -> bool:
@@ -74,8 +75,16 @@ class FolderReader(reader.Reader[Walk]):
         for number, part in enumerate(self.parts):
             items, own = sample_of(self.files, part)
             self.check_fields(number, items)
+            if own and not any(self._part_of(file.source) == number for file in own):
+                raise UsageError(
+                    f"Part {number + 1} of the recipe matches only files of an earlier part, such as {own[0].source}. "
+                    "A file belongs to the first part that matches it, so put this one first."
+                )
             self.empty_parts += [] if own else [number]
             yield from [self.listed(number, items, own)] if own else ()
+
+    def _part_of(self, name: str) -> int | None:
+        return next((number for number, part in enumerate(self.parts) if matched(part, [File(name)])[1]), None)
 
     def sampled_fields(self, number: int) -> Fields:
         return sample_of(self.files, self.parts[number])[0]

@@ -120,7 +120,7 @@ def _matches_nothing(files: Input, part: Part, has_others: bool) -> MatchesNothi
         )
     wanted = f"{part.origin}: {abbreviate(part.patterns, 3)}"
     if annotations := part.annotation_files:
-        wanted += f", with annotations at {abbreviate(annotations, 3)},"
+        wanted = f"pairing of {abbreviate(part.patterns, 3)} with {abbreviate(annotations, 3)}"
     shown = (images[:3] + others[:3]) if part.files else (others[:4] + images[:2])
     hint = (
         " An archive's files count as lying in a folder of its name." if any(map(archives.SUFFIX.search, shown)) else ""

@@ -62,7 +62,7 @@ class Reader(abc.ABC, Generic[Task]):
         self.containers: Mapping[str, str] = {}  # If all the images lie in containers: the size and stamp of each.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("sample", "_joined_tables")}
+        return {name: value for name, value in vars(self).items() if name not in ("sample", "joined_tables")}
 
     def prepare(self) -> None:
         """Looks at a sample of the input, which shows most mistakes in the parts before a job is started."""
@@ -75,6 +75,9 @@ class Reader(abc.ABC, Generic[Task]):
             *usable["input_split"].to_pylist(),
             *filter(None, (words.subset(one) for one in stated if one and "{" not in one)),
         }
+        alone = usable.filter(rows.are_empty(usable, "group"))["source"].to_pylist()
+        if alone and all(part.group and part.regex and part.is_annotated for part in self.parts):
+            self.warnings.append(f"The regex finds nothing in paths such as {alone[0]}, so those images have no group.")
         names = [name for roles in self.roles for name in roles.classes.names.values()]
         numbered = (re.fullmatch(r"(.*) \(\w+\)", name) for name in dict.fromkeys([*names, *self.class_list]))
         counts = collections.Counter(match[1] for match in numbered if match and match[0][-2].isdigit())
@@ -189,15 +192,16 @@ class Reader(abc.ABC, Generic[Task]):
         return {}
 
     @functools.cached_property
-    def _joined_tables(self) -> list[list[JoinedTable]]:
+    def joined_tables(self) -> list[list[JoinedTable]]:
+        """Those of each part."""
         return [[JoinedTable(self.files.tree, one, self.options.table_encoding) for one in p.join] for p in self.parts]
 
     def joined(self, number: int, items: Fields, is_checked: bool = False) -> Fields:
         """Returns the items of one part with the columns of its joined tables."""
-        for table in self._joined_tables[number] if self.parts[number].join else ():
+        for table in self.joined_tables[number] if self.parts[number].join else ():
             if is_checked:
                 table.check(items)
-            items = table.added_to(items)
+            items = table.added_to(items, self.parts[number])
         return items
 
     def listed(self, number: int, items: Fields, files: Sequence[File]) -> Rows:
@@ -219,7 +223,14 @@ class Reader(abc.ABC, Generic[Task]):
 
 def is_excluded(part: Part, name: str) -> bool:
     """Whether a part leaves a file out on purpose."""
-    return bool(part.exclude) and patterns.first_match(as_list(part.exclude), name) is not None
+    return bool(part.exclude) and patterns.first_match(_with_their_contents(*as_list(part.exclude)), name) is not None
+
+
+@functools.cache
+def _with_their_contents(*texts: str) -> list[str]:
+    """A plain path may be that of a folder, and one that ends in a slash is."""
+    folders = (text for text in texts if text.endswith("/") or patterns.pattern(text).literal)
+    return [*texts, *(text + "*" if text.endswith("**/") else f"{text.rstrip('/')}/**/*" for text in folders)]
 
 
 def other_rows(files: Sequence[tuple[str, str]], kind: str = Kind.SKIPPED) -> Rows:

@@ -84,8 +84,6 @@ class Roles:
 
         @functools.cache
         def labelled(*values: str) -> tuple[str, str]:
-            if not values and part.regex and part.fields_in((), "label") <= set(regexes.fields(part.regex)):
-                return "", f"its name does not match {regexes.FORMS.get(part.regex, 'the regex')}"
             try:
                 return self.target.label(values, self.separator), ""
             except Rejected as reason:
@@ -111,10 +109,11 @@ class Roles:
     def columns(self, items: Fields, images: Sequence[str]) -> dict[str, list[str]]:
         """Returns the columns of a ListedRow that the roles fill, for items whose images have these names."""
         part, (labels, problems) = self.part, map(list, zip(*self.labels(items), strict=True))
+        problems = [lack or own for lack, own in zip(fields.problems(items), problems, strict=True)]
         names = self.split_names(items, images)
         subsets = {name: self.subset(name) for name in set(names)}
         if None in subsets.values() and self.reads_splits:
-            unknown = "its split is {!r}, which is not train, validation or test".format
+            unknown = "its split is {!r}, which is not train, validation or test, and no recipe renames it".format
             problems = [
                 own or unknown(name) * (subsets[name] is None) for own, name in zip(problems, names, strict=True)
             ]

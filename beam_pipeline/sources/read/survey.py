@@ -10,7 +10,7 @@ from beam_pipeline.sources.read import fields
 from beam_pipeline.sources.read import roles as role_values
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.read.roles import WHOLE, WHOLE_FLOAT, Roles
-from beam_pipeline.sources.recipe.parts import BY_FOLDER
+from beam_pipeline.sources.recipe.parts import BY_FOLDER, Part
 from beam_pipeline.sources.tables import chunking, column_types, in_memory
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Column
@@ -44,9 +44,7 @@ class Survey:
         if roles.target.name == "tags":
             self._see_tag_columns(part.label_columns, items)
         if not part.is_annotated:
-            consumed = {*part.fields_in(items.schema.names, "image", "label", "split"), *part.label_columns}
-            stored = (name for name in fields.columns(items) if not (part.image and name in consumed))
-            self._see_columns(items, stored, is_plain=not part.image)
+            self.see_columns(part, items)
 
     def _see_splits(self, roles: Roles, items: Fields) -> None:
         """A split counts only if one of its rows has a label. A competition's test rows have none."""
@@ -74,8 +72,12 @@ class Survey:
                 )
             self._tag_cells.update((name, cell) for cell in cells)
 
-    def _see_columns(self, items: Fields, names: Iterable[str], is_plain: bool) -> None:
-        for name in (name for name in names if name not in self._unusable):
+    def see_columns(self, part: Part, items: Fields) -> None:
+        """Takes in the columns of some items or of a joined table, less those that the part's roles consume."""
+        is_plain = not (part.image or part.files)
+        consumed = {*part.fields_in(items.schema.names, "image", "label", "split"), *part.label_columns}
+        stored = (name for name in fields.columns(items) if is_plain or name not in consumed)
+        for name in (name for name in stored if name not in self._unusable):
             self._dtypes[name] = (items.field(name).metadata or {}).get(in_memory.DTYPE, b"").decode()
             try:
                 found = self._types.setdefault(name, column_types.ColumnType(name))

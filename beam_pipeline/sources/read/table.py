@@ -15,7 +15,7 @@ import pyarrow as pa
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.tree import File, Tree
-from beam_pipeline.sources.read import fields, reader
+from beam_pipeline.sources.read import fields, folder, reader
 from beam_pipeline.sources.read.class_files import Classes
 from beam_pipeline.sources.read.fields import Fields, Finder
 from beam_pipeline.sources.read.survey import Survey
@@ -88,6 +88,12 @@ class TableReader(reader.Reader[Any]):
         for table, (number, _) in enumerate(self.tables):
             for items in itertools.islice(self.items(table), 1 if self.is_trial else None):
                 survey.see(self.roles[number], items)
+        for number, part in enumerate(self.parts):
+            if part.files and part.join and not part.is_annotated:
+                items = folder.sample_of(self.files, part)[0]
+                for joined in self.joined_tables[number]:
+                    survey.see_columns(part, joined.as_joined(items))
+                    items = joined.added_to(items.slice(0, 0), part)
         for roles in self.roles:
             roles.whole_numbers = survey.whole_numbers
         self.columns, self._classes = survey.columns, survey.classes
@@ -157,7 +163,7 @@ class TableReader(reader.Reader[Any]):
     def rows_of(self, piece: Piece, items: Fields, find: Finder) -> Rows:
         """Returns a ListedRow for each row of a chunk."""
         number, files = self.tables[piece.table][0], self.files_of(piece, items, find)
-        named = fields.with_regex(items, self.parts[number].regex, [file.source for file in files])
+        named = fields.with_regex(items, self.parts[number], [file.source for file in files])
         return rows.put(
             self.listed(number, named, files),
             position=np.arange(len(items)) + piece.start + piece.table * base.ROWS_PER_FILE,

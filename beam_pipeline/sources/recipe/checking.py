@@ -34,6 +34,9 @@ def problems(part: Part) -> Iterator[str]:
     for one, other in (("mask", "boxes"), ("label", "label_columns"), ("mask", "label")):
         if one in given and other in given:
             yield f"has both {one} and {other}, and an image has one kind of label. Delete one."
+    for key, text in part.templates_by_key() if part.records else ():
+        if key in ("image", "mask") and not templates.only_field(text):
+            yield f'has {key}: {text}. For records, give the one field that holds it, as in {key}: "{{{key}}}".'
     if part.table and part.is_annotated and not part.image:
         yield 'has boxes or a mask, and no image. Add one, such as image: "images/{file}".'
     for delimiter in filter(None, [part.delimiter, *(one.delimiter for one in part.join)]):

@@ -141,4 +141,4 @@ def _shown(part: Part, key: str) -> str:
     value = getattr(part, key)
     if key == "boxes" and value:
         value = [value.format, *as_list(value.numbers)]
-    return " ".join(map(str, value)) if value and isinstance(value, list) else str(value or "not given")
+    return " ".join(map(str, value)) if value and isinstance(value, list) else str(value or "unset")

@@ -122,6 +122,8 @@ def _recipe(content: dict[str, Any], path: str) -> Recipe:
         content, [*_KEYS, *(name for name in BuildOptions.names() if name not in ("recipe", "choice"))], "The recipe"
     )
     options = {key: _converted(value, str | list[str], key) for key, value in content.items() if key not in _KEYS}
+    for key in (key for key in ("group", "split") if "{" in str(options.get(key))):
+        raise UsageError(f"The recipe has {key}: {options[key]} as an option. It belongs to a part, so indent it.")
     for key in options.keys() & {"corrections", "image_root"}:
         paths = [one if one in ("none", "auto") else absolute(one) for one in as_list(options[key])]
         options[key] = paths if paths[1:] else next(iter(paths), None)

@@ -10,26 +10,27 @@ from shardmill.options import as_list
 
 
 def part_for(path: str, parts: Sequence[Part]) -> Part:
-    """Returns one of the parts moved to the image's folder if that fits, or else one that labels it by its folder."""
+    """Returns one of the parts, adapted to the image's path if that is possible.
+
+    Any other part has names in capitals for what only the user knows. As fields, they cannot be left in by mistake.
+    """
     split = words.subset_in_path(base.folder_of(path)) or None
     for part in (part for part in parts if part.files):
         own = patterns.pattern(part.patterns[0]).folder.split("/")[:-1]
-        other = path.split("/")[:-1][: len(own)]
-        if len(own) == len(other) and own != other:
-            moved = _moved(part, dict(zip(own, other, strict=True))).but(split=split)
-            if patterns.first_match(moved.patterns, path) is not None:
-                return moved
-    above, name = posixpath.split(posixpath.dirname(path))
-    files = patterns.escaped(base.folder_of(path)) + "*"
-    if parts[0].is_annotated:
-        key, extension = ("mask", "png") if parts[0].mask else ("boxes", "xml")
-        beside = {"mask": f"MASKS/{{name}}.{extension}", "boxes": Boxes("voc", f"BOXES/{{name}}.{extension}")}
-        return Part(files=files[:-1] + "{name}.*", split=split).but(**{key: beside[key]})
-    if not parts[0].has_labels:
-        return Part(files=files, split=split)
-    if name and words.could_be_a_class(name) and not words.is_subset(name):
-        return Part(files=patterns.escaped(above and f"{above}/") + "{label}/*", label="{label}", split=split)
-    return Part(files=files, label="LABEL", split=split)
+        names = {old: new for old, new in zip(own, path.split("/")[:-1], strict=False) if old != new}
+        moved = _moved(part, names).but(split=split) if names else part
+        stem = posixpath.splitext(moved.patterns[0])[0]
+        for adapted in (moved, moved.but(files=stem + patterns.escaped(posixpath.splitext(path)[1]))):
+            if patterns.first_match(adapted.patterns, path) is not None and adapted != part:
+                return adapted
+    first, (above, name) = parts[0], posixpath.split(posixpath.dirname(path))
+    part = Part(files=patterns.escaped(base.folder_of(path)) + "*", split=split, group=first.group and "{GROUP}")
+    if first.is_annotated:
+        part = part.but(files=part.patterns[0][:-1] + "{name}.*")
+        return part.but(mask="MASKS/{name}.png") if first.mask else part.but(boxes=Boxes("voc", "BOXES/{name}.xml"))
+    if first.has_labels and name and words.could_be_a_class(name) and not words.is_subset(name):
+        return part.but(files=patterns.escaped(above and f"{above}/") + "{label}/*", label="{label}")
+    return part.but(label="{LABEL}" if first.has_labels else None)
 
 
 def _moved(part: Part, names: dict[str, str]) -> Part:

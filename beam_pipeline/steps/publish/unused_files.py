@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
+from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.inputs import STRAY_IMAGES
@@ -27,7 +28,8 @@ from shardmill.images import image_names
 from shardmill.text import counted, first_of
 
 _NEW_WARNINGS = ".new-warnings.json"
-_AFRESH = "Edit the recipe, or give --recipe=auto to detect it afresh."
+_TO_EDIT = "Add a part to the recipe, or an exclude."
+_TO_DETECT = " --recipe=auto would detect it afresh."
 _LEFT_OUT = {
     inventory.NO_ANNOTATION: ("image", "with no annotation"),
     inventory.NO_ROW: ("image", "that no row of the table names"),
@@ -86,8 +88,9 @@ def _is_image(extension: str) -> bool:
     return extension in image_names.IMAGE_EXTENSIONS
 
 
-def warnings(found: Inventory, source: Source) -> Iterator[str]:
+def warnings(found: Inventory, source: Source, options: BuildOptions) -> Iterator[str]:
     """Yields a warning for each kind of unused image, and for each kind of unused file that most images have."""
+    fix = _TO_EDIT + ("" if options.recipe else _TO_DETECT)  # Detection would discard a recipe that a user wrote.
     by_reason, by_extension = collections.defaultdict(list), collections.defaultdict(list)
     for group in found.unused:
         by_reason[inventory.NO_IMAGE if group.reason == inventory.NO_FILE else group.reason].append(group)
@@ -98,14 +101,15 @@ def warnings(found: Inventory, source: Source) -> Iterator[str]:
         by_extension["images" if _is_image(group.extension) else group.extension].append(group)
     if (images := by_extension.pop("images", [])) and not _are_illustrations(images):
         how_many = counted(_count(images), "image")
-        yield f"Left out {how_many} that the recipe does not explain: {_names(images)}.{_part_for(images, source)}"
+        part = _part_for(images, source)
+        yield f"Left out {how_many} that the recipe does not explain: {_names(images)}.{part} {fix}"
     for extension, groups in by_extension.items():
         if name := image_names.UNSUPPORTED.get(extension):
             count = _count(groups)
             yield f"{count:,} {name} files ({extension}) are passed over. To use them, convert them to PNG or TIFF."
         elif extension in _of_items(source):
             how_many = counted(_count(groups), f"{extension} file")
-            yield f"Left out {how_many} that the recipe does not name: {_names(groups)}. {_AFRESH}"
+            yield f"Left out {how_many} that the recipe does not name: {_names(groups)}. {fix}"
         elif _count(groups) * 2 > found.images > STRAY_IMAGES / 2:
             yield (
                 f"There are {_count(groups):,} {extension or 'other'} files beside {found.images:,} images, and they "
@@ -131,13 +135,13 @@ def _part_for(images: list[UnusedFiles], source: Source) -> str:
     if storage.is_absolute(path) or source.parts[name][0].origin not in ("files", "table"):
         return ""
     part = suggestions.part_for(path.removeprefix(source.inputs[name].files.within), source.parts[name])
-    return f" This further part would read {posixpath.basename(path)}: {recipe_file.in_one_line(part)}. {_AFRESH}"
+    return f" This further part would read {posixpath.basename(path)}: {recipe_file.in_one_line(part)}."
 
 
 def leave_new_warnings(job: Job, stats: Statistics) -> None:
     """Leaves warnings for the launcher of a build that made no version, though files that it cannot use have come."""
     if previous := job.previous:
-        found = warnings(take_inventory(job, stats, previous.index), job.source)
+        found = warnings(take_inventory(job, stats, previous.index), job.source, job.options)
         if new := [warning for warning in found if warning not in previous.warnings]:
             storage.write(job.path(_NEW_WARNINGS), json.dumps({job.build_id: new}).encode())
 

@@ -139,7 +139,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
             *(leak.message for leak in found_leaks),
             *outcome.warnings,
             *checks.warnings(plan, job.options),
-            *unused_files.warnings(inventory, job.source),
+            *unused_files.warnings(inventory, job.source, job.options),
         ],
         notes=[*job.notes, *outcome.notes, *_emptied_classes(job, plan)],
         leaks=found_leaks,

@@ -9,7 +9,6 @@ from beam_pipeline.sources.detect.folders import layouts
 from beam_pipeline.sources.detect.judging import unused_columns, unused_levels
 from beam_pipeline.sources.detect.judging.trial import Trial
 from beam_pipeline.sources.detect.proposals import AS_FOUND, FEWEST_TO_JUDGE, WITHOUT_LABELS, Doubt, offer
-from beam_pipeline.staging import rows
 from shardmill.text import abbreviate
 
 _MOST_CLASSES_JUDGED = 2000  # A sample of more classes shows most of them once.
@@ -26,7 +25,7 @@ def doubts(trial: Trial) -> Iterator[Doubt]:
 def warnings(trial: Trial) -> Iterator[Doubt]:
     """Yields what a user should know, although the recipe may well be right."""
     of_columns = (unused_columns.crossing_groups, unused_columns.shared_names, unused_columns.not_stored)
-    for check in (*of_columns, unused_levels.of_archives, _ungrouped):
+    for check in (*of_columns, unused_levels.of_archives):
         yield from check(trial)
 
 
@@ -82,10 +81,3 @@ def _no_train(trial: Trial) -> Iterator[Doubt]:
     if trial.keeps_own_split and trial.reader.has_labels and trial.reader.subsets.isdisjoint({"train", ""}):
         problem = f"The own split of {trial.sample.path} would leave train empty."
         yield Doubt(problem, [offer("splits it afresh", split="70/30")])
-
-
-def _ungrouped(trial: Trial) -> Iterator[Doubt]:
-    sample = trial.reader.sample
-    alone = sample.filter(rows.are_empty(sample, "group"))["source"].to_pylist()
-    if trial.parts[0].group and trial.parts[0].regex and trial.parts[0].is_annotated and alone:
-        yield Doubt(f"--group finds nothing in paths such as {alone[0]}, so those images have no group.")

@@ -119,6 +119,9 @@ def histogram(masks: list[SampledMask]) -> np.ndarray:
 def of_part(part: Part, classes: Classes, masks: list[SampledMask], path_classes: list[str]) -> MaskCoding:
     """Returns the coding that a part states. The sampled `masks` show how many classes have no name."""
     kind, declared, counts = part.mask_values or "ids", classes.by_position, histogram(masks)
+    has_one_name = kind in ("binary", "nonzero") and isinstance(part.classes, list) and len(declared) == 1
+    if has_one_name or (declared and declared[0] in path_classes):  # Black is class 0, and has not been named.
+        declared = ("background", *declared)
     check_count(sum(number != IGNORE for number in classes.names), max(classes.names, default=0))
     by_id = [name or str(number) for number, name in itertools.zip_longest(range(256), declared)]
     if path_classes:
