@@ -411,7 +411,7 @@ def test_an_image_whose_role_cannot_be_found_is_rejected(src, tmp_path, role, wa
 
 
 def test_the_columns_that_files_are_joined_to_are_stored(src, out, tmp_path):
-    label_folders(src, a=4), put(src / "t.csv", "id,age,kind\n" + "".join(f"{n},{n + 30},x\n" for n in range(4)))
+    label_folders(src, a=4), put(src / "t.csv", "id,age,kind\n" + "".join(f"{n}.0,{n + 30},x\n" for n in range(4)))
     part = {"files": "{kind}/{id}.png", "join": [{"table": "t.csv", "key": "id"}], "label": "{kind}"}
     build(None, out, recipe=recipe(tmp_path, part))
     frame = beam_pipeline.read_dataframe(out).set_index("source")

@@ -57,6 +57,7 @@ def is_subset(name: str) -> bool:
     return bool(subset(name)) and not other_tokens(name)
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def subset_in_path(path: str) -> str:
     """Returns the subset that a table or a file of records belongs to, by its own name or else by a folder above it."""
     return next(filter(None, map(subset, reversed(path.split("/")))), "")

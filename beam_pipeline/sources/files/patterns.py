@@ -63,13 +63,14 @@ class Pattern:
         start = "".join(piece if isinstance(piece, str) else "\0" for piece in pieces(text)).partition("\0")[0]
         self.literal = None if wildcards else start
         self.folder = base.folder_of(start)  # Every match lies below it.
+        self._takes_any_name = self.levels[-1] == [Wildcard("")]  # The usual case, which is spared a match.
         self._in_folder = functools.lru_cache(maxsize=4096)(self._match_folder)
 
     def match(self, path: str) -> dict[str, str] | None:
         """Returns the fields that a path gives, or None if it does not match."""
         folder, _, name = base.label_name(path).rpartition("/")
         found = self._in_folder(folder)
-        return None if found is None else match_name(self.levels[-1], name, found)
+        return found if found is None or self._takes_any_name else match_name(self.levels[-1], name, found)
 
     def _match_folder(self, folder: str) -> dict[str, str] | None:
         return _match_folders(self.levels[:-1], folder.split("/") if folder else [], {})

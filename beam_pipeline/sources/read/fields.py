@@ -138,6 +138,12 @@ def check_name(user: str, name: str, known: Sequence[str], owner: str) -> None:
         raise UsageError(f"{user} names the field {name!r}, which {owner} do not have. {fix}{suggestion(name, known)}")
 
 
+def _as_key(text: str) -> str:
+    """pandas writes whole numbers as 3.0 once one of them is missing."""
+    whole, point, decimals = text.partition(".")
+    return whole if point and whole.isdecimal() and decimals == "0" else base.label_name(text)
+
+
 class JoinedTable:
     """A table in memory, whose rows are found by their key."""
 
@@ -149,7 +155,7 @@ class JoinedTable:
         check_name("The recipe's join", column, known, f"the rows of {join.table}")
         table = pa.concat_tables(table_files.read(tree, join.table, dialect), promote_options="permissive")
         self._join, self._table, self._rows = join, table.drop_columns(column), dict[str, int]()
-        for row, key in enumerate(map(base.label_name, column_types.names_in(table, column))):
+        for row, key in enumerate(map(_as_key, column_types.names_in(table, column))):
             if key and self._rows.setdefault(key, row) != row:
                 raise ShardmillError(
                     f"The recipe joins {join.table} on {column!r}, but its rows {self._rows[key] + 1} and {row + 1} "
@@ -188,4 +194,4 @@ class JoinedTable:
         return items
 
     def _rows_of(self, items: Fields) -> list[int | None]:
-        return [self._rows.get(base.label_name(key)) for key in texts(items, self._join.key)]
+        return [self._rows.get(_as_key(key)) for key in texts(items, self._join.key)]

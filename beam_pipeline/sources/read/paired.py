@@ -65,11 +65,15 @@ class PairedReader(TableReader):
             self.joined(number, folder.sample_of(self.files, part)[0]) if part.files else super().sampled_fields(number)
         )
 
-    def sampled_annotations(self, number: int) -> Iterator[parsing.Example]:
+    def sampled_annotations(self, number: int) -> list[parsing.Example]:
+        key = self.parts[number].but(classes=None, mask_values=None), self.target.name
+        return self.files.tree.once(key, lambda: list(self._sampled_annotations(number)))
+
+    def _sampled_annotations(self, number: int) -> Iterator[parsing.Example]:
         pairs = Pairing(
             self._sampled_listing(), [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
         )
-        for item in (item for _, _, items in self._rows_of_part(number, pairs) for item in items):
+        for item in pairs.annotated(number, self.roles[number], self._chunks(number, pairs.listing))[1]:
             name = item.files[0][1].source if item.files else item.document
             # Opening an image of an archive may cost a pass through it.
             image = bytes if self.images.containers else functools.partial(self.images.start_of, item.image)
@@ -151,8 +155,12 @@ class PairedReader(TableReader):
         lists, names = self.parts[number].split_lists, listed["source"].to_pylist()
         if not (lists and names):
             return [True] * len(names), listed
-        images = [*names, *(name for name in pairs.listing.files if image_names.has_image_extension(name))]
-        named = split_lists.subsets(self.files.tree, lists, self.options.table_encoding, dict.fromkeys(images))
+        if repr(lists) not in pairs.listed_subsets or not pairs.listing.files.keys() >= set(names):
+            images = dict.fromkeys([*names, *filter(image_names.has_image_extension, pairs.listing.files)])
+            pairs.listed_subsets[repr(lists)] = split_lists.subsets(
+                self.files.tree, lists, self.options.table_encoding, images
+            )
+        named = pairs.listed_subsets[repr(lists)]
         covered, own = {"", *named.values(), *map(words.subset, lists.values())}, listed["input_split"].to_pylist()
         subsets = [named.get(name) or subset * (subset not in covered) for name, subset in zip(names, own, strict=True)]
         kept = [bool(subset or self.options.split) for subset in subsets]

@@ -26,7 +26,9 @@ def subsets(tree: Tree, lists: Mapping[str, str], encoding: str, images: Iterabl
             files = [posixpath.splitext(cell)[0] for cell in cells if image_names.has_image_extension(cell)][:1]
             matches = (index.best(path, is_strict=False) for path in files or [*cells, *cells[0].split()[:1]])
             depth, named = next((match for match in matches if match[1]), (0, []))
-            in_subset = [image for image in named if words.subset_in_path(posixpath.dirname(image)) == subset]
+            in_subset = [
+                image for image in named if named[1:] and words.subset_in_path(posixpath.dirname(image)) == subset
+            ]
             found |= {one: (depth, subset) for one in in_subset or named if subset and depth > found.get(one, (0,))[0]}
     return {image: subset for image, (_, subset) in found.items()}
 

@@ -35,7 +35,7 @@ _FINDERS: list[tuple[tuple[str, ...], Callable[[Scope], Found | None]]] = [
 def may_have_any(sample: Sample) -> bool:
     """Spares an ordinary folder of classes the search."""
     names = (name for folder in sample.top.walk() for name in (folder.name, *folder.images[:20]))
-    if any(image_names.extension(path) != ".md" for path in sample.other_paths):
+    if sample.sidecars or any(image_names.extension(path) not in (".md", "") for path in sample.other_paths):
         return True
     return any(words.tokens(name) & masks.OF_MASKS for name in names) or mask_content.may_have_any(
         sample.tree, sample.top

@@ -36,6 +36,7 @@ class Pairing:
     documents: set[str] = dataclasses.field(default_factory=set)
     classes: dict[int, dict[str, None]] = dataclasses.field(default_factory=dict)  # That each part's documents list.
     reasons: dict[str, str] = dataclasses.field(default_factory=dict)  # Why a file that was paired is not used.
+    listed_subsets: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # By each set of lists.
     _have_images: dict[str, bool] = dataclasses.field(default_factory=dict)  # By an entry's name.
     _files_of: dict[str, Files] = dataclasses.field(default_factory=dict)
 
