@@ -157,6 +157,8 @@ class Request:
         is_read_alike = all(
             before[name].image_choices == now[name].image_choices for name in before.keys() & now.keys()
         )
+        if not previous.source_info.has_parts and self.source.kind == "webdataset":  # Only a flag said which image.
+            is_read_alike = previous.options["path_column"] == self.options.path_column
         return is_read_alike and self.has_same_input(previous)
 
     def _has_same_parts(self, previous: Manifest) -> bool | None:

@@ -45,6 +45,7 @@ KINDS |= {
     "two inputs": lambda folder, _: (two_inputs(folder, 1)[0], {"corrections": f"{folder}/fixes.csv"}),
     "masks": lambda folder, _: (annotated.masks(folder), {"split": "60/20/20"}),
     "numbers": lambda folder, _: (annotated.table(folder, str), {"target": "number", "label_column": "label"}),
+    "no labels": lambda folder, _: (scans(folder, 4), {"label_column": "none"}),
     "plain table": lambda folder, _: (put(folder / "t.csv", "a,b\n1,x\n2,y"), {}),
     "dataset": lambda folder, _: (build(label_folders(folder / "in", a=4), folder / "out") and folder / "out", {}),
 }

@@ -51,6 +51,7 @@ class Settings:
         given = recipe.options | flags
         # A schedule repeats the flags of the first build, whose work the stored parts have done already.
         repeated = {"recipe", *(name for name in _OF_DETECTION if given.get(name) == remembered.get(name))}
+        repeated |= {"label_column"} if given.get("label_column") == remembered.get("label_column") == "none" else set()
         edits = {name: value for name, value in given.items() if name in READING_FLAGS and name not in repeated}
         is_unlabelled = "none" in (edits.get("labels"), edits.get("label_column"))
         has_new_target = previous is not None and given.get("target", previous.target) != previous.target
