@@ -72,6 +72,17 @@ class Request:
         return self.options.split or ("input" if source.has_own_split else default)
 
     @property
+    def keeps_test(self) -> bool:
+        """Whether --split divides only what lies outside the input's own test split."""
+        return self.options.keep_test and self.split not in ("input", "none") and self.source.has_own_test
+
+    @property
+    def drops_leaks(self) -> bool:
+        """Whether the input holds images out, and their copies and groups are to be dropped from the rest."""
+        holds_out = self.split == "input" or self.keeps_test
+        return holds_out and self.source.has_images and self.options.duplicates != "keep"
+
+    @property
     def is_grouped(self) -> bool:
         """Whether records have groups."""
         return self.source.has_groups and self.options.may_group
@@ -94,7 +105,7 @@ class Request:
     @property
     def warnings(self) -> list[str]:
         """What is known to be amiss before any image is read."""
-        fields = dataclasses.fields(ImageOptions)
+        fields = [field for field in dataclasses.fields(ImageOptions) if field.name != "fit"]  # Each target sets one.
         idle = [f"--{field.name}" for field in fields if getattr(self.options, field.name) != field.default]
         warning = (
             f"{abbreviate(idle)} had no effect, as the table names no images. If a column does, give --path_column."
@@ -130,7 +141,7 @@ class Request:
                     previous
                     and reuses
                     and has_same_settings(self.options, fingerprint, previous)
-                    and self._has_same_parts(previous) is not False
+                    and self.has_same_parts(previous) is not False
                 ),
                 unchanged_origins=self._unchanged_origins(previous) if previous and reuses else frozenset(),
             )
@@ -161,7 +172,7 @@ class Request:
             is_read_alike = previous.options["path_column"] == self.options.path_column
         return is_read_alike and self.has_same_input(previous)
 
-    def _has_same_parts(self, previous: Manifest) -> bool | None:
+    def has_same_parts(self, previous: Manifest) -> bool | None:
         """Whether the last version's recipe read each input as this one does. None if it is from before recipes."""
         if not previous.source_info.has_parts:
             return None
@@ -188,9 +199,9 @@ class Request:
         """Returns the containers whose rows can come from the index, since none of their images will be opened."""
         before, options = previous.source_info, self.options
         is_read_alike = options.are_those_of(previous, "corrections") and before.split == self.split
-        is_read_alike &= bool(self._has_same_parts(previous)) and self._has_same_side_files(previous)
-        # The index does not say where in its container an image lies, and these two options need to know.
-        needs_positions = options.split_by == "order" or options.duplicates == "drop"
+        is_read_alike &= bool(self.has_same_parts(previous)) and self._has_same_side_files(previous)
+        # The index does not say where in its container an image lies, which ordering and comparing need to know.
+        needs_positions = options.split_by == "order" or options.duplicates == "drop" or self.drops_leaks
         is_complete = previous.inventory is not None  # An earlier release did not store all that listing finds.
         if before.containers_to_list is None or needs_positions or not (is_read_alike and is_complete):
             return frozenset()
@@ -201,6 +212,8 @@ class Request:
         if previous is None or self.options.resplit:
             return
         compared = {name: (previous.options[name], getattr(self.options, name)) for name in ("seed", "split_by")}
+        if self.options.split and self.source.has_own_test:
+            compared["keep_test"] = (BuildOptions.recorded_in(previous)["keep_test"], self.options.keep_test)
         # An input may gain or lose its own split. Only a different flag is a mistake.
         if previous.options["split"] != self.options.split or "none" in (previous.source_info.split, self.split):
             compared["split"] = (previous.source_info.split, self.split)
@@ -260,8 +273,9 @@ class Job(Request):
         """The share of each split. Where the input has its own split, the plan measures the shares instead."""
         if self.split == "none":
             return {"all": Fraction(1)}
-        numbers = (DEFAULT_SPLIT if self.split == "input" else self.split).split("/")
-        return {name: Fraction(number) / 100 for name, number in zip(SPLITS, numbers, strict=False)}
+        texts = (DEFAULT_SPLIT if self.split == "input" else self.split).split("/")
+        numbers = list(map(Fraction, texts[:2] if self.keeps_test else texts))
+        return {name: number / sum(numbers) for name, number in zip(SPLITS, numbers, strict=False)}
 
     def save(self, tables: Iterable[Rows]) -> list[RowBatch]:
         """Stages tables of InputRows, and returns a batch for each that is not empty."""

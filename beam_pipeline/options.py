@@ -92,7 +92,7 @@ class BuildOptions(ImageOptions):
     fit: str = option(
         "auto",
         one_of("auto", "crop", "pad", "stretch"),
-        "How to reach the size: crop, pad or stretch. auto pads boxes and masks, and crops the rest.",
+        "How to reach the size: crop, pad or stretch. auto pads boxes and masks, and stretches the rest.",
     )
     target: str | None = option(
         None,
@@ -129,7 +129,12 @@ class BuildOptions(ImageOptions):
         "hash is stratified and shuffled; with order the first images are train.",
         rare=True,
     )
-    resplit: bool = option(False, switch, "Forget the splits of earlier versions.")
+    resplit: bool = option(
+        False, switch, "Forget the splits of earlier versions. With --split, also mix in the input's test split."
+    )
+    keep_test: bool = option(
+        True, switch, "With --split, leave the input's own test split as it is, and divide the rest.", rare=True
+    )
     seed: int = option(0, whole_number(0), "Decides the split and the order of records.")
     near_duplicates: bool = option(
         True,
@@ -138,9 +143,10 @@ class BuildOptions(ImageOptions):
         rare=True,
     )
     duplicates: str = option(
-        "keep",
-        one_of("keep", "drop"),
-        "With drop, one stays of the pictures whose pixels confirm that they are copies.",
+        "auto",
+        one_of("auto", "keep", "drop"),
+        "auto drops the copies and the groups of what the input holds out from its train split. keep drops nothing. "
+        "drop also keeps only one of any pictures whose pixels confirm that they are copies.",
     )
     corrections: str | list[str] | None = option(
         None,
@@ -179,7 +185,9 @@ class BuildOptions(ImageOptions):
     )
     max_rejected: str = option("10%", _share_or_count, "The share or count of unusable inputs that is tolerated.")
     keep: int | None = option(None, whole_number(1), "Keep only this many versions. By default none is deleted.")
-    force: bool = option(False, switch, "Publish even if more than half of the records would be lost.", rare=True)
+    force: bool = option(
+        False, switch, "Publish even if much would be lost, or the labels or the pixels look misread.", rare=True
+    )
     reread: bool = option(
         False, switch, "Read every file again, even if its size and time stamp are unchanged.", rare=True
     )
@@ -275,7 +283,7 @@ class BuildOptions(ImageOptions):
     @classmethod
     def recorded_in(cls, manifest: Manifest) -> Flags:
         """Returns what `recorded` gave when the version was built, with the options that have been added since."""
-        stored = upgrade.options(cls, manifest.options)
+        stored = upgrade.options(cls, upgrade.build_options(manifest.options))
         return {name: stored[name] for name in cls.names() if name not in OF_ONE_RUN}
 
 

@@ -23,7 +23,9 @@ def from_an_empty_cache(data: Path, run: Path, *flags: str) -> measuring.Cost:
 def photo(photos: Path, scratch: Path, earlier: Path | None, torch_python: str | None) -> None:
     """Times the whole `train` command from an empty cache. `earlier` is a checkout of another release."""
     data = scratch / "data"
-    measuring.measure("-m", "beam_pipeline", "build", f"--input={photos}", f"--output={data}", "--size=224")
+    measuring.measure(
+        "-m", "beam_pipeline", "build", f"--input={photos}", f"--output={data}", "--size=224", "--fit=crop"
+    )
     costs = {}
     for name, checkout in {"today": Path.cwd(), **({"earlier": earlier} if earlier else {})}.items():
         run = scratch / f"run-{name}"

@@ -56,7 +56,7 @@ def test_cifar_10(src, out):
     put(src / "data_batch_1.bin", cifar(lambda n: [n % 2], 20))
     put(src / "test_batch.bin", cifar(lambda n: [n % 2], 4))
     put(src / "batches.meta.txt", "zebra\r\nant\r\n\r\n")
-    manifest = build(src, out)
+    manifest = build(src, out, duplicates="keep")
     assert sizes(manifest) == {"train": 20, "eval": 4}
     for record in read_with_tensorflow(out):
         number = int(record["source"].split(b"#")[1])

@@ -81,8 +81,8 @@ def test_faulty_annotations_are_repaired_or_rejected_and_named(src, out):
 def test_nights_and_corrections_change_boxes_without_decoding(src, out, tmp_path, monkeypatch):
     voc(src)
     voc_file(src / "Annotations/0.xml", [("Red", 0, 0, 500, 50)] * 2)
-    first, before = build_on_beam(src, out, size=100), splits(out)
-    assert first.repairs == {"clipped_boxes": 1, "doubled_boxes": 1} and "Red and red" in " ".join(first.warnings)
+    first, before = build_on_beam(src, out, size=100, force=True), splits(out)
+    assert first.repairs == {"clipped_boxes": 1, "doubled_boxes": 1} and "'Red' and 'red'" in " ".join(first.warnings)
     with monkeypatch.context() as patch:
         patch.setattr(pictures, "prepare", lambda *_: pytest.fail("An image was decoded."))
         assert build_on_beam(src, out, size=100).version == 1

@@ -271,7 +271,8 @@ def tfrecords(path, records):
             example = tf.train.Example()
             for name, values in ({"image": [encoded(noise((path, key)))]} | features).items():
                 feature = example.features.feature[name]
-                (feature.bytes_list if isinstance(values[0], bytes) else feature.int64_list).value.extend(values)
+                lists = {bytes: feature.bytes_list, float: feature.float_list}
+                lists.get(type(values[0]), feature.int64_list).value.extend(values)
             writer.write(example.SerializeToString())
 
 

@@ -97,7 +97,7 @@ def test_a_score_that_rests_on_copies_is_exposed(src, out, tmp_path, capsys):
             put(f"{src}/val/{label}/{number}.jpg", edited(photo((label, number)), "halved"))
         for number in range(3):  # Close enough to be classed with a picture of the other label, and no copy of it.
             put(f"{src}/val/{label}/new{number}.jpg", photo(({"cat": "dog", "dog": "cat"}[label], number))[9:, 12:])
-    build(src, out, size=16)
+    build(src, out, size=16, duplicates="keep")
     text = run(capsys, "train", "--data", out, "--run", tmp_path / "run", "--preset=quick", "--steps=40")[1]
     assert "on the 6 with no copy" in text and "IS TOO OPTIMISTIC" in text
     (tmp_path / "run/trained_on_likenesses.npy").unlink()  # As in a run of the first release.

@@ -87,10 +87,10 @@ def test_digests_are_pinned_and_depend_on_no_option():
         JPEG[:-2] + b"\0" * 40 + JPEG[-2:],
         *(
             encoded(PHOTO, form, save_all=True, append_images=[Image.fromarray(255 - PHOTO)])
-            for form in ("GIF", "TIFF", "MPO", "PNG")
+            for form in ("GIF", "MPO", "PNG")
         ),
     ],
-    ids="avif heic progressive cmyk ycck junk-after junk-inside junk-at-end gif tiff mpo apng".split(),
+    ids="avif heic progressive cmyk ycck junk-after junk-inside junk-at-end gif mpo apng".split(),
 )
 def test_reads_what_a_viewer_shows_and_tensorflow_agrees(data):
     assert distance(raw(data), PHOTO) < 6

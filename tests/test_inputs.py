@@ -28,7 +28,7 @@ def test_the_preview_says_what_the_summary_opens_with_and_writes_nothing(src, ou
     assert "  pets/val/dog/0.png -> dog, eval" in preview and not out.exists()
     places = "pets/train/{label}/**/* (train), pets/val/{label}/**/* (eval)"
     opening = f"Read {src} as the images {places}, with labels in 'label'."
-    assert preview[0] == said(capsys, "--input", src, "--output", out)[0] == opening
+    assert preview[0] == said(capsys, "--input", src, "--output", out, "--duplicates=keep")[0] == opening
 
 
 def test_a_new_folder_cannot_change_what_the_others_mean(src, out, capsys):
@@ -118,8 +118,7 @@ def test_images_without_labels(src, out, tmp_path, capsys):
 def test_twelve_bits_in_sixteen(src, out):
     values = noise(0, channels=1).astype(np.uint16) * 16 + 15
     put(src / "a/0.png", values)
-    assert "hold 12-bit values" in " ".join(build(src, out, split="none").warnings)
-    assert "bit" not in " ".join(build(src, out, split="none", bit_depth=12).warnings)
+    assert "bit" not in " ".join(build(src, out, split="none").warnings)
     ((images, _),) = trainer.load(out, "all")
     assert np.array_equal(images[0], noise(0, channels=1))
 
@@ -128,8 +127,8 @@ def test_a_preview_gives_the_warnings_of_the_build(src, out):
     for number in range(4):
         put(src / f"cat/{number}.png", noise(number, 15, 60))
     put(src / "cat/scan.dcm", "")
-    shown = make_preview([src], None, {"size": 8}).warnings
-    built = build(src, out, size=8).warnings
+    shown = make_preview([src], None, {"size": 8, "fit": "crop"}).warnings
+    built = build(src, out, size=8, fit="crop").warnings
     assert shown == [f"In a sample: {warning}" for warning in built] and len(built) == 3
     assert "cuts off 75% of the typical picture" in built[1] and "--fit=pad" in built[1]
     assert len(build(src, out, size=8, fit="pad").warnings) == 2

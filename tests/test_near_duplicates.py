@@ -128,7 +128,7 @@ def test_leaks_in_the_inputs_own_split_are_counted_and_told_alike(src, out):
     put_copy(src / "val", "dog", 0, "halved")
     for edit in ("grey", "turned"):
         put_copy(src / "test", "cat", 1, edit)
-    (leak,) = build(src, out).leaks
+    (leak,) = build(src, out, duplicates="keep").leaks
     assert (leak.of, leak.cause, leak.records) == ("pictures", "input", {"test": 2, "eval": 1, "train": 2})
     assert "1 of 2 eval records" in leak.message and "--split=70/30" in leak.message
     assert all(leak.message in text for text in told(out))

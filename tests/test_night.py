@@ -107,7 +107,8 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
     shutil.rmtree(new), put(new / "Thumbs.db", "x"), put(space / "labels/screenshot.png")
 
     (src / "blue").rename(tmp_path / "unmounted")
-    assert all("has not learnt blue" in text for text in night(3, "v3"))
+    assert "No picture is left of blue" in night(1, "v3")[0]
+    assert all("has not learnt blue" in text for text in night(3, "v3", "--force"))
     printed, report = night(0, "v3")
     assert not printed and "--accept" in report and "pictures to label" not in report
     (tmp_path / "unmounted").rename(src / "blue")
@@ -123,7 +124,7 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
     compare_and_swap(src / "red", src / "blue")
 
     (src / "blue").rename(src / "<navy>")
-    night(3, "v5")
+    night(3, "v5", "--force")  # Its pictures were last seen as red, so this is no plain renaming.
     assert "Accepted the model v7" in night(0, "v7", "--accept")[0]
     assert Predictor(space / "model.onnx")(coloured("blue", "new"))["label"] == "<navy>"
 

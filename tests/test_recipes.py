@@ -165,12 +165,8 @@ def test_every_kind_of_table_has_every_role(src, tmp_path, kind, form, way):
     else:
         flags = {"split_column": "phase", "group": "video"} if way == "flags" else {}
         _, found = listed(src, tmp_path, **options, **flags)
-    groups = [""] * 12 if way == "detected" else roles["video"]
-    expected = zip(frame["file_name"], ["train"] * 8 + ["eval"] * 4, groups, [""] * 12, strict=True)
+    expected = zip(frame["file_name"], ["train"] * 8 + ["eval"] * 4, roles["video"], [""] * 12, strict=True)
     assert [(row["source"], row["split"], row["group"], row["problem"]) for row in found] == list(expected)
-    if way == "detected":  # Without a split of its own, it is grouped unasked.
-        _, found = listed(src, tmp_path, split="70/30", **options)
-        assert [row["group"] for row in found] == list(roles["video"])
 
 
 def test_the_encoding_of_tables_reaches_the_lists_of_splits(src, tmp_path):
@@ -323,7 +319,7 @@ def test_detection_opens_only_regular_files_of_the_input(src, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)  # The path of a socket has to be short.
     with socket.socket(socket.AF_UNIX) as above, socket.socket(socket.AF_UNIX) as inside:
         above.bind("socket"), inside.bind("images/socket")
-        assert len(listed(table, tmp_path)[1]) == 12 and set(opened) == {table.name}
+        assert len(listed(table, tmp_path)[1]) == 12 and {n for n in opened if not n.endswith(".png")} == {table.name}
         assert len(listed(src, tmp_path)[1]) == 12 and not any("private" in name or "socket" in name for name in opened)
 
 

@@ -136,7 +136,8 @@ def test_new_photos_beside_an_input_with_its_own_split(src, out, capsys, named, 
     label_folders(src / "old/test", cat=1, dog=3)
     lines = [f"{put(src / f'new/{number}.png').name},{('cat', 'dog')[number % 5 > 1]},{named}" for number in range(50)]
     table = put(src / "new/more.csv", "\n".join(["path,label,split", *lines]))
-    assert main(["build", "--workers=1", f"--input={src}/old", f"--input={table}", f"--output={out}"]) == 0
+    inputs = [f"--input={src}/old", f"--input={table}"]
+    assert main(["build", "--workers=1", "--duplicates=keep", *inputs, f"--output={out}"]) == 0
     assert "From old: 36 train, 4 eval.\nFrom more.csv: {} train, {} eval.".format(*expected) in capsys.readouterr().out
 
 

@@ -170,7 +170,7 @@ def test_each_record_is_pictured_or_counted_once_and_two_labels_can_be_found(pag
         for name in ("train/cat/a", "test/dog/b" if number < 2 else "test/cat/b"):
             put(src / f"{name}{number}.png", noise(number))
     put(src / "train/dog/own.png")
-    build(src, out, near_duplicates=False)
+    build(src, out, near_duplicates=False, duplicates="keep")
     page.goto((out / "v1/report.html").as_uri())
     text = page.inner_text("body")
     assert re.findall(r"(\d+) of these records are pictured under", text) == ["4", "60"] and "left out" not in text

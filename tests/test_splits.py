@@ -65,7 +65,7 @@ def test_the_inputs_own_split(src, out, parts, expected):
 def test_a_leak_in_the_inputs_own_split_is_named(src, out):
     label_folders(src / "train", a=2, b=2)
     put(src / "val/a/again.png", (src / "train/a/1.png").read_bytes())
-    manifest = build(src, out)
+    manifest = build(src, out, duplicates="keep")
     assert sizes(manifest) == {"train": 4, "eval": 1}
     assert "such as train/a/1.png (train), val/a/again.png (eval)" in manifest.warnings[0]
 

@@ -69,6 +69,6 @@ def test_a_number_far_from_all_others_is_named(src, out):
     assert "very far from all the others" in manifest.warnings[0] and "/0.png (1e+09)" in manifest.warnings[0]
 
 
-def test_multi_hot_lists_draw_a_warning(src, out):
+def test_multi_hot_lists_that_are_forced_through_draw_a_warning(src, out):
     table = annotated.table(src, lambda number: f'"{[int(number % 3 == place) for place in range(3)]}"')
-    assert any("multi-hot" in warning for warning in build(table, out, target="tags").warnings)
+    assert any("multi-hot" in warning for warning in build(table, out, target="tags", force=True).warnings)

@@ -94,7 +94,7 @@ def test_verify_names_each_damaged_shard(pets, out, capsys):
 def test_a_leak_is_a_warning_only_if_the_build_reported_it(src, out, capsys):
     label_folders(src / "train", a=2)
     label_folders(src / "val", a=1)
-    manifest = build(src, out)
+    manifest = build(src, out, duplicates="keep")
     status, text = run(capsys, "verify", out)
     assert status == 0 and "Warning: One picture lies in two splits" in text
     for part in manifest.index:

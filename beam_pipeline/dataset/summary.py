@@ -19,6 +19,9 @@ class Histograms(NamedTuple):
     others: dict[str, dict[str, int]]
 
 
+_AS_LEAKS = "that are copies of held-out images or share their group (--duplicates=keep keeps them)"
+
+
 def divided_histograms(manifest: Manifest) -> Histograms:
     """Tells the histogram that has a bin for each class from the others."""
     unit, found = TARGETS[manifest.target].unit, manifest.histograms
@@ -54,7 +57,7 @@ def findings(manifest: Manifest) -> list[str]:
     """Returns what the build found out about the records, and what it did to them."""
     twins = {"duplicate": "an identical twin", "near_duplicate": "a near-duplicate"}
     copies = [f"{count:,} records have {twins[kind]}" for kind, count in manifest.conflicts.items() if kind in twins]
-    causes = {"corrections": "by corrections", "duplicates": "as duplicates"}
+    causes = {"corrections": "by corrections", "duplicates": "as duplicates", "leaks": _AS_LEAKS}
     found = {
         "Groups": ", ".join(f"{count:,} in {split}" for split, count in manifest.groups.items()),
         "Duplicates": " and ".join(copies),
@@ -92,7 +95,7 @@ def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: f
     if unplaced := manifest.source_info.without_own_split:
         lines.append(
             f"The input names the split of {manifest.records - unplaced:,} records. The build placed the other "
-            f"{unplaced:,} in the same shares. To split them all afresh, give --split."
+            f"{unplaced:,} in the same shares. To split them all afresh, give --split with --resplit."
         )
     elif manifest.source_info.split == "input":
         lines.append("The input's own split was kept. To make a new one, give --split.")

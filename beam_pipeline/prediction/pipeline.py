@@ -18,6 +18,7 @@ from beam_pipeline.sources import base
 from beam_pipeline.staging import shared_paths
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError, UsageError
+from shardmill.format import file_stamps
 from shardmill.images import image_files
 
 _IMAGES_AT_ONCE = 32
@@ -97,7 +98,8 @@ def _read(element: Any, working_folder: str) -> tuple[Row, base.Image]:
                 path = storage.normalise(element, working_folder)
                 if not (found := storage.at(path).stat(path)):
                     raise Rejected("there is no such file")
-                return file | {"size": found.size, "stamp": found.stamp}, image_files.read(path, found.size)
+                data = image_files.read(path, found.size)
+                return file | {"size": found.size, "stamp": file_stamps.of(found)}, data
             except (Rejected, UsageError) as reason:
                 return file, Rejected(str(reason))
     raise UsageError(f"An element is the {type(element).__name__} {element!r:.60}. Give a path, or a name and bytes.")

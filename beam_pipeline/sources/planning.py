@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from beam_pipeline.options import READING_FLAGS, BuildOptions, Flags
 from beam_pipeline.sources import following
-from beam_pipeline.sources.detect import offers
+from beam_pipeline.sources.detect import bit_depth, offers
 from beam_pipeline.sources.detect.proposals import Doubt, as_typed
 from beam_pipeline.sources.detect.settling import Settled
 from beam_pipeline.sources.files.inputs import Input
@@ -76,15 +76,23 @@ def _planned(settings: Settings, found: list[Settled]) -> tuple[Plan, list[Doubt
     source = Source([one.reader for one in found], [one.parts for one in found])
     options = for_target(_with_flags_that_apply(settings, source, found), source.target.name)
     _check_groups(settings, source, options)
+    is_depth_settled = settings.previous or "bit_depth" in settings.insisted or options.takes_every_image
+    depth = {} if is_depth_settled else bit_depth.of_sample(source)
+    options = dataclasses.replace(options, **depth)
+    if options.resplit and options.split and source.has_own_test and "keep_test" not in settings.insisted:
+        options = dataclasses.replace(options, keep_test=False)
+    said = [f"The sampled 16-bit images hold {bits}-bit values, so --bit_depth is {bits}." for bits in depth.values()]
     paths = (one if isinstance(one, str) else None for one in settings.inputs)
-    recipe = Recipe(dict(zip(paths, (one.parts for one in found), strict=True)), in_a_recipe(options))
+    recipe = Recipe(
+        dict(zip(paths, (one.parts for one in found), strict=True)), in_a_recipe(options) | settings.insisted
+    )
     edits = dict.fromkeys(note for one in found for note in one.notes)
     warnings = [
         Doubt(f"{name}: {doubt.problem}" if name else doubt.problem, doubt.offers)
         for name, one in zip(source.inputs, found, strict=True)
         for doubt in one.warnings
     ]
-    return Plan(source, options, recipe, [*source.assumptions, *edits, *settings.notes(options)]), warnings
+    return Plan(source, options, recipe, [*source.assumptions, *said, *edits, *settings.notes(options)]), warnings
 
 
 def _with_flags_that_apply(settings: Settings, source: Source, found: list[Settled]) -> BuildOptions:

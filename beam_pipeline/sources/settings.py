@@ -43,6 +43,7 @@ class Settings:
     options: BuildOptions  # With the reading flags that earlier versions were given, for when parts are detected again.
     edits: Flags  # The reading flags that are given now.
     previous: Manifest | None
+    insisted: Flags  # Given options that stay in the recipe even at their default, as a build may choose another value.
 
     @classmethod
     def of(cls, inputs: Sequence[Any], output: str, flags: Flags, previous: Manifest | None) -> "Settings":
@@ -71,7 +72,9 @@ class Settings:
 
         kept = {name: value for name, value in remembered.items() if name not in outdated}
         options = BuildOptions(**_with_values(kept | given))
-        return cls(_inputs(inputs, recipe, flags, output), recipe, origin, options, _with_values(edits), previous)
+        insisted = {name: value for name, value in _with_values(given).items() if name in ("bit_depth", "keep_test")}
+        inputs = _inputs(inputs, recipe, flags, output)
+        return cls(inputs, recipe, origin, options, _with_values(edits), previous, insisted)
 
     @property
     def stored_parts(self) -> list[Part]:

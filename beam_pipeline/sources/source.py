@@ -97,6 +97,11 @@ class Source:
         return len(self.splits) > 1
 
     @property
+    def has_own_test(self) -> bool:
+        """Whether one of several splits that the input names is `test`."""
+        return self.has_own_split and "test" in self.splits
+
+    @property
     def aliases(self) -> list[tuple[str, str]]:
         """Other ways to begin a record's name, each with the beginning that it has in the index.
 
@@ -252,6 +257,10 @@ def _splits(readers: Mapping[str, Reader[Any]]) -> dict[str, dict[str, str]]:
             own[""] = "train"
     shared = words.named_splits(subset for own in subsets.values() for subset in own.values())
     names = {name: words.named_splits(own.values()) for name, own in subsets.items()}
+    makes_own_eval = any(reader.options.split for reader in readers.values())
+    for splits in (shared, *names.values()):
+        if makes_own_eval and "test" in splits:
+            splits["test"] = "test"
     return {
         name: {key: (names[name] if len(names[name]) > 1 else shared).get(subset, "") for key, subset in own.items()}
         for name, own in subsets.items()

@@ -140,7 +140,7 @@ class Decided(index.DecidedColumns):
     |---|---|
     | `correction` | `reconcile/corrections.py` |
     | `same_as`, `kept_instead` | `reconcile/duplicates.py`, which also lends a `correction` to a picture's copies |
-    | `status`, `reason`, `label`, `values_hash`, `values_size` | `reconcile/row_status.py`, from the columns above |
+    | `status`, `reason`, `label`, `values_hash`, `values_size` | `reconcile/row_status.py`, and then `held_out.py` |
     | `change`, `is_superseded` | `reconcile/history.py` |
     | `set` | `plan/near_duplicates.py` |
     | `cluster`, `copy_split` | `plan/by_hash.py` |

@@ -55,9 +55,10 @@ def _with_options(job: Job, listed: Rows) -> Rows:
     """Blanks the input's own splits and groups where the options do without them."""
     # A fitted annotation has its classes corrected, so it is out of date when those corrections change.
     salt, own = rows.hash_bytes(repr(sorted(job.vocabulary.renamed.items())).encode()), listed["annotation_stamp"]
+    only_test = np.where(rows.isin(listed, "input_split", "test"), "test", "") if job.keeps_test else ""
     return rows.put(
         listed,
-        input_split=listed["input_split"] if job.split == "input" else "",
+        input_split=listed["input_split"] if job.split == "input" else only_test,
         group=listed["group"] if job.is_grouped else "",
         annotation_stamp=np.where(own, own.to_numpy() ^ salt, 0),
     )

@@ -16,6 +16,7 @@ from shardmill.format.manifest import Dataset
 
 # The values of `status`.
 PRESENT, REJECTED, DROPPED, REMOVED = "present", "rejected", "dropped", "removed"
+WOULD_LEAK = "it would leak, as"  # Begins the `reason` of a row that is dropped for the sake of a held-out image.
 # The `reason` of a row that was dropped with its whole class.
 CLASS_DROPPED = "the corrections drop its class"
 

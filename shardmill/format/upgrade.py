@@ -59,6 +59,14 @@ def options(kind: type[Options], stored: Mapping[str, Any]) -> Fields:
     return {field.name: field.default for field in dataclasses.fields(kind)} | dict(stored)
 
 
+def build_options(stored: Mapping[str, Any]) -> Fields:
+    """Up to cdaedfd, --split mixed in the input's test split, and `keep` was the default of --duplicates."""
+    if "keep_test" in stored:
+        return dict(stored)
+    duplicates = "drop" if stored.get("duplicates") == "drop" else "auto"
+    return {**stored, "keep_test": stored["split"] in (None, "none"), "duplicates": duplicates}
+
+
 def manifest_source(manifest: Fields) -> Fields:
     """Returns a manifest's `source`, with what the first release left unsaid."""
     source, given = manifest["source"], manifest["options"]
@@ -114,9 +122,15 @@ def index_columns(table: Any, schema: Any) -> Any:
     return table
 
 
-def is_partly_read(rows: Any) -> Any:
-    """Returns a mask of the rows that the first release decoded. It made no perceptual hashes."""
-    return (rows["original_width"].to_numpy() == 0) & (rows["width"].to_numpy() > 0)
+def is_partly_read(rows: Any, format_version: int) -> Any:
+    """Returns a mask of the rows of an index whose images the next version has to read again.
+
+    The first release made no perceptual hashes. Up to format version 2, a file that was stored as it is kept its tags.
+    """
+    original_width, width = rows["original_width"].to_numpy(), rows["width"].to_numpy()
+    is_whole = (original_width == width) & (rows["original_height"].to_numpy() == rows["height"].to_numpy())
+    may_have_tags = is_whole & (rows["encoding"].to_numpy() != "raw") & (format_version < 3)
+    return (width > 0) & ((original_width == 0) | may_have_tags)
 
 
 def columns(table: Any, schema: Any) -> Any:

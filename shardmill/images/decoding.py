@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import re
 import threading
 import warnings
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, ImageSequence, UnidentifiedImageError
 
 from shardmill.errors import Rejected, Unavailable
 from shardmill.images.geometry import turn_upright
@@ -25,6 +26,8 @@ _FORMATS = ["JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM", "JPEG200
 _HEIF_BRAND = re.compile(rb".{4}ftyp(?:hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
 # libjpeg fills in grey for these and Pillow says nothing. Its other warnings are about harmless junk.
 _LOST_DATA = re.compile("premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
+_PAGES_LOOKED_AT, _REDUCED_OR_MASK = 4, 0b101  # The second is bits of a TIFF's NewSubfileType.
+_LEAST_CLEAR_OR_OPAQUE, _NEARLY_WHITE = 0.1, 245
 _FAST_COLOUR_SPACES = {"Gray": "GRAY", "YCbCr": "RGB"}
 
 
@@ -116,6 +119,8 @@ def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = N
             return Decoded(turn_upright(_eight_bit(image, data), orientation), False, orientation)
         if (bands := getattr(image, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, 1)) > 4 and image.mode != "CMYK":
             raise Rejected(f"it is a TIFF with {bands} bands; save the three that you want as RGB")
+        if image.format == "TIFF" and _has_further_pages(data):
+            raise Rejected("it is a stack of several pages; save each page as a file of its own")
         lower_half = _lower_half(image, data)  # First, since reading a PNG's EXIF decodes it.
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         plain_png = image.format == "PNG" and data[24:26] in (b"\x08\x00", b"\x08\x02")  # 8-bit grey or RGB
@@ -130,6 +135,16 @@ def decode(data: bytes, check_header: Callable[[int, int, int], None] | None = N
         pixels = _eight_bit(image, data)
         deep = None if lower_half is None else np.uint16(256) * pixels + lower_half
         return Decoded(pixels, reusable, orientation if orientation in range(1, 9) else 1, deep)
+
+
+def _has_further_pages(tiff: bytes) -> bool:
+    """Thumbnails, overviews and masks of transparency are no pages."""
+    with Image.open(io.BytesIO(tiff), formats=["TIFF"]) as image:
+        size, pages = image.size, itertools.islice(ImageSequence.Iterator(image), 1, _PAGES_LOOKED_AT)
+        with contextlib.suppress(OSError, SyntaxError, ValueError):  # Pillow cannot open every kind of mask.
+            kinds = (page.tag_v2.get(ExifTags.Base.NewSubfileType, 0) for page in pages if page.size == size)  # type: ignore[attr-defined]
+            return any(not kind & _REDUCED_OR_MASK for kind in kinds)
+    return False
 
 
 def _lower_half(image: ImageFile.ImageFile, data: bytes) -> Pixels | None:
@@ -250,8 +265,22 @@ def _eight_bit(image: Image.Image, data: bytes) -> Pixels:
             image = ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
     mode = "L" if _is_grey(image) else "RGB"
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = _opaque(image.convert("RGBA"), may_have_bands=image.format == "TIFF" and image.mode == "RGBA")
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def _opaque(image: Image.Image, may_have_bands: bool) -> Image.Image:
+    """Lays a picture over white, or over black if it is itself all white.
+
+    A fourth band that varies, and is hardly anywhere clear or opaque, is a measurement such as infrared.
+    """
+    opacity = image.getchannel("A").histogram()
+    varies = max(opacity) < sum(opacity)
+    if may_have_bands and varies and opacity[0] + opacity[255] < _LEAST_CLEAR_OR_OPAQUE * sum(opacity):
+        return image
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    is_blank = varies and min(band[0] for band in on_white.getextrema()) >= _NEARLY_WHITE  # type: ignore[index]
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image) if is_blank else on_white
 
 
 def _channels_by_header(image: Image.Image) -> int:

@@ -12,7 +12,7 @@ import simplejpeg
 from PIL import Image
 
 from shardmill.errors import Rejected
-from shardmill.images import decoding
+from shardmill.images import decoding, metadata
 from shardmill.images.decoding import Pixels
 from shardmill.images.geometry import Geometry, Size
 from shardmill.images.options import ImageOptions
@@ -85,7 +85,13 @@ def prepare(image: bytes | Pixels, options: ImageOptions) -> Picture:
         scaled = np.minimum(deep >> options.bit_depth - 8, 255).astype(np.uint8)
         stored = _store(scaled, geometry, options, pixel_digest(pixels), lossy=False)
         return stored._replace(deep_bits=int(deep.max()).bit_length())
-    return _store(pixels, geometry, options, pixel_digest(pixels), _is_lossy(image), image if reusable else None)
+    original = metadata.png_without_tags(image) if reusable else None
+    return _store(pixels, geometry, options, pixel_digest(pixels), _is_lossy(image), original)
+
+
+def depth_for(bits: int) -> int:
+    """Returns the usual --bit_depth that holds values of so many bits."""
+    return max(8, bits + bits % 2)
 
 
 def _size(pixels: Pixels) -> Size:
@@ -123,7 +129,8 @@ def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOption
         # The bytes are kept, so a small decode is enough to prove that they are whole.
         pixels, reusable, *_ = decoding.decode_jpeg(data, header, thumbnail_scale)
         if reusable:
-            return Picture(data, height, width, channels, "jpeg", digest, 0, geometry, _thumbnail(pixels, size))
+            payload = metadata.jpeg_without_tags(data)
+            return Picture(payload, height, width, channels, "jpeg", digest, 0, geometry, _thumbnail(pixels, size))
         return _store(pixels, geometry, options, digest, lossy=True)
     scale = (min if options.fit == "pad" else max)(geometry.size[0] / width, geometry.size[1] / height)
     pixels = decoding.decode_jpeg(data, header, scale).pixels

@@ -16,6 +16,7 @@ class Entry(NamedTuple):
     size: int = 0
     stamp: int = 0  # Changes when the file does. 0 means unknown.
     is_folder: bool = False
+    identity: int = 0  # Of a local file: changes when another file takes its name, even one of the same size and date.
 
 
 class Range(NamedTuple):

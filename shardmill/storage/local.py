@@ -108,7 +108,7 @@ class LocalStore(Store):
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
                 return None
             raise
-        return Entry(path, found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
+        return _entry(path, found) if stat.S_ISREG(found.st_mode) else None
 
     def children(self, folder: str) -> Iterator[Entry]:
         try:
@@ -125,7 +125,7 @@ class LocalStore(Store):
                     yield Entry(entry.name)  # A broken link: reading it will say so.
                     continue
                 if stat.S_ISREG(found.st_mode):
-                    yield Entry(entry.name, found.st_size, found.st_mtime_ns)
+                    yield _entry(entry.name, found)
                 elif stat.S_ISDIR(found.st_mode):
                     yield Entry(entry.name, is_folder=True)
 
@@ -151,7 +151,7 @@ class LocalStore(Store):
                     inner = os.path.realpath(inner) if os.path.islink(inner) else inner
                     waiting.append((f"{prefix}{entry.name}/", inner, closed))
                 else:
-                    yield Entry(prefix + entry.name, entry.size, entry.stamp) if prefix else entry
+                    yield Entry(prefix + entry.name, *entry[1:]) if prefix else entry
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = True) -> Iterator[IO[bytes]]:
@@ -230,3 +230,9 @@ def _appearing_whole(path: str) -> Iterator[str]:
         os.replace(unfinished, path)
     finally:
         Path(unfinished).unlink(missing_ok=True)
+
+
+def _entry(name: str, found: os.stat_result) -> Entry:
+    """Like git, this also knows a file by its inode and the time of its last change, which no program can set."""
+    identity = hash((found.st_mtime_ns, found.st_ctime_ns, found.st_ino)) | 1
+    return Entry(name, found.st_size, found.st_mtime_ns, False, identity)

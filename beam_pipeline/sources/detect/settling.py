@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources.detect import choosing, completion
-from beam_pipeline.sources.detect.judging import checks, unused_columns
+from beam_pipeline.sources.detect.judging import checks, unused_columns, unused_levels
 from beam_pipeline.sources.detect.judging.trial import Trial
 from beam_pipeline.sources.detect.proposals import AS_FOUND, Doubt, Proposal
 from beam_pipeline.sources.detect.sample import Sample
@@ -86,6 +86,8 @@ def detected(files: Input, options: BuildOptions, is_trial: bool = False) -> Set
         return found._replace(warnings=proposal.warnings)
     if group := unused_columns.plain_group(trial):
         found, trial = tried([_with_group(trial, number, group) for number in range(len(trial.parts))])
+    elif not options.choice and (grouped := unused_levels.plain_groups(trial)):
+        found, trial = tried(grouped)
     has_chosen = options.choice == AS_FOUND or bool(found.parts[0].table and not found.reader.files.file)
     if options.choice != AS_FOUND and (doubt := next(checks.doubts(trial), None)):
         chosen = next((one.parts for one in doubt.offers if one.flags == {"choice": options.choice}), None)

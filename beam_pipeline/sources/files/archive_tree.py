@@ -96,7 +96,7 @@ class ArchiveTree(Tree):
 
     def files_under(self, folders: list[str], staging: Staging) -> Iterator[File]:
         members = (file for walk in self.walks([]) for file in self.files(walk, staging))
-        beside = (File(name, size, stamp, container=self.path(name)) for name, size, stamp, _ in self._loose())
+        beside = (File(name, size, stamp, container=self.path(name)) for name, size, stamp, *_ in self._loose())
         return (file for file in itertools.chain(members, beside) if file.source.startswith(tuple(folders)))
 
     def names_under(self, folder: str) -> Iterator[str]:

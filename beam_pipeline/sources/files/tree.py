@@ -17,6 +17,7 @@ from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
+from shardmill.format import file_stamps
 from shardmill.images import image_files, image_names
 from shardmill.storage import Range, Span
 
@@ -120,7 +121,7 @@ class Tree:
             if not image_names.is_hidden(folder.replace("../", "")):
                 entries = store.walk(path, self.output) if walk.deep else store.children(path)
                 yield from (
-                    File(folder + name, size, stamp) for name, size, stamp, is_folder in entries if not is_folder
+                    File(folder + one.name, one.size, file_stamps.of(one)) for one in entries if not one.is_folder
                 )
 
     def files_under(self, folders: list[str], staging: Staging) -> Iterator[File]:
@@ -150,7 +151,7 @@ class Tree:
     def _in_span(self, span: Span) -> Iterator[File]:
         """Yields the files in a range of a bucket's names, and each folder before its first file."""
         last_folder = None
-        for name, size, stamp, _ in storage.at(self.root).walk_span(self.root, self.output, span):
+        for name, size, stamp, *_ in storage.at(self.root).walk_span(self.root, self.output, span):
             if "//" in f"/{name}":
                 shown = posixpath.basename(self.root) + "/" + name if name.startswith("/") else name
                 yield File(shown, problem="its name has a doubled slash, which leaves its folder in doubt; rename it")
@@ -170,7 +171,7 @@ class Tree:
         def one(name: str) -> File | None:
             path = self.path(name)
             entry = storage.at(path).stat(path) if name and "\0" not in name else None
-            return File(name, entry.size, entry.stamp) if entry else None
+            return File(name, entry.size, file_stamps.of(entry)) if entry else None
 
         return list(storage.at(self.path(names[0])).each(one, names)) if names else []
 

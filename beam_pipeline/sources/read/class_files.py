@@ -91,7 +91,8 @@ def _in_json(path: str, text: str) -> dict[int, str]:
 
 
 def _in_label_map(text: str) -> dict[int, str]:
-    items = re.findall(r"\{([^{}]*)\}", text)
+    without_keypoints = re.sub(r"keypoints\s*:?\s*\{[^{}]*\}", "", text)  # Those have ids of their own.
+    items = re.findall(r"\{([^{}]*)\}", without_keypoints)
     found = ({key: name or number for key, _, name, number in _PBTXT_FIELD.findall(item)} for item in items)
     return _numbered({one.get("id"): one.get("display_name") or one.get("name") or one.get("id") for one in found})
 

@@ -20,6 +20,7 @@ from shardmill.targets import Target, tags
 
 YES, NO = {"1", "1.0", "true"}, {"0", "0.0", "false", ""}  # In one-hot columns.
 TAG_YES, TAG_NO = YES | {"yes", "y", "x"}, NO | {"-1", "-1.0", "no", "n"}  # In a column for each tag.
+_LONGEST_LABEL = 10_000
 WHOLE, WHOLE_FLOAT = re.compile(r"-?[0-9]+"), re.compile(r"(-?[0-9]+)\.0+")
 
 
@@ -84,6 +85,8 @@ class Roles:
 
         @functools.cache
         def labelled(*values: str) -> tuple[str, str]:
+            if any(len(value) > _LONGEST_LABEL for value in values):
+                return "", f"its label has over {_LONGEST_LABEL:,} characters"
             try:
                 return self.target.label(values, self.separator), ""
             except Rejected as reason:

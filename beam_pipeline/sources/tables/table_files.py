@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -106,12 +107,18 @@ def class_names(tree: Tree, name: str, column: str, field: str | None = None) ->
     """Returns the names that Hugging Face stores in a Parquet file for the numbers of a column or its `field`."""
     if image_names.extension(name) != ".parquet":
         return {}
-    stored = json.loads((schema(tree, name).metadata or {}).get(b"huggingface", "{}"))
-    feature = stored.get("info", {}).get("features", {})
-    for key in filter(None, [column, field]):
-        feature = feature.get(key, {})
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-    return dict(enumerate(feature.get("names") or ()))
+    try:
+        stored = json.loads((schema(tree, name).metadata or {}).get(b"huggingface", "{}"))
+        feature = stored.get("info", {}).get("features", {})
+        for key in filter(None, [column, field]):
+            feature = feature.get(key, {})
+            feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        return dict(enumerate(map(str, msgspec.convert(feature.get("names") or [], list[str | int | float]))))
+    except (ValueError, RecursionError, AttributeError, IndexError, msgspec.ValidationError):
+        raise ShardmillError(
+            f"The names of the classes in the metadata of {tree.path(name)} cannot be read. Save it again, or give "
+            "the recipe the key classes."
+        ) from None
 
 
 def image_bytes(column: pa.ChunkedArray | pa.Array) -> list[bytes | None]:
@@ -173,7 +180,7 @@ def _json_lines(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
 def _json_object(path: str, number: int, line: str) -> dict[str, Any]:
     try:
         row = json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         row = None
     if not isinstance(row, dict):
         raise ShardmillError(

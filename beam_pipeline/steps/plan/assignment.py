@@ -75,7 +75,7 @@ def set_quotas(job: Job, counted: list[Counts]) -> list[Quota]:
     for counts in counted:
         free.update(counts.free)
         pinned.update(counts.pinned)
-    shares = _input_shares(counted) or job.shares
+    shares = (job.split == "input" and _input_shares(counted)) or job.shares
     left = quotas.allocate(free, pinned, shares)
     usual = flags.median_size(counts.sides for counts in counted)
     return [

@@ -16,6 +16,7 @@ from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.ingest import ReadResult
 from beam_pipeline.steps.plan import assignment, conflicts, flags, guards, sharding, stratification
 from beam_pipeline.steps.plan.assignment import Counts, FreeClusters, Quota
+from beam_pipeline.steps.reconcile import held_out
 from beam_pipeline.steps.reconcile.pictures import reconcile
 
 
@@ -48,7 +49,8 @@ def by_group(job: Job, partition: Partition) -> list[Scattered]:
 
 def count_groups(job: Job, partition: Partition) -> list[Counts]:
     """Counts a partition of whole groups."""
-    return [_count(job, partition.id, job.staging.load(InputRow, partition.places))]
+    table = job.staging.load(InputRow, partition.places)
+    return [_count(job, partition.id, held_out.drop_groups(job, table) if job.drops_leaks else table)]
 
 
 def assign_groups(job: Job, quota: Quota) -> list[Scattered]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from beam_pipeline.job import Job
 from beam_pipeline.staging.batches import REJECTS_SHOWN, RowBatch
 from beam_pipeline.steps.ingest import ReadResult
+from beam_pipeline.steps.plan.statistics import Statistics
 from shardmill.errors import ShardmillError
 from shardmill.format import examples
 from shardmill.text import abbreviate, printable
@@ -57,6 +58,37 @@ def enough_is_kept(job: Job, changes: Mapping[str, int]) -> None:
             f"{lost:,} of the {previous.records:,} records of version {previous.version} are not in {job.source.root}. "
             f"Is that the right --input for {job.output}? If they are meant to be replaced, add --force. "
             "Nothing was published."
+        )
+
+
+def no_class_vanishes(job: Job, stats: Statistics) -> None:
+    """Stops a build that has lost all the pictures of a class, unless a correction or an edit to the recipe says so."""
+    previous = job.previous
+    if not (previous and job.target.is_one_class and previous.target == job.target.name) or job.options.force:
+        return
+    before = {name: sum(split.classes.get(name, 0) for split in previous.splits.values()) for name in previous.labels}
+    remaining = {*stats.per_label, *stats.input_labels, *stats.dropped_labels}
+    # A class whose pictures have all got other labels has been renamed, and one picture may simply be deleted.
+    gone = [name for name, count in before.items() if count > 1 and name not in remaining]
+    lost = stats.changes["removed"] + max(0, stats.rejected - previous.rejected)
+    if (gone := [name for name in gone if before[name] <= lost]) and job.has_same_parts(previous) is not False:
+        raise ShardmillError(
+            f"No picture is left of {abbreviate(gone)}, which version {previous.version} has. Is all of "
+            f"{job.source.root} there? If the loss is meant, add --force. Nothing was published."
+        )
+
+
+def enough_is_left_to_learn(job: Job, stats: Statistics) -> None:
+    """Stops a build that would drop most of train as leaks, unless the last version was forced to."""
+    previous, leaks = job.previous, stats.dropped["leaks"]
+    left = stats.records["train"] + (stats.records["eval"] if job.keeps_test else 0)
+    train_before = previous.splits["train"].records if previous and "train" in previous.splits else 0
+    was_forced = previous is not None and previous.dropped.get("leaks", 0) > train_before
+    if leaks > left and not (job.options.force or was_forced):
+        raise ShardmillError(
+            f"The input's own split leaks: {leaks:,} of the {leaks + left:,} images to learn from are copies of "
+            "held-out images or share their group. To split afresh, give --split=70/30 --resplit. To drop them all, "
+            "add --force. To reproduce a benchmark as it is, give --duplicates=keep. Nothing was published."
         )
 
 

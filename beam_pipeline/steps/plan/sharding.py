@@ -17,7 +17,7 @@ from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, Scattered
 from beam_pipeline.staging.row_types import InputRow, Status
 from beam_pipeline.staging.rows import Rows
-from beam_pipeline.steps.plan import guards, layout
+from beam_pipeline.steps.plan import guards, layout, misreadings
 from beam_pipeline.steps.plan.layout import StagedSplit
 from beam_pipeline.steps.plan.statistics import RECORD_CONTENT, Statistics
 from beam_pipeline.steps.plan.version_plan import IndexTask, RowSlice, ShardTask, VersionPlan
@@ -117,6 +117,9 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
     splits = [name for name in (*SPLITS, "all") if name in stats.classes or name in job.shares]
     plan = VersionPlan(stats, names, splits, job.target, job.source.columns)
     if not _is_unchanged(job, plan):
+        guards.no_class_vanishes(job, stats)
+        guards.enough_is_left_to_learn(job, stats)
+        misreadings.refuse(job, plan)
         absent = [IndexTask(part.number, part.absent) for part in parts if part.absent]
         plan = dataclasses.replace(plan, tasks=[*_shard_tasks(job, plan, parts), *absent])
     else:

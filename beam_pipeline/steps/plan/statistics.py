@@ -15,7 +15,7 @@ from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import example_sets
 from beam_pipeline.steps.plan.example_sets import ExampleSets
 from shardmill.format import inventory
-from shardmill.format.index import Conflict, Flag
+from shardmill.format.index import WOULD_LEAK, Conflict, Flag
 from shardmill.format.inventory import UnusedFiles
 from shardmill.targets import Target
 from shardmill.targets.annotated import Repair
@@ -192,8 +192,9 @@ class Statistics:
 
     def _count_corrections(self, inputs: Rows, target: Target) -> None:
         dropped = rows.select(inputs, "status", Status.DROPPED)
-        is_copy = ~rows.isin(dropped, "kept_instead", "")
-        self.dropped.update({"corrections": int((~is_copy).sum()), "duplicates": int(is_copy.sum())})
+        copies = int((~rows.isin(dropped, "kept_instead", "")).sum())
+        leaks = int(pc.starts_with(dropped["reason"], WOULD_LEAK).to_numpy().sum())
+        self.dropped.update({"corrections": len(dropped) - copies - leaks, "duplicates": copies, "leaks": leaks})
         self.dropped_labels.update(target.count_classes(rows.counts(dropped["label"])))
         given = row_states.given_labels(inputs)
         self.relabelled = int(pc.not_equal(given, inputs["label"]).to_numpy().sum())

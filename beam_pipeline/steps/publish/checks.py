@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources.tables import columns
-from beam_pipeline.steps.plan import flags
+from beam_pipeline.steps.plan import flags, misreadings
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from shardmill.options import width_and_height
 from shardmill.text import abbreviate, counted, first_of, natural_key
@@ -117,31 +117,6 @@ def _several_labels_in_one(plan: VersionPlan, options: BuildOptions) -> Iterator
             return
 
 
-def _multi_hot_lists(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    per_label = plan.stats.per_label
-    are_yes_and_no = set(map(str.lower, per_label)) in ({"0", "1"}, {"false", "true"}, {"0.0", "1.0"})
-    if options.target == "tags" and are_yes_and_no and per_label.total() > 1.5 * plan.stats.records.total():
-        yield (
-            f"Most records have both of the only tags, {' and '.join(sorted(per_label))}, so their labels seem to be "
-            "multi-hot lists such as [1, 0, 1]. Those are not read as such. Give each image a list of its tags' "
-            "names, or give each tag a column and name those as --label_column=a,b,c."
-        )
-
-
-def _bit_depth(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    deep = plan.stats.deep_bits
-    dark = [bits for bits in deep if bits <= options.bit_depth - 2]
-    if clipped := sum(count for bits, count in deep.items() if bits > options.bit_depth):
-        yield f"{clipped:,} images use up to {max(deep)} bits, so --bit_depth={options.bit_depth} clips them to white."
-    elif sum(deep[bits] for bits in dark) > 0.9 * deep.total():
-        depth = max(8, max(dark) + max(dark) % 2)
-        if depth < options.bit_depth:
-            yield (
-                f"{sum(deep[bits] for bits in dark):,} images are saved with 16 bits but hold {depth}-bit values, so "
-                f"they are stored nearly black. Build with --bit_depth={depth}."
-            )
-
-
 def _cropped_away(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     if options.size and options.fit == "crop" and plan.stats.aspects:
         width, height = width_and_height(options.size)
@@ -161,15 +136,6 @@ def _repairs(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
         yield f"{_REPAIRS[kind]}, in {counted(count, 'image')}: {first_of(names, count)}."
 
 
-def _spellings(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
-    """Warns of classes that were typed in two ways. Label folders such as `a` and `A` are usually meant."""
-    spellings = collections.defaultdict(list)
-    for name in () if plan.target.is_one_class else sorted(plan.stats.per_label):
-        spellings[name.casefold()].append(name)
-    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        yield f"These classes differ only in case, and stay apart: {abbreviate(alike)}. A correction can rename one."
-
-
 def _stale_columns(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     names = [column.name for column in plan.columns if columns.looks_like_geometry(column.name)]
     if names and plan.stats.encodings and (options.size or plan.stats.turned):
@@ -186,9 +152,8 @@ SAMPLE_CHECKS: list[Check] = [
     _one_label,
     _measurements,
     _several_labels_in_one,
-    _bit_depth,
+    *misreadings.CHECKS,
     _cropped_away,
-    _spellings,
     _stale_columns,
 ]
 CHECKS: list[Check] = [
@@ -200,7 +165,6 @@ CHECKS: list[Check] = [
     _empty_label_folders,
     _empty_splits,
     _classes_in_one_split,
-    _multi_hot_lists,
     *SAMPLE_CHECKS,
 ]
 

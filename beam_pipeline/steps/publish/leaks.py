@@ -29,7 +29,7 @@ def _leak(job: Job, stats: Statistics, of: str, kind: str, cause: str) -> Leak:
     shares = [f"{count:,} of {stats.records[split]:,} {split} records" for split, count in records.items()]
     copy = "a copy or near-duplicate" if job.finds_near_duplicates else "a copy"
     what = f"have {copy} in another split" if of == "pictures" else "belong to a group that is also in another split"
-    can_drop = of == "pictures" and job.options.duplicates == "keep"
+    can_drop = of == "pictures" and job.options.duplicates != "drop" and not job.drops_leaks
     message = (
         f"{' and '.join(shares)} {what}, such as {stats.example(kind)}. Lying in two splits, they flatter the score. "
         f"{_CAUSES[cause]}{_FIX_BY_DROPPING if can_drop else ''}"

@@ -2,7 +2,8 @@
 
 A correction with a digest is about the file that it names while that file holds this picture, and otherwise follows the
 picture. A correction without one is about whatever has its name. Of several corrections about one image, the last wins.
-Earlier versions never change a match. They only stop the build when a name has come to mean another picture.
+Earlier versions only show that a file whose tags were edited is still that picture, and stop the build when a name has
+come to mean another one.
 """
 
 import collections
@@ -69,6 +70,8 @@ def match(
     for number, one in numbered.items():
         named = [row for name in possible_names(one.source, aliases) for row in by_name[name]]
         image = next((row for row in named if row.age == Age.NOW and one.digest in ("", row.digest)), None)
+        if not (image or by_digest[one.digest]):
+            image = _with_other_tags(named, one.digest)
         # A table may list one file several times.
         images[number] = [row for row in named if image and row[:3] == image[:3]]
         before = min((row for row in named if row.age != Age.NOW), key=lambda row: row.age, default=None)
@@ -100,6 +103,15 @@ def match(
     if followed:
         outcome.notes.append(f"These corrections followed their picture to a new name: {abbreviate(followed)}.")
     return {row: number for row, number in (remembered | winners).items() if numbered[number].action != KEEP}, outcome
+
+
+def _with_other_tags(named: list[Candidate], digest: str) -> Candidate | None:
+    """Returns today's row of a name, if it looks exactly like the picture with this digest that had the name."""
+    before = [perceptual_hash.words(row.likeness) for row in named if row.digest == digest and row.likeness]
+    today = (row for row in named if before and row.age == Age.NOW and row.likeness)
+    return next(
+        (row for row in today if not perceptual_hash.distances(perceptual_hash.words(row.likeness), before[0])[0]), None
+    )
 
 
 def _fit(row: Candidate, correction: Correction, taken: set[Candidate]) -> tuple[bool, bool, float]:

@@ -28,7 +28,7 @@ _CANDIDATES = 3  # A picture is compared with so many others, the closest by per
 
 def drop_duplicates(job: Job, table: Rows) -> Rows:
     """Takes today's readable rows, with all the near-duplicates of each, and marks the copies that go."""
-    table = _with_same_as(job, table)
+    table = with_same_as(job, table)
     copies, alone = rows.partition(table, rows.occurrences(table["same_as"]) > 1)
     copies = _share_corrections(job, copies.append_column("copy_key", _copy_keys(job, copies)))
     present, dropped = rows.partition(copies, rows.isin(copies, "status", Status.PRESENT))
@@ -107,7 +107,7 @@ def _largest_first(table: Rows, rank: np.ndarray) -> Rows:
     return table.take(np.lexsort(keys))
 
 
-def _with_same_as(job: Job, table: Rows) -> Rows:
+def with_same_as(job: Job, table: Rows) -> Rows:
     """Gives pictures that are the same one key. Only the clusters that have gained or lost such a key are opened."""
     table = rows.put(table, same_as=table["earlier_same_as"])
     own_keys = pc.utf8_slice_codeunits(table["digest"], 0, KEY_LENGTH)

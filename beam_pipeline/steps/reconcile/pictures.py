@@ -5,7 +5,7 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Status
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import ingest
-from beam_pipeline.steps.reconcile import duplicates, history, row_status
+from beam_pipeline.steps.reconcile import duplicates, held_out, history, row_status
 
 
 def reconcile(job: Job, table: Rows) -> Rows:
@@ -15,6 +15,8 @@ def reconcile(job: Job, table: Rows) -> Rows:
     past, others = rows.partition(others, rows.isin(others, "status", Status.REMOVED))
     if job.options.duplicates == "drop":
         inputs = duplicates.drop_duplicates(job, inputs)
+    if job.drops_leaks:
+        inputs = held_out.drop_copies(job, inputs)
     inputs, past = history.name_changes(inputs, past, job.source.aliases)
     if job.options.resplit:
         past = rows.put(past, is_superseded=1, split="")

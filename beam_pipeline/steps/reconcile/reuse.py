@@ -13,7 +13,7 @@ from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.partitions import Partition, Scattered, ScatterTask
 from beam_pipeline.staging.row_types import Age, InputRow, Kind, Status
 from beam_pipeline.staging.rows import Rows
-from shardmill.format import index, upgrade
+from shardmill.format import file_stamps, index, upgrade
 
 _SAME_FILE = ("source", "size", "stamp")
 _IMAGE_COLUMNS = index.arrow_schema(index.ImageColumns).names
@@ -35,13 +35,14 @@ def look_up(job: Job, partition: Partition) -> list[RowBatch]:
     table = job.staging.load(InputRow, partition.places)
     earlier, table = rows.partition(table, rows.isin(table, "kind", Kind.EARLIER))
     noted, listed = rows.partition(table, rows.isin(table, "kind", Kind.NOTED_STAMP))
-    cache = earlier.filter(~rows.isin(earlier, "status", Status.REMOVED))
+    cache = _with_full_stamps(earlier.filter(~rows.isin(earlier, "status", Status.REMOVED)), listed)
     cache = cache.sort_by([("shard", "descending"), ("place", "ascending")])  # Records come first.
     listed = rows.put(listed, is_restamped=(~rows.has_match(listed, cache, *_SAME_FILE)).astype(np.int64))
-    cache, history = _with_noted_stamps(cache, noted, listed), _history(earlier, listed)
+    cache, history = _with_noted_stamps(cache, _with_full_stamps(noted, listed), listed), _history(earlier, listed)
     has_changes = _has_changes(listed, cache) or Age.JUST_GONE in rows.counts(history["age"])
     table = _from_cache(job, _with_record_of_same_name(job, listed, cache), cache)
-    partly_read, table = rows.partition(table, upgrade.is_partly_read(table))
+    format_version = job.previous.format_version if job.previous else upgrade.DATASET.version
+    partly_read, table = rows.partition(table, upgrade.is_partly_read(table, format_version))
     unread, table = rows.partition(table, row_states.needs_image(table) | row_states.needs_annotation(table))
     found = job.save([rows.concat(table, history), *_in_order(unread)])
     found += (dataclasses.replace(one, is_partly_read=True) for one in job.save(_in_order(partly_read)))
@@ -85,6 +86,15 @@ def _with_record_of_same_name(job: Job, listed: Rows, cache: Rows) -> Rows:
     may_keep = job.previous is not None and job.has_same_input(job.previous) and not job.options.resplit
     keeps_split = rows.isin(by_name, "status", Status.PRESENT) & is_jpeg & has_no_hash & may_keep
     return rows.put(listed, earlier_shard=by_name["shard"], earlier_split=pc.if_else(keeps_split, by_name["split"], ""))
+
+
+def _with_full_stamps(stored: Rows, listed: Rows) -> Rows:
+    """Gives the rows whose stamp is only a date the stamp of today's file, if it has that date."""
+    before = stored["stamp"].to_numpy()
+    if not ((before > 0).any() and (listed["stamp"].to_numpy() < 0).any()):
+        return stored
+    today = rows.look_up(stored, listed, "source")[1]["stamp"].to_numpy()
+    return rows.put(stored, stamp=np.where(file_stamps.are_dates_of(before, today), today, before))
 
 
 def _with_noted_stamps(cache: Rows, noted: Rows, listed: Rows) -> Rows:

@@ -54,7 +54,7 @@ def plain_group(trial: Trial) -> str | None:
     """Returns the column that is named as a group is, and has repeated values."""
     names = [one.name for one in _likely_groups(trial) if group_hints.is_named_as_group(one.name)]
     # A lesion lies within a patient, so the widest of several keeps them all together.
-    return names[-1] if names and not trial.keeps_own_split else None
+    return names[-1] if names else None
 
 
 def possible_group(trial: Trial) -> Iterator[Doubt]:
@@ -75,7 +75,7 @@ def crossing_groups(trial: Trial) -> Iterator[Doubt]:
             places.update(zip(fields.texts(items, name), map(words.subset, roles.split_names(items)), strict=False))
         if crossing := _repeated([value for value, _ in places]):
             problem = f"{crossing:,} values of the column {name!r} lie in two of the predefined splits."
-            yield Doubt(problem, [offer("keeps the rows of each together", group=name, split="70/30")])
+            yield Doubt(problem, [offer("keeps the rows of each together", group=name)])
 
 
 def _repeated(values: Sequence[str]) -> int:

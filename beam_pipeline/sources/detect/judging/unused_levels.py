@@ -6,6 +6,7 @@ from beam_pipeline.sources import words
 from beam_pipeline.sources.detect.folders import packaging, structure
 from beam_pipeline.sources.detect.judging.trial import Trial
 from beam_pipeline.sources.detect.proposals import Doubt, Offer, offer
+from beam_pipeline.sources.detect.tables import group_hints
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.recipe.parts import Part, one_or_list
 from shardmill.text import abbreviate
@@ -16,7 +17,7 @@ _UPPER, _LOWER, _BOTH = "{upper}", "{lower}", "{upper}/{lower}"
 _CHOICES = {  # The meaning, the label and the group.
     "inner": ("takes the labels from the inner folders", _LOWER, None),
     "both": ("makes a class of each pair of folders", _BOTH, None),
-    "inner_groups": ("keeps each inner folder in one split", _UPPER, _BOTH),
+    "inner_groups": ("keeps the inner folders of each name in one split", _UPPER, _LOWER),
     "outer_groups": ("takes the inner folders as labels, and keeps each outer one in one split", _LOWER, _UPPER),
 }
 
@@ -26,7 +27,8 @@ def below_the_labels(trial: Trial) -> Iterator[Doubt]:
     inner = _inner_folders(trial) if trial.is_label_guessed else {}
     nested = {label: names for label, names in inner.items() if names}
     names = sorted(set[str]().union(*nested.values()))
-    if len(nested) * 2 > len(inner) > 1 and len(names) > 1:
+    is_declined = trial.sample.options.group == "none" and all(map(_is_one_of_a_group, names))
+    if len(nested) * 2 > len(inner) > 1 and len(names) > 1 and not is_declined:
         are_shared = len(names) < sum(map(len, nested.values()))
         groups = ["inner_groups"] if not are_shared else ["outer_groups"] if len(nested) >= _FEWEST_GROUPS else []
         yield Doubt(
@@ -34,6 +36,20 @@ def below_the_labels(trial: Trial) -> Iterator[Doubt]:
             f"({abbreviate(names, 3)}), whose names may be the classes, a part of them, or groups.",
             [_choice(trial.parts, name) for name in (*groups, "inner", "both")],
         )
+
+
+def plain_groups(trial: Trial) -> Sequence[Part]:
+    """Returns parts with groups, if one of two levels has names such as `patient_12` and the other has not."""
+    inner = _inner_folders(trial) if trial.is_label_guessed and trial.sample.options.may_group else {}
+    if trial.reader.has_groups or not (len(inner) > 1 and all(inner.values())):
+        return []
+    levels = list(inner), [name for names in inner.values() for name in names]
+    are_outer, are_inner = (all(map(_is_one_of_a_group, names)) and len(names) >= _FEWEST_GROUPS for names in levels)
+    return _choice(trial.parts, "outer_groups" if are_outer else "inner_groups").parts if are_outer != are_inner else []
+
+
+def _is_one_of_a_group(name: str) -> bool:
+    return any(map(str.isdigit, name)) and any(map(group_hints.is_named_as_group, words.tokens(name)))
 
 
 def _inner_folders(trial: Trial) -> dict[str, set[str]]:

@@ -21,6 +21,7 @@ from beam_pipeline.staging.rows import Rows
 from shardmill.errors import UsageError
 from shardmill.targets.boxes import BoxAnnotation
 
+_MOST_BOXES = 100_000  # Of one image.
 _DECIMAL_COMMA = re.compile(r"-?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
 _BOX_NAMES = ("bbox", "bboxes", "box", "boxes")
 _CLASS_NAMES = ("categoryname", "category", "categories", "label", "labels", "class", "classes", "categoryid", "name")
@@ -98,7 +99,8 @@ class ObjectsColumn(NamedTuple):
                 name: [one.get(name) for one in cell] if isinstance(cell, list) else cell.get(name) or []
                 for name in filter(None, self[1:])
             }
-            count = len(found[self.box])
+            if (count := len(found[self.box])) > _MOST_BOXES:
+                raise ValueError(f"it has over {_MOST_BOXES:,}")
             labels = [_class_name(one, class_names) for one in found[self.label]] if self.label else [ONE_CLASS] * count
             crowds = found[self.crowd] if self.crowd else [False] * count
             boxes = [

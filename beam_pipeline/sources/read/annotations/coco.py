@@ -34,6 +34,7 @@ class _Category(msgspec.Struct):
 
 class _Attributes(msgspec.Struct, gc=False):
     rotation: Any = 0  # CVAT's, in degrees.
+    occluded: Any = None  # CVAT gives it to every object.
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -74,7 +75,11 @@ def image_names(tree: Tree, name: str) -> list[str]:
 
 def _entries(content: _File, document: str, box_format: str, draws_masks: bool) -> Iterator[Entry]:
     names, objects = _names(content)[0], collections.defaultdict(list)
+    are_all_crowds = all(one.iscrowd for one in content.annotations)
     for one in content.annotations:
+        is_of_cvat = isinstance(one.attributes, _Attributes) and one.attributes.occluded is not None
+        if are_all_crowds or is_of_cvat:  # CVAT calls every brush mask a crowd, although it is one object.
+            one.iscrowd = False
         objects[str(one.image_id)].append(one)
     ids = collections.Counter(str(image.id) for image in content.images)
     for image in content.images:

@@ -19,6 +19,7 @@ from shardmill.targets.mask import Drawing, Ids, MaskAnnotation
 BACKGROUND = re.compile(r"_*(background|bg)_*", re.IGNORECASE)
 IGNORED_LABEL = "__ignore__"  # LabelMe's, for an area that is to count for nothing.
 _ELLIPSE_CORNERS = 72
+_LONGEST_OUTLINE = 1_000_000
 
 Polygon = list[float]  # x, y, x, y and so on.
 
@@ -97,6 +98,8 @@ def _inside(polygons: list[Polygon], is_relative: bool, size: Size) -> Any:
     shapes = [np.reshape(one, (-1, 2)) * (size if is_relative else 1) for one in polygons if len(one) >= 6]
     if not all((np.abs(points) <= 4 * max(size)).all() for points in shapes):  # Each pixel of an edge costs memory.
         raise ValueError("a point lies far outside the picture")
+    if sum(np.abs(np.diff(points, axis=0)).max(axis=1).sum() for points in shapes) > _LONGEST_OUTLINE:
+        raise ValueError(f"it is over {_LONGEST_OUTLINE:,} pixels long")
     if not shapes:
         return np.zeros(size[::-1], bool)
     return _decoded(coco_masks.merge(coco_masks.frPyObjects([one.ravel().tolist() for one in shapes], *size[::-1])))
@@ -106,12 +109,28 @@ def _run_lengths(outline: dict[str, Any], size: Size) -> Any:
     """Runs go down the columns, and the first is of the background. They come as a list or as compressed text."""
     if list(outline["size"]) != list(size[::-1]):
         raise ValueError("its run lengths are for another size than the picture's")
-    counts = outline["counts"]
-    if isinstance(counts, str):
-        return _decoded({"size": list(size[::-1]), "counts": counts.encode()})
+    counts = _unpacked(outline["counts"]) if isinstance(outline["counts"], str) else outline["counts"]
     if sum(counts) != math.prod(size) or min(counts) < 0:
         raise ValueError("its run lengths do not add up to the picture")
     return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(size).T
+
+
+def _unpacked(text: str) -> list[int]:
+    """Returns COCO's compressed run lengths. pycocotools would fill those that fall short with random memory.
+
+    A character holds five bits of a signed number, and a bit that says whether more follow. From the fourth on, a
+    number is the difference from the run before the last.
+    """
+    counts, number, shift = list[int](), 0, 0
+    for bits in (ord(letter) - 48 for letter in text):
+        number, shift = number | (bits & 0x1F) << shift, shift + 5
+        if shift > 60:
+            raise ValueError("its run lengths are damaged")
+        if not bits & 0x20:
+            number -= (1 << shift) if bits & 0x10 else 0
+            counts.append(number + (counts[-2] if len(counts) > 2 else 0))
+            number = shift = 0
+    return counts
 
 
 def _decoded(run_lengths: Any) -> Any:

@@ -96,11 +96,12 @@ def _is_small(values: Sequence[Any]) -> bool:
 def _boxes(features: examples.Features, names: Mapping[int, str]) -> BoxAnnotation:
     corners = [list(map(float, features.get(f"image/object/bbox/{side}", ()))) for side in SIDES]
     labels = examples.labels(features, "image/object/class/text")
-    if not any(labels):
+    if not any(labels) or (names and all(label.startswith("/m/") for label in labels)):  # Open Images has ids as text.
         labels = [names.get(one, str(one)) for one in features.get("image/object/class/label", ())] or labels
+    crowd = "group_of" if "image/object/group_of" in features else "is_crowd"
     flags = [
         list(map(bool, features.get(f"image/object/{name}", ()))) or [False] * len(labels)
-        for name in ("is_crowd", "difficult")
+        for name in (crowd, "difficult")
     ]
     if {*map(len, corners), *map(len, flags)} != {len(labels)}:
         return BoxAnnotation(problem="its lists of corners and classes are not equally long")

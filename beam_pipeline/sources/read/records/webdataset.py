@@ -85,7 +85,7 @@ def _fields(field: str, text: str) -> dict[str, list[str]]:
         return {field: re.findall("[0-9]+", text) if are_several else [text]}
     try:
         found = json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return {key: _texts(value) for key, value in (found if isinstance(found, dict) else {"json": found}).items()}
 
