@@ -97,6 +97,7 @@ def test_ctrl_c_says_what_became_of_the_job(runner, src, out):
         "beam_pipeline",
         "build",
         f"--input={table_of(src, 300)}",
+        "--group=owner",
         f"--output={out}",
         *runner,
     ]
@@ -110,4 +111,4 @@ def test_ctrl_c_says_what_became_of_the_job(runner, src, out):
     said, may_go_on = launcher.communicate()[1], "--environment_type=EXTERNAL" in runner
     assert launcher.returncode == 130 and said.count("\n") == 1, said
     assert ("may go on" if may_go_on else "has ended") in said and (out / "v1/.claim").exists() == may_go_on
-    assert build_on_beam(src / "table.csv", out).records == 301 and shardmill("verify", out)["ok"]
+    assert build_on_beam(src / "table.csv", out, group="owner").records == 301 and shardmill("verify", out)["ok"]
