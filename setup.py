@@ -31,6 +31,7 @@ setup(
         "msgpack>=1",
         "msgspec>=0.19",
         "numpy>=2",
+        "opencv-python-headless>=4.10",  # Finds cropped and tilted copies.
         "pandas>=2.2",
         "pillow>=12",
         "protobuf",

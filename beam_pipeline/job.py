@@ -78,9 +78,8 @@ class Request:
 
     @property
     def drops_leaks(self) -> bool:
-        """Whether the input holds images out, and their copies and groups are to be dropped from the rest."""
-        holds_out = self.split == "input" or self.keeps_test
-        return holds_out and self.source.has_images and self.options.duplicates != "keep"
+        """Whether the copies and the groups of held-out images are dropped from train."""
+        return self.split != "none" and self.options.duplicates != "keep"
 
     @property
     def is_grouped(self) -> bool:
@@ -128,6 +127,7 @@ class Request:
             reuses = bool(
                 previous and self._has_same_images(previous) and can_reuse(self.output, self.options, previous)
             )
+            has_sketches = previous is None or not self.finds_near_duplicates or _has_sketches(self.output, previous)
             fields: dict[str, Any] = vars(self) | {
                 "source": self.source.staged(staging),
                 "shared_paths": self.shared_paths + shared_paths.visible([self.output]),
@@ -143,7 +143,10 @@ class Request:
                     and has_same_settings(self.options, fingerprint, previous)
                     and self.has_same_parts(previous) is not False
                 ),
-                unchanged_origins=self._unchanged_origins(previous) if previous and reuses else frozenset(),
+                unchanged_origins=self._unchanged_origins(previous)
+                if previous and reuses and has_sketches
+                else frozenset(),
+                lacks_sketches=not has_sketches,
             )
         except BaseException:
             versions.release(claim)
@@ -201,7 +204,9 @@ class Request:
         is_read_alike = options.are_those_of(previous, "corrections") and before.split == self.split
         is_read_alike &= bool(self.has_same_parts(previous)) and self._has_same_side_files(previous)
         # The index does not say where in its container an image lies, which ordering and comparing need to know.
-        needs_positions = options.split_by == "order" or options.duplicates == "drop" or self.drops_leaks
+        needs_positions = options.split_by == "order" or options.duplicates == "drop"
+        may_leak = self.split == "input" or self.keeps_test or previous.leaks or previous.dropped.get("leaks")
+        needs_positions |= self.drops_leaks and bool(may_leak)
         is_complete = previous.inventory is not None  # An earlier release did not store all that listing finds.
         if before.containers_to_list is None or needs_positions or not (is_read_alike and is_complete):
             return frozenset()
@@ -234,6 +239,7 @@ class Job(Request):
     repeats_last_build: bool  # Whether only a change in the input can make a new version.
     corrections_fingerprint: str
     unchanged_origins: frozenset[str]
+    lacks_sketches: bool  # Whether the last version's large pictures must be read again in order to be searched.
 
     def start(self) -> "Job":
         """Returns the job itself, which has started already."""
@@ -293,6 +299,13 @@ def can_reuse(output: str, options: BuildOptions, previous: Manifest) -> bool:
     dataset = Dataset(output, previous)
     damage = storage.at(output).each(lambda shard: dataset.damage(shard, checksum=False), previous.shards)
     return same and previous.target == (options.target or "class") and not options.reread and not any(damage)
+
+
+def _has_sketches(output: str, previous: Manifest) -> bool:
+    if previous.sketches is None:
+        return False
+    found = storage.at(output).each(storage.at(output).stat, (storage.join(output, one) for one in previous.sketches))
+    return [entry and entry.size for entry in found] == list(previous.sketches.values())
 
 
 def has_same_settings(options: BuildOptions, corrections_fingerprint: str, previous: Manifest) -> bool:

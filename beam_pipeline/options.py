@@ -139,13 +139,13 @@ class BuildOptions(ImageOptions):
     near_duplicates: bool = option(
         True,
         switch,
-        "Keep resized and re-saved copies in one split. With false, only identical pictures are.",
+        "Keep resized, cropped and tilted copies in one split. With false, only identical pictures are.",
         rare=True,
     )
     duplicates: str = option(
         "auto",
         one_of("auto", "keep", "drop"),
-        "auto drops the copies and the groups of what the input holds out from its train split. keep drops nothing. "
+        "auto drops from train the confirmed copies and the groups of held-out images. keep drops nothing. "
         "drop also keeps only one of any pictures whose pixels confirm that they are copies.",
     )
     corrections: str | list[str] | None = option(

@@ -19,7 +19,7 @@ from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.partitions import Scattered
 from beam_pipeline.steps import ingest, listing
-from beam_pipeline.steps.plan import assignment, by_hash, by_order, near_duplicates, sharding
+from beam_pipeline.steps.plan import altered_copies, assignment, by_hash, by_order, near_duplicates, sharding
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import version
 from beam_pipeline.steps.reconcile import corrections, reuse
@@ -164,10 +164,15 @@ class FindNearDuplicates(_Phase):
     """Takes rows that are partitioned by picture, and gives them partitioned by cluster of near-duplicates."""
 
     def expand(self, pictures: beam.PCollection) -> beam.PCollection:
-        context, waiting = self._context, near_duplicates.Collected
+        context, collected = self._context, near_duplicates.Collected
+        waiting = collected | near_duplicates.Links
         return (
             pictures
             | OnEachPartition(near_duplicates.collect, context)
+            | OnAll(altered_copies.make_key_tasks, context)
+            | OnEach(altered_copies.by_key, context, carried=collected)
+            | OnEachPartition(altered_copies.vote, context, carried=collected)
+            | OnEachPartition(altered_copies.confirm, context, carried=collected)
             | OnAll(near_duplicates.make_band_tasks, context)
             | OnEach(near_duplicates.by_band, context, carried=waiting)
             | OnEachPartition(near_duplicates.search, context, carried=waiting)

@@ -1,7 +1,10 @@
-"""How often `build` finds an edited copy of a photo: python -m benchmarks.recall FOLDER_OF_JPEGS"""
+"""How often `build` finds an edited copy of a photo: python -m benchmarks.recall FOLDER_OF_JPEGS [--resaved]"""
 
-import sys
+import argparse
+import math
+import random
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -10,10 +13,22 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 import beam_pipeline
 from benchmarks import inputs
 
+Edit = Callable[[Image.Image], Image.Image]
+_DRAW = random.Random(0)
 
-def _cropped(image: Image.Image, share: float) -> Image.Image:
-    x, y = (round(side * share) for side in image.size)
-    return image.crop((x, y, image.width - x, image.height - y))
+
+def _cropped(image: Image.Image, least_area: float = 0.7) -> Image.Image:
+    width, height = (round(side * math.sqrt(_DRAW.uniform(least_area, 0.95))) for side in image.size)
+    left, top = _DRAW.randint(0, image.width - width), _DRAW.randint(0, image.height - height)
+    return image.crop((left, top, left + width, top + height))
+
+
+def _tilted(image: Image.Image) -> Image.Image:
+    return image.rotate(_DRAW.choice((-1, 1)) * _DRAW.uniform(3, 20), Image.BILINEAR)
+
+
+def _shifted(image: Image.Image) -> Image.Image:
+    return image.rotate(0, translate=[round(side * _DRAW.uniform(-0.12, 0.12)) for side in image.size])
 
 
 def _watermarked(image: Image.Image) -> Image.Image:
@@ -24,7 +39,7 @@ def _watermarked(image: Image.Image) -> Image.Image:
     return marked
 
 
-EDITS = {
+RESAVED: dict[str, Edit] = {
     "half size": lambda image: image.resize((image.width // 2, image.height // 2)),
     "quarter size": lambda image: image.resize((image.width // 4, image.height // 4)),
     "squashed to 224x224": lambda image: image.resize((224, 224)),
@@ -34,29 +49,40 @@ EDITS = {
     "mirrored": ImageOps.mirror,
     "quarter turn": lambda image: image.rotate(90, expand=True),
     "watermark": _watermarked,
-    "1% cropped from each edge": lambda image: _cropped(image, 0.01),
-    "3% cropped from each edge": lambda image: _cropped(image, 0.03),
-    "turned by 5 degrees": lambda image: image.rotate(5, Image.BILINEAR),
+}
+ALTERED: dict[str, Edit] = {
+    "cropped": _cropped,
+    "cropped to a square": lambda image: ImageOps.fit(image, (224, 224)),
+    "tilted": _tilted,
+    "shifted": _shifted,
+    "zoomed": lambda image: _cropped(image).resize(image.size),
+    "tilted, cropped and mirrored": lambda image: ImageOps.mirror(_cropped(_tilted(image), 0.75)),
 }
 
 
-def main(folder: Path) -> None:
-    files = inputs.jpegs_in(folder)
-    for name, edit in EDITS.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            images = Path(scratch, "images")
-            images.mkdir()
-            for number, path in enumerate(files):
-                (images / f"{number}.jpg").symlink_to(path.resolve())
-                copy = edit(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
-                copy.save(images / f"{number}.copy.jpg", quality=30 if "quality" in name else 90)
-            beam_pipeline.build(images, f"{scratch}/dataset", labels="none", size=32)
-            index = pd.read_parquet(f"{scratch}/dataset/v1/index")
-        photos = index[index["set"] != ""].assign(photo=index["source"].str.partition(".")[0])
-        found = (photos.groupby(["set", "photo"]).size() == 2).sum()
-        joined = (photos.groupby("set")["photo"].nunique() > 1).sum()
-        print(f"{name:28}{found / len(files):7.1%} found; {joined} sets hold different photos", flush=True)
+def measure(files: list[Path], edits: dict[str, Edit]) -> None:
+    """Builds the photos beside a copy of each, which take the edits in turn, and prints what was found."""
+    names = [list(edits)[number % len(edits)] for number in range(len(files))]
+    with tempfile.TemporaryDirectory() as scratch:
+        images = Path(scratch, "images")
+        images.mkdir()
+        for number, (path, name) in enumerate(zip(files, names, strict=True)):
+            (images / f"{number}.jpg").symlink_to(path.resolve())
+            copy = edits[name](ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
+            copy.save(images / f"{number}.copy.jpg", quality=30 if "quality" in name else 90)
+        beam_pipeline.build(images, f"{scratch}/dataset", labels="none", size=224)
+        index = pd.read_parquet(f"{scratch}/dataset/v1/index")
+    index["photo"] = index["source"].str.partition(".")[0].astype(int)
+    is_found = index.groupby("photo")["cluster"].nunique() == 1
+    for name, share in is_found.groupby(names).mean().items():
+        print(f"{name:30}{share:7.1%}")
+    joined = (index.groupby("cluster")["photo"].nunique() > 1).sum()
+    print(f"{'found':30}{is_found.mean():7.1%}; {joined} clusters hold several of the originals", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--resaved", action="store_true", help="Try the edits that keep the whole picture.")
+    arguments = parser.parse_args()
+    measure(inputs.jpegs_in(arguments.folder), RESAVED if arguments.resaved else ALTERED)

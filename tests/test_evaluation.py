@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import shutil
 
@@ -90,16 +91,21 @@ def test_the_predictions_agree_with_the_metrics_and_with_predict(trained, capsys
     assert json.loads((home / "run/history.json").read_text())["reports"][-1]["eval_accuracy"] == results["accuracy"]
 
 
-def test_a_score_that_rests_on_copies_is_exposed(src, out, tmp_path, capsys):
+def test_the_score_leaves_out_copies(src, out, tmp_path, capsys):
     photo_folders(src / "train", 12)
     for label in ("cat", "dog"):
         for number in range(12):
             put(f"{src}/val/{label}/{number}.jpg", edited(photo((label, number)), "halved"))
-        for number in range(3):  # Close enough to be classed with a picture of the other label, and no copy of it.
-            put(f"{src}/val/{label}/new{number}.jpg", photo(({"cat": "dog", "dog": "cat"}[label], number))[9:, 12:])
+        for number in range(3):
+            put(f"{src}/val/{label}/new{number}.jpg", photo((label, "new", number)))
+        put(f"{src}/val/{label}/cropped.jpg", photo((label, 0))[9:, 12:])
     build(src, out, size=16, duplicates="keep")
     text = run(capsys, "train", "--data", out, "--run", tmp_path / "run", "--preset=quick", "--steps=40")[1]
-    assert "on the 6 with no copy" in text and "IS TOO OPTIMISTIC" in text
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert f"Accuracy: {metrics['accuracy']:.2%} on 6 eval records" in text and "leaves out 26 records" in text
+    assert metrics["accuracy"] == metrics["unseen"]["accuracy"] < metrics["with_seen"]["accuracy"]
+    assert np.sum(metrics["confusion_matrix"]) == 6
+    assert f"{metrics['with_seen']['accuracy']:.2%}" not in (tmp_path / "run/report.html").read_text().split("<h2>")[0]
     (tmp_path / "run/trained_on_likenesses.npy").unlink()  # As in a run of the first release.
     assert trainer.evaluate(tmp_path / "run")["unseen"]["examples"] == 6
 
@@ -176,7 +182,8 @@ def test_a_damaged_cache_is_named(trained, backbones, tmp_path, capsys, monkeypa
 
 
 def test_the_score_by_folder_and_by_part(trained, src, out, tmp_path):
-    striped_folder(src / "Training", 2)
+    for label, number in itertools.product(("rows", "columns"), range(2)):
+        put(src / f"Training/{label}/{number}.png", stripes(label, ("unseen", number)))
     put(src / "Testing/rows/wrong.png", stripes("columns", "wrong"))
     put(src / "Testing/columns/right.png", stripes("columns", "right"))
     build(src, out, split="none", size=16)

@@ -10,6 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 from helpers import files_under, run
 
 import trainer
+from shardmill import ShardmillError
 from shardmill.storage.local import LocalStore
 from trainer.serving import litert
 
@@ -98,3 +99,13 @@ def test_a_failed_export_leaves_nothing_and_the_graph_comes_last(trained, tmp_pa
     assert files_under(tmp_path) == [] and "variables.index" in written
     trainer.export(trained[0] / "run", tmp_path / "1")
     assert written[-1] == "saved_model.pb"
+
+
+def test_a_quantized_export_that_loses_much_is_refused(trained, tmp_path, monkeypatch):
+    from trainer.serving import litert
+
+    runtime = litert.runtime
+    monkeypatch.setattr(litert, "runtime", lambda *given: lambda images: runtime(*given)(images)[:, ::-1])
+    with pytest.raises(ShardmillError, match="With 8-bit weights the accuracy goes from"):
+        trainer.export(trained[0] / "run", tmp_path / "model.tflite", quantize=True)
+    assert not list(tmp_path.iterdir())

@@ -4,8 +4,9 @@ import collections
 import shutil
 
 import pytest
-from helpers import build, edited, index, photo, photo_folders, put, splits
+from helpers import build, edited, index, photo, photo_folders, put, splits, splits_by
 
+from beam_pipeline.tools.verify import verify
 from shardmill import ShardmillError
 
 
@@ -82,3 +83,70 @@ def test_resplit_mixes_everything_and_the_recipe_says_so(download, out, tmp_path
         build(download, out, keep_test=True)
     build(download, out, resplit=True, keep_test=True)
     assert moves(out)["test", "test"] == 6
+
+
+def test_a_few_test_rows_in_a_long_table_stay_in_test(src, out):
+    lines = [f"{put(src / f'{n}.png').name},{'ab'[n % 2]},{'test' if 1 <= n <= 8 else 'train'}" for n in range(240)]
+    table = put(src / "t.csv", "\n".join(["path,label,split", *lines]))
+    assert build(table, out, split="70/30").splits["test"].records == 8
+
+
+def test_a_picture_without_a_group_is_never_held_out(src, out):
+    lines = [f"{put(src / f'{n}.png').name},{'ab'[n // 4 % 2]},{f'p{n // 4}' if n < 40 else ''}" for n in range(52)]
+    build(put(src / "t.csv", "\n".join(["path,label,patient_id", *lines])), out)
+    assert {splits(out)[f"{n}.png"] for n in range(40, 52)} == {"train"} and "eval" in splits(out).values()
+
+
+def test_a_group_that_comes_late_does_not_publish_a_leak(src, out):
+    table = patients(src, lambda n: "")
+    build(table, out, group="none", split_column="none")
+    with pytest.raises(ShardmillError, match="The split leaks: .* give --resplit"):
+        build(table, out, group="patient_id")
+    assert not build(table, out, group="patient_id", resplit=True).leaks
+
+
+def test_verify_fails_on_a_leak_unless_it_was_asked_for(download, out):
+    shutil.copy(download / "test/cat/0.jpg", download / "train/cat/same.jpg")
+    build(download, out, duplicates="keep")
+    assert not verify(str(out)).problems
+    for path in (out / "manifest.json", out / "v1/manifest.json"):
+        path.write_text(path.read_text().replace('"duplicates": "keep"', '"duplicates": "auto"'))
+    assert "leaks. Build it again with --reread" in verify(str(out)).as_text()
+    assert build(download, out, reread=True, duplicates="auto").dropped == {"leaks": 1}
+    assert not verify(str(out)).problems
+
+
+def is_each_group_whole(out):
+    return len(found := splits_by(out, "group")) == 12 and {len(one) for one in found.values()} == {1}
+
+
+@pytest.mark.parametrize("key", ["{n}.png", "{n}"])
+def test_a_table_beside_label_folders_gives_the_groups(src, out, key):
+    for n in range(48):
+        put(src / f"{'ab'[n // 4 % 2]}/scan{n}.png")
+    put(src / "metadata.csv", "scan,patient_id\n" + "".join(f"scan{key.format(n=n)},p{n // 4}\n" for n in range(48)))
+    assert not build(src, out).warnings and is_each_group_whole(out)
+    assert build(src, out).version == 1 and not build(src, out.with_name("other"), group="none").groups
+
+
+def test_a_written_recipe_gets_the_group_of_its_joined_table_unless_it_declines(src, out, tmp_path):
+    patients(src, lambda n: "")
+    text = f'input: {src}\nparts:\n- {{files: "{{path}}", join: [{{table: t.csv, key: path}}], label: "{{label}}"%s}}'
+    recipe = put(tmp_path / "r.yaml", text % "")
+    assert build(None, out, recipe=recipe).groups and is_each_group_whole(out)
+    assert build(None, out, recipe=recipe).version == 1
+    assert not build(None, tmp_path / "other", recipe=put(recipe, text % ', group: ""')).groups
+
+
+def test_a_dataset_that_is_built_again_keeps_its_groups(src, out, tmp_path):
+    build(patients(src, lambda n: ""), tmp_path / "first", shards=2, split_column="none")
+    build(tmp_path / "first", out, split="50/50", seed=3)
+    assert is_each_group_whole(out) and splits_by(out, "group").keys() == splits_by(tmp_path / "first", "group").keys()
+
+
+def test_values_like_groups_across_an_own_split_stop_the_build(src, out):
+    lines = [
+        f"{put(src / f'{n}.png').name},{'ab'[n // 4 % 2]},h{n // 4},{'train' if n > 8 else 'test'}" for n in range(48)
+    ]
+    with pytest.raises(ShardmillError, match="lie in two of the predefined splits"):
+        build(put(src / "t.csv", "\n".join(["path,label,house,split", *lines])), out)

@@ -92,7 +92,7 @@ def test_a_table_of_paths_and_labels_joins_one_whose_columns_are_named_by_flags(
     manifest = build([table, labels], out)
     assert (manifest.records, manifest.labels) == (19, ["columns", "rows"])
     assert splits_by(out, "group").items() >= before.items()
-    assert any("labels.jsonl: It has no column 'patient'" in warning for warning in manifest.warnings)
+    assert splits_by(out, "group")[""] == {"train"}
     misspelled = put(tmp_path / "more.csv", f"scan,finding,patent\n{put(tmp_path / 'new/1.png')},rows,p1")
     with pytest.raises(UsageError, match="Did you mean patent"):
         build([table, labels, misspelled], out)

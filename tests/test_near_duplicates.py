@@ -111,7 +111,7 @@ def test_a_dataset_without_likenesses_gains_them_with_its_next_version(with_copi
     before = splits(out)
     as_released(out)
     put(with_copies / "cat/new.jpg", photo("new"))
-    manifest = build(with_copies, out, near_duplicates=True)
+    manifest = build(with_copies, out, near_duplicates=True, duplicates="keep")
     assert before.items() <= splits(out).items() and all(row["likeness"] for row in index(out))
     (leak,) = manifest.leaks
     assert (leak.cause, leak.records["eval"]) == ("history", len(leaks(before))) and "--resplit" in leak.message
@@ -142,7 +142,7 @@ def test_copies_in_different_groups_are_blamed_on_the_groups_every_night(src, ou
             lines.append(f"{name}{number}.png,{'ab'[number % 2]},p{number}")
     put(src / "late.png", photo("late"))
     for rows in (lines, [*lines, "late.png,a,p0"]):
-        manifest = build(put(src / "scans.csv", "\n".join(rows)), out, group="patient")
+        manifest = build(put(src / "scans.csv", "\n".join(rows)), out, group="patient", duplicates="keep")
         assert [leak.cause for leak in manifest.leaks] == ["groups"]
     assert sum(manifest.groups.values()) == 10
     assert all(manifest.leaks[0].message in text for text in told(out))

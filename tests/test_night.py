@@ -45,16 +45,17 @@ def add_pictures(folder, numbers, colours=COLOURS):
             put(folder / f"{colour}/{number}.png", coloured(colour, (colour, number)))
 
 
+def run_in_this_process(self, words):
+    main = trainer.cli.main if words[0] == "trainer" else beam_pipeline.cli.main
+    with contextlib.redirect_stdout(printed := io.StringIO()), contextlib.redirect_stderr(printed):
+        status = main([*words[1:], *(["--verbose"] if words[0] == "trainer" else [])])
+    self.say(printed.getvalue())
+    return status, printed.getvalue().splitlines()
+
+
 @pytest.fixture
 def in_this_process(monkeypatch):
-    def start_and_wait(self, words):
-        main = trainer.cli.main if words[0] == "trainer" else beam_pipeline.cli.main
-        with contextlib.redirect_stdout(printed := io.StringIO()), contextlib.redirect_stderr(printed):
-            status = main([*words[1:], *(["--verbose"] if words[0] == "trainer" else [])])
-        self.say(printed.getvalue())
-        return status, printed.getvalue().splitlines()
-
-    monkeypatch.setattr(Commands, "start_and_wait", start_and_wait)
+    monkeypatch.setattr(Commands, "start_and_wait", run_in_this_process)
 
 
 def save_labels(path, pictures, **labels):
@@ -77,7 +78,7 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
         """Returns what the night printed, and its report."""
         assert beam_pipeline.cli.main([*words, *flags]) == status, capsys.readouterr()
         assert (space / "model.onnx").resolve().stem == in_use
-        assert (space / "verdicts" / in_use).read_text() == "exported\n"
+        assert json.loads((space / "state.json").read_text())["in_use"] == in_use
         return "".join(capsys.readouterr()), (space / "report.html").read_text()
 
     def labelled():
@@ -150,14 +151,16 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
 
 
 def test_losses_that_add_up(src, tmp_path, monkeypatch, capsys, in_this_process):
-    def night():
-        return beam_pipeline.cli.main(["night", f"--input={src}", f"--workspace={tmp_path}/space", *BUILD, *TRAIN])
+    def night(*flags):
+        return beam_pipeline.cli.main(
+            ["night", f"--input={src}", f"--workspace={tmp_path}/space", *BUILD, *TRAIN, *flags]
+        )
 
     link = tmp_path / "space/model.onnx"
     add_pictures(src, range(20))
     assert (night(), link.resolve().stem) == (0, "v1")
     (tmp_path / "space/nights.json").unlink()
-    (tmp_path / "space/verdicts/v1").unlink()  # As after a kill just behind the change of the link.
+    (tmp_path / "space/state.json").unlink()
     assert (night(), link.resolve().stem) == (0, "v1")
 
     run = Commands.run
@@ -172,6 +175,7 @@ def test_losses_that_add_up(src, tmp_path, monkeypatch, capsys, in_this_process)
         assert night() == status
     assert "Small losses have added up" in capsys.readouterr().err
     assert link.resolve().stem == "v3"
+    assert (night("--max_drop=0.02"), link.resolve().stem) == (0, "v4")
 
 
 def test_a_useless_first_model_is_not_put_in_use(src, tmp_path, capsys, in_this_process):

@@ -105,7 +105,10 @@ def test_past_the_limit_the_closest_pairs_are_kept_and_their_sets_are_marked(mon
 
 def are_same(one, other):
     return pixel_comparison.are_same(
-        *(pictures.prepare(encoded(pixels), pixel_comparison.AS_COMPARED) for pixels in (one, other))
+        *(
+            pixel_comparison.Outline.of(pictures.prepare(encoded(pixels), pixel_comparison.AS_COMPARED))
+            for pixels in (one, other)
+        )
     )
 
 

@@ -21,6 +21,7 @@ from helpers import (
     expanded,
     label_folders,
     listed,
+    noise,
     offers,
     outline,
     put,
@@ -95,7 +96,7 @@ def test_flags_are_edits_which_the_summary_names(src, out):
 
 def test_a_written_recipe_outlasts_flags_and_may_be_edited_where_it_lies(src, out, tmp_path, no_detection):
     for name in expanded("p{1..8}/{ill,well}/{0..1}.png"):
-        put(src / name)
+        put(src / name, noise(name))
     no_detection()
     part = {"files": "{patient}/{finding}/*", "label": "{finding}"}
     assert build(None, out, recipe=recipe(tmp_path, part, size=4), group="patient").labels == ["ill", "well"]

@@ -54,7 +54,7 @@ def test_a_labelled_picture_joins_its_group_and_takes_corrections(new, src, out,
     fix = put(tmp_path / "fix.csv", f"source,action,new_label\n{new[0]},relabel,dog")
     manifest = build([tmp_path / "pets.csv", folder], out, corrections=fix)
     assert manifest.records == 24 and all(len(splits_by(out, "group")[name]) == 1 for name in "abcde")
-    assert (manifest.relabelled, len(manifest.warnings)) == (1, 1) and "1 labelled picture" in manifest.warnings[0]
+    assert (manifest.relabelled, splits_by(out, "group")[""]) == (1, {"train"})
     put(folder / "review-1.csv", "source,action\na.png,drop")
     with pytest.raises(ShardmillError, match="review-1.csv lies among saved labels"):
         build([tmp_path / "pets.csv", folder], out)

@@ -90,7 +90,7 @@ def test_a_shared_picture_does_not_merge_groups(src, out):
     for patient in range(10):
         put(src / f"a/p{patient}_own.png")
         put(src / f"a/p{patient}_blank.png", noise("blank"))
-    manifest = build(src, out, labels=GROUPED)
+    manifest = build(src, out, labels=GROUPED, duplicates="keep")
     assert (sizes(manifest), manifest.conflicts["picture_in_two_splits"]) == ({"train": 14, "eval": 6}, 10)
     before = splits(out)
     put(src / "a/p99_own.png")

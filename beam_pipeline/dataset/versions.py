@@ -33,7 +33,7 @@ _SCRATCH = re.compile(rf"\.staging-[0-9a-f]{{32}}/.*|\.swap\.lock|(.*/)?{UNFINIS
 _WRITTEN = re.compile(
     r"(train|eval|test|all)/part-[0-9]{5}-of-[0-9]{5}\.tfrecord(\.gz|\.zz)?|index/part-[0-9]+\.parquet"
     r"|manifest\.json|(rejected|corrections)\.csv|report\.html|recipe\.yaml|(schema|label_map)\.pbtxt"
-    r"|dataset_info\.json|features\.json"
+    r"|dataset_info\.json|features\.json|sketches/[0-9]+-of-[0-9]+-[0-9a-f]+\.bin"
     rf"|{_SCRATCH.pattern}"
 )
 

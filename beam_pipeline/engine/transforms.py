@@ -7,6 +7,7 @@ would do as well, but they add several transforms to the graph, and each of thos
 
 import contextlib
 import dataclasses
+import types
 import typing
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -36,7 +37,7 @@ class Context:
 
 
 class _StepTransform(beam.PTransform):
-    def __init__(self, step: Step, context: Context, carried: type | None = None) -> None:
+    def __init__(self, step: Step, context: Context, carried: type | types.UnionType | None = None) -> None:
         """Elements of the type `carried` pass by the step, to one further down the chain."""
         super().__init__(step.__name__)
         self._step, self._context, self._carried = step, context, carried

@@ -5,7 +5,8 @@ import enum
 
 import msgspec
 
-from beam_pipeline.night.workspace import Workspace, read_json, write_json
+from beam_pipeline.night.state import read_json, write_json
+from beam_pipeline.night.workspace import Workspace
 from shardmill import cli
 
 _MOST_NIGHTS = 400
@@ -40,7 +41,7 @@ class NightRecord(msgspec.Struct):
     outcome: Outcome = Outcome.UNFINISHED
     model: str | None = None
     records: int | None = None
-    score: float | None = None  # Of that model, on its own eval split.
+    score: float | None = None  # Of that model, on the unseen pictures of its own eval split.
     metric: str | None = None
     findings: list[str] = []
     accepted: str | None = None  # A refused model that --accept put in use, perhaps before a newer one was judged.
@@ -66,5 +67,5 @@ def write(workspace: Workspace, nights: list[NightRecord]) -> None:
 
 
 def score_of(workspace: Workspace, name: str) -> tuple[str | None, float | None]:
-    """Returns the main metric of a run and its value, which come first in its `metrics.json`."""
-    return next(iter(workspace.of_run(name, "metrics.json").items()), (None, None))
+    """Returns the main metric of a run, and its value on the pictures that the model has not seen."""
+    return next(iter(workspace.of_run(name, "metrics.json").get("unseen", {}).items()), (None, None))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from beam_pipeline.dataset import versions
 from beam_pipeline.night import history, inbox
 from beam_pipeline.night.history import NightRecord
-from beam_pipeline.night.workspace import REFUSED, REPORT_TITLE, Workspace, read_json
+from beam_pipeline.night.state import REFUSED, read_json
+from beam_pipeline.night.workspace import REPORT_TITLE, Workspace
 from shardmill import pages, storage
 from shardmill.errors import ShardmillError
 from shardmill.text import number_text

@@ -13,7 +13,8 @@ from beam_pipeline.night import history, inbox, report
 from beam_pipeline.night.commands import Commands
 from beam_pipeline.night.history import NightRecord, Outcome
 from beam_pipeline.night.options import DEFAULT_SIZE, NightOptions
-from beam_pipeline.night.workspace import REFUSED, Finding, Verdict, Workspace
+from beam_pipeline.night.state import REFUSED, Finding, Verdict
+from beam_pipeline.night.workspace import Workspace
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.prediction.job import PREDICTIONS
 from beam_pipeline.sources.read import saved_labels
@@ -85,15 +86,18 @@ class _Night:
 
     def run(self) -> None:
         workspace, record, may_accept = self._workspace, self._record, self._options.accept
+        if (in_use := workspace.in_use) and workspace.has_run(in_use) and not workspace.has_whole_export(in_use):
+            self._export(in_use)
         # A person accepts the model that they have looked at, and not whatever has arrived since.
         last = versions.current(str(workspace.data)) if may_accept else None
         if last and workspace.outcome(name := workspace.name_for(last)) == REFUSED:
-            self._publish(name, workspace.verdict(name) or Verdict(last.fingerprint, workspace.in_use, []), True)
+            self._publish(name, workspace.verdict(name), True)
             may_accept = False
         self._build()
         dataset = Dataset.open(workspace.data)  # The night keeps to this version, whatever is built meanwhile.
         record.model, record.records = workspace.name_for(dataset.manifest), dataset.manifest.records
-        if not workspace.outcome(record.model):
+        outcome, judged_by = workspace.outcome(record.model), workspace.verdict(record.model).max_drop
+        if not outcome or (outcome == REFUSED and judged_by not in (None, self._options.max_drop)):
             self._renew_model(record.model, dataset, may_accept)
         elif record.outcome == Outcome.UNFINISHED:
             record.outcome = Outcome.UNCHANGED
@@ -113,11 +117,11 @@ class _Night:
 
     def _renew_model(self, name: str, dataset: Dataset, may_accept: bool) -> None:
         workspace = self._workspace
-        if not workspace.of_run(name, "metrics.json"):
+        if not (workspace.has_run(name) and workspace.of_run(name, "metrics.json")):
             self._train(name, dataset)
         workspace.record(name, verdict := self._judge(name, dataset))
         if verdict.findings and not may_accept:
-            workspace.conclude(name, REFUSED)
+            workspace.record(name, msgspec.structs.replace(verdict, outcome=REFUSED))
             self._note(name, Outcome.REFUSED, verdict)
         else:
             self._publish(name, verdict, is_accepted=bool(verdict.findings))
@@ -130,21 +134,35 @@ class _Night:
             self._workspace.delete_run(name)
         self._record.train_flags = flags
         history.write(self._workspace, self._nights)
-        self._commands.run("trainer", "train", f"--data={dataset.folder}", f"--run={self._workspace.run(name)}", *flags)
+        self._run_trainer([name], "train", f"--data={dataset.folder}", f"--run={self._workspace.run(name)}", *flags)
+
+    def _run_trainer(self, names: Sequence[str], *words: object, also_fine: int = 0) -> list[str]:
+        """Runs a command on the runs with these names. If it blames one of them, the error says how a night goes on."""
+        try:
+            return self._commands.run("trainer", *words, also_fine=also_fine)
+        except ShardmillError as error:
+            for folder in map(self._workspace.run, names):
+                if f"{folder}/" in str(error) or f"{folder} " in str(error):
+                    raise ShardmillError(
+                        f"{error}\nFor the nights to go on, delete {folder}. The newest version is then trained again "
+                        "if need be. If that was the run of the model in use, the next model needs --accept."
+                    ) from None
+            raise
 
     def _judge(self, name: str, dataset: Dataset) -> Verdict:
         """A first model is held against itself, which shows whether it is of any use."""
         workspace, max_drop, old = self._workspace, self._options.max_drop, self._workspace.in_use
-        verdict = Verdict(dataset.manifest.fingerprint, old, [])
+        verdict = Verdict(dataset.manifest.fingerprint, old, max_drop=max_drop)
         if problem := self._why_incomparable(old or name, dataset):
             verdict.findings.append(Finding("no_evidence", problem))
             return verdict
         words = workspace.run(old or name), workspace.run(name), f"--max_drop={max_drop}", "--json"
-        lines = self._commands.run("trainer", "compare", *words, *self._options.device_flags, also_fine=cli.REFUSED)
+        lines = self._run_trainer(
+            [old or name, name], "compare", *words, *self._options.device_flags, also_fine=cli.REFUSED
+        )
         gate = json.loads(next(line for line in reversed(lines) if line.startswith("{")))["gate"]
         verdict.findings = msgspec.convert(gate["findings"], list[Finding])
-        earlier = workspace.verdict(old) if old else None
-        verdict.total_drop = max(0, (earlier.total_drop if earlier else 0) + (gate["drop"] or 0))
+        verdict.total_drop = max(0, (workspace.verdict(old).total_drop if old else 0) + (gate["drop"] or 0))
         if verdict.total_drop > TOTAL_DROP * max_drop + 1e-9 and not verdict.findings:
             problem = (
                 f"Small losses have added up. This model lies {verdict.total_drop:.3g} below the best one that has "
@@ -157,25 +175,28 @@ class _Night:
         manifest, run = dataset.manifest, self._workspace.of_run(old, "run.json")
         if "eval" not in manifest.splits or not manifest.splits["eval"].records:
             return f"{dataset.folder} has no eval records, so nothing shows that its model is of use."
-        if not (run and (self._workspace.run(old) / "model.keras").exists()):
+        if not (run and self._workspace.has_run(old)):
             return f"The run of the model in use is gone from {self._workspace.run(old)}, so it cannot be compared."
         if (target := run.get("target", "class")) != manifest.target:
             return f"The model in use has the target {target}, and the new one has {manifest.target}."
         return ""
 
     def _publish(self, name: str, verdict: Verdict, is_accepted: bool) -> None:
-        workspace = self._workspace
         if is_accepted:
-            workspace.record(name, msgspec.structs.replace(verdict, is_accepted=True, total_drop=0))
-        workspace.delete_export(name)  # One that is there may be of a run that has been trained again.
-        places = f"--run={workspace.run(name)}", f"--output={workspace.model(name)}"
-        self._commands.run("trainer", "export", *places, *self._options.device_flags)
-        workspace.put_in_use(name)
+            self._workspace.record(name, msgspec.structs.replace(verdict, is_accepted=True, total_drop=0))
+        self._export(name)
         self._note(name, Outcome.ACCEPTED if is_accepted else Outcome.EXPORTED, verdict)
 
-    def _note(self, name: str, outcome: Outcome, verdict: Verdict | None) -> None:
+    def _export(self, name: str) -> None:
+        workspace = self._workspace
+        workspace.delete_export(name)  # One that is there may be of a run that has been trained again.
+        places = f"--run={workspace.run(name)}", f"--output={workspace.model(name)}"
+        self._run_trainer([name], "export", *places, *self._options.device_flags)
+        workspace.put_in_use(name)
+
+    def _note(self, name: str, outcome: Outcome, verdict: Verdict) -> None:
         record = self._record
-        record.outcome, record.findings = outcome, [one.message for one in verdict.findings] if verdict else []
+        record.outcome, record.findings = outcome, [one.message for one in verdict.findings]
         record.metric, record.score = history.score_of(self._workspace, name)
         for line in [*(f"FAILED: {message}" for message in record.findings), f"The model {name} is {outcome}."]:
             self._commands.say(line)

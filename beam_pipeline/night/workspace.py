@@ -1,22 +1,22 @@
-"""A workspace's files: its dataset, a run and an export for each version, the verdicts and the model in use."""
+"""A workspace's files: its dataset, a run and an export for each version, its state, and the link to its model."""
 
 import contextlib
-import json
+import filecmp
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
+import xxhash
 
 from beam_pipeline.dataset import versions
+from beam_pipeline.night import state
+from beam_pipeline.night.state import EXPORTED, REFUSED, Conclusion, State, Verdict
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format.manifest import Dataset, Manifest
+from shardmill.format.manifest import Manifest
 from shardmill.storage.local import UNFINISHED_FILE, locked
 
-T = TypeVar("T")
-EXPORTED, REFUSED = "exported", "refused"  # The content of a verdict's file.
 REPORT_TITLE = "Shardmill nights"
 _NAME = re.compile(r"v([0-9]+)(-[0-9a-f]{8})?")
 # Only what the trainer writes is ever deleted.
@@ -25,23 +25,6 @@ _OF_A_RUN = re.compile(
     r"|(metrics|predictions|report)(-(train|eval|test|all)(-[0-9a-f]{8})?)?\.(json|parquet|html)"
     rf"|tensorboard/(.*/)?events\.out\.tfevents\..*|\.lock|(.*/)?{UNFINISHED_FILE.pattern}"
 )
-
-
-class Finding(msgspec.Struct):
-    """One reason to refuse a model."""
-
-    cause: str
-    message: str
-
-
-class Verdict(msgspec.Struct):
-    """What the gate found about the model of one version. Earlier releases kept no such record."""
-
-    fingerprint: str  # Of the data that was judged.
-    against: str | None  # The model that was in use.
-    findings: list[Finding]
-    total_drop: float = 0  # How far it lies below the best model since a person last accepted one.
-    is_accepted: bool = False
 
 
 class Workspace:
@@ -53,12 +36,13 @@ class Workspace:
                 f"--workspace={path} is in a bucket, which has no links or locks. Give a folder on a disk."
             )
         self.folder = Path(path)
-        self.data, self.labels, self.corrections, self.predictions, self.verdicts = (
-            self.folder / name for name in ("data", "labels", "corrections", "predictions", "verdicts")
+        self.data, self.labels, self.corrections, self.predictions, self._state_file = (
+            self.folder / name for name in ("data", "labels", "corrections", "predictions", "state.json")
         )
         self.link, self.history, self.report, self.log = (
             self.folder / name for name in ("model.onnx", "nights.json", "report.html", "last-night.log")
         )
+        self._state = State(None, {})  # Until `prepare` has read it.
 
     def held(self) -> contextlib.AbstractContextManager[int]:
         """Returns a lock on the workspace. It fails at once if another night holds it."""
@@ -66,17 +50,34 @@ class Workspace:
         return locked(str(self.folder / ".night.lock"), if_held=refusal)
 
     def prepare(self) -> None:
-        """Makes its folders, and completes the verdict of a night that was killed just after it replaced the model."""
+        """Makes its folders, reads its state or else works that out, and mends the link."""
+        linked = self._linked_export()
+        title = f"<title>{REPORT_TITLE}</title>".encode()
         for path, is_ours in (
-            (self.link, self.link.is_symlink),
-            (self.report, lambda: f"<title>{REPORT_TITLE}</title>".encode() in self.report.read_bytes()),
+            (self.link, lambda: self.link.is_symlink() or linked),
+            (self.report, lambda: title in self.report.read_bytes()),
+            (self._state_file, lambda: "verdicts" in (state.read_json(self._state_file, dict) or {"verdicts": ()})),
         ):
             if path.exists() and not is_ours():
                 raise ShardmillError(f"A night would overwrite {path}, which it did not write. Move that away.")
-        for folder in (self.labels, self.corrections, self.verdicts):
+        for folder in (self.labels, self.corrections):
             folder.mkdir(exist_ok=True)
-        if (name := self.in_use) and self.outcome(name) != EXPORTED:
-            self.conclude(name, EXPORTED)
+        # Only a model that has been in use has an export.
+        newest = max(self._exports(), key=lambda name: (_version(name), name), default=None)
+        self._state = state.read(self._state_file) or State(newest, state.earlier_verdicts(self.folder / "verdicts"))
+        # The link is ahead of the state after a kill between the two, or if a person has gone back to an earlier model.
+        if name := linked or self.in_use:
+            self.put_in_use(name, is_new_export=False)
+
+    def _exports(self) -> list[str]:
+        return [path.stem for path in (self.folder / "models").glob("*.onnx") if _NAME.fullmatch(path.stem)]
+
+    def _linked_export(self) -> str | None:
+        """Returns the export that the link names. A copy of the workspace may have a copy of the file in its place."""
+        if self.link.is_symlink():
+            return name if (name := self.link.readlink().stem) in self._exports() else None
+        names = self._exports() if self.link.is_file() else []
+        return next((name for name in names if filecmp.cmp(self.link, self.model(name), shallow=False)), None)
 
     def run(self, name: str) -> Path:
         """Returns the folder of a run."""
@@ -89,7 +90,7 @@ class Workspace:
     @property
     def in_use(self) -> str | None:
         """The name of the model in use."""
-        return self.link.readlink().stem if self.link.is_symlink() else None
+        return self._state.in_use
 
     def name_for(self, manifest: Manifest) -> str:
         """Returns the name of a version's model. A dataset that was built afresh cannot take an earlier one's names."""
@@ -99,43 +100,63 @@ class Workspace:
         return longer if is_taken or self._exists(longer) else name
 
     def _exists(self, name: str) -> bool:
-        return any(path.exists() for path in (self.run(name) / "run.json", self.model(name), self.verdicts / name))
+        return name in self._state.verdicts or (self.run(name) / "run.json").exists() or self.model(name).exists()
 
     def _fingerprint(self, name: str) -> str | None:
-        verdict = self.verdict(name)
-        return self.of_run(name, "run.json").get("fingerprint") or (verdict.fingerprint if verdict else None)
+        return self.verdict(name).fingerprint or self.of_run(name, "run.json").get("fingerprint")
 
     def of_run(self, name: str, file: str) -> dict[str, Any]:
         """Returns one of a run's JSON files, or nothing."""
-        return read_json(self.run(name) / file, dict) or {}
+        return state.read_json(self.run(name) / file, dict) or {}
 
-    def outcome(self, name: str) -> str | None:
-        """Returns EXPORTED or REFUSED. Until a version has either, each night takes it up again."""
-        path = self.verdicts / name
-        return path.read_text().strip() if path.exists() else None
+    def has_run(self, name: str) -> bool:
+        """Whether the model's run is there, and has finished training."""
+        return all((self.run(name) / file).exists() for file in ("run.json", "model.keras"))
 
-    def conclude(self, name: str, outcome: str) -> None:
-        """Notes that a version's model has been exported or refused."""
-        storage.write(str(self.verdicts / name), f"{outcome}\n".encode())
+    def has_whole_export(self, name: str) -> bool:
+        """Whether the model's files are as they were when it was put in use."""
+        return self.verdict(name).export_checksum == (self._export_checksum(name) or None)
 
-    def verdict(self, name: str) -> Verdict | None:
-        """Returns what the gate last found about a model."""
-        return read_json(self.verdicts / f"{name}.json", Verdict)
+    def _export_checksum(self, name: str) -> str:
+        files = self._export_files(name)
+        return (
+            "-".join(xxhash.xxh3_64_hexdigest(one.read_bytes()) for one in files)
+            if all(map(Path.exists, files))
+            else ""
+        )
+
+    def _export_files(self, name: str) -> tuple[Path, Path]:
+        return self.model(name), Path(f"{self.model(name)}.json")
+
+    def outcome(self, name: str) -> Conclusion | None:
+        """Returns what became of a model. One of which nothing usable is left has no outcome any more."""
+        outcome = self.verdict(name).outcome
+        is_lost = not self.has_run(name) and (outcome == REFUSED or not self.has_whole_export(name))
+        return None if is_lost else outcome
+
+    def verdict(self, name: str) -> Verdict:
+        """Returns what the gate last found about a model, which is empty if it has not been judged."""
+        return self._state.verdicts.get(name) or Verdict()
 
     def record(self, name: str, verdict: Verdict) -> None:
         """Stores what the gate has found about a model."""
-        write_json(self.verdicts / f"{name}.json", verdict)
+        self._state.verdicts[name] = verdict
+        state.write_json(self._state_file, self._state)
 
-    def put_in_use(self, name: str) -> None:
+    def put_in_use(self, name: str, is_new_export: bool = True) -> None:
         """Replaces the link in one step, so that a reader always finds a model."""
         (following := self.folder / ".next.onnx").unlink(missing_ok=True)
         following.symlink_to(self.model(name).relative_to(self.folder))
         following.replace(self.link)
-        self.conclude(name, EXPORTED)
+        verdict, self._state.in_use = self.verdict(name), name
+        verdict.outcome, verdict.fingerprint = EXPORTED, self._fingerprint(name) or ""
+        if is_new_export or not verdict.export_checksum:
+            verdict.export_checksum = self._export_checksum(name)
+        self.record(name, verdict)
 
     def delete_export(self, name: str) -> None:
         """Deletes a model's file, and the one beside it."""
-        for path in (self.model(name), Path(f"{self.model(name)}.json")):
+        for path in self._export_files(name):
             path.unlink(missing_ok=True)
 
     def delete_run(self, name: str) -> None:
@@ -144,27 +165,20 @@ class Workspace:
 
     def prune(self, newest: int, keep: int) -> None:
         """Deletes all but the last versions with their runs and exports. Those of the model in use always stay."""
-        own_version = self.of_run(self.in_use, "run.json").get("version", 0) if self.in_use else 0
         with versions.one_build_at_a_time(str(self.data)):
-            versions.prune(str(self.data), newest, keep, spared=[own_version])
-        manifests = (Dataset.open(path.parent).manifest for path in self.data.glob("v*/manifest.json"))
-        kept = {self.in_use, *map(self.name_for, manifests)}
-        names = {
-            path.name.partition(".")[0] for folder in ("runs", "models") for path in (self.folder / folder).glob("v*")
+            versions.prune(str(self.data), newest, keep, spared=[_version(self.in_use)] if self.in_use else [])
+        kept = {
+            int(path.parent.name[1:])
+            for path in self.data.glob("v[0-9]*/manifest.json")
+            if path.parent.name[1:].isdigit()
         }
-        for name in filter(_NAME.fullmatch, names - kept):
-            self.delete_export(name)
-            self.delete_run(name)
+        paths = (path for folder in ("runs", "models") for path in (self.folder / folder).glob("v*"))
+        for name in filter(_NAME.fullmatch, {path.name.partition(".")[0] for path in paths} - {self.in_use}):
+            if _version(name) not in kept:
+                self.delete_export(name)
+                self.delete_run(name)
 
 
-def read_json(path: Path, kind: type[T]) -> T | None:
-    """Returns a file's content as this type, or None if there is no such file."""
-    try:
-        return msgspec.convert(json.loads(path.read_bytes()), kind) if path.exists() else None
-    except ValueError as error:
-        raise ShardmillError(f"{path} is damaged ({error}). Restore it or delete it.") from None
-
-
-def write_json(path: Path, value: object) -> None:
-    """Writes a file that appears whole."""
-    storage.write(str(path), json.dumps(msgspec.to_builtins(value), indent=1).encode())
+def _version(name: str) -> int:
+    """Returns the number of the version that a model was trained on."""
+    return int(name[1:].partition("-")[0])

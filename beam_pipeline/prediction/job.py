@@ -167,7 +167,8 @@ def check_output(output: str) -> None:
     if store.stat(output):
         raise ShardmillError(f"--output={output} is a file. Give a new or empty folder.")
     summary = store.read_if_present(storage.join(output, SUMMARY)) or b""
-    if b'"job_id"' in summary and b'"images_per_second"' in summary:
+    has_our_summary = b'"job_id"' in summary and b'"images_per_second"' in summary
+    if has_our_summary or stored.origin_of(storage.join(output, PREDICTIONS)).job_id:
         return
     was_killed = any(entry.name.startswith(".staging-") for entry in store.children(output))
     for entry in store.walk(output):

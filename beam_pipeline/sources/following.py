@@ -33,15 +33,9 @@ def followed(settings: Settings, files: Input, is_trial: bool) -> Settled:
         if not (is_further and list(error.names) == ["path", "label"] and getattr(settings.options, error.flag)):
             raise
         without: dict[str, Any] = {error.flag: None}
-        lost = Doubt(
-            f"It has no column {error.wanted!r}, so its pictures have no group, and may land in another split than the "
-            "group that they belong to. If you know their groups, add that column."
-        )
-        warnings = [lost] if error.flag == "group" else []
-    found = followed(
+    return followed(
         dataclasses.replace(settings, options=dataclasses.replace(settings.options, **without)), files, is_trial
     )
-    return found._replace(warnings=[*found.warnings, *warnings])
 
 
 def _followed(settings: Settings, files: Input, is_trial: bool) -> Settled:
@@ -56,7 +50,10 @@ def _followed(settings: Settings, files: Input, is_trial: bool) -> Settled:
     if parts and settings.origin is Origin.WRITTEN:
         parts = [completion.carried_over(part, settings.stored_parts) for part in parts]
         notes = _notes(parts, settling.edited(files, parts, options, flags)[0])
-        return settling.stated(files, parts, options, flags, is_trial)._replace(notes=notes)
+        written = settling.stated(files, parts, options, flags, is_trial)
+        if not options.takes_every_image and (previous is None or previous.source_info.grouped):
+            written = settling.with_plain_group(files, written, options, is_trial)
+        return written._replace(notes=notes)
     try:
         if parts and (found := _by_stored_parts(settings, files, parts, flags, is_trial)):
             return found

@@ -62,9 +62,9 @@ def scatter_tasks(staged: list[RowBatch]) -> list[ScatterTask]:
 
 def scatter(staging: Staging, table: Rows, targets: Ints, count: int) -> list[Scattered]:
     """Sends each row to the partition whose number stands in `targets`."""
-    order = np.argsort(targets, kind="stable")
+    order = np.argsort(targets.astype(np.min_scalar_type(count)), kind="stable")  # Small types get a radix sort.
     places = staging.save(rows.slices(table.take(order) if count > 1 else table, targets[order]))
-    ids = (PartitionId(number, count) for number in np.unique(targets).tolist())
+    ids = (PartitionId(number, count) for number in np.flatnonzero(np.bincount(targets)).tolist())
     return [Scattered(partition, where) for partition, where in zip(ids, places, strict=True)]
 
 

@@ -9,7 +9,7 @@ a column has one meaning and one writer, and is empty or zero until that writer 
 | DecodedImage | `steps/ingest.py` | Copies them while the file and the image options are the same |
 | FittedAnnotation | `steps/annotations.py` | Copies them while the annotation and the class corrections are too |
 | Remembered | `steps/reconcile/reuse.py`, which also does that copying | Makes them afresh |
-| Decided | The modules that the class names | Reads only `split`, `shard` and `place`, and `same_as` as a cache |
+| Decided | The modules that the class names | Reads only `split`, `shard` and `place`, and two caches |
 
 A row of the last index is loaded whole, by `staging/index_rows.py`, and is known by its `kind`. The
 writers above are those of today's rows. `steps/listing.py` also adds the class corrections to `annotation_stamp`, and
@@ -109,6 +109,7 @@ class DecodedImage(index.ImageColumns):
     is_unavailable: int  # Its problem is not the file's fault, so the next build tries again.
     payload_file: str  # A newly read payload waits in staging. An unchanged one is in `earlier_shard`.
     payload_offset: int
+    sketch_offset: int  # Where in `payload_file` its sketch lies, or 0.
 
 
 class FittedAnnotation(index.AnnotationColumns):
@@ -142,7 +143,7 @@ class Decided(index.DecidedColumns):
     | `same_as`, `kept_instead` | `reconcile/duplicates.py`, which also lends a `correction` to a picture's copies |
     | `status`, `reason`, `label`, `values_hash`, `values_size` | `reconcile/row_status.py`, and then `held_out.py` |
     | `change`, `is_superseded` | `reconcile/history.py` |
-    | `set` | `plan/near_duplicates.py` |
+    | `set`, `altered_copies` | `plan/near_duplicates.py` |
     | `cluster`, `copy_split` | `plan/by_hash.py` |
     | `split` | The first of `input_split`, `plan/by_order.py`, `reconcile/history.py`, `plan/assignment.py` |
     | `flags` | `plan/flags.py` |
@@ -192,9 +193,32 @@ class PairRow(RowType):
     distance: int
 
 
+class KeyRow(RowType):
+    """A descriptor of one sketch, in the search for altered copies."""
+
+    key_and_owner: int
+
+
+class VoteRow(RowType):
+    """Two sketches, by their numbers, and how many descriptors they share."""
+
+    first: int
+    second: int
+    votes: int
+
+
+class LinkRow(RowType):
+    """One direction of a pair of altered copies."""
+
+    picture: int
+    other: int
+    label_hash: int  # Of `picture`.
+
+
 class MemberRow(RowType):
     """A picture that belongs to a cluster of near-duplicates."""
 
     picture: int
     first: int  # The lowest picture of the cluster, which gives it its name.
     is_cut: int  # Whether the cluster is a piece of a longer chain.
+    altered_copies: str

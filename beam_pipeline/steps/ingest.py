@@ -15,7 +15,7 @@ from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import annotations
 from shardmill import storage
 from shardmill.errors import Rejected, Unavailable
-from shardmill.images import perceptual_hash, pictures
+from shardmill.images import perceptual_hash, pictures, sketches
 from shardmill.images.decoding import Pixels
 from shardmill.images.pictures import Picture
 
@@ -80,6 +80,7 @@ def read(job: Job, table: Rows) -> Rows:
     """Decodes the images of these rows, stages their payloads, and returns the rows with their DecodedImage columns."""
     found: list[dict[str, Any]] = []
     thumbnails: list[Pixels | None] = [None] * len(table)
+    sketched: dict[int, bytes] = {}
     offset = 0
     with job.staging.create() as (name, file):
         for place, image in enumerate(job.source.read(table)):
@@ -96,6 +97,13 @@ def read(job: Job, table: Rows) -> Rows:
                 found.append(image_columns(picture, offset))
                 thumbnails[place] = picture.thumbnail
                 offset += file.write(picture.payload)
+                if job.finds_near_duplicates and min(picture.geometry.original_size) >= sketches.LEAST_SIDE:
+                    sketched[place] = sketches.sketch(picture).tobytes()
+        # In the order of the partitions of pictures, each of which can then fetch its own in one request.
+        order = rows.hashes([found[place]["digest"] for place in sketched], job.options.seed)
+        for _, place in sorted(zip(order.tolist(), sketched, strict=True)):
+            found[place]["sketch_offset"] = offset
+            offset += file.write(sketched[place])
     return rows.put(rows.update(table, found), payload_file=name, **perceptual_hash.appearance(thumbnails)._asdict())
 
 

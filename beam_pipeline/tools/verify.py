@@ -4,10 +4,12 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_pipeline.options import BuildOptions
 from beam_pipeline.staging import rows
 from shardmill.errors import ShardmillError
 from shardmill.format import index, tfrecord
@@ -21,7 +23,7 @@ _LEAKS_NAMED = 10
 
 @dataclasses.dataclass
 class Verification:
-    """What `verify` found. A problem is damage; a warning is a leak that the build has reported already."""
+    """What `verify` found. A problem is damage, or a leak that nobody asked for. Any other leak is a warning."""
 
     folder: str
     shards: int
@@ -29,16 +31,28 @@ class Verification:
     checked: str = ""  # What lies in one split, unless a warning or a problem says otherwise.
     problems: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    is_damaged: bool = False
 
     def as_text(self) -> str:
         """Returns the result as text for the terminal."""
         lines = [*(f"Warning: {text}" for text in self.warnings), *(f"FAILED: {text}" for text in self.problems)]
-        if self.problems:
+        if self.problems and not self.is_damaged:
+            lines.append(f"{self.folder} leaks. Build it again with --reread, which drops the leaks from train.")
+        elif self.problems:
             lines.append(f"{self.folder} is damaged. Copy it again, or build again with --reread.")
         else:
             lines.append(f"{self.folder} is whole: {self.records:,} records in {self.shards:,} shards.")
             lines.append("It has leaks, as the warnings say." if self.warnings else self.checked)
         return "\n".join(map(printable, lines))
+
+
+class _Member(NamedTuple):
+    """A record of a cluster or of a group."""
+
+    source: str
+    split: str
+    conflicts: int
+    digest: str
 
 
 def verify(folder: str) -> Verification:
@@ -47,7 +61,7 @@ def verify(folder: str) -> Verification:
     manifest = dataset.manifest
     result = Verification(dataset.folder, len(manifest.shards), manifest.records)
     result.problems += [f"{shard.path}: {damage}" for shard in manifest.shards if (damage := _damage(dataset, shard))]
-    result.checked = _what_is_checked(manifest)
+    result.is_damaged, result.checked = bool(result.problems), _what_is_checked(manifest)
     result.warnings += [leak.message for leak in manifest.leaks]
     try:
         for shared, what, conflict in (
@@ -57,6 +71,7 @@ def verify(folder: str) -> Verification:
             _check_leaks(dataset, shared, what, conflict, result)
     except ShardmillError as error:
         result.problems.append(str(error))
+        result.is_damaged = True
     return result
 
 
@@ -90,8 +105,8 @@ def _slices(dataset: Dataset, shared: str) -> Iterator[pa.Table]:
     passes = math.ceil(dataset.manifest.records / _ROWS_AT_ONCE)
     for current in range(passes):
         kept, present = [], 0
-        for table in index.records(dataset, [shared, "source", "split", "conflicts", "digest"]):
-            table = (rows.put(table, set=rows.picture_keys(table)) if shared == "set" else table).drop_columns("digest")
+        for table in index.records(dataset, [shared, *_Member._fields]):
+            table = rows.put(table, set=rows.picture_keys(table)) if shared == "set" else table
             present += len(table)
             in_range = rows.hash_range(rows.hashes(table[shared].to_pylist()), passes) == current
             kept.append(table.filter(in_range & ~rows.isin(table, shared, "")))
@@ -105,17 +120,29 @@ def _check_leaks(dataset: Dataset, shared: str, what: str, conflict: Conflict, r
     for table in _slices(dataset, shared):
         splits = table.group_by(shared).aggregate([("split", "count_distinct")])
         leaked = splits.filter(pc.greater(splits["split_count_distinct"], 1))[shared].combine_chunks()
-        members: dict[str, list[tuple[str, str, int]]] = {}
-        for key, *member in rows.tuples(table.filter(pc.is_in(table[shared], leaked)), *table.column_names):
-            members.setdefault(key, []).append(tuple(member))
+        members = collections.defaultdict(list)
+        for key, *member in rows.tuples(table.filter(pc.is_in(table[shared], leaked)), shared, *_Member._fields):
+            members[key].append(_Member(*member))
         for together in members.values():
-            reported = all(conflicts & conflict for _, _, conflicts in together)
-            one_per_split = {split: source for source, split, _ in sorted(together, reverse=True)}
-            leaks[reported].append(
-                abbreviate([f"{source} ({split})" for split, source in sorted(one_per_split.items())])
-            )
-    for reported, found in leaks.items():
-        out, note = (result.warnings, ", as the build reported") if reported else (result.problems, "")
+            is_reported = all(one.conflicts & conflict for one in together)
+            result.is_damaged |= not is_reported
+            one_per_split = {one.split: one.source for one in sorted(together, reverse=True)}
+            names = abbreviate([f"{source} ({split})" for split, source in sorted(one_per_split.items())])
+            leaks[is_reported and _is_tolerated(dataset.manifest, shared, together)].append(names)
+    for is_tolerated, found in leaks.items():
+        out, note = (result.warnings, ", as the build reported") if is_tolerated else (result.problems, "")
         out += [f"One {what} lies in two splits{note}: {names}" for names in sorted(found)[:_LEAKS_NAMED]]
         if len(found) > _LEAKS_NAMED:
             out.append(f"So do {len(found) - _LEAKS_NAMED:,} more.")
+
+
+def _is_tolerated(manifest: Manifest, shared: str, members: list[_Member]) -> bool:
+    """Whether the user asked for this leak, or it spares train, or its pictures only look alike."""
+    learnt = {one.digest for one in members if one.split == "train"}
+    if BuildOptions.recorded_in(manifest)["duplicates"] == "keep" or not learnt:
+        return True
+    if shared == "group":
+        return False
+    is_identical = any(one.digest in learnt for one in members if one.split != "train")
+    # Up to format version 2, no build had compared the pixels of such pictures.
+    return not manifest.has_images or (manifest.format_version > 2 and not is_identical)

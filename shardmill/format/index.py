@@ -97,6 +97,7 @@ class DecidedColumns:
     values_size: int
     same_as: str  # Under --duplicates=drop, pictures that are the same beyond doubt share this key.
     kept_instead: str  # The source of the copy for which it is dropped.
+    altered_copies: str  # The pictures that its sketch has matched, each named as a set is, with spaces between them.
     set: str  # Names the picture's set of near-duplicates, if it is in one.
     cluster: str  # Rows that belong together: a group, or else a picture with its near-duplicates.
     split: str

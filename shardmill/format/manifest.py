@@ -160,6 +160,7 @@ class Manifest:
     histograms: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
     repairs: dict[str, int] = dataclasses.field(default_factory=dict)
     inventory: Inventory | None = None
+    sketches: dict[str, int] | None = None  # The size of each file of them. None if any picture lacks its sketch.
     format_version: int = 1
 
     @functools.cached_property

@@ -38,7 +38,14 @@ class Picture(NamedTuple):
     digest: str = ""
     deep_bits: int = 0  # Of a 16-bit original: how many bits its brightest value needs.
     geometry: Geometry = Geometry(1, (0, 0), (0, 0), "stretch")
-    thumbnail: Pixels | None = None  # The whole original, shrunk.
+    whole: Pixels = np.zeros((0, 0, 1), np.uint8)  # The upright original. A JPEG may be at some eighths of its scale.
+
+    @property
+    def thumbnail(self) -> Pixels:
+        """The whole original, shrunk for its perceptual hash."""
+        height, width = self.whole.shape[:2]
+        is_small = max(height, width) <= THUMBNAIL_SIDE
+        return self.whole if is_small else shrunk(self, min(width, THUMBNAIL_SIDE), min(height, THUMBNAIL_SIDE))
 
     def pixels(self, least_side: int | None = None) -> Pixels:
         """Decodes the payload. With `least_side`, a JPEG may come out smaller than it is, which is faster."""
@@ -130,27 +137,22 @@ def _prepare_jpeg(data: bytes, header: decoding.JpegHeader, options: ImageOption
         pixels, reusable, *_ = decoding.decode_jpeg(data, header, thumbnail_scale)
         if reusable:
             payload = metadata.jpeg_without_tags(data)
-            return Picture(payload, height, width, channels, "jpeg", digest, 0, geometry, _thumbnail(pixels, size))
+            return Picture(payload, height, width, channels, "jpeg", digest, 0, geometry, pixels)
         return _store(pixels, geometry, options, digest, lossy=True)
     scale = (min if options.fit == "pad" else max)(geometry.size[0] / width, geometry.size[1] / height)
     pixels = decoding.decode_jpeg(data, header, scale).pixels
     is_enough = _size(pixels) == size or min(pixels.shape[:2]) >= _MIN_SIDE_FOR_THUMBNAIL
-    thumbnail = _thumbnail(pixels if is_enough else decoding.decode_jpeg(data, header, thumbnail_scale).pixels, size)
-    return _store(pixels, geometry, options, digest, lossy=True, thumbnail=thumbnail)
+    stored = _store(pixels, geometry, options, digest, lossy=True)
+    return stored if is_enough else stored._replace(whole=decoding.decode_jpeg(data, header, thumbnail_scale).pixels)
 
 
-def _thumbnail(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    """Shrinks a picture for its perceptual hash.
-
-    `pixels` may be a JPEG of this size at some eighths of its scale, whose last row and column are partly filler.
-    """
-    height, width = pixels.shape[:2]
-    if max(height, width) <= THUMBNAIL_SIDE:
-        return pixels
-    scale = min(8 * width // size[0], 8 * height // size[1]) / 8
-    box = resizer.CropBox(0, 0, min(width, size[0] * scale), min(height, size[1] * scale))
-    settings = resizer.ResizeOptions(resize_alg=_ANTIALIASED, crop_box=box)
-    return _resized(pixels, min(width, THUMBNAIL_SIDE), min(height, THUMBNAIL_SIDE), settings)
+def shrunk(picture: Picture, width: int, height: int) -> Pixels:
+    """Returns the whole original at this size."""
+    (own_width, own_height), size = _size(picture.whole), picture.geometry.original_size
+    # The last row and column of a JPEG that was decoded small are partly filler.
+    scale = min(8 * own_width // size[0], 8 * own_height // size[1]) / 8
+    box = resizer.CropBox(0, 0, min(own_width, size[0] * scale), min(own_height, size[1] * scale))
+    return _resized(picture.whole, width, height, resizer.ResizeOptions(resize_alg=_ANTIALIASED, crop_box=box))
 
 
 def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
@@ -167,20 +169,18 @@ def _store(
     digest: str,
     lossy: bool,
     original: bytes | None = None,
-    thumbnail: Pixels | None = None,
 ) -> Picture:
     """Resizes and encodes upright pixels. `original` is a PNG file's bytes, which are kept if nothing changes."""
-    shape = pixels.shape
-    thumbnail = _thumbnail(pixels, geometry.original_size) if thumbnail is None else thumbnail
+    whole = pixels
     if options.size:
         pixels = _apply_geometry(pixels, geometry)
     if options.channels:
         pixels = with_channels(pixels, options.channels)
     height, width, channels = pixels.shape
     encoding = encoding_for(options, height * width, lossy)
-    if not (original and encoding == "png" and pixels.shape == shape):
+    if not (original and encoding == "png" and pixels.shape == whole.shape):
         original = encode(pixels, encoding, options.quality)
-    return Picture(original, height, width, channels, encoding, digest, 0, geometry, thumbnail)
+    return Picture(original, height, width, channels, encoding, digest, 0, geometry, whole)
 
 
 def _check_storable(options: ImageOptions, width: int, height: int, channels: int) -> None:

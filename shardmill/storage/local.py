@@ -155,11 +155,16 @@ class LocalStore(Store):
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = True) -> Iterator[IO[bytes]]:
-        with _appearing_whole(path) as unfinished, open(unfinished, "wb", buffering=1 << 20) as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        try:
+            with _appearing_whole(path) as unfinished, open(unfinished, "wb", buffering=1 << 20) as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                error.filename = error.filename or path
+            raise
 
     def compare_and_swap(self, path: str, expected: bytes | None, data: bytes) -> bool:
         with locked(os.path.join(os.path.dirname(path), ".swap.lock")):

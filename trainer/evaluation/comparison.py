@@ -104,10 +104,11 @@ def _scores(run: runs.Run, file: str) -> dict[str, Any]:
         raise ShardmillError(f"{run.folder} has no {file}. Finish its training on a dataset with an eval split.")
     results = run.read_json(file)
     with run.reading(file):
+        headline = results["unseen"] if results.get("unseen", {}).get("examples") else results
         return {
             "data": f"{record.data}/v{record.version}",
-            "examples": int(results["examples"]),
-            objective.metric: float(results[objective.metric]),
+            "examples": int(headline["examples"]),
+            objective.metric: float(headline[objective.metric]),
             **{name: results.get(name) for name in (*objective.further_metrics, "unseen")},
             "seconds": results["training"]["seconds"] + results["training"].get("preparing_seconds", 0),
         }
@@ -155,10 +156,6 @@ def as_text(compared: dict[str, Any]) -> str:
             [name.replace("_", " "), *(objective.format(run[name]) for run in found)]
             for name in (objective.metric, *objective.further_metrics)
         ),
-        [
-            f"unseen {objective.title}",
-            *(objective.format((run["unseen"] or {}).get(objective.metric)) for run in found),
-        ],
         ["training time", *(f"{run['seconds']:.0f} s" for run in found)],
     ]
     lines = [f"Judged on the {compared['split']} split of {compared['data']}."] if "split" in compared else []

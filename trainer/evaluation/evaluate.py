@@ -32,14 +32,16 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
     objective, suffix = run.objective(unknown), record.results_suffix(manifest, split)
     path = run.path(f"predictions{suffix}.parquet")
     found = predictions.write(run, records, objective, path, model)
+    scored = found.scored()
     training = run.read_json(runs.HISTORY, Training)
     with run.reading(runs.HISTORY) as data:
         reports = json.loads(data)["reports"]
     result = Evaluation(
         objective,
-        score=found.score(objective),
+        score=scored.score(objective),
+        with_seen=found.score(objective),
         unseen=found.score(objective, ~found.seen),
-        metrics=objective.metrics(Predicted(found.targets, found.answers, found.first_outputs, not suffix)),
+        metrics=objective.metrics(Predicted(scored.targets, scored.answers, scored.first_outputs, not suffix)),
         split=split,
         data=dataset.folder,
         fingerprint=manifest.fingerprint,
@@ -48,8 +50,8 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
         training=training,
         cross_validation=run.read_json(runs.CROSS_VALIDATION) if run.has(runs.CROSS_VALIDATION) else None,
         by=by,
-        failure=objective.failure(found.targets, found.answers) if len(found.targets) >= FEWEST_TO_JUDGE else None,
-        breakdown=breakdown.score_by(dataset, by, found, objective) if by else {},
+        failure=objective.failure(scored.targets, scored.answers) if len(scored.targets) >= FEWEST_TO_JUDGE else None,
+        breakdown=breakdown.score_by(dataset, by, scored, objective) if by else {},
     )
     result.warnings = list(_warnings(record, dataset, result, unknown))
     shown = mistakes.collect(dataset, found, objective, result.metrics.mistake_kinds(), path)
@@ -83,8 +85,11 @@ def _checked(record: runs.RunConfig, dataset: Dataset, split: str) -> tuple[Spli
 def _warnings(record: runs.RunConfig, dataset: Dataset, result: Evaluation, unknown: list[str]) -> Iterator[str]:
     if result.failure:
         yield f"{result.failure} Check the labels in the dataset's report, or try more epochs or another learning rate."
-    if result.unseen.examples < result.score.examples:
-        yield _about_seen(result)
+    if not result.unseen.examples:
+        yield (
+            "The model was trained on all of these pictures, their near-duplicates or their groups, so this "
+            f"{result.objective.title} says nothing about new images."
+        )
     if unknown:
         yield f"The model has never learnt {abbreviate(unknown)}, so those records all count as mistakes."
     learnt = dataset.manifest.splits.get("train") if record.is_of(dataset.manifest) else None
@@ -95,19 +100,3 @@ def _warnings(record: runs.RunConfig, dataset: Dataset, result: Evaluation, unkn
     options = dataset.manifest.options
     if differing := [f"--{name}" for name in ImageOptions.names() if record.image_options[name] != options[name]]:
         yield f"This dataset was built with another {', '.join(differing)} than the one the model learnt from."
-
-
-def _about_seen(result: Evaluation) -> str:
-    score, unseen, objective = result.score, result.unseen, result.objective
-    seen = score.examples - unseen.examples
-    opening = f"The model was trained on {seen:,} of these pictures, their near-duplicates or their groups"
-    if unseen.value is None or score.value is None:
-        return f"{opening}. That is all of them, so this {objective.title} says nothing about new images."
-    if all((score.value - end) * objective.direction > 0 for end in unseen.confidence_interval or [score.value]):
-        return (
-            f"THE {objective.title.upper()} OF {objective.format(score.value)} IS TOO OPTIMISTIC. {opening}. "
-            f"On the other {unseen.examples:,} it scores {objective.format(unseen.value)}. "
-            f"For a split with no leaks, build with "
-            "--split=70/30 --resplit."
-        )
-    return f"{opening}, so this {objective.title} may be too optimistic."

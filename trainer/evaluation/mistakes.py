@@ -46,7 +46,7 @@ def collect(
     dataset: Dataset, found: Predictions, objective: Objective, kinds: list[MistakeKind], path: str
 ) -> list[Mistakes]:
     """Returns the worst mistakes, and then a few of each kind. `path` is that of the predictions."""
-    errors = objective.errors(found.targets, found.answers)
+    errors = objective.errors(found.targets, found.answers) * found.is_scored
     wrong = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
     room = MOST_PICTURES // (_DRAWN_SHARE if objective.is_dense else 1)
     each, kinds = max(1, min(MISTAKES_SHOWN // (1 + objective.is_dense), room // max(1, len(kinds)))), [_WORST, *kinds]

@@ -37,6 +37,17 @@ class Predictions(NamedTuple):
     clusters: Array
     first_outputs: Array  # Of as many records as fit in a few megabytes.
 
+    @property
+    def is_scored(self) -> Array:
+        """A mask of the records that count: the unseen ones, or all if the model has seen all."""
+        return self.seen if self.seen.all() else ~self.seen
+
+    def scored(self) -> "Predictions":
+        """Returns the records that count."""
+        mask = self.is_scored
+        arrays = self.targets[mask], self.answers[mask], self.seen[mask], self.clusters[mask]
+        return Predictions(self.rows.filter(mask), *arrays, self.first_outputs[mask[: len(self.first_outputs)]])
+
     def score(self, objective: Objective, chosen: Any = slice(None)) -> Score:
         """Returns the score of the records that a mask or a list of row numbers chooses."""
         return objective.score(self.targets[chosen], self.answers[chosen], self.clusters[chosen])
@@ -80,7 +91,7 @@ def _outputs(run: runs.Run, model: Any, records: SplitReader, rows: pa.Table) ->
     shape, fit = Shape(*record.input_shape), record.image_options["fit"]
     if record.is_frozen:
         backbone, head = model.get_layer(inference.BACKBONE), model.get_layer(inference.HEAD)
-        vectors = features.cached_features(backbone, record.feature_precision, records.dataset, rows, fit)
+        vectors = features.cached_features(backbone, "float32", records.dataset, rows, fit)
         size = _batch_size(vectors[0].size)
         for start in range(0, len(rows), size):
             yield head(np.array(vectors[start : start + size], np.float32), training=False).numpy()

@@ -15,7 +15,8 @@ class Evaluation:
     """A run on one split. `predictions` and `report` are the paths of the files that were written."""
 
     objective: Objective
-    score: Score
+    score: Score  # That of `unseen`, unless the model has seen every record.
+    with_seen: Score
     unseen: Score  # On the records that have no copy in the training data.
     metrics: Metrics
     split: str
@@ -36,7 +37,8 @@ class Evaluation:
         fields = (
             self._named(self.score) | msgspec.to_builtins(self.metrics) | {name: getattr(self, name) for name in names}
         )
-        fields |= {"unseen": self._named(self.unseen), "training": msgspec.to_builtins(self.training)}
+        fields |= {"unseen": self._named(self.unseen), "with_seen": self._named(self.with_seen)}
+        fields["training"] = msgspec.to_builtins(self.training)
         if self.cross_validation:
             fields["cross_validation"] = self.cross_validation
         if self.by:

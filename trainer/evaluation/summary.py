@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardmill.text import aligned, printable
+from shardmill.text import aligned, counted, printable
 from trainer.evaluation.results import Evaluation
 from trainer.objectives import Objective
 
@@ -11,14 +11,17 @@ _BREAKDOWN_ROWS = 20
 
 def as_text(result: Evaluation) -> str:
     """Returns what `train` and `evaluate` print."""
-    score, unseen, shown = result.score, result.unseen, result.objective.format
+    score, everything, shown = result.score, result.with_seen, result.objective.format
     interval = " to ".join(map(shown, score.confidence_interval or []))
     lines = [
         f"{result.objective.heading}: {shown(score.value)} on {score.examples:,} {result.split} records "
         + (f"(95% interval {interval})" if interval else "(they are all one cluster, so there is no interval)")
     ]
-    if 0 < unseen.examples < score.examples:
-        lines.append(f"Unseen:   {shown(unseen.value)} on the {unseen.examples:,} with no copy in the training data")
+    if seen := everything.examples - score.examples:
+        lines.append(
+            f"That leaves out {counted(seen, 'record')} with a copy or a group in the training data. With those it "
+            f"would be {shown(everything.value)}."
+        )
     lines += [cross_validation_line(result.objective, result.cross_validation)] if result.cross_validation else []
     lines += [*result.metrics.headline(), *result.metrics.tables(), *([_breakdown(result)] if result.by else [])]
     warnings, first = [printable(f"Warning: {warning}") for warning in result.warnings], int(bool(result.failure))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
@@ -15,7 +16,7 @@ from shardmill.images import matching, perceptual_hash
 from shardmill.images.perceptual_hash import Words
 from trainer.run import runs
 
-COLUMNS = ["digest", "likeness", "group"]  # Of the index.
+COLUMNS = ["digest", "likeness", "group", "set", "altered_copies"]  # Of the index.
 
 
 def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | None) -> None:
@@ -41,6 +42,9 @@ def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
     found = np.isin(_digests(rows), _load(run, runs.PICTURES))
     has_hash = np.array([bool(one) for one in rows["likeness"].to_pylist()])
     found[has_hash] |= matching.has_match(_hashes(rows), _training_hashes(run, dataset))
+    is_linked = np.array([bool(names) for names in rows["altered_copies"].to_pylist()], bool)
+    if is_linked.any():
+        found[is_linked] |= pc.is_in(rows["set"].filter(is_linked), _training_sets(run, dataset)).to_numpy()
     is_grouped = np.array([bool(name) for name in rows["group"].to_pylist()], bool)
     if is_grouped.any():
         found[is_grouped] |= np.isin(_groups(rows), _training_groups(run, dataset))
@@ -52,6 +56,13 @@ def _training_hashes(run: runs.Run, dataset: Dataset) -> Words:
     if run.has(runs.PERCEPTUAL_HASHES) and (stored := _load(run, runs.PERCEPTUAL_HASHES)).size:
         return stored
     return _hashes(_training_rows(run, dataset))
+
+
+def _training_sets(run: runs.Run, dataset: Dataset) -> pa.Array:
+    """Returns this dataset's clusters of near-duplicates that hold a training picture, be it a record or not."""
+    parts = (index.read(dataset.path(part), ["digest", "set"]) for part in dataset.manifest.index)
+    rows = pa.concat_tables(part.filter(pc.not_equal(part["set"], "")) for part in parts)
+    return rows["set"].filter(np.isin(_digests(rows), _load(run, runs.PICTURES))).combine_chunks()
 
 
 def _training_groups(run: runs.Run, dataset: Dataset) -> NDArray[np.uint64]:

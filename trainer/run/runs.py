@@ -43,7 +43,7 @@ class RunConfig:
     options: dict[str, Any]
     recipe: dict[str, Any]
     target: str = "class"
-    feature_precision: str = "float32"  # Of the frozen backbone, while its head is trained and evaluated.
+    feature_precision: str = "float32"  # Of the frozen backbone, while its head is trained.
     unlearnt_labels: list[str] | None = None  # Those with no training records. Earlier releases did not note them.
     as_first_released: bool = False  # Only upgrade.py reads it.
     format_version: int = 1

@@ -15,6 +15,7 @@ from shardmill.images.shapes import Shape
 from shardmill.targets import TARGETS
 from trainer.input import batching, truths
 from trainer.models import inference
+from trainer.objectives.base import Objective
 from trainer.objectives.scoring import Truth
 from trainer.progress import say
 from trainer.run import runs
@@ -23,10 +24,11 @@ Runtime = Callable[[Any], Any]  # From a batch of uint8 images to the model's ou
 _IMAGES = {True: 200, False: 1000}  # By whether the export should be exact. A loss of accuracy needs more to show.
 _BATCH_SIZE, _DENSE_SLOWNESS = 20, 20
 _MOST_DIFFERENCE = 0.02  # Rounding stays far below this, also on a GPU.
+_MOST_LOSS, _MOST_ERROR_GROWTH = 0.02, 0.1  # Of a quantized export: the drop of a score, and the growth of an error.
 
 
 def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | None, is_exact: bool) -> dict[str, Any]:
-    """Returns how well the two agree. An export that should be exact and is not, is an error."""
+    """Returns how well the two agree. An export that should be exact and is not, or that loses much, is an error."""
     record = run.record
     count = _IMAGES[is_exact] // (_DENSE_SLOWNESS if record.is_dense else 1)
     batches, labels, records = _sample(run, data, count, 2 if record.is_dense else _BATCH_SIZE)
@@ -44,14 +46,29 @@ def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | No
     scores = [objective.value(objective.targets(labels), answers) for answers, _ in judged if len(labels)]
     original, exported = scores or (None, None)
     predicted = [columns["predicted"].to_pylist() for _, columns in judged if record.labels and not record.is_dense]
+    agreement = float(np.mean(list(map(operator.eq, *predicted)))) if predicted else None
+    if not is_exact:
+        _check_loss(objective, original, exported, len(found))
     return {
         "examples": len(found),
         "checked_on": "dataset" if len(labels) else "noise",
-        "agreement": float(np.mean(list(map(operator.eq, *predicted)))) if predicted else None,
+        "agreement": agreement,
         "largest_difference": difference,
         objective.metric: exported,
         f"original_{objective.metric}": original,
     }
+
+
+def _check_loss(objective: Objective, original: float | None, exported: float | None, examples: int) -> None:
+    """Refuses a quantized export whose score is much worse, or unknown. On few images, one more mistake is let pass."""
+    if original is None or exported is None:
+        raise ShardmillError("--quantize needs labelled images to check its loss on. Name a dataset with --data.")
+    allowed = max(_MOST_LOSS, 1 / examples) if objective.names else _MOST_ERROR_GROWTH * original
+    if (original - exported) * objective.direction > allowed + 1e-9:
+        raise ShardmillError(
+            f"With 8-bit weights the {objective.title} goes from {objective.format(original)} to "
+            f"{objective.format(exported)} on {examples:,} images, so nothing was written. Export without --quantize."
+        )
 
 
 def _sample(

@@ -1,6 +1,7 @@
 """Recognises a file that the page of predictions has saved, or a folder of such files."""
 
 import fnmatch
+import re
 
 from beam_pipeline.sources.detect.proposals import Proposal
 from beam_pipeline.sources.detect.sample import Sample
@@ -12,28 +13,34 @@ from beam_pipeline.sources.tables import column_types, table_files
 from beam_pipeline.sources.tables.delimited import Dialect
 from shardmill import storage
 
+_COPIES = re.compile(rf"{saved_labels.PICTURES}[0-9a-f]{{16}}/?")
+
 
 def propose(sample: Sample) -> Proposal | None:
     """Returns the part for saved labels, if that is what the input holds."""
     if sample.tree.containers or sample.options.is_unlabelled:
         return None
-    names = (
-        fnmatch.filter([sample.file], "labels-*.jsonl") if sample.file else fnmatch.filter(sample.top.others, "*.jsonl")
-    )
+    names = [sample.file] if sample.file else list(filter(table_files.is_table, sample.top.others))
+    has_copies = not sample.file and any(_COPIES.fullmatch(folder.path) for folder in sample.top.walk())
     is_dataset = not sample.file and any(
         len(folder.images) > (0 if folder.path else STRAY_IMAGES)
         for folder in sample.top.walk()
         if not folder.path.startswith(saved_labels.PICTURES)
     )
-    if is_dataset or not any(_is_saved(sample, name) for name in sorted(names)):
+    if is_dataset or not (has_copies or any(_is_saved(sample, name) for name in sorted(names))):
         return None
     return Proposal([Part(saved_labels=patterns.escaped(sample.file) or "*")])
 
 
 def _is_saved(sample: Sample, name: str) -> bool:
-    """One file without digests is read as any other table."""
-    first = next(table_files.read(sample.tree, name, Dialect()), None)
-    needed = saved_labels.NEEDED | ({"digest"} if sample.file else set())
-    if first is None or not needed <= set(first.column_names) <= saved_labels.FIELDS | {sample.options.group}:
+    """The page's own name for its files says so. In a folder, so do absolute paths in JSON Lines."""
+    is_named = fnmatch.fnmatch(name, "labels-*.jsonl") or (not sample.file and fnmatch.fnmatch(name, "labels-*"))
+    if not is_named and (sample.file or not name.endswith(".jsonl")):
         return False
-    return all(map(storage.is_absolute, column_types.names_in(first, "path")))
+    first = next(table_files.read(sample.tree, name, Dialect()), None)
+    if first is None or not set(first.column_names) >= saved_labels.NEEDED:
+        return False
+    if is_named and "digest" in first.column_names:
+        return True
+    has_usual_fields = set(first.column_names) <= saved_labels.FIELDS | {sample.options.group}
+    return not sample.file and has_usual_fields and all(map(storage.is_absolute, column_types.names_in(first, "path")))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources.detect import choosing, completion
-from beam_pipeline.sources.detect.judging import checks, unused_columns, unused_levels
+from beam_pipeline.sources.detect.judging import checks, unused_columns, unused_levels, unused_tables
 from beam_pipeline.sources.detect.judging.trial import Trial
 from beam_pipeline.sources.detect.proposals import AS_FOUND, Doubt, Proposal
 from beam_pipeline.sources.detect.sample import Sample
@@ -84,10 +84,12 @@ def detected(files: Input, options: BuildOptions, is_trial: bool = False) -> Set
     found, trial = tried(proposal.parts)
     if options.takes_every_image:
         return found._replace(warnings=proposal.warnings)
-    if group := unused_columns.plain_group(trial):
-        found, trial = tried([_with_group(trial, number, group) for number in range(len(trial.parts))])
-    elif not options.choice and (grouped := unused_levels.plain_groups(trial)):
+    if grouped := _grouped_by_a_column(trial) or (not options.choice and unused_levels.plain_groups(trial)):
         found, trial = tried(grouped)
+    elif joined := unused_tables.joined_for_groups(trial):
+        found, trial = tried(joined)
+        table = joined[0].join[-1].table
+        proposal = proposal._replace(warnings=[one for one in proposal.warnings if table not in one.problem])
     has_chosen = options.choice == AS_FOUND or bool(found.parts[0].table and not found.reader.files.file)
     if options.choice != AS_FOUND and (doubt := next(checks.doubts(trial), None)):
         chosen = next((one.parts for one in doubt.offers if one.flags == {"choice": options.choice}), None)
@@ -101,9 +103,19 @@ def detected(files: Input, options: BuildOptions, is_trial: bool = False) -> Set
     )
 
 
-def _with_group(trial: Trial, number: int, column: str) -> Part:
-    has_it = column in trial.reader.sampled_fields(number).column_names
-    return trial.parts[number].but(group=templates.of_field(column) if has_it else None)
+def with_plain_group(files: Input, found: Settled, options: BuildOptions, is_trial: bool) -> Settled:
+    """Completes written parts that say nothing about groups, and have a column such as `patient_id`."""
+    is_unsaid = all(part.group is None for part in found.parts)
+    grouped = is_unsaid and _grouped_by_a_column(Trial(Sample(found.reader.files, options), found.parts, found.reader))
+    return stated(files, grouped, options, BuildOptions(), is_trial)._replace(flags=found.flags) if grouped else found
+
+
+def _grouped_by_a_column(trial: Trial) -> list[Part]:
+    if not (column := unused_columns.plain_group(trial)):
+        return []
+    have_it = (column in trial.reader.sampled_fields(number).column_names for number in range(len(trial.parts)))
+    group = templates.of_field(column)
+    return [part.but(group=group) if has_it else part for part, has_it in zip(trial.parts, have_it, strict=True)]
 
 
 def proposed(files: Input, options: BuildOptions) -> Proposal:

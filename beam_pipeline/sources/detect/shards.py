@@ -98,7 +98,7 @@ def _of_dataset(sample: Sample) -> Proposal:
     manifest, options = Dataset.open(sample.path).manifest, sample.options
     if not manifest.has_images:
         raise ShardmillError(f"{sample.path} is a dataset without images. Build from its table instead.")
-    part = Part(records=MANIFEST, split="{split}")
+    part = Part(records=MANIFEST, split="{split}", group="{group}" if manifest.source_info.grouped else None)
     if manifest.target in ANNOTATED:
         of_masks = part.but(mask=templates.of_field(mask.FEATURE), mask_values="ids")
         part = of_masks if manifest.target == "mask" else part.but(boxes=Boxes("tfrecord"))
@@ -109,8 +109,8 @@ def _of_dataset(sample: Sample) -> Proposal:
             f"{sample.path} is a dataset with the target {manifest.target}.",
             [offer(target=manifest.target), WITHOUT_LABELS],
         )
-    lost = Doubt(f"Only the images, labels and splits of {sample.path} are read, not its groups or columns.")
-    return Proposal([part], [lost] * bool(manifest.columns or manifest.source_info.grouped))
+    lost = Doubt(f"The columns of {sample.path} are not stored. To keep some, list them under `store` in a recipe.")
+    return Proposal([part], [lost] * bool(manifest.columns))
 
 
 def _reader(sample: Sample, parts: Sequence[Part]) -> ShardReader:

@@ -25,7 +25,7 @@ from shardmill.images import image_files, image_names
 from shardmill.images.options import ImageOptions
 from shardmill.prediction import inputs
 from shardmill.targets import tags
-from shardmill.text import abbreviate, counted
+from shardmill.text import abbreviate
 
 PICTURES = "pictures/"  # Beside the files: copies that stand in for the originals, which may come and go.
 NEEDED, FIELDS = {"path", "label"}, {"path", "label", "digest", "group"}
@@ -60,7 +60,7 @@ def read(files: Tree, names: list[str], group_column: str | None = None) -> list
     latest: dict[str, SavedLabel] = {}
     for name in names:
         for chunk in table_files.read(files, name, Dialect()):
-            _check_fields(files, name, chunk, set(chunk.column_names))
+            _check_fields(files, name, chunk)
             columns = (column_types.names_in(chunk, one) for one in ("path", "digest", "group", group_column))
             for label, path, digest, group, other_group in zip(chunk["label"].to_pylist(), *columns, strict=True):
                 latest.pop(path, None)  # A row of an earlier release is known by its path.
@@ -68,11 +68,11 @@ def read(files: Tree, names: list[str], group_column: str | None = None) -> list
     return [one for one in latest.values() if one.label is not None]
 
 
-def _check_fields(files: Tree, name: str, chunk: pa.Table, allowed: set[Any]) -> None:
-    if not NEEDED <= set(chunk.column_names) <= allowed:
+def _check_fields(files: Tree, name: str, chunk: pa.Table) -> None:
+    if not set(chunk.column_names) >= NEEDED:
         raise ShardmillError(
             f"{files.path(name)} lies among saved labels, and has the fields {abbreviate(chunk.column_names)}. Saved "
-            "labels have a path and a label, and may have a digest and a group. Move it away, or correct it."
+            "labels have a path and a label. Move it away, or correct it."
         )
 
 
@@ -108,7 +108,7 @@ def copy_pictures(folder: str, inboxes: Sequence[str]) -> None:
     moved = collections.defaultdict(list)
     for label, file in at(folder):
         has_copy = file and file.source.startswith(PICTURES)
-        if label.digest and not has_copy and not copy(label, label.path):
+        if label.digest and not has_copy and not copy(label, storage.normalise(label.path, folder)):
             moved[posixpath.basename(label.path)].append(label)
     for inbox in inboxes if moved else ():
         for entry in storage.at(inbox).walk(inbox):
@@ -131,16 +131,8 @@ class SavedLabelsReader(reader.Reader[int]):
 
     def _look(self) -> None:
         self.empty_parts = [] if self._names else [0]
-        for name in self._names:
-            for chunk in table_files.read(self.images, name, Dialect()):
-                _check_fields(self.images, name, chunk, FIELDS | {self._group_field})
         labels = read(self.images, self._names, self._group_field)
         self._has_groups = any(one.group for one in labels)
-        if (self._has_groups or self._group_field) and (alone := sum(not one.group for one in labels)):
-            self.warnings.append(
-                f"No group is given for {counted(alone, 'labelled picture')}, so one may land in another split than "
-                "the group that it belongs to. If you know its group, type that on the page too."
-            )
 
     @property
     def has_groups(self) -> bool:

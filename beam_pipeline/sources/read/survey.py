@@ -39,7 +39,7 @@ class Survey:
         for role, template in (("label", None if part.keep_decimals else part.label), ("group", part.group)):
             values = set(fields.rendered(items, template))
             self._spellings |= {(role, form) for form in (WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, values))}
-        if roles.reads_splits and part.split != BY_FOLDER:
+        if part.split and part.split != BY_FOLDER:
             self._see_splits(roles, items)
         if roles.target.name == "tags":
             self._see_tag_columns(part.label_columns, items)
@@ -50,7 +50,7 @@ class Survey:
         """A split counts only if one of its rows has a label. A competition's test rows have none."""
         part, names = roles.part, roles.split_names(items)
         for name in sorted(set(names)):
-            if roles.subset(name) is None:
+            if roles.reads_splits and roles.subset(name) is None:
                 raise ShardmillError(
                     f"The split {part.split} of {self.where} has the value {name!r}, which is not train, validation or "
                     f"test. Correct it, or say in a recipe what it means, as in rename: {{split: {{{name}: test}}}}, "

@@ -83,7 +83,7 @@ def _split_column(part: Part, wanted: str, names: FieldNames) -> Part | None:
 
 def _group(part: Part, wanted: str, names: FieldNames) -> Part | None:
     if wanted == "none":
-        return part.but(group=None, group_copies=False)
+        return part.but(group="", group_copies=False)
     if part.saved_labels:
         return part.but(group=templates.of_field(wanted))
     # A plain word is the name of a field. As a regex, it would put all the images that it matches in one group.

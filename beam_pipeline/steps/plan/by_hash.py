@@ -38,7 +38,7 @@ def count_pictures(job: Job, partition: Partition) -> list[Counts]:
 
 def assign_pictures(job: Job, quota: Quota) -> list[Scattered]:
     """Gives a partition of pictures their splits, and sends them on to be sharded."""
-    return sharding.by_shuffled_order(job, conflicts.mark_pictures(_assign_splits(job, quota)), quota.partition.total)
+    return _on_to_sharding(job, _assign_splits(job, quota), quota.partition)
 
 
 def by_group(job: Job, partition: Partition) -> list[Scattered]:
@@ -49,20 +49,23 @@ def by_group(job: Job, partition: Partition) -> list[Scattered]:
 
 def count_groups(job: Job, partition: Partition) -> list[Counts]:
     """Counts a partition of whole groups."""
-    table = job.staging.load(InputRow, partition.places)
-    return [_count(job, partition.id, held_out.drop_groups(job, table) if job.drops_leaks else table)]
+    return [_count(job, partition.id, held_out.drop_groups(job, job.staging.load(InputRow, partition.places)))]
 
 
 def assign_groups(job: Job, quota: Quota) -> list[Scattered]:
     """Gives groups their splits. That may part the copies of a picture, so these are sent to meet once more."""
-    table = conflicts.mark_groups(_assign_splits(job, quota))
+    table = conflicts.mark_groups(held_out.drop_groups(job, _assign_splits(job, quota)))
     return partitions.scatter_by(job.staging, table, rows.picture_keys(table), quota.partition.total, job.options.seed)
 
 
 def mark_leaks(job: Job, partition: Partition) -> list[Scattered]:
-    """Marks the copies that groups have parted, and sends the rows on to be sharded."""
-    table = conflicts.mark_pictures(job.staging.load(InputRow, partition.places))
-    return sharding.by_shuffled_order(job, table, partition.id.total)
+    """Deals with the copies that groups have parted, and sends the rows on to be sharded."""
+    return _on_to_sharding(job, job.staging.load(InputRow, partition.places), partition.id)
+
+
+def _on_to_sharding(job: Job, table: Rows, partition: PartitionId) -> list[Scattered]:
+    table = conflicts.mark_pictures(held_out.drop_copies_of_newly_split(job, table))
+    return sharding.by_shuffled_order(job, table, partition.total)
 
 
 def _clustered(job: Job, partition: Partition) -> Rows:
@@ -91,6 +94,8 @@ def _with_group_clusters(table: Rows) -> Rows:
 
 def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
     table = inherit_cluster_splits(table)
+    if job.is_grouped and job.source.has_labels and job.split != "none":
+        table = _with_ungrouped_in_train(table)
     table = table.take(rows.hash_order(table["cluster"], job.options.seed))
     # Rows that name their split set the shares, and the others are to follow those shares by themselves.
     pinned = table.filter(
@@ -101,6 +106,12 @@ def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
     free = free_clusters(_with_quota_labels(job, partition, table))
     counted = rows.tuples(_with_quota_labels(job, partition, pinned), "label", "split")
     return assignment.count(job, partition, table, free, counted)
+
+
+def _with_ungrouped_in_train(table: Rows) -> Rows:
+    """A picture without a group may belong to any group of train, so it cannot be held out."""
+    has_no_group = ~pc.starts_with(table["cluster"], "group ").to_numpy() & rows.isin(table, "status", Status.PRESENT)
+    return rows.put(table, split=pc.if_else(has_no_group & rows.isin(table, "split", ""), "train", table["split"]))
 
 
 def _with_quota_labels(job: Job, partition: PartitionId, table: Rows) -> Rows:

@@ -81,14 +81,18 @@ def no_class_vanishes(job: Job, stats: Statistics) -> None:
 def enough_is_left_to_learn(job: Job, stats: Statistics) -> None:
     """Stops a build that would drop most of train as leaks, unless the last version was forced to."""
     previous, leaks = job.previous, stats.dropped["leaks"]
-    left = stats.records["train"] + (stats.records["eval"] if job.keeps_test else 0)
-    train_before = previous.splits["train"].records if previous and "train" in previous.splits else 0
-    was_forced = previous is not None and previous.dropped.get("leaks", 0) > train_before
+    learnt = ("train", "eval") if job.keeps_test else ("train",)
+    left = sum(stats.records[name] for name in learnt)
+    left_before = sum(split.records for name, split in previous.splits.items() if name in learnt) if previous else 0
+    was_forced = previous is not None and previous.dropped.get("leaks", 0) > left_before
     if leaks > left and not (job.options.force or was_forced):
+        is_own = job.split == "input" or job.keeps_test
+        whose = "The input's own" if is_own else "The"
         raise ShardmillError(
-            f"The input's own split leaks: {leaks:,} of the {leaks + left:,} images to learn from are copies of "
-            "held-out images or share their group. To split afresh, give --split=70/30 --resplit. To drop them all, "
-            "add --force. To reproduce a benchmark as it is, give --duplicates=keep. Nothing was published."
+            f"{whose} split leaks: {leaks:,} of the {leaks + left:,} images to learn "
+            "from are copies of held-out images or share their group. To split afresh, give "
+            f"{'--split=70/30 ' if is_own else ''}--resplit. To drop them all, add --force. To keep the split as it "
+            "is, as for a benchmark, give --duplicates=keep. Nothing was published."
         )
 
 

@@ -11,12 +11,14 @@ _CAUSES = {
     "history": "They were there in an earlier version, and no picture moves. To split afresh, give --resplit.",
     "groups": "They are in different groups, and groups stay whole. Join those groups in the input, with --resplit.",
 }
-_FIX_BY_DROPPING = " --duplicates=drop leaves out those that are confirmed as copies."
+_FIX_BY_DROPPING = " --duplicates=auto drops the confirmed copies and the groups of held-out images from train."
 
 
 def find_leaks(job: Job, stats: Statistics) -> list[Leak]:
     """Returns one entry for each cause that applies."""
-    pinned_by = "input" if job.split == "input" else "order" if job.options.split_by == "order" else "history"
+    pinned_by = (
+        "input" if job.split == "input" or job.keeps_test else "order" if job.options.split_by == "order" else "history"
+    )
     kinds = [("pictures", "picture_in_two_splits", pinned_by)]
     if pinned_by == "history":
         kinds = [("pictures", PARTED_OTHERWISE, "history"), ("pictures", "parted_by_groups", "groups")]
@@ -29,9 +31,11 @@ def _leak(job: Job, stats: Statistics, of: str, kind: str, cause: str) -> Leak:
     shares = [f"{count:,} of {stats.records[split]:,} {split} records" for split, count in records.items()]
     copy = "a copy or near-duplicate" if job.finds_near_duplicates else "a copy"
     what = f"have {copy} in another split" if of == "pictures" else "belong to a group that is also in another split"
-    can_drop = of == "pictures" and job.options.duplicates != "drop" and not job.drops_leaks
+    effect = "Scores leave out those that resemble train." if job.source.has_images else "That flatters the score."
+    if job.drops_leaks and job.source.has_images:
+        effect = f"Train holds no confirmed copy of a held-out image. {effect}"
     message = (
-        f"{' and '.join(shares)} {what}, such as {stats.example(kind)}. Lying in two splits, they flatter the score. "
-        f"{_CAUSES[cause]}{_FIX_BY_DROPPING if can_drop else ''}"
+        f"{' and '.join(shares)} {what}, such as {stats.example(kind)}. {effect} "
+        f"{_CAUSES[cause]}{'' if job.drops_leaks else _FIX_BY_DROPPING}"
     )
     return Leak(of, cause, records, message)

@@ -1,5 +1,6 @@
 """Makes what was written the current version. Doing it twice is harmless."""
 
+import dataclasses
 import datetime
 import hashlib
 import logging
@@ -9,6 +10,7 @@ import msgspec
 from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Job
 from beam_pipeline.sources.recipe import recipe_file
+from beam_pipeline.steps.plan import sketch_files
 from beam_pipeline.steps.plan.statistics import commonest
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import checks, correction_notes, leaks, reader_metadata, report, unused_files
@@ -41,7 +43,9 @@ def publish(job: Job, results: list[Written]) -> list[str]:
         except (OSError, ShardmillError):
             if not _is_published(job):  # Otherwise the runner ran this step twice, and the other run got there first.
                 raise
-    if not plan.is_new:
+    if plan.is_new:
+        sketch_files.delete_earlier(job)
+    else:
         unused_files.leave_new_warnings(job, plan.stats)
         if not storage.at(job.output).stat(path := job.path(f"v{version}/{recipe_file.NAME}")):
             storage.write(path, job.recipe.as_yaml().encode())  # The version is from before recipes.
@@ -72,11 +76,15 @@ def _publish(job: Job, plan: VersionPlan, written: list[WrittenShard | WrittenIn
     shards = sorted((item for item in written if isinstance(item, WrittenShard)), key=lambda item: item.shard.path)
     parts = sorted((item for item in written if isinstance(item, WrittenIndex)), key=lambda item: item.name)
     index = {f"v{job.claim.version}/index/part-{number:05}.parquet": part.file for number, part in enumerate(parts)}
-    files = index | {item.shard.path: item.file for item in shards}
+    sketches = sketch_files.to_publish(job)
+    files = index | {item.shard.path: item.file for item in shards} | {path: one.path for path, one in sketches.items()}
     list(store.each(lambda path: store.link(files[path], job.path(path)), files))
 
     outcome = correction_notes.completed(job, plan.stats.input_labels, corrections.read_outcome(job))
     manifest = _manifest(job, plan, shards, list(index), outcome)
+    if job.finds_near_duplicates and all(one.is_complete for one in sketches.values()):
+        sizes = {path: one.entries * sketch_files.ENTRY.itemsize for path, one in sketches.items()}
+        manifest = dataclasses.replace(manifest, sketches=sizes)
     thumbnails = {order: uri for item in shards for order, uri in item.thumbnails.items()}
     entries = outcome.in_use
     own_files = {

@@ -3,8 +3,8 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterator
-from typing import cast
+from collections.abc import Callable, Iterator
+from typing import TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,12 @@ from beam_pipeline.steps.reconcile import row_status
 from shardmill.errors import Rejected
 from shardmill.format.index import KEY_LENGTH
 from shardmill.images import matching, perceptual_hash, pictures, pixel_comparison
+from shardmill.images.options import ImageOptions
 from shardmill.images.pictures import Picture
+from shardmill.images.pixel_comparison import AS_COMPARED, Outline
 from shardmill.targets import AnnotatedTarget
 
+T = TypeVar("T")
 _OPENED_AT_ONCE = 4096
 _CANDIDATES = 3  # A picture is compared with so many others, the closest by perceptual hash.
 
@@ -130,7 +133,7 @@ def _same_pairs(job: Job, table: Rows) -> Iterator[tuple[int, int]]:
     names = table["set"].to_pylist()
     sets = (list(members) for _, members in itertools.groupby(range(len(table)), names.__getitem__))
     for pack in batches.packed((one for one in sets if len(one) > 1), lambda one: len(one) / _OPENED_AT_ONCE):
-        opened = _open(job, table, [row for members in pack for row in members])
+        opened = reopened(job, table, [row for members in pack for row in members], AS_COMPARED, Outline.of)
         for members in pack:
             readable = [row for row in members if row in opened]
             words = perceptual_hash.words(b"".join(table["likeness"][row].as_py() for row in readable))
@@ -149,15 +152,16 @@ def _same_pairs(job: Job, table: Rows) -> Iterator[tuple[int, int]]:
                     yield row, original
 
 
-def _open(job: Job, table: Rows, chosen: list[int]) -> dict[int, Picture]:
-    """Reads the originals again, since what is stored may be cropped. One that cannot be read now is left out."""
-    chosen = sorted(chosen, key=lambda row: table["position"][row].as_py())
-    options = dataclasses.replace(pixel_comparison.AS_COMPARED, bit_depth=job.options.bit_depth)
+def reopened(job: Job, table: Rows, chosen: list[int], how: ImageOptions, keep: Callable[[Picture], T]) -> dict[int, T]:
+    """Reads some rows' originals again, and returns what is kept of each. One that cannot be read now is left out."""
+    is_listed = ~rows.isin(table, "origin", *job.unchanged_origins)
+    chosen = sorted(filter(is_listed.item, chosen), key=lambda row: table["position"][row].as_py())
+    options = dataclasses.replace(how, bit_depth=job.options.bit_depth)
     opened = {}
-    for row, image in zip(chosen, job.source.read(table.take(chosen)), strict=True):
+    for row, image in zip(chosen, job.source.read(table.take(pa.array(chosen, pa.int64()))), strict=True):
         try:
             if not isinstance(image, Rejected):
-                opened[row] = pictures.prepare(image, options)
+                opened[row] = keep(pictures.prepare(image, options))
         except Rejected:
             continue
     return opened

@@ -15,14 +15,12 @@ def reconcile(job: Job, table: Rows) -> Rows:
     past, others = rows.partition(others, rows.isin(others, "status", Status.REMOVED))
     if job.options.duplicates == "drop":
         inputs = duplicates.drop_duplicates(job, inputs)
-    if job.drops_leaks:
-        inputs = held_out.drop_copies(job, inputs)
     inputs, past = history.name_changes(inputs, past, job.source.aliases)
     if job.options.resplit:
         past = rows.put(past, is_superseded=1, split="")
     elif len(past):
         inputs, past = history.restore_splits(inputs, past)
-    return rows.concat(_with_payloads(job, inputs), past, rows.put(others, split=""))
+    return rows.concat(_with_payloads(job, held_out.drop_copies(job, inputs)), past, rows.put(others, split=""))
 
 
 def _with_payloads(job: Job, table: Rows) -> Rows:

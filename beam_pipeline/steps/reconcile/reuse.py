@@ -42,7 +42,8 @@ def look_up(job: Job, partition: Partition) -> list[RowBatch]:
     has_changes = _has_changes(listed, cache) or Age.JUST_GONE in rows.counts(history["age"])
     table = _from_cache(job, _with_record_of_same_name(job, listed, cache), cache)
     format_version = job.previous.format_version if job.previous else upgrade.DATASET.version
-    partly_read, table = rows.partition(table, upgrade.is_partly_read(table, format_version))
+    is_partly_read = upgrade.is_partly_read(table, format_version) | row_states.has_sketch(table) & job.lacks_sketches
+    partly_read, table = rows.partition(table, is_partly_read)
     unread, table = rows.partition(table, row_states.needs_image(table) | row_states.needs_annotation(table))
     found = job.save([rows.concat(table, history), *_in_order(unread)])
     found += (dataclasses.replace(one, is_partly_read=True) for one in job.save(_in_order(partly_read)))

@@ -17,15 +17,15 @@ _MOST_CLASSES_JUDGED = 2000  # A sample of more classes shows most of them once.
 def doubts(trial: Trial) -> Iterator[Doubt]:
     """Yields the reasons to stop and ask."""
     of_labels = (unused_levels.below_the_labels, _odd_labels, _single_images, _flat_namesakes)
-    for check in (*of_labels, unused_columns.possible_group, _no_train):
+    of_columns = (unused_columns.possible_group, unused_columns.crossing_groups, unused_columns.shared_names)
+    for check in (*of_labels, *of_columns, _no_train):
         for doubt in check(trial):
             yield Doubt(doubt.problem, [*doubt.offers, offer("takes it as it was found", choice=AS_FOUND)])
 
 
 def warnings(trial: Trial) -> Iterator[Doubt]:
     """Yields what a user should know, although the recipe may well be right."""
-    of_columns = (unused_columns.crossing_groups, unused_columns.shared_names, unused_columns.not_stored)
-    for check in (*of_columns, unused_levels.of_archives):
+    for check in (unused_columns.not_stored, unused_levels.of_archives):
         yield from check(trial)
 
 

@@ -32,7 +32,8 @@ def _unused(trial: Trial) -> Iterator[_Column]:
         items = items.take(sorted({image: row for row, image in enumerate(images)}.values()))
     used = {*part.fields_in(items.schema.names), *part.label_columns, "unnamed"}
     used |= {*part.boxes.columns, *part.boxes.size, part.boxes.crowd or ""} if part.boxes else set()
-    names = [name for name in fields.columns(items) if name not in used]
+    of_paths = filter(group_hints.is_named_as_group, fields.names(items))
+    names = [name for name in dict.fromkeys([*fields.columns(items), *of_paths]) if name not in used]
     has_labels = names and part.has_labels and not part.is_annotated
     labels = ["/".join(row) for row in roles.values(items)] if has_labels else [""] * len(items)
     for name in sorted(names, key=lambda name: not group_hints.is_named_as_group(name))[:_MOST_JUDGED]:
@@ -67,7 +68,7 @@ def possible_group(trial: Trial) -> Iterator[Doubt]:
 
 
 def crossing_groups(trial: Trial) -> Iterator[Doubt]:
-    """Yields a warning if the input's own split divides what looks like a group."""
+    """Yields a doubt if the input's own split divides what looks like a group."""
     for name, *_ in _likely_groups(trial)[:1] if trial.keeps_own_split else ():
         places = set[tuple[str, str]]()
         for number, roles in enumerate(trial.reader.roles):
@@ -75,7 +76,9 @@ def crossing_groups(trial: Trial) -> Iterator[Doubt]:
             places.update(zip(fields.texts(items, name), map(words.subset, roles.split_names(items)), strict=False))
         if crossing := _repeated([value for value, _ in places]):
             problem = f"{crossing:,} values of the column {name!r} lie in two of the predefined splits."
-            yield Doubt(problem, [offer("keeps the rows of each together", group=name)])
+            yield Doubt(
+                problem, [offer("drops the held-out ones from train", group=name), offer("keeps them", group="none")]
+            )
 
 
 def _repeated(values: Sequence[str]) -> int:
@@ -83,12 +86,12 @@ def _repeated(values: Sequence[str]) -> int:
 
 
 def shared_names(trial: Trial) -> Iterator[Doubt]:
-    """Yields a warning if two classes have one name, and differ in their id."""
+    """Yields a doubt if two classes have one name, and differ in their id."""
     for name, values, labels in _unused(trial) if trial.reader.target.is_one_class and trial.parts[0].image else ():
         pairs = sorted({pair for pair in zip(labels, values, strict=True) if all(pair)})
         for label, count in collections.Counter(label for label, _ in pairs).most_common(1):
             if count > 1 and columns.usual([name], _CLASS_IDS):
-                problem = f"The label {label!r} has several values of {name!r}, and became one class."
+                problem = f"The label {label!r} has several values of {name!r}, and would be one class."
                 yield Doubt(problem, [offer("keeps them apart", label_column=name)])
 
 

@@ -11,8 +11,9 @@ from beam_pipeline.sources.files.tree import File
 from beam_pipeline.sources.read.annotations import conventions
 from beam_pipeline.sources.read.class_files import Classes
 from beam_pipeline.sources.read.records.shards import Record, ShardReader, field_of
+from beam_pipeline.staging import rows
 from shardmill.errors import Rejected
-from shardmill.format import examples, tfrecord
+from shardmill.format import examples, index, tfrecord
 from shardmill.format.manifest import Dataset
 from shardmill.images import pictures
 from shardmill.targets.boxes import SIDES, Box, BoxAnnotation
@@ -56,7 +57,7 @@ class TfRecordReader(ShardReader):
 
 
 class DatasetReader(TfRecordReader):
-    """The version of a Shardmill dataset whose manifest a part names. Records keep their names, and have a `split`."""
+    """The version of a Shardmill dataset whose manifest a part names. Records keep their names, splits and groups."""
 
     @functools.cached_property
     def _splits(self) -> dict[str, str]:
@@ -80,6 +81,29 @@ class DatasetReader(TfRecordReader):
         self.subsets |= set(self._splits.values()) - {"all"} if self.parts[0].split == "{split}" else set()
         if not self.parts[0].classes:
             self.roles[0].classes = Classes(dict(enumerate(self._dataset().manifest.labels)))
+
+    def records(self, shard: str, number: int) -> Iterator[Record]:
+        groups = self._groups(shard)
+        for place, record in enumerate(super().records(shard, number)):
+            yield record._replace(fields={**record.fields, "group": [groups[place]]}) if groups else record
+
+    def _groups(self, shard: str) -> dict[int, str]:
+        """Returns the group of each record of a shard by its place, or nothing if the dataset has no groups."""
+        dataset, found = self._dataset(), dict[int, str]()
+        if not dataset.manifest.source_info.grouped:
+            return found
+        position = list(self._splits).index(shard)
+        own, parts = sorted(dataset.manifest.shards, key=lambda one: one.path)[position], dataset.manifest.index
+        for part in [*parts[position:], *parts[:position]]:  # The files of an index are in the order of their shards.
+            table = index.read(dataset.path(part), ["status", "shard", "place", "group"])
+            found.update(
+                rows.tuples(
+                    rows.select(rows.select(table, "status", index.PRESENT), "shard", own.path), "place", "group"
+                )
+            )
+            if len(found) == own.records:
+                break
+        return found
 
     def _record(self, file: File, features: examples.Features, number: int) -> Record:
         record = super()._record(File(base.text_of(features["source"][0])), features, number)
