@@ -19,7 +19,9 @@ setup(
     install_requires=[
         "apache-beam[gcp]>=2.78,<3",
         "build>=1.2",  # With setuptools, packs the code for Dataflow.
+        "cloudpickle>=3",
         "cykooz.resizer>=4,<5",
+        "duckdb>=2",  # Evaluates --where and --holdout.
         "google-api-core",
         "google-auth",
         "google-cloud-storage>=3",
@@ -38,6 +40,7 @@ setup(
         "psutil",
         "pyarrow>=19",
         "pycocotools>=2.0.9",  # Draws polygons and run lengths exactly as COCO means them.
+        "python-dateutil",
         "pyyaml",
         "regex",  # Unlike `re`, it can give up on a match that takes too long.
         "requests",

@@ -51,8 +51,7 @@ def _parser() -> Parser:
         "--input",
         metavar="SRC",
         action="append",
-        required=True,
-        help="Anything that `build` reads, or one picture. It may be repeated.",
+        help="Anything that `build` reads, or one picture. It may be repeated. By default the recipe's.",
     )
     predict.add_argument(
         "--output", metavar="FOLDER", required=True, help="A new folder, or an earlier result to bring up to date."
@@ -64,7 +63,9 @@ def _parser() -> Parser:
     night.add_argument("--input", metavar="SRC", action="append", help="As for `build`.")
     night.add_argument("--recipe", metavar="FILE", help="As for `build`.")
     night.add_argument("--workspace", metavar="DIR", required=True, help="The folder for all that the nights keep.")
-    night.add_argument("--inbox", metavar="SRC", action="append", help="New pictures, for the model in use to predict.")
+    night.add_argument(
+        "--inbox", metavar="SRC", action="append", help="New pictures to predict, or a recipe that reads them."
+    )
     night.add_argument(
         "--max_drop", metavar="D", default=DEFAULT_MAX_DROP, help="How much worse a model may be (default: 0.01)."
     )
@@ -150,6 +151,8 @@ def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bo
 
 def _predict(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
     options = PredictOptions.pick(vars(arguments))
+    if not (arguments.input or options.recipe):
+        raise UsageError("predict needs --input or --recipe. See `shardmill predict --help`.")
     with log.to_stderr(shown=arguments.verbose):
         from beam_pipeline.launch import predict
         from beam_pipeline.prediction import publishing

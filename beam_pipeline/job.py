@@ -23,6 +23,7 @@ from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.format.manifest import Dataset, InputInfo, Manifest
 from shardmill.images.options import ImageOptions
+from shardmill.images.transforms import Transform
 from shardmill.targets import Target
 from shardmill.targets.vocabulary import Vocabulary
 from shardmill.text import abbreviate
@@ -45,17 +46,22 @@ class Request:
     build_id: str = ""
     holds_lock: bool = False
     shared_paths: tuple[str, ...] = ()  # The local paths that every worker must see.
+    transform: Transform | None = None
 
     @staticmethod
     def from_inputs(inputs: list[Any], output: str | os.PathLike[str] | None, flags: Flags) -> "Request":
         """Looks at the inputs. A preview may have no output."""
         output = storage.normalise(output) if output else ""
         previous = versions.current(output) if output else None
-        source, options, recipe, notes = planning.plan(inputs, output, flags, previous)
+        source, options, recipe, notes, transform = planning.plan(inputs, output, flags, previous)
+        if transform:
+            transform.check_can_travel()
         roots = [part.image_root for parts in recipe.inputs.values() for part in parts]
         paths = shared_paths.visible([*(one.root for one in source.inputs.values()), *dict.fromkeys(roots)])
         paths += shared_paths.of_output(output)
-        request = Request(source, output, options, previous is not None, recipe, tuple(notes), shared_paths=paths)
+        request = Request(
+            source, output, options, previous is not None, recipe, tuple(notes), shared_paths=paths, transform=transform
+        )
         request._check_same_split(previous)
         request.read_corrections()  # A mistake in the file is reported before a job is submitted.
         return request
@@ -68,13 +74,18 @@ class Request:
     def split(self) -> str:
         """Shares such as 70/30, `none`, or `input` for the input's own split."""
         source = self.source
-        default = DEFAULT_SPLIT if source.has_labels or source.has_images else "none"
+        default = DEFAULT_SPLIT if source.has_labels or source.has_images or self.options.holdout else "none"
         return self.options.split or ("input" if source.has_own_split else default)
 
     @property
-    def keeps_test(self) -> bool:
+    def keeps_own_test(self) -> bool:
         """Whether --split divides only what lies outside the input's own test split."""
         return self.options.keep_test and self.split not in ("input", "none") and self.source.has_own_test
+
+    @property
+    def keeps_test(self) -> bool:
+        """Whether the input or --holdout says what the test split is, and the build divides the rest."""
+        return self.keeps_own_test or bool(self.options.holdout and self.split != "input")
 
     @property
     def drops_leaks(self) -> bool:
@@ -104,7 +115,7 @@ class Request:
     @property
     def warnings(self) -> list[str]:
         """What is known to be amiss before any image is read."""
-        fields = [field for field in dataclasses.fields(ImageOptions) if field.name != "fit"]  # Each target sets one.
+        fields = [field for field in dataclasses.fields(ImageOptions) if field.name not in ("fit", "transform_hash")]
         idle = [f"--{field.name}" for field in fields if getattr(self.options, field.name) != field.default]
         warning = (
             f"{abbreviate(idle)} had no effect, as the table names no images. If a column does, give --path_column."
@@ -207,7 +218,8 @@ class Request:
         needs_positions = options.split_by == "order" or options.duplicates == "drop"
         may_leak = self.split == "input" or self.keeps_test or previous.leaks or previous.dropped.get("leaks")
         needs_positions |= self.drops_leaks and bool(may_leak)
-        is_complete = previous.inventory is not None  # An earlier release did not store all that listing finds.
+        # The index holds no cells, and an earlier release did not store all that listing finds.
+        is_complete = previous.inventory is not None and not self.source.columns
         if before.containers_to_list is None or needs_positions or not (is_read_alike and is_complete):
             return frozenset()
         unchanged = self.source.containers.items() & before.containers.items()

@@ -10,7 +10,7 @@ from shardmill import storage
 from shardmill.errors import UsageError
 from shardmill.format import upgrade
 from shardmill.format.manifest import Manifest
-from shardmill.images.options import ImageOptions
+from shardmill.images.options import ImageOptions, NamedFunction, function_name
 from shardmill.options import Options, as_list, one_of, option, switch, whole_number
 
 SPLITS = ("train", "eval", "test")
@@ -76,6 +76,12 @@ def _text_encoding(text: str) -> str:
         raise ValueError("the name of a text encoding, such as cp1252, utf-16 or shift_jis") from None
 
 
+def _date_order() -> Any:
+    return option(
+        None, one_of("dmy", "mdy"), "dmy or mdy: the order in dates such as 01/02/2026, if no date shows it.", rare=True
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class BuildOptions(ImageOptions):
     """Each field is a flag of `build`, a keyword in Python, and a parameter of the Dataflow template."""
@@ -123,6 +129,16 @@ class BuildOptions(ImageOptions):
         _split,
         "Shares of train/eval or train/eval/test, or none. By default the input's own split, or else 70/30.",
     )
+    where: str | None = option(
+        None, str, "Use only the items for which this SQL condition on their fields holds, such as \"site != 'north'\"."
+    )
+    holdout: str | None = option(
+        None, str, "The items for which this SQL condition holds are the test split, and --split divides the rest."
+    )
+    limit: int | None = option(
+        None, whole_number(1), "Use at most so many images of each class, or in all if an image has no single class."
+    )
+    date_order: str | None = _date_order()
     split_by: str = option(
         "hash",
         one_of("hash", "order"),
@@ -199,6 +215,8 @@ class BuildOptions(ImageOptions):
         super().__post_init__()
         if self.split_by == "order" and self.group != "none" and (self.group or self.grouped_by_regex):
             raise UsageError("--split_by=order would cut through groups. Leave out either it or the group.")
+        if self.holdout and self.split == "none":
+            raise UsageError("--holdout makes a test split, and --split=none makes no splits. Leave out one of them.")
         if isinstance(self.corrections, list) and {"none", "auto"} & set(self.corrections):
             raise UsageError("--corrections=none cannot stand beside other corrections. Leave out one or the other.")
         if self.encoding == "raw" and not self.may_store_raw:
@@ -209,14 +227,27 @@ class BuildOptions(ImageOptions):
     @classmethod
     def given(cls, keywords: Flags) -> Flags:
         """Returns those of some options that have a value, each checked and in its usual form."""
+        if callable(function := keywords.get("transform")):
+            keywords = keywords | {"transform": NamedFunction.of(function)}
         found = {name: value for name, value in keywords.items() if value not in (None, [], ())}
         checked = cls.from_keywords({name: None if value == "auto" else value for name, value in keywords.items()})
-        return {name: "auto" if value == "auto" else getattr(checked, name) for name, value in found.items()}
+        as_given = {name for name, value in found.items() if value == "auto" or isinstance(value, NamedFunction)}
+        return {name: value if name in as_given else getattr(checked, name) for name, value in found.items()}
 
     @property
     def for_any_target(self) -> "BuildOptions":
         """The options for a look at an input's fields, before it is known which of them are labels."""
         return BuildOptions(table_encoding=self.table_encoding, target=self.target if self.target == "number" else None)
+
+    @property
+    def needs_all_fields(self) -> bool:
+        """Whether fields that are not stored may be used."""
+        return bool(self.where or self.holdout or self.passes_fields_on)
+
+    @property
+    def passes_fields_on(self) -> bool:
+        """Whether each listed row carries its fields, for a transform or for a file of predictions."""
+        return bool(self.transform or self.takes_every_image)
 
     @property
     def leaves_target_open(self) -> bool:
@@ -291,6 +322,13 @@ class BuildOptions(ImageOptions):
 class PredictOptions(Options):
     """Each field is a flag of `predict`, and a keyword in Python."""
 
+    recipe: str | None = option(
+        None, storage.normalise, "A recipe whose parts say how to read the input, and which fields its images have."
+    )
+    transform: str | None = option(
+        None, function_name, "The function that the model's dataset was built with, as module:function."
+    )
+    date_order: str | None = _date_order()
     features: bool = option(False, switch, "Also write each picture's vector of features.")
     top: int = option(3, whole_number(1, 1000), "How many of the likeliest labels to write.")
     labelled: str | list[str] | None = option(
@@ -308,9 +346,18 @@ class PredictOptions(Options):
         None, whole_number(1, 1024), "Threads in each worker process. By default one per core.", rare=True
     )
 
+    @classmethod
+    def and_transform(cls, keywords: Flags) -> tuple["PredictOptions", Any]:
+        """Returns the options of a Python call, and its `transform` if that is a function."""
+        function = keywords.get("transform") if callable(keywords.get("transform")) else None
+        return cls.from_keywords(keywords | ({"transform": None} if function else {})), function
+
     def for_listing(self) -> BuildOptions:
         """Returns the options under which the sources list every image, and look for no labels."""
-        given = {name: getattr(self, name) for name in ("path_column", "image_root", "table_encoding")}
+        given = {
+            name: getattr(self, name)
+            for name in ("recipe", "path_column", "image_root", "table_encoding", "date_order")
+        }
         return _EveryImage(labels="none", split="none", group="none", **given)
 
 

@@ -22,7 +22,7 @@ from beam_pipeline.steps import ingest, listing
 from beam_pipeline.steps.plan import altered_copies, assignment, by_hash, by_order, near_duplicates, sharding
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import version
-from beam_pipeline.steps.reconcile import corrections, reuse
+from beam_pipeline.steps.reconcile import corrections, limit, reuse
 from beam_pipeline.steps.write import shards
 from beam_pipeline.up_to_date import UpToDate, make_request
 
@@ -52,6 +52,7 @@ class OptionalSteps(NamedTuple):
     has_corrections: bool = True
     finds_near_duplicates: bool = True
     is_grouped: bool = True
+    is_limited: bool = True
 
 
 def build_pipeline(
@@ -66,6 +67,7 @@ def build_pipeline(
         bool(request.options.corrections),
         request.finds_near_duplicates,
         request.is_grouped,
+        bool(request.options.limit),
     )
     return add_phases(begin | beam.Create([request]).with_output_types(Request), steps, pool)
 
@@ -91,10 +93,13 @@ class ListInputs(beam.PTransform):
         job = request | beam.Map(_claim_version)
         context = Context(job, self._pool)
         listed = job | beam.FlatMap(_scan_tasks) | OnEach(listing.scan, context)
-        if not self._steps.has_history:
-            return job, listed
-        by_source = listed | OnAll(reuse.make_scatter_tasks, context) | OnEach(reuse.by_source, context)
-        return job, by_source | OnEachPartition(reuse.look_up, context)
+        if self._steps.has_history:
+            by_source = listed | OnAll(reuse.make_scatter_tasks, context) | OnEach(reuse.by_source, context)
+            listed = by_source | OnEachPartition(reuse.look_up, context)
+        if self._steps.is_limited:
+            ranked = listed | OnAll(limit.make_limit_tasks, context) | OnEach(limit.rank, context)
+            listed = ranked | OnAll(limit.set_cutoffs, context) | OnEach(limit.apply_limit, context)
+        return job, listed
 
 
 class _Phase(beam.PTransform):

@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shardmill.errors import ShardmillError, UsageError
+from shardmill.errors import ShardmillError, Skip, UsageError
 
 if TYPE_CHECKING:
     from shardmill.prediction.predictor import Predictor
     from shardmill.reading import Reader
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "Reader", "ShardmillError", "UsageError"]
+__all__ = ["Predictor", "Reader", "ShardmillError", "Skip", "UsageError"]
 _MODULES = {"Predictor": "prediction.predictor", "Reader": "reading"}
 
 

@@ -24,6 +24,10 @@ class Unavailable(Rejected):
     """The file's content is not at fault, so it may be readable next time without having changed."""
 
 
+class Skip(Exception):
+    """A transform raises this to leave a picture out. The message is the reason."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Returns a sentence to append to a message about a mistyped word, or nothing."""
     close = difflib.get_close_matches(word, list(known), n=1)

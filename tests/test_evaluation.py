@@ -15,7 +15,7 @@ from helpers import build, edited, index, photo, photo_folders, put, run, scans,
 import trainer
 from shardmill import ShardmillError
 from trainer.auditing import folds
-from trainer.evaluation import breakdown, report
+from trainer.evaluation import report, slices
 from trainer.input import features
 from trainer.objectives.single_class import Classification
 from trainer.statistics import calibration, intervals
@@ -57,8 +57,8 @@ def test_an_axis_has_round_numbers(span, expected):
 
 
 def test_many_numbers_are_named_by_their_ranges():
-    assert len(set(breakdown.as_names([[20240101 + day] for day in range(20)]))) == 5
-    names = breakdown.as_names([[number] for number in range(21)] + [[]])
+    assert len(set(slices.as_names([[20240101 + day] for day in range(20)]))) == 5
+    names = slices.as_names([[number] for number in range(21)] + [[]])
     assert list(dict.fromkeys(names)) == [
         "0 to 4",
         "over 4 to 8",
@@ -115,7 +115,7 @@ def test_the_score_by_group_and_by_column(trained, src, out, tmp_path, capsys):
     build(scans(src, 4), out, group="patient", split="none")
     for by, values in (("group", ["p0", "p1", "p2", "p3"]), ("age", ["30", "31", "32", "33"])):
         results = trainer.evaluate(folder, out, "all", by=by)
-        rows = sorted(results["breakdown"]["rows"], key=lambda row: row["value"])
+        rows = sorted(results["slices"][by], key=lambda row: row["value"])
         table = pd.read_parquet(results["predictions"])
         right = (table.label == table.predicted).groupby(table.source.str[7]).mean()
         assert [(row["value"], row["examples"], row["accuracy"]) for row in rows] == list(
@@ -189,14 +189,14 @@ def test_the_score_by_folder_and_by_part(trained, src, out, tmp_path):
     build(src, out, split="none", size=16)
     for by in ("folder", "part"):
         results = trainer.evaluate(shutil.copytree(trained[0] / "run", tmp_path / by), out, "all", by=by)
-        rows = [(row["value"], row["examples"], row["accuracy"]) for row in results["breakdown"]["rows"]]
+        rows = [(row["value"], row["examples"], row["accuracy"]) for row in results["slices"][by]]
         assert rows == [("Testing", 2, 0.5), ("Training", 4, 1)]
 
 
 def test_a_class_called_train_is_no_predefined_split():
-    assert breakdown._parts(["test/train/1.jpg", "val.tfrecord#1"], ["train", "train"]) == ["test", "val.tfrecord"]
+    assert slices._parts(["test/train/1.jpg", "val.tfrecord#1"], ["train", "train"]) == ["test", "val.tfrecord"]
     with pytest.raises(ShardmillError, match="needs folders"):
-        breakdown._parts(["cat/1.jpg"], ["cat"])
+        slices._parts(["cat/1.jpg"], ["cat"])
 
 
 def test_groups_in_folds_and_in_what_is_seen(src, out, tmp_path):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, index, noise, put, wait_for_child
 
@@ -224,3 +225,29 @@ def test_a_shift_must_be_large_and_beyond_chance():
 
     assert shifted(Arrivals(100, {"a": 55, "b": 45}, 30)) == ["Unfamiliar pictures"]
     assert shifted(Arrivals(4, {"a": 4}, None)) == shifted(Arrivals(9000, {"a": 4000, "b": 5000}, 0)) == []
+
+
+def reversed_channels(pixels, fields):
+    return pixels[..., ::-1]
+
+
+def test_a_refusal_names_the_site_and_the_new_pictures(src, tmp_path, capsys, in_this_process):
+    def batch(site, count, labels):
+        for number in range(count):
+            for colour, label in zip(COLOURS, labels, strict=True):
+                put(src / f"{site}/{label}/{number}.png", coloured(colour, (site, colour, number)))
+
+    parts = 'parts: [{files: "{site}/{kind}/*", label: "{kind}"}]'
+    recipe = put(tmp_path / "recipe.yaml", f"input: images\n{parts}\ntransform: test_night:reversed_channels")
+    put(tmp_path / "inbox/east/0.png", coloured("blue", "new"))
+    inbox = put(tmp_path / "inbox.yaml", 'input: inbox\nparts: [{files: "{site}/*"}]')
+    words = ["night", f"--recipe={recipe}", f"--workspace={tmp_path}/space", f"--inbox={inbox}", *BUILD, *TRAIN]
+    batch("north", 20, COLOURS)
+    assert beam_pipeline.cli.main(words) == 0
+    (row,) = pq.read_table(tmp_path / "space/predictions/predictions.parquet").to_pylist()
+    assert (row["predicted"], row["site"]) == ("blue", "east")
+    batch("south", 24, ["blue", "green", "red"])
+    assert beam_pipeline.cli.main(words) == 3
+    errors = capsys.readouterr().err
+    assert "labels of the new pictures far more than with the others, most of all where site is south" in errors
+    assert "The loss lies mostly in: site is north" in errors and "such as those of south/" in errors

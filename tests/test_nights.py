@@ -5,7 +5,9 @@ SHARDMILL_TEST_SEEDS=100 runs more seeds. The events of a seed that fails are in
 
 import collections
 import os
+import re
 
+import numpy as np
 import pytest
 from helpers import index
 from nights import shards
@@ -14,6 +16,8 @@ from nights.shards import Record, short_hash
 from nights.truth import expected_records
 
 from beam_pipeline.staging import partitions
+from shardmill import Skip
+from shardmill.format.index import OVER_THE_LIMIT
 
 NIGHTS, EVENTS_A_NIGHT = 5, 9
 SEEDS = range(int(os.environ.get("SHARDMILL_TEST_SEEDS", 10)))
@@ -57,6 +61,49 @@ def test_any_night_holds_what_its_inputs_say(tmp_path, out, monkeypatch, seed):
         if not last or manifest.version != last.version:
             check_changes(manifest.changes, records, last_records)
         last, last_records = manifest, records
+
+
+def inverting(pixels, fields):
+    if pixels[0, 0, 0] % 5 == 0:
+        raise Skip("its corner says so")
+    return 255 - pixels
+
+
+@pytest.mark.parametrize("seed", SEEDS, ids=scenario)
+def test_any_night_with_a_condition_a_limit_and_a_transform(tmp_path, out, monkeypatch, seed):
+    """It holds what the same night holds without them, less what they leave out."""
+    monkeypatch.setattr(partitions, "PARTITION_ROWS", 20)
+    nights, chosen, first_splits = Nights(tmp_path / "in", seed), set(), {}
+    for night in range(NIGHTS):
+        possible = [event for event in EVENTS if event not in ("add_an_input", "toggle_duplicates")]
+        for event in nights.draw.sample(possible, EVENTS_A_NIGHT if night else 4):
+            getattr(nights, event)()
+        nights.write()
+        plain, limit = nights.options | {"duplicates": "keep"}, nights.draw.choice([4, 4, "auto"])
+        nights.options = plain
+        everything = shards.read(tmp_path / "plain", nights.build(tmp_path / "plain"))[0]
+        nights.options = plain | {
+            "where": "source NOT SIMILAR TO '.*[05]([.][a-z]+)?'",
+            "transform": inverting,
+            "limit": limit,
+            "encoding": "png",
+        }
+        records, splits = shards.read(out, manifest := nights.build(out))
+        assert nights.build(out).version == manifest.version
+        nights.options, items = plain, {nights.source(input, item): item for input, item in nights.items}
+
+        rows = [row for row in index(out) if row["status"] != "removed"]
+        over = {row["source"] for row in rows if row["reason"] == OVER_THE_LIMIT}
+        selected = {source for source in everything if not re.fullmatch(r".*[05]([.][a-z]+)?", source)} - over
+        pixels = {source: np.frombuffer(items[source].picture.pixels, np.uint8) for source in selected}
+        inverted = {source: short_hash((255 - one).tobytes()) for source, one in pixels.items() if one[0] % 5}
+        assert records == {source: Record(one, everything[source].annotation) for source, one in inverted.items()}
+        check_splits(items, splits, first_splits)
+        if limit == "auto":
+            assert not over
+        elif nights.target != "class":
+            assert len(records) <= limit and not chosen & over
+        chosen = set(records) if limit != "auto" else set()
 
 
 def check_records(nights, items, records):

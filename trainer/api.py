@@ -59,32 +59,47 @@ def train_and_evaluate(
 
 
 def evaluate(
-    run: Path, data: Path | None = None, split: str = "eval", *, by: str | None = None, device: str = "auto"
+    run: Path,
+    data: Path | None = None,
+    split: str = "eval",
+    *,
+    by: str | Sequence[str] | None = None,
+    device: str = "auto",
 ) -> dict[str, Any]:
     """Measures a finished run, by default on the version that it was trained on, and returns the metrics.
 
-    `by` is `group`, `folder`, `part` or a table's column, for which the score is broken down.
+    `by` is `group`, `folder`, `part` or a stored field, or a list of those. The score is also given for their slices.
     """
     with on_device(device):
         from trainer.evaluation import evaluate
 
-        return evaluate.evaluate(runs.Run(run), os.fspath(data) if data else None, split, by).as_json()
+        return evaluate.evaluate(
+            runs.Run(run), os.fspath(data) if data else None, split, [by] if isinstance(by, str) else by or ()
+        ).as_json()
 
 
 def predict(
-    run: Path, images: Any, *, top: int = 3, min_confidence: float | None = None, device: str = "auto"
+    run: Path,
+    images: Any,
+    *,
+    top: int = 3,
+    min_confidence: float | None = None,
+    transform: Any = None,
+    fields: Any = None,
+    device: str = "auto",
 ) -> list[dict[str, Any]]:
     """Labels one image or a list of them: files, folders, bytes, PIL images or uint8 arrays. The model stays loaded.
 
     Each result has the `label`, its `probability`, the `top` labels and `unfamiliar`, or else an `error`. That of a
     file has its `path`. Tags add `tags`, and a number has `number`. Below `min_confidence` the label is "not sure".
+    `transform` and `fields` are as for `shardmill.Predictor`.
     """
     top = parsed("top", top, whole_number(1))
     least = None if min_confidence is None else parsed("min_confidence", min_confidence, probability)
     with on_device(device):
         from trainer.serving import prediction
 
-        return list(prediction.predict(runs.Run(run), prediction.listed(images), top, least, device))
+        return list(prediction.predict(runs.Run(run), prediction.listed(images), top, least, device, transform, fields))
 
 
 def compare(

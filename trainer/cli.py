@@ -38,13 +38,17 @@ def _parser() -> Parser:
     evaluate.add_argument("--data", metavar="DIR", help="By default the version that the run was trained on.")
     evaluate.add_argument("--split", default="eval", help="(default: eval)")
     evaluate.add_argument(
-        "--by", metavar="COLUMN", help="Also give the score by group, folder, part or a table's column."
+        "--by",
+        metavar="FIELD",
+        action="append",
+        help="Also score by a field, or by group, folder or part. It may be repeated.",
     )
 
     predict = command("predict", "Label image files.")
     predict.add_argument("images", nargs="+", metavar="IMAGE", help="Files or folders.")
     predict.add_argument("--top", metavar="N", help="Labels to show for each image (default: 3, and in CSV 1).")
     predict.add_argument("--min_confidence", metavar="P", help='Answer "not sure" below this, such as 0.8.')
+    predict.add_argument("--transform", metavar="MODULE:FUNCTION", help="The one that the dataset was built with.")
     predict.add_switch("--csv", "Print the result as CSV.")
 
     audit = command("audit", "Rank a dataset's images by how likely their labels are wrong.", of_a_run=False)
@@ -122,7 +126,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     with api.on_device(arguments.device):
         from trainer.evaluation import evaluate
 
-        result = evaluate.evaluate(runs.Run(arguments.run), arguments.data, arguments.split, arguments.by)
+        result = evaluate.evaluate(runs.Run(arguments.run), arguments.data, arguments.split, arguments.by or ())
     print(json.dumps(result.as_json()) if arguments.json else summary.as_text(result))
 
 
@@ -130,14 +134,21 @@ def _predict(arguments: argparse.Namespace) -> int:
     top = parsed("top", arguments.top or (1 if arguments.csv and not arguments.json else 3), whole_number(1))
     least = parsed("min_confidence", arguments.min_confidence, probability) if arguments.min_confidence else None
     startup.load_tensorflow(arguments.verbose)
-    results = api.predict(arguments.run, arguments.images, top=top, min_confidence=least, device=arguments.device)
+    results = api.predict(
+        arguments.run,
+        arguments.images,
+        top=top,
+        min_confidence=least,
+        transform=arguments.transform,
+        device=arguments.device,
+    )
     if arguments.json:
         print(answers.as_json(results))
     else:
         print(answers.as_csv(results) if arguments.csv else answers.as_text(results), end="")
     unreadable = sum("error" in result for result in results)
     if unreadable:
-        print(f"error: {unreadable:,} of {len(results):,} files could not be read.", file=sys.stderr)
+        print(f"error: {unreadable:,} of {len(results):,} files could not be read, or were skipped.", file=sys.stderr)
     return 1 if unreadable else 0
 
 

@@ -58,6 +58,7 @@ def findings(manifest: Manifest) -> list[str]:
     twins = {"duplicate": "an identical twin", "near_duplicate": "a near-duplicate"}
     copies = [f"{count:,} records have {twins[kind]}" for kind, count in manifest.conflicts.items() if kind in twins]
     causes = {"corrections": "by corrections", "duplicates": "as duplicates", "leaks": _AS_LEAKS}
+    causes |= {"where": "by --where", "limit": "by --limit", "transform": "by the transform"}
     found = {
         "Groups": ", ".join(f"{count:,} in {split}" for split, count in manifest.groups.items()),
         "Duplicates": " and ".join(copies),

@@ -28,11 +28,18 @@ def predict(
     `input` is anything that `build` takes, and `options` are the flags of the `predict` command. Returns None if the
     job was only checked or only handed over. Raises ShardmillError.
     """
-    return run(model, input, output, PredictOptions.from_keywords(options), list(beam_args), show_progress=False)
+    checked, transform = PredictOptions.and_transform(options)
+    return run(model, input, output, checked, list(beam_args), show_progress=False, transform=transform)
 
 
 def run(
-    model: Path, data: Any, output: Path, options: PredictOptions, beam_args: list[str], show_progress: bool
+    model: Path,
+    data: Any,
+    output: Path,
+    options: PredictOptions,
+    beam_args: list[str],
+    show_progress: bool,
+    transform: Any = None,
 ) -> dict[str, Any] | None:
     """Does the work of `predict`. A local run has threads and no processes, since the runtimes release the GIL."""
     kind, inputs = runner_kind(beam_args), data if isinstance(data, list | tuple) else [data]
@@ -47,7 +54,7 @@ def run(
         runner = stack.enter_context(
             runners.chosen(kind, beam_args, paths, [runtimes.runtime_for(os.fspath(model)).package])
         )
-        job = PredictJob.from_inputs(model, data, output, options).with_new_id()
+        job = PredictJob.from_inputs(model, data, output, options, transform).with_new_id()
         if not storage.is_remote(job.output):
             stack.enter_context(
                 locked(job.path(LOCK), if_held=f"Another job is writing to {job.output}. Wait for it to end.")

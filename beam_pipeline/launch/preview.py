@@ -70,9 +70,9 @@ def make_preview(inputs: list[Any], output: str | os.PathLike[str] | None, flags
         {
             "source": source,
             "label": target.describe(label) or unread,
-            "split": split if request.split == "input" else "",
+            "split": "test" if is_held_out else split if request.split == "input" else "",
         }
-        for source, label, split in base.sample_evenly(list(request.source.examples()), _EXAMPLES)
+        for source, label, split, is_held_out in base.sample_evenly(list(request.source.examples()), _EXAMPLES)
     ]
     warnings = [*request.warnings, *(f"In a sample: {warning}" for warning in _sample_warnings(request))]
     return Preview(request.opening_line, request.split, list(request.notes), warnings, examples, request.recipe)

@@ -24,6 +24,7 @@ class NightOptions:
     max_drop: float
     recipe: str | None = None
     inbox: Sequence[str] = ()
+    inbox_recipe: str | None = None  # If --inbox named one. `inbox` then has its inputs.
     accept: bool = False
     keep: int | None = None
     is_shown: bool = False  # Whether the commands' output is printed, besides being logged.

@@ -5,11 +5,12 @@ import itertools
 import json
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import msgspec
 
 from beam_pipeline.dataset import versions
-from beam_pipeline.night import history, inbox, report
+from beam_pipeline.night import history, inbox, report, state
 from beam_pipeline.night.commands import Commands
 from beam_pipeline.night.history import NightRecord, Outcome
 from beam_pipeline.night.options import DEFAULT_SIZE, NightOptions
@@ -18,6 +19,7 @@ from beam_pipeline.night.workspace import Workspace
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.prediction.job import PREDICTIONS
 from beam_pipeline.sources.read import saved_labels
+from beam_pipeline.sources.recipe import recipe_file
 from beam_pipeline.sources.settings import Settings
 from shardmill import cli, storage
 from shardmill.errors import ShardmillError, UsageError
@@ -52,13 +54,27 @@ def run(workspace: Workspace, options: NightOptions) -> NightRecord:
 
 def _completed(workspace: Workspace, options: NightOptions) -> NightOptions:
     """Returns the options with the inputs of the recipe, and with the usual size for a new dataset."""
-    flags, previous = BuildOptions.given({"recipe": options.recipe}), versions.current(str(workspace.data))
+    flags, previous = (
+        BuildOptions.given({"recipe": options.recipe, "transform": "auto"}),
+        versions.current(str(workspace.data)),
+    )
     settings = Settings.of(options.inputs, str(workspace.data), flags, previous)
     inputs = options.inputs or [one for one in settings.inputs if one != str(workspace.labels)]
     is_sized = settings.options.size or (previous and not options.recipe)
     size = [] if is_sized else [f"--size={DEFAULT_SIZE}"]  # A later --size overrides it.
     recipe = [f"--recipe={options.recipe}"] if options.recipe else []
-    return dataclasses.replace(options, inputs=inputs, build_flags=[*size, *recipe, *options.build_flags])
+    inboxes, inbox_recipe = options.inbox, next((one for one in options.inbox if one.endswith((".yaml", ".yml"))), None)
+    if inbox_recipe:
+        inboxes = list(filter(None, recipe_file.load(storage.normalise(inbox_recipe)).inputs))
+        if options.inbox[1:] or not inboxes:
+            raise UsageError(f"--inbox={inbox_recipe} is a recipe. It must name its input, and be the only --inbox.")
+    return dataclasses.replace(
+        options,
+        inputs=inputs,
+        inbox=inboxes,
+        inbox_recipe=inbox_recipe,
+        build_flags=[*size, *recipe, *options.build_flags],
+    )
 
 
 def _check_are_apart(workspace: Workspace, options: NightOptions) -> None:
@@ -162,6 +178,7 @@ class _Night:
         )
         gate = json.loads(next(line for line in reversed(lines) if line.startswith("{")))["gate"]
         verdict.findings = msgspec.convert(gate["findings"], list[Finding])
+        verdict.findings += [Finding("where", sentence) for sentence in gate.get("where", ())]
         verdict.total_drop = max(0, (workspace.verdict(old).total_drop if old else 0) + (gate["drop"] or 0))
         if verdict.total_drop > TOTAL_DROP * max_drop + 1e-9 and not verdict.findings:
             problem = (
@@ -220,6 +237,14 @@ class _Night:
             return self._commands.say("The inbox is empty.")
         before = inbox.predicted(file)
         words = [f"--model={workspace.model(name)}", f"--output={workspace.predictions}"]
+        built = Dataset.open(workspace.data).manifest.options
+        trained = state.read_json(Path(f"{workspace.model(name)}.json"), dict) or {}
+        chosen = {
+            "recipe": self._options.inbox_recipe,
+            "date_order": built.get("date_order"),
+            "transform": trained.get("preparation", {}).get("build_options", {}).get("transform"),
+        }
+        words += [f"--{flag}={value}" for flag, value in chosen.items() if value]
         words += [
             *(f"--input={one}" for one in inputs),
             f"--labelled={workspace.data}",

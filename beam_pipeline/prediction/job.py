@@ -24,8 +24,8 @@ from beam_pipeline.staging import shared_paths
 from beam_pipeline.staging.files import Staging
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format import index
-from shardmill.format.manifest import MANIFEST, Dataset
+from shardmill.format import fields, index
+from shardmill.format.manifest import MANIFEST, Column, Dataset
 from shardmill.images import image_names
 from shardmill.options import as_list
 from shardmill.prediction.description import Description
@@ -51,14 +51,20 @@ class PredictJob:
 
     @staticmethod
     def from_inputs(
-        model: str | os.PathLike[str], data: Any, output: str | os.PathLike[str], options: PredictOptions
+        model: str | os.PathLike[str],
+        data: Any,
+        output: str | os.PathLike[str],
+        options: PredictOptions,
+        transform: Any = None,
     ) -> "PredictJob":
         """Checks the model and the output, and looks at the input. It writes nothing."""
-        checked, output = Model.at(model, options), storage.normalise(output)
+        checked, output = Model.at(model, options, transform), storage.normalise(output)
         check_output(output)
         labelled_digests(as_list(options.labelled))  # A wrong path fails now.
         source = planning.for_listing(
-            list(data) if isinstance(data, list | tuple) else [data], output, options.for_listing()
+            list(data) if isinstance(data, list | tuple) else [] if data is None else [data],
+            output,
+            options.for_listing(),
         )
         if not source.has_images:
             raise UsageError(f"{source.root} is a table that names no images. If a column does, give --path_column.")
@@ -89,7 +95,12 @@ class PredictJob:
     @property
     def schema(self) -> pa.Schema:
         """The columns of `predictions.parquet`, with its origin."""
-        return self.model.schema.with_metadata(self.origin.as_metadata())
+        return pa.schema([*self.model.schema, *self.field_columns.values()], self.origin.as_metadata())
+
+    @property
+    def field_columns(self) -> dict[Column, pa.Field]:
+        """The column that each stored field of the input gets."""
+        return fields.in_predictions(self.source.columns, self.model.schema.names)
 
     @property
     def staging(self) -> Staging:
@@ -104,6 +115,7 @@ class PredictJob:
         """What `predictions.parquet` is to say about where it came from."""
         options, specs = self.options, [one.image_choices for one in self.source.recorded().each_input().values()]
         settings = [self.model.checksum, self.description, self.source.root, specs, options.top, options.features]
+        settings += [self.source.fields] if self.source.fields else []
         return stored.Origin(
             self.job_id, xxhash.xxh3_128_hexdigest(msgspec.json.encode([*settings, options.image_root]))
         )

@@ -14,6 +14,8 @@ from beam_pipeline.options import PredictOptions
 from beam_pipeline.sources import base
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
+from shardmill.images.transforms import Transform
+from shardmill.prediction.core import Question
 from shardmill.prediction.description import Description
 from shardmill.prediction.predictor import Predictor
 from shardmill.targets import TARGETS
@@ -31,13 +33,16 @@ class Model:
     checksum: str  # Workers load the model at different times, and all must load the same one.
     description: Description
     options: PredictOptions
+    transform: Transform | None
 
     @staticmethod
-    def at(path: str | os.PathLike[str], options: PredictOptions) -> "Model":
-        """Checks a model file, and that it can give what the options ask for."""
-        predictor = Predictor(path)
+    def at(path: str | os.PathLike[str], options: PredictOptions, transform: Any = None) -> "Model":
+        """Checks a model file, and that it can give what the options ask for. `transform` may be a function."""
+        predictor = Predictor(path, transform=transform or options.transform)
+        if predictor.transform:
+            predictor.transform.check_can_travel()
         predictor([], features=options.features)
-        return Model(storage.normalise(path), predictor.checksum, predictor.description, options)
+        return Model(storage.normalise(path), predictor.checksum, predictor.description, options, predictor.transform)
 
     @property
     def schema(self) -> pa.Schema:
@@ -62,19 +67,21 @@ class Model:
             }
         )
 
-    def rows(self, images: list[tuple[Row, base.Image]]) -> Iterator[Row]:
-        """Takes images, each with its `source`, `size` and `stamp`, and yields their rows."""
+    def rows(self, images: list[tuple[Row, base.Image, Row]]) -> Iterator[Row]:
+        """Takes images, each between some cells of its row and its fields, and yields their rows."""
         with _LOADING:
-            predictor = _loaded(self.path, self.checksum, repr(self.description), self.options.workers)
+            predictor = _loaded(self.path, self.checksum, repr(self.description), self.options.workers, self.transform)
         # A mask is as large as its original until it has been compressed.
         has_large_answers = TARGETS[self.description.target].predicted_columns
         at_once = (
             _MASKS_PER_THREAD * (self.options.workers or loky.cpu_count()) if has_large_answers else len(images) + 1
         )
         for chunk in base.chunks(images, at_once):
-            readable = [image for _, image in chunk if not isinstance(image, Rejected)]
-            answers = iter(predictor(readable, top=max(2, self.options.top), features=self.options.features))
-            for file, image in chunk:
+            asked = [
+                Question(image, file["source"], own) for file, image, own in chunk if not isinstance(image, Rejected)
+            ]
+            answers = iter(predictor.answers(asked, max(2, self.options.top), self.options.features))
+            for file, image, _ in chunk:
                 yield file | ({"error": str(image)} if isinstance(image, Rejected) else self._cells(next(answers)))
 
     def _cells(self, answer: Row) -> Row:
@@ -93,12 +100,12 @@ class Model:
 
 
 @functools.lru_cache(maxsize=4)
-def _loaded(path: str, checksum: str, description: str, threads: int | None) -> Predictor:
+def _loaded(path: str, checksum: str, description: str, threads: int | None, transform: Transform | None) -> Predictor:
     """All the bundles of a process share one Predictor, and with it a thread for each core.
 
     Beam's `Shared` would not do, as it keeps only the object that was asked for last.
     """
-    predictor = Predictor(path, threads=threads)
+    predictor = Predictor(path, threads=threads, transform=transform)
     if (predictor.checksum, repr(predictor.description)) != (checksum, description):
         raise ShardmillError(f"{path} was replaced while the job ran. Nothing was published. Run it again.")
     return predictor

@@ -27,12 +27,15 @@ _IMAGES_AT_ONCE = 32
 class Predict(beam.PTransform):
     """Runs an exported model over a collection of paths, or of pairs of a name and a file's bytes.
 
-    It gives a dict for each, with the columns of `predictions.parquet`. That of an unreadable image has an `error`.
+    For a `transform`, an element may be a tuple that ends in a dict of fields. It gives a dict for each,
+    with the columns of `predictions.parquet`. That of an unreadable image has an `error`.
     """
 
-    def __init__(self, model: str | os.PathLike[str], *, top: int = 3, features: bool = False) -> None:
+    def __init__(
+        self, model: str | os.PathLike[str], *, top: int = 3, features: bool = False, transform: Any = None
+    ) -> None:
         super().__init__()
-        self._model = Model.at(model, PredictOptions.from_keywords({"top": top, "features": features}))
+        self._model = Model.at(model, PredictOptions.from_keywords({"top": top, "features": features}), transform)
 
     def expand(self, images: beam.PCollection) -> beam.PCollection:
         if not isinstance(images, beam.PCollection):
@@ -52,7 +55,7 @@ class PredictImages(beam.PTransform):
         self, model: str | os.PathLike[str], input: Any, output: str | os.PathLike[str], **options: Any
     ) -> None:
         super().__init__()
-        self._job = PredictJob.from_inputs(model, input, output, PredictOptions.from_keywords(options))
+        self._job = PredictJob.from_inputs(model, input, output, *PredictOptions.and_transform(options))
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         check_is_start(begin, "PredictImages", "Predict")
@@ -83,8 +86,17 @@ def _scan_tasks(job: PredictJob) -> Iterator[Any]:
 def _predicted(elements: list[Any], model: Model, paths: tuple[str, ...], working_folder: str) -> list[Row]:
     with on_worker(paths):
         store = storage.at(elements[0] if isinstance(elements[0], str) else "")
-        images = list(store.each(lambda element: _read(element, working_folder), elements))
+        images = list(store.each(lambda element: _with_fields(element, working_folder), elements))
         return pa.Table.from_pylist(list(model.rows(images)), model.schema).to_pylist()
+
+
+def _with_fields(element: Any, working_folder: str) -> tuple[Row, base.Image, Row]:
+    match element:
+        case (path, dict() as fields):
+            return *_read(path, working_folder), fields
+        case (name, data, dict() as fields):
+            return *_read((name, data), working_folder), fields
+    return *_read(element, working_folder), {}
 
 
 def _read(element: Any, working_folder: str) -> tuple[Row, base.Image]:

@@ -8,6 +8,8 @@ import xxhash
 
 from beam_pipeline.prediction.job import IMAGES, PredictJob
 from beam_pipeline.prediction.parts import ReviewCandidate
+from beam_pipeline.sources.read import saved_labels
+from beam_pipeline.sources.tables import column_types
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import InputRow
 from shardmill import overlays, pages, storage
@@ -82,8 +84,27 @@ def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple
             details = details if path.endswith(source) else f"{details} ({source})"
             yield (
                 source,
-                Card(path, answer["digest"], "", "", details, thumbnail, cards.url_of(path), answer["predicted_text"]),
+                Card(
+                    path,
+                    answer["digest"],
+                    "",
+                    "",
+                    details,
+                    thumbnail,
+                    cards.url_of(path),
+                    answer["predicted_text"],
+                    fields=_as_saved(job, answer),
+                ),
             )
+
+
+def _as_saved(job: PredictJob, answer: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields that a saved label keeps. JavaScript would round a large number, so single values are text."""
+    cells = {column.name: answer[field.name] for column, field in job.field_columns.items()}
+    kept = {
+        name: cell for name, cell in cells.items() if cell is not None and name not in saved_labels.FIELDS - {"group"}
+    }
+    return {name: cell if isinstance(cell, list) else column_types.as_name(cell) for name, cell in kept.items()}
 
 
 def _copied(job: PredictJob, image: Any, picture: pictures.Picture) -> str:

@@ -17,6 +17,7 @@ from beam_pipeline.sources.source import Source
 from beam_pipeline.sources.tables import in_memory
 from shardmill.errors import UsageError
 from shardmill.format.manifest import Manifest
+from shardmill.images.transforms import Transform
 
 
 class Plan(NamedTuple):
@@ -26,6 +27,7 @@ class Plan(NamedTuple):
     options: BuildOptions
     recipe: Recipe
     notes: list[str]
+    transform: Transform | None
 
 
 def plan(inputs: Sequence[Any], output: str, flags: Flags, previous: Manifest | None) -> Plan:
@@ -38,10 +40,11 @@ def plan(inputs: Sequence[Any], output: str, flags: Flags, previous: Manifest | 
 
 
 def for_listing(inputs: Sequence[Any], output: str, options: BuildOptions) -> Source:
-    """Returns the source that lists every image of some inputs. No recipe is stored or followed."""
+    """Returns the source that lists every image of some inputs. Of a recipe, only the parts count, less any labels."""
 
     def settings(own: Sequence[Any], further: Flags) -> Settings:
         edits = {name: value for name in ("path_column", "image_root") if (value := getattr(options, name))}
+        edits |= {"recipe": options.recipe, "labels": "none", "transform": "auto"} if options.recipe else {}
         found = Settings.of(own, output, edits, None)
         return dataclasses.replace(found, options=dataclasses.replace(options, **further))
 
@@ -92,7 +95,8 @@ def _planned(settings: Settings, found: list[Settled]) -> tuple[Plan, list[Doubt
         for name, one in zip(source.inputs, found, strict=True)
         for doubt in one.warnings
     ]
-    return Plan(source, options, recipe, [*source.assumptions, *said, *edits, *settings.notes(options)]), warnings
+    notes = [*source.assumptions, *said, *edits, *settings.notes(options)]
+    return Plan(source, options, recipe, notes, settings.transform), warnings
 
 
 def _with_flags_that_apply(settings: Settings, source: Source, found: list[Settled]) -> BuildOptions:

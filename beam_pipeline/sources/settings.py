@@ -16,6 +16,7 @@ from shardmill import storage
 from shardmill.errors import UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.images.options import ImageOptions
+from shardmill.images.transforms import Transform
 from shardmill.options import as_list
 from shardmill.targets import TARGETS
 
@@ -44,6 +45,7 @@ class Settings:
     edits: Flags  # The reading flags that are given now.
     previous: Manifest | None
     insisted: Flags  # Given options that stay in the recipe even at their default, as a build may choose another value.
+    transform: Transform | None = None
 
     @classmethod
     def of(cls, inputs: Sequence[Any], output: str, flags: Flags, previous: Manifest | None) -> "Settings":
@@ -70,11 +72,14 @@ class Settings:
             recipe, origin = Recipe({path: [] for path in recipe.inputs}, recipe.options), Origin.DETECTED
             outdated |= {"recipe", "choice"}
 
+        function, beside = _with_values(given).get("transform"), os.path.dirname(flags.get("recipe", ""))
+        transform = Transform(function, [beside] if beside else []) if function else None
+        given["transform_hash"] = transform.code_hash if transform else None
         kept = {name: value for name, value in remembered.items() if name not in outdated}
         options = BuildOptions(**_with_values(kept | given))
         insisted = {name: value for name, value in _with_values(given).items() if name in ("bit_depth", "keep_test")}
         inputs = _inputs(inputs, recipe, flags, output)
-        return cls(inputs, recipe, origin, options, _with_values(edits), previous, insisted)
+        return cls(inputs, recipe, origin, options, _with_values(edits), previous, insisted, transform)
 
     @property
     def stored_parts(self) -> list[Part]:
@@ -93,8 +98,10 @@ class Settings:
         if previous and previous.target != target:
             yield f"--target is {target}, and was {previous.target}. The classes get new ids."
         for name, value in options.recorded().items():
-            if name not in (*READING_FLAGS, "target") and value != before[name]:
+            is_implied = name == "transform_hash" and not (value and before[name])
+            if name not in (*READING_FLAGS, "target") and not is_implied and value != before[name]:
                 change = f"--{name} is {_shown(value)}, and was {_shown(before[name])}."
+                change = "The transform's code has changed." if name == "transform_hash" else change
                 is_read_again = previous and previous.has_images and name in ImageOptions.names()
                 yield f"{change} Every image is read again." if is_read_again else change
 

@@ -8,10 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow.compute as pc
 
 from beam_pipeline.sources import base, words
+from beam_pipeline.sources.read import conditions, field_use
+from beam_pipeline.sources.read.field_use import FieldUse
 from beam_pipeline.sources.read.reader import Reader
+from beam_pipeline.sources.read.saved_labels import SavedLabelsReader
 from beam_pipeline.sources.recipe import describing
 from beam_pipeline.sources.recipe.parts import Part
 from beam_pipeline.sources.tables import in_memory
@@ -33,6 +37,7 @@ class Example(NamedTuple):
     source: str
     label: str
     split: str
+    is_held_out: int
 
 
 def input_names(paths: Sequence[str]) -> list[str]:
@@ -76,9 +81,18 @@ class Source:
         }
         self._splits = _splits(self.inputs)
         self.splits = {split for own in self._splits.values() for split in own.values() if split}
-        self.columns = self._named(_merged([column for reader in readers for column in reader.columns]))
         for reader in readers:
-            reader.columns = self.columns
+            if isinstance(reader, SavedLabelsReader):
+                reader.group_of_other_inputs = next((part.group for own in parts for part in own if part.group), None)
+        # Saved labels take the types that the other inputs give their fields.
+        typed = sorted(readers, key=lambda reader: isinstance(reader, SavedLabelsReader))
+        self.fields = _merged(typed)
+        stored = {column.name for reader in readers for column in reader.survey.columns}
+        self.columns = self._named([column for column in self.fields if column.name in stored])
+        for reader in readers:
+            _check_compares_times(reader, self.fields)
+            orders = reader.survey.date_orders(reader.options.date_order)
+            reader.use_fields(FieldUse(self.columns, self.fields, orders, reader.options))
 
     def _named(self, columns: list[Column]) -> list[Column]:
         own = {"source", *(self.target.image_features if self.has_images else ())}
@@ -159,8 +173,8 @@ class Source:
     def examples(self) -> Iterator[Example]:
         """Yields some of the inputs, found without listing them all."""
         for name, reader in self.inputs.items():
-            usable = self._as_its_own(name, reader.sample.filter(rows.are_empty(reader.sample, "problem")))
-            yield from map(Example._make, rows.tuples(usable, "source", "input_label", "input_split"))
+            usable = self._as_its_own(name, reader.sample.filter(rows.are_empty(reader.sample, "problem", "left_out")))
+            yield from map(Example._make, rows.tuples(usable, "source", "input_label", "input_split", "is_held_out"))
 
     def sampled_classes(self) -> collections.Counter[str]:
         """Returns how often each class or number occurs in a bounded sample."""
@@ -196,7 +210,12 @@ class Source:
 
     def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
         """Yields a ListedRow for each input of the task, in tables of bounded size."""
-        return (self._as_its_own(task[0], table) for table in self.inputs[task[0]].scan(task[1], staging))
+        tables = self.inputs[task[0]].scan(task[1], staging)
+        return (self._as_its_own(task[0], _with_staged_cells(table, staging)) for table in tables)
+
+    def fields_of(self, table: Rows) -> Iterator[dict[str, Any]]:
+        """Yields the fields of each row by their names, if the options asked for them to be passed on."""
+        return (field_use.unpacked(packed, self.fields) for packed in table["fields"].to_pylist())
 
     def _as_its_own(self, name: str, table: Rows) -> Rows:
         splits = self._splits[name]
@@ -225,6 +244,19 @@ class Source:
             own_names = [source.partition("/")[2] for source in together]
             yield self.inputs[name], rows.put(table.slice(start, len(own_names)), source=own_names)
             start += len(own_names)
+
+
+def _with_staged_cells(listed: Rows, staging: Staging) -> Rows:
+    """Stages each row's cells, which can be large, and returns the rows with their place and hash."""
+    if rows.are_empty(listed, "cells").all():
+        return listed
+    cells = listed["cells"].to_pylist()
+    sizes = np.array([len(row) for row in cells])
+    with staging.create() as (name, file):
+        file.writelines(cells)
+    hashes = [rows.hash_bytes(row) if row else 0 for row in cells]
+    place = {"cells_file": name, "cells_offset": sizes.cumsum() - sizes}
+    return rows.put(listed, **place, cells=[b""] * len(cells), cells_size=sizes, cells_hash=hashes)
 
 
 def _prefix(name: str) -> str:
@@ -267,14 +299,29 @@ def _splits(readers: Mapping[str, Reader[Any]]) -> dict[str, dict[str, str]]:
     }
 
 
-def _merged(columns: list[Column]) -> list[Column]:
+def _merged(readers: Sequence[Reader[Any]]) -> list[Column]:
     merged: dict[str, Column] = {}
-    for column in columns:
+    stored = {column.name for reader in readers for column in reader.survey.columns}
+    for reader, column in ((one, column) for one in readers for column in one.survey.known_fields):
         first = merged.setdefault(column.name, column)
         if {first.kind, column.kind} == {"int", "float"} and first.is_list == column.is_list:
             merged[column.name] = dataclasses.replace(first, kind="float", dtype="")
-        elif (first.kind, first.is_list) != (column.kind, column.is_list):
+        elif (first.kind, first.is_list) == (column.kind, column.is_list) or isinstance(reader, SavedLabelsReader):
+            continue
+        elif column.name in stored:
             raise ShardmillError(
                 f"Column {column.name!r} is {first.kind} in one input and {column.kind} in another. Give it one type."
             )
+        else:
+            merged[column.name] = dataclasses.replace(first, kind="text", is_list=False)
     return list(merged.values())
+
+
+def _check_compares_times(reader: Reader[Any], known: Sequence[Column]) -> None:
+    """Raises if a condition would compare dates letter by letter."""
+    texts = [column.name for column in known if column.kind == "text" and column.name in reader.survey.times]
+    for name, condition in itertools.product(texts, filter(None, [reader.options.where, reader.options.holdout])):
+        if conditions.may_name(condition, name):
+            odd = reader.survey.times[name].odd_time
+            fix = f"Correct or empty its value {odd!r}" if odd else "Take it out of the recipe's as_text"
+            raise UsageError(f"The field {name!r} is read as text, so a condition cannot compare its dates. {fix}.")

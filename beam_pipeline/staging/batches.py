@@ -57,7 +57,8 @@ def for_reading(table: Rows) -> Iterator[Rows]:
 
 
 def _describe(table: Rows, with_sample: bool) -> RowBatch:
-    is_dropped = rows.isin(table, "status", Status.DROPPED)
+    is_dropped = rows.isin(table, "status", Status.DROPPED) | ~rows.are_empty(table, "left_out", "skipped_for")
+    is_dropped &= row_states.is_input(table)
     is_kept, problems = row_states.is_input(table) & ~is_dropped, row_states.problems(table)
     is_rejected = is_kept & pc.not_equal(problems, "").to_numpy()
     is_unread = row_states.needs_image(table) | row_states.needs_annotation(table)

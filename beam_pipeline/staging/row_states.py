@@ -32,9 +32,14 @@ def given_labels(table: Rows) -> pa.ChunkedArray:
     return rows.coalesce(table["input_label"], table["annotation_label"])
 
 
+def reasons_to_leave_out(table: Rows) -> pa.ChunkedArray:
+    """Returns why --where, --limit or the transform does without each row, if one does."""
+    return rows.coalesce(table["left_out"], table["skipped_for"])
+
+
 def needs_image(table: Rows) -> Mask:
     """Returns which images have yet to be decoded."""
-    return is_input(table) & rows.are_empty(table, "digest", "problem", "image_problem")
+    return is_input(table) & rows.are_empty(table, "digest", "problem", "image_problem", "left_out", "skipped_for")
 
 
 def has_sketch(table: Rows) -> Mask:
@@ -44,5 +49,5 @@ def has_sketch(table: Rows) -> Mask:
 
 def needs_annotation(table: Rows) -> Mask:
     """Returns which decoded images have boxes or a mask that are yet to be fitted."""
-    is_unfitted = rows.are_empty(table, "annotation_label", "annotation_problem")
+    is_unfitted = rows.are_empty(table, "annotation_label", "annotation_problem", "left_out")
     return is_unfitted & ~rows.are_empty(table, "annotation") & ~rows.are_empty(table, "digest")

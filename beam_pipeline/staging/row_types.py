@@ -43,7 +43,7 @@ class Status:
 
     PRESENT = index.PRESENT  # It becomes a record.
     REJECTED = index.REJECTED
-    DROPPED = index.DROPPED  # A correction or --duplicates=drop leaves it out.
+    DROPPED = index.DROPPED  # It could be a record, and is left out on purpose.
     REMOVED = index.REMOVED  # An earlier row, which is remembered in case its picture returns.
 
 
@@ -95,11 +95,11 @@ class Listed(index.ListedColumns):
     offset: int
     packed_size: int  # Of a member of a zip.
     annotation: bytes  # The boxes or the mask, or where to find them. Only the row's source can read it.
-    # A table's other columns are packed together, and wait in staging.
+    # The fields to store are packed together, and wait in staging.
     cells_file: str
     cells_offset: int
-    cells_size: int
-    cells_hash: int
+    fields: bytes  # All of them, if a transform or a prediction needs them.
+    left_out: str  # Why --where does not select it. `reconcile/limit.py` adds those that are over the limit.
 
 
 class DecodedImage(index.ImageColumns):
@@ -131,6 +131,7 @@ class Remembered:
     earlier_same_as: str
     earlier_split: str  # Of an edited JPEG that only its name identifies.
     is_restamped: int  # Whether its size or stamp is not the one that the last index has.
+    was_selected: int  # Whether the last version had its name, and did not leave it out unread.
     age: int
 
 
@@ -164,6 +165,8 @@ class ListedRow(RowType, Listed):
     """What a Source gives. It has no other columns, so a Source cannot write them."""
 
     row_digest: str
+    cells: bytes  # Until `Source.scan` has staged them.
+    is_held_out: int
 
 
 class InputRow(RowType, Decided, Remembered, FittedAnnotation, DecodedImage, Listed):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from beam_pipeline.staging.row_types import InputRow
 from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps import annotations
 from shardmill import storage
-from shardmill.errors import Rejected, Unavailable
+from shardmill.errors import Rejected, Skip, Unavailable
 from shardmill.images import perceptual_hash, pictures, sketches
 from shardmill.images.decoding import Pixels
 from shardmill.images.pictures import Picture
+from shardmill.targets import AnnotatedTarget
 
 TASK_ROWS = 8192
 TASK_BYTES = 64 << 20
@@ -67,7 +69,9 @@ def read_images(job: Job, task: ReadTask) -> list[ReadResult]:
     if task.unread:
         table = job.staging.load(InputRow, (batch.where for batch in done))
         is_partly_read = np.repeat([batch.is_partly_read for batch in done], [batch.rows for batch in done])
-        unread, others = rows.partition(table, row_states.needs_image(table) | is_partly_read)
+        unread, others = rows.partition(
+            table, row_states.needs_image(table) | is_partly_read & rows.are_empty(table, "left_out")
+        )
         if storage.is_remote(job.output) and job.source.images_are_files and not job.source.containers:
             # Staged in the order of the shards, many payloads can be fetched in one request.
             unread = unread.take(np.argsort(rows.shuffled_order(unread, job.options.seed)))
@@ -81,13 +85,15 @@ def read(job: Job, table: Rows) -> Rows:
     found: list[dict[str, Any]] = []
     thumbnails: list[Pixels | None] = [None] * len(table)
     sketched: dict[int, bytes] = {}
-    offset = 0
+    offset, prepare = 0, _preparer(job, table)
     with job.staging.create() as (name, file):
         for place, image in enumerate(job.source.read(table)):
             try:
                 if isinstance(image, Rejected):
                     raise image
-                picture = pictures.prepare(image, job.options)
+                picture = prepare(place, image)
+            except Skip as reason:
+                found.append({"skipped_for": str(reason), "digest": ""})
             except NotAnImage:
                 found.append({"is_no_image": 1})
             except Rejected as reason:
@@ -105,6 +111,15 @@ def read(job: Job, table: Rows) -> Rows:
             found[place]["sketch_offset"] = offset
             offset += file.write(sketched[place])
     return rows.put(rows.update(table, found), payload_file=name, **perceptual_hash.appearance(thumbnails)._asdict())
+
+
+def _preparer(job: Job, table: Rows) -> Callable[[int, bytes | Pixels], Picture]:
+    """Returns a function from a row's number and its image to what its record is to hold."""
+    if not (transform := job.transform):
+        return lambda _, image: pictures.prepare(image, job.options)
+    names, fields = table["source"].to_pylist(), list(job.source.fields_of(table))
+    keeps_size = isinstance(job.target, AnnotatedTarget)
+    return lambda row, image: transform.prepare(image, job.options, names[row], fields[row], keeps_size)
 
 
 def image_columns(picture: Picture, payload_offset: int = 0) -> dict[str, Any]:

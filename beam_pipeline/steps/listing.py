@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from beam_pipeline.dataset import stamps
 from beam_pipeline.job import Job
@@ -55,10 +56,13 @@ def _with_options(job: Job, listed: Rows) -> Rows:
     """Blanks the input's own splits and groups where the options do without them."""
     # A fitted annotation has its classes corrected, so it is out of date when those corrections change.
     salt, own = rows.hash_bytes(repr(sorted(job.vocabulary.renamed.items())).encode()), listed["annotation_stamp"]
-    only_test = np.where(rows.isin(listed, "input_split", "test"), "test", "") if job.keeps_test else ""
+    only_test = np.where(rows.isin(listed, "input_split", "test"), "test", "") if job.keeps_own_test else ""
+    own_split = listed["input_split"] if job.split == "input" else only_test
     return rows.put(
         listed,
-        input_split=listed["input_split"] if job.split == "input" else only_test,
+        input_split=pc.if_else(rows.isin(listed, "is_held_out", 1), "test", own_split)
+        if job.options.holdout
+        else own_split,
         group=listed["group"] if job.is_grouped else "",
         annotation_stamp=np.where(own, own.to_numpy() ^ salt, 0),
     )

@@ -17,6 +17,7 @@ from shardmill.format.manifest import Dataset
 # The values of `status`.
 PRESENT, REJECTED, DROPPED, REMOVED = "present", "rejected", "dropped", "removed"
 WOULD_LEAK = "it would leak, as"  # Begins the `reason` of a row that is dropped for the sake of a held-out image.
+NOT_SELECTED, OVER_THE_LIMIT = "it does not meet the condition of --where", "it is over the --limit"
 # The `reason` of a row that was dropped with its whole class.
 CLASS_DROPPED = "the corrections drop its class"
 
@@ -56,6 +57,9 @@ class ListedColumns:
     class_id: str  # The number that a record gives beside the name of its class.
     group: str
     input_split: str  # The split that the input names for it, if any.
+    cells_hash: int  # Of the fields that its record stores.
+    cells_size: int
+    fields_hash: int  # Of the fields that a transform gets.
     annotation_file: str  # The file that holds its boxes or its mask, unless that is its container.
     annotation_stamp: int  # Changes when the boxes or the mask do, or the way in which they are read.
 
@@ -64,6 +68,7 @@ class ImageColumns:
     """What decoding an image finds out."""
 
     image_problem: str  # Why it cannot be decoded.
+    skipped_for: str  # Why the transform left it out.
     digest: str  # Identifies the picture, or the row of a plain table.
     original_width: int
     original_height: int
@@ -93,7 +98,7 @@ class DecidedColumns:
     status: str
     reason: str  # Why it is rejected or dropped.
     label: str
-    values_hash: int  # Of a table's other columns, or of the boxes or the mask, as they are stored.
+    values_hash: int  # Of the stored fields, plus that of the boxes or the mask.
     values_size: int
     same_as: str  # Under --duplicates=drop, pictures that are the same beyond doubt share this key.
     kept_instead: str  # The source of the copy for which it is dropped.

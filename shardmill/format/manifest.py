@@ -52,18 +52,18 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A table's column, and the feature that holds it."""
+    """A field, such as a table's column, and the feature that holds it."""
 
     name: str
     feature: str
-    kind: str  # int, bool, float, text or bytes
+    kind: str  # int, bool, float, time, text or bytes
     is_list: bool
     dtype: str  # What pandas called it; empty when it came from a file.
 
     @property
     def stored_as(self) -> str:
         """The type of its feature in an Example."""
-        return {"int": "int64", "bool": "int64", "float": "float", "text": "bytes", "bytes": "bytes"}[self.kind]
+        return {"int": "int64", "bool": "int64", "float": "float"}.get(self.kind, "bytes")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,39 @@
 """The options that decide an image's stored bytes. `predict` applies the same ones as `build`."""
 
 import dataclasses
+import os
+import re
+from collections.abc import Callable
+from typing import Any
 
 from shardmill.options import Options, image_size, one_of, option, whole_number
 
 
 def _channels(text: str) -> int:
     return int(one_of("1", "3")(text))
+
+
+def function_name(text: str) -> str:
+    """Parses module:function or file.py:function. A file's path becomes absolute, since the recipe keeps it."""
+    place, _, name = text.rpartition(":")
+    if not (re.fullmatch(r"[\w.<>]+", name) and (place.endswith(".py") or re.fullmatch(r"[\w.]+", place))):
+        raise ValueError("module:function or file.py:function, such as prepare:crop")
+    return f"{os.path.abspath(place)}:{name}" if place.endswith(".py") else text
+
+
+class NamedFunction(str):
+    """The name of a function that was given from Python, together with that function."""
+
+    function: Callable[..., Any]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "NamedFunction":
+        """Takes any callable."""
+        inner = getattr(function, "func", function)  # That of a `functools.partial`.
+        owner = inner if hasattr(inner, "__qualname__") else type(inner)
+        name = cls(f"{owner.__module__ or '__main__'}:{owner.__qualname__}")
+        name.function = function
+        return name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +52,10 @@ class ImageOptions(Options):
     bit_depth: int = option(
         16, whole_number(8, 16), "How many bits of a 16-bit image are in use, such as 12.", rare=True
     )
+    transform: str | None = option(
+        None, function_name, "Your own module:function, which gets each picture and its fields before the resize."
+    )
+    transform_hash: str | None = option(None, str, "A hash of the transform's code. Each build sets it.", rare=True)
 
     @property
     def may_store_raw(self) -> bool:

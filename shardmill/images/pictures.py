@@ -96,6 +96,14 @@ def prepare(image: bytes | Pixels, options: ImageOptions) -> Picture:
     return _store(pixels, geometry, options, pixel_digest(pixels), _is_lossy(image), original)
 
 
+def with_other_pixels(original: Picture, pixels: Pixels, options: ImageOptions, image: bytes | Pixels) -> Picture:
+    """Returns what a record holds if `pixels` take the place of the `original`, which `image` gave."""
+    is_lossy = isinstance(image, bytes) and (image.startswith(decoding.JPEG_START) or _is_lossy(image))
+    stored = _store(pixels, _geometry(options, _size(pixels)), options, original.digest, is_lossy)
+    geometry = original.geometry._replace(size=stored.geometry.size, fit=options.fit)
+    return stored._replace(deep_bits=original.deep_bits, geometry=geometry, whole=original.whole)
+
+
 def depth_for(bits: int) -> int:
     """Returns the usual --bit_depth that holds values of so many bits."""
     return max(8, bits + bits % 2)

@@ -10,6 +10,7 @@ from PIL import Image
 from shardmill import storage
 from shardmill.errors import Rejected, UsageError
 from shardmill.images import image_files, pictures
+from shardmill.images.decoding import Pixels
 from shardmill.images.options import ImageOptions
 from shardmill.images.pictures import Picture
 
@@ -25,6 +26,11 @@ def is_one_image(images: object) -> bool:
 
 
 def picture_of(image: Any, options: ImageOptions) -> Picture:
+    """Returns what `build` would store without a transform. It raises as `content_of` does."""
+    return pictures.prepare(content_of(image), options)
+
+
+def content_of(image: Any) -> bytes | Pixels:
     """Raises Rejected for an image that cannot be read, and UsageError for a value that is no image."""
     if isinstance(image, str | os.PathLike):
         path = storage.normalise(image)
@@ -40,7 +46,7 @@ def picture_of(image: Any, options: ImageOptions) -> Picture:
         image = bytes(image)
     else:
         raise UsageError(f"A value of the type {type(image).__name__} is no image. {_KINDS}")
-    return pictures.prepare(image, options)
+    return image
 
 
 def _from_array(array: Any) -> Any:

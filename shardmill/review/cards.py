@@ -2,7 +2,7 @@
 
 import posixpath
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardmill import storage
@@ -26,6 +26,7 @@ class Card(NamedTuple):
     original: str = ""  # A URL.
     suggestion: str = ""
     has_two_labels: bool = False  # Whether a copy of the picture has another label.
+    fields: Mapping[str, Any] = {}  # They are saved with its label.
 
 
 class Review(NamedTuple):

@@ -53,10 +53,10 @@ const undoable = [];  // Each entry is a card and the decision that it had befor
 let edited = null;  // The entry of the box that is being typed in. All its letters count as one decision.
 
 function decide(card, action, newLabel = "") {
-  const { key, source, label, digest } = card, before = decisionOf(card);
+  const { key, source, label, digest, fields } = card, before = decisionOf(card);
   if (edited?.card !== card) undoable.push({ card, before });
   const group = card.groupInput?.value.trim().normalize("NFC"), saved = before.saved ?? effect({ key });
-  remember(`decision ${key}`, { key, source, label, digest, action, newLabel, group, saved, isNew: true });
+  remember(`decision ${key}`, { key, source, label, digest, fields, action, newLabel, group, saved, isNew: true });
   show();
 }
 
@@ -177,8 +177,9 @@ function correctionsFile(time, decisions) {
 
 function labelsFile(time, decisions) {
   const value = { class: String, tags: classesIn, number: Number }[settings.target];
-  const rows = decisions.map(({ source, digest, action, newLabel, group }) => (
-    { path: source, digest, label: action === "relabel" ? value(newLabel) : null, group: group || undefined }  // null takes a label back.
+  const rows = decisions.map(({ source, digest, fields, action, newLabel, group }) => (
+    // A label of null takes an earlier one back.
+    { path: source, digest, label: action === "relabel" ? value(newLabel) : null, ...fields, group: group || fields?.group }
   ));
   // ASCII reads the same under any --table_encoding that another input needs, except UTF-16.
   const escaped = character => "\\u" + character.charCodeAt(0).toString(16).padStart(4, "0");

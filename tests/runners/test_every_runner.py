@@ -112,3 +112,24 @@ def test_ctrl_c_says_what_became_of_the_job(runner, src, out):
     assert launcher.returncode == 130 and said.count("\n") == 1, said
     assert ("may go on" if may_go_on else "has ended") in said and (out / "v1/.claim").exists() == may_go_on
     assert build_on_beam(src / "table.csv", out, group="owner").records == 301 and shardmill("verify", out)["ok"]
+
+
+def test_conditions_a_limit_and_a_transform_that_the_workers_cannot_import(runner, src, out, tmp_path):
+    put(tmp_path / "code/helper.py", "def upper_half(pixels):\n    return pixels[: len(pixels) // 2]")
+    code = put(
+        tmp_path / "code/own.py", "import helper\ndef cut(pixels, fields):\n    return helper.upper_half(pixels)"
+    )
+    for n in range(6):  # Large enough for sketches, and each with a cropped copy.
+        put(src / f"{100 + n}.png", photo(("large", n))), put(src / f"{200 + n}.png", photo(("large", n))[8:, 10:])
+    more = "".join(f"\n{src}/{start + n}.png,a,own{n}" for start in (100, 200) for n in range(6))
+    table = put(src / "table.csv", table_of(src, 60).read_text() + more)
+    options = {"where": "owner != '3'", "holdout": "owner IN ('4', '5')", "limit": 18, "group": "none"}
+    options["transform"] = f"{code}:cut"
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    found = shardmill("build", f"--input={table}", f"--output={out}", *flags, *runner)
+    expected = build_on_beam(table, tmp_path / "local", **options)
+    assert (found["fingerprint"], found["conflicts"]) == (expected.fingerprint, expected.conflicts)
+    assert found["shapes"]["24x48x3"] and found["dropped"]["limit"] and found["conflicts"]["near_duplicate"]
+    code.write_text(code.read_text().replace("helper.upper_half(pixels)", "1 / 0"))
+    done = command("-m", "beam_pipeline", "build", f"--output={out}", *runner)
+    assert done.returncode == 1 and "in line 3 of" in done.stderr and "Traceback" not in done.stderr

@@ -9,7 +9,7 @@ from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Dataset
 from shardmill.options import non_negative_number, parsed
 from shardmill.text import aligned, printable
-from trainer.evaluation import gate, outcomes
+from trainer.evaluation import gate, losses, outcomes
 from trainer.objectives import OBJECTIVES, Objective
 from trainer.objectives.head import Array
 from trainer.run import runs
@@ -44,7 +44,11 @@ def compare(folders: list[str], split: str | None, max_drop: object, evaluate: E
         for at in (0, -1)
     )
     old = old._replace(as_trained=_as_trained(found[0], split, evaluate))
-    return compared | {"gate": gate.judge(compared["target"], old, new, allowed)}
+    verdict = gate.judge(compared["target"], old, new, allowed)
+    pair = outcomes.paired(old.today, new.today) if verdict["findings"] and old.today and new.today else None
+    has_loss = pair and pair.pictures and any(one["cause"] in ("worse", "class_fell") for one in verdict["findings"])
+    where = list(losses.explain(found[-1], suffixes[-1], pair, old.as_trained)) if pair and has_loss else []
+    return compared | {"gate": verdict | {"where": where}}
 
 
 def _knows_a_class(run: runs.Run, dataset: Dataset, split: str) -> bool:
@@ -53,7 +57,12 @@ def _knows_a_class(run: runs.Run, dataset: Dataset, split: str) -> bool:
 
 
 def _evaluated(run: runs.Run, dataset: Dataset, split: str, evaluate: Evaluator) -> str:
-    """Evaluates a run on a split unless it has those results, and returns their suffix."""
+    """Evaluates a run on a split unless it has those results, and returns their suffix.
+
+    A run with another transform is judged on its own version, where the same pictures went through its own.
+    """
+    if not run.record.has_the_transform_of(dataset.manifest):
+        dataset = run.record.dataset()
     suffix = run.record.results_suffix(dataset.manifest, split)
     if not (run.has(f"metrics{suffix}.json") and run.has(f"predictions{suffix}.parquet")):
         evaluate(run.folder, dataset.folder, split)
@@ -165,7 +174,7 @@ def as_text(compared: dict[str, Any]) -> str:
         allowed = objective.format(verdict["max_drop"])
         lines.append(f"Passed: {found[-1]['run']} is {change}, and --max_drop allows {allowed}.")
     elif verdict:
-        lines += [f"FAILED: {finding['message']}" for finding in verdict["findings"]]
+        lines += [f"FAILED: {finding['message']}" for finding in verdict["findings"]] + verdict["where"]
     return "\n".join([aligned(table), *map(printable, lines)])
 
 

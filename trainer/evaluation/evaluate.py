@@ -1,7 +1,7 @@
 """`evaluate`: a finished run on one split, each record exactly once."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardmill import storage
@@ -9,7 +9,7 @@ from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
 from shardmill.images.options import ImageOptions
 from shardmill.text import abbreviate
-from trainer.evaluation import breakdown, mistakes, predictions, report
+from trainer.evaluation import mistakes, predictions, report, slices
 from trainer.evaluation.results import Evaluation
 from trainer.input.shards import SplitReader
 from trainer.objectives.scoring import FEWEST_TO_JUDGE, Predicted
@@ -17,7 +17,7 @@ from trainer.run import runs
 from trainer.run.history import Training
 
 
-def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = None, model: Any = None) -> Evaluation:
+def evaluate(run: runs.Run, folder: str | None, split: str, by: Sequence[str] = (), model: Any = None) -> Evaluation:
     """Writes the metrics, the predictions and the report into the run's folder, and returns the result.
 
     `model` is the run's own, if it is in memory already.
@@ -26,8 +26,8 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
     run.follow(dataset)
     record, manifest = run.record, dataset.manifest
     records, unknown = _checked(record, dataset, split)
-    if by:
-        breakdown.feature_for(dataset, by)
+    for name in by:
+        slices.feature_for(dataset, name)
     run.check_is_finished()
     objective, suffix = run.objective(unknown), record.results_suffix(manifest, split)
     path = run.path(f"predictions{suffix}.parquet")
@@ -49,9 +49,8 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: str | None = Non
         report=run.path(f"report{suffix}.html"),
         training=training,
         cross_validation=run.read_json(runs.CROSS_VALIDATION) if run.has(runs.CROSS_VALIDATION) else None,
-        by=by,
         failure=objective.failure(scored.targets, scored.answers) if len(scored.targets) >= FEWEST_TO_JUDGE else None,
-        breakdown=breakdown.score_by(dataset, by, scored, objective) if by else {},
+        slices={name: slices.score_by(dataset, name, scored, objective) for name in by},
     )
     result.warnings = list(_warnings(record, dataset, result, unknown))
     shown = mistakes.collect(dataset, found, objective, result.metrics.mistake_kinds(), path)
@@ -70,6 +69,12 @@ def _checked(record: runs.RunConfig, dataset: Dataset, split: str) -> tuple[Spli
         raise ShardmillError(
             f"The model learnt the target {record.target}, and {dataset.folder} has "
             f"{dataset.manifest.target}. Check --data."
+        )
+    if not record.has_the_transform_of(dataset.manifest):
+        own, other = (options["transform"] or "none" for options in (record.image_options, dataset.manifest.options))
+        raise ShardmillError(
+            f"The model learnt from pictures with the transform {own}, and {dataset.folder} has "
+            f"{'other code for it' if own == other else other}. Build that with the model's transform."
         )
     records = SplitReader(dataset, split)
     present = [label for label, count in records.split.classes.items() if count]
@@ -98,5 +103,9 @@ def _warnings(record: runs.RunConfig, dataset: Dataset, result: Evaluation, unkn
     if untested:
         yield f"These classes have no {result.split} images, so the score leaves them out: {abbreviate(untested)}."
     options = dataset.manifest.options
-    if differing := [f"--{name}" for name in ImageOptions.names() if record.image_options[name] != options[name]]:
+    if differing := [
+        f"--{name}"
+        for name in ImageOptions.names()
+        if name != "transform" and record.image_options[name] != options[name]
+    ]:
         yield f"This dataset was built with another {', '.join(differing)} than the one the model learnt from."

@@ -54,6 +54,8 @@ def judge(target: str, old: Model, new: Model, max_drop: float) -> dict[str, Any
             problem = f"The new model scores {objective.format(after)}{classes}, and the old one"
             allowed = f"It is worse by {objective.format(drop)}, and --max_drop allows {objective.format(max_drop)}."
             findings.append(Finding("worse", f"{problem} {objective.format(before)}. {allowed}"))
+        elif old.as_trained:
+            findings += _forgotten(pair, np.isin(pair.second.digests, old.as_trained.digests), max_drop)
         if fallen := _fallen_classes(target, pair, shared, max(max_drop, _LARGE_CLASS_DROP), _CHANCE_FOR_A_NEW_MODEL):
             findings.append(Finding("class_fell", f"These classes have a large and significant drop: {fallen}."))
     return {"drop": drop, "max_drop": max_drop, "passed": not findings, "findings": [one._asdict() for one in findings]}
@@ -77,6 +79,27 @@ def _lack_of_evidence(pair: Pair | None, shared: set[str]) -> str:
     if new.objective.names and shared.isdisjoint(new.class_values()):
         return "None of the held-out pictures has a class that both models know."
     return ""
+
+
+def _forgotten(pair: Pair, is_earlier: Array, max_drop: float) -> Iterator[Finding]:
+    """A large batch of wrong labels can make a model win in all, and lose on the pictures that were there before."""
+    old, new = pair.first.chosen(is_earlier), pair.second.chosen(is_earlier)
+    if is_earlier.all() or len(old.digests) < FEWEST_TO_JUDGE:
+        return
+    objective, before, after = new.objective, old.value(), new.value()
+
+    def drop(chosen: Array) -> float:
+        return (old.chosen(chosen).value() - new.chosen(chosen).value()) * objective.direction
+
+    large = max(max_drop, _LARGE_CLASS_DROP if objective.names else _LARGE_ERROR_GROWTH * before)
+    if (before - after) * objective.direction > large and _p_value(
+        drop, new.clusters, new.clusters
+    ) < _CHANCE_FOR_A_NEW_MODEL:
+        yield Finding(
+            "worse",
+            f"On the {len(old.digests):,} pictures that the old model's version had too, the new model scores "
+            f"{objective.format(after)}, and the old one {objective.format(before)}.",
+        )
 
 
 def _changed_labels(target: str, pair: Pair) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from shardmill import storage
 from shardmill.format import index
 from shardmill.images.shapes import Shape
-from trainer.input import batching, features, truths
+from trainer.input import batching, features, fields, truths
 from trainer.input.shards import SplitReader
 from trainer.models import inference
 from trainer.objectives.base import Objective
@@ -66,6 +66,10 @@ def write(run: runs.Run, records: SplitReader, objective: Objective, path: str, 
             judged, columns = objective.judge(outputs, stored)
             for name, values in columns.items():
                 table = table.append_column(name, values)
+            if not done:
+                own = fields.read(records.dataset, rows, table.column_names)
+            for field, column in own.items():
+                table = table.append_column(field, column[done : done + len(outputs)])
             if not done:
                 writer = stack.enter_context(
                     pq.ParquetWriter(file, table.schema, compression="zstd", write_page_checksum=True)

@@ -9,7 +9,7 @@ from trainer.evaluation.mistakes import Mistakes
 from trainer.evaluation.results import Evaluation
 from trainer.run.runs import RunConfig
 
-MAX_BREAKDOWN = 50
+MAX_SLICES = 50
 _WIDTH, _HEIGHT = 420, 180
 
 
@@ -63,6 +63,6 @@ def page(record: RunConfig, result: Evaluation, reports: list[dict[str, Any]], m
         shown=objective.format,
         options={name: value for name, value in options.items() if value is not None and value is not False},
         charts=[_chart(reports, "loss"), _chart(reports, objective.training_metric)],
-        breakdown=list(result.breakdown.items())[:MAX_BREAKDOWN],
+        slices={name: list(scores.items())[:MAX_SLICES] for name, scores in result.slices.items()},
         mistakes=mistakes,
     )

@@ -26,8 +26,7 @@ class Evaluation:
     report: str
     training: Training
     cross_validation: dict[str, Any] | None = None
-    by: str | None = None
-    breakdown: dict[str, Score] = dataclasses.field(default_factory=dict)  # By the value of `by`, the weakest first.
+    slices: dict[str, dict[str, Score]] = dataclasses.field(default_factory=dict)  # By name and value, weakest first.
     failure: str | None = None  # Says so if the model has learnt nothing. It is then the first of the warnings too.
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -41,9 +40,11 @@ class Evaluation:
         fields["training"] = msgspec.to_builtins(self.training)
         if self.cross_validation:
             fields["cross_validation"] = self.cross_validation
-        if self.by:
-            rows = [{"value": value} | self._named(score) for value, score in self.breakdown.items()]
-            fields["breakdown"] = {"by": self.by, "rows": rows}
+        if self.slices:
+            fields["slices"] = {
+                name: [{"value": value} | self._named(score) for value, score in scores.items()]
+                for name, scores in self.slices.items()
+            }
         return fields
 
     def _named(self, score: Score) -> dict[str, Any]:

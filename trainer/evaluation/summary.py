@@ -6,7 +6,7 @@ from shardmill.text import aligned, counted, printable
 from trainer.evaluation.results import Evaluation
 from trainer.objectives import Objective
 
-_BREAKDOWN_ROWS = 20
+_SLICES_SHOWN = 20
 
 
 def as_text(result: Evaluation) -> str:
@@ -23,7 +23,7 @@ def as_text(result: Evaluation) -> str:
             f"would be {shown(everything.value)}."
         )
     lines += [cross_validation_line(result.objective, result.cross_validation)] if result.cross_validation else []
-    lines += [*result.metrics.headline(), *result.metrics.tables(), *([_breakdown(result)] if result.by else [])]
+    lines += [*result.metrics.headline(), *result.metrics.tables(), *(_slices(result, name) for name in result.slices)]
     warnings, first = [printable(f"Warning: {warning}") for warning in result.warnings], int(bool(result.failure))
     return "\n".join([*warnings[:first], *lines, *warnings[first:], printable(f"Report: {result.report}")])
 
@@ -36,8 +36,12 @@ def cross_validation_line(objective: Objective, found: dict[str, Any]) -> str:
     )
 
 
-def _breakdown(result: Evaluation) -> str:
-    rows = [[value, score.examples, result.objective.format(score.value)] for value, score in result.breakdown.items()]
-    table = aligned([["", "records", result.objective.title], *rows[:_BREAKDOWN_ROWS]])
-    rest = f"\n  ({len(rows) - _BREAKDOWN_ROWS:,} more; --json lists all)" if len(rows) > _BREAKDOWN_ROWS else ""
-    return f"By {printable(str(result.by))}, the weakest first:\n{table}{rest}"
+def _slices(result: Evaluation, name: str) -> str:
+    shown = result.objective.format
+    rows = [
+        [value, score.examples, shown(score.value), " to ".join(map(shown, score.confidence_interval or [])) or "-"]
+        for value, score in result.slices[name].items()
+    ]
+    table = aligned([["", "records", result.objective.title, "95% interval"], *rows[:_SLICES_SHOWN]])
+    rest = f"\n  ({len(rows) - _SLICES_SHOWN:,} more; --json lists all)" if len(rows) > _SLICES_SHOWN else ""
+    return f"By {printable(name)}, the weakest first:\n{table}{rest}"

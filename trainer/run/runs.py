@@ -79,6 +79,10 @@ class RunConfig:
         """Whether the run was started on this data. The fingerprint alone would miss a label with no records."""
         return (manifest.fingerprint, manifest.labels) == (self.fingerprint, self.labels)
 
+    def has_the_transform_of(self, manifest: Manifest) -> bool:
+        """Whether a dataset's pictures went through the same code as those that the model learnt from."""
+        return self.image_options["transform_hash"] == manifest.options["transform_hash"]
+
     def results_suffix(self, manifest: Manifest, split: str) -> str:
         """Returns what follows `metrics`, `predictions` and `report` in the names of the results on this split."""
         if not self.is_of(manifest):

@@ -64,9 +64,10 @@ def _may_be_jpeg(options: ImageOptions) -> bool:
 
 def _steps(options: ImageOptions, height: int, width: int, channels: int) -> list[str]:
     """Returns the build's steps, and then the trainer's. Sizes are WIDTHxHEIGHT."""
-    steps = [_SCALED_DECODING] if options.size else []
+    steps = [_SCALED_DECODING] if options.size and not options.transform else []
     steps += ["turn the image upright by its EXIF orientation", "lay anything transparent over white"]
     steps += [f"of a 16-bit image, divide the values by {2 ** (options.bit_depth - 8)} and clip them at 255"]
+    steps += [f"pass it through the function {options.transform}, as the build did"] if options.transform else []
     steps += [_FITS[options.fit].format(options.size)] if options.size else []
     steps += [_CHANNELS[options.channels]] if options.channels else []
     if _may_be_jpeg(options):

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.images import image_files, image_names
+from shardmill.images import image_files, image_names, transforms
+from shardmill.images.options import ImageOptions
 from shardmill.images.pictures import Picture
 from shardmill.prediction import core, inputs
 from shardmill.prediction.description import Description, Outputs
@@ -56,11 +57,13 @@ def _loaded(folder: str, model_file: storage.Entry | None, device: str) -> tuple
 
 
 def predict(
-    run: runs.Run, images: list[Any], top: int, min_confidence: float | None, device: str
+    run: runs.Run, images: list[Any], top: int, min_confidence: float | None, device: str, transform: Any, fields: Any
 ) -> Iterator[dict[str, Any]]:
     """Yields, for each image, its most likely labels or the `error` that made it unreadable."""
     if min_confidence is not None and not run.record.labels:
         raise UsageError(f"{run.folder} predicts a number, which has no confidence. Leave out --min_confidence.")
+    checked = transforms.for_model(ImageOptions(**run.record.image_options), transform, run.folder)
+    asked = core.questions(images, fields)
     description, model, as_in_training = _loaded(run.folder, storage.at(run.folder).stat(run.path(runs.MODEL)), device)
 
     def outputs(stored: list[Picture]) -> list[Outputs]:
@@ -70,7 +73,7 @@ def predict(
 
     size = max(1, min(BATCH_SIZE, _BATCH_VALUES // math.prod(description.shape)))
     for start in range(0, len(images), size):
-        for result in core.answers(description, outputs, images[start : start + size], top):
+        for result in core.answers(description, outputs, checked, asked[start : start + size], top):
             if min_confidence is not None and "error" not in result:
                 result["is_sure"] = result["probability"] >= min_confidence
                 result["label"] = result["label"] if result["is_sure"] else NOT_SURE

@@ -12,6 +12,7 @@ from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
 from shardmill.images.shapes import Shape
 from trainer.input import tf_images
+from trainer.progress import say
 from trainer.serving import graphs, preparation
 from trainer.serving.checking import Runtime
 from trainer.serving.served import Served
@@ -38,8 +39,11 @@ def write(served: Served, folder: str) -> None:
         return {name: output for name, output in from_pixels(pixels).items() if name != "features"}
 
     module = graphs.holding_weights(served.model)
-    module.serving_default = tf.function(from_files, [tf.TensorSpec([None], tf.string, "image_bytes")])
     module.pixels = tf.function(from_pixels, [tf.TensorSpec([None, *shape], tf.uint8, "pixels")])
+    of_files = tf.function(from_files, [tf.TensorSpec([None], tf.string, "image_bytes")])
+    module.serving_default = module.pixels if options.transform else of_files
+    if options.transform:
+        say(f"A server cannot run the transform {options.transform}, so this export takes only prepared pixels.")
     tf.saved_model.save(module, folder, {"serving_default": module.serving_default, "pixels": module.pixels})
     storage.write(f"{folder}/assets.extra/labels.json", json.dumps(record.labels).encode())
     storage.write(f"{folder}/assets.extra/model.json", json.dumps(served.description, indent=1).encode())
@@ -71,4 +75,4 @@ def runtime(folder: str, served: Served) -> Runtime:
             )
         return outputs
 
-    return checked
+    return predict if options.transform else checked

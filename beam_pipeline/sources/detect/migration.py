@@ -16,7 +16,8 @@ from beam_pipeline.sources.detect.tables import image_paths
 from beam_pipeline.sources.detect.tables.image_paths import PathPattern
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.inputs import Input
-from beam_pipeline.sources.read import opening
+from beam_pipeline.sources.read import fields, opening
+from beam_pipeline.sources.read.survey import Survey
 from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.recipe.parts import Part, one_or_list
 from shardmill.format import upgrade
@@ -38,6 +39,7 @@ def settled(files: Input, options: BuildOptions, manifest: Manifest, info: Input
     else:
         parts = [_as_before(part, spec, manifest) for part in _proposed(files, _with_hints(options, spec, files), spec)]
     parts, applied = settling.edited(files, parts, options, options)
+    parts = _with_the_same_columns(files, parts, options, manifest)
     if info.kind == "folder":
         return settling.Settled(parts, opening.opened(files, parts, options, may_lack_some=True), (), applied)
     found = settling.stated(files, parts, options, BuildOptions())
@@ -45,6 +47,23 @@ def settled(files: Input, options: BuildOptions, manifest: Manifest, info: Input
         parts = [part.but(classes=None) for part in found.parts]
         found = found._replace(parts=parts, reader=opening.opened(files, parts, options))
     return found._replace(warnings=(), flags=applied | {"annotations"})
+
+
+def _with_the_same_columns(files: Input, parts: list[Part], options: BuildOptions, manifest: Manifest) -> list[Part]:
+    """Such a version stored only the columns of tables of classes, tags and numbers, and kept their dates as text."""
+    if parts[0].saved_labels or (parts[0].records and not manifest.columns):
+        return parts
+    reader, before = opening.unprepared(files, parts, options.for_any_target), {one.name for one in manifest.columns}
+    changed = []
+    for number, part in enumerate(parts):
+        items, survey = reader.sampled_fields(number), Survey(files.path)
+        survey.see_columns(part, fields.with_regex(items, part, [""] * len(items)) if part.table else items)
+        stored = [column.name for column in survey.columns]
+        were_stored = [] if part.is_annotated else fields.columns(items)
+        kept = [name for name in stored if name in before or (name in were_stored and name not in survey.times)]
+        as_text = [name for name in kept if name in survey.times]
+        changed.append(part.but(store=None if kept == stored else kept, as_text=as_text))
+    return changed
 
 
 def _of_folder(files: Input, spec: dict[str, Any], manifest: Manifest, info: InputInfo) -> list[Part]:

@@ -20,7 +20,7 @@ from shardmill.text import abbreviate
 
 Fields: TypeAlias = pa.Table
 Finder = Callable[[list[str]], list[File | None]]
-_OF_A_PATH = {b"path": b""}
+_OF_A_PATH = {**column_types.untyped("").metadata, b"path": b""}
 _PROBLEM = "\0problem"  # A column that is no field: why an item lacks some of its fields.
 
 
@@ -122,6 +122,7 @@ def check_names(part: Part, known: Sequence[str]) -> None:
     used = [(key, one.field) for key, text in part.templates_by_key() for one in templates.references(text, known)]
     used = [(key, name) for key, name in used if (key, name) != ("mask", templates.CLASS)]
     used += [("label_columns", name) for name in part.label_columns]
+    used += [(key, name) for key in ("store", "as_text") for name in getattr(part, key) or ()]
     if boxes := part.boxes:
         used += [("boxes", name) for name in (*boxes.columns, *boxes.size, *as_list(boxes.crowd))]
     for key, text in part.templates_by_key():

@@ -14,7 +14,7 @@ from beam_pipeline.sources.read.reader import is_excluded
 from beam_pipeline.sources.recipe.parts import Part
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import Kind
+from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import UsageError
 from shardmill.format import inventory
@@ -141,8 +141,8 @@ class FolderReader(reader.Reader[Walk]):
         is_by_folder = part.label and not part.regex and all(text.endswith("/*") for text in part.patterns)
         items, own, _ = matched(part, (File(f"{name}_") for name in folders if is_by_folder and tree.is_utf8(name)))
         if own and self.target.is_one_class:
-            listed = self.listed(number, items, [File(file.source[:-1]) for file in own])
-            yield rows.put(listed, kind=Kind.LABEL_FOLDER, input_split="", group="", problem="")
+            names, labels = [file.source[:-1] for file in own], [label for label, _ in self.roles[number].labels(items)]
+            yield ListedRow.new(len(own), source=names, input_label=labels, kind=Kind.LABEL_FOLDER)
 
     def unlisted_paths(self, image_folders: set[str]) -> Iterator[str]:
         return map(self.files.tree.path, self.files.tree.loose_names())

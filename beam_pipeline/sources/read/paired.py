@@ -50,7 +50,7 @@ class PairedReader(TableReader):
         self.parsers = [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
         pairs, self.examples = Pairing(self._sampled_listing(), self.parsers), []
         for number, part in enumerate(self.parts):
-            for listed, _, items in self._rows_of_part(number, pairs):
+            for listed, items in self._rows_of_part(number, pairs):
                 self.examples += items
                 yield listed.take(base.sample_evenly(range(len(listed)), _ITEMS_SAMPLED))
             if part.is_annotated and number not in self.empty_parts:
@@ -134,21 +134,21 @@ class PairedReader(TableReader):
             return listing.find
         return lambda _: list(pairing.images_by_wildcard(items, wanted, listing))
 
-    def _rows_of_part(self, number: int, pairs: Pairing) -> Iterator[tuple[Rows, Fields | None, list[Item]]]:
-        """Yields the rows that are inputs, with the fields to store or with their annotated items."""
+    def _rows_of_part(self, number: int, pairs: Pairing) -> Iterator[tuple[Rows, list[Item]]]:
+        """Yields the rows that are inputs, with their annotated items if they have any."""
         part, chunks = self.parts[number], self._chunks(number, pairs.listing)
         if part.is_annotated:
             listed, items = pairs.annotated(number, self.roles[number], chunks)
             kept, listed = self._with_listed_splits(number, listed, pairs)
-            yield from [(listed, None, list(itertools.compress(items, kept)))] if len(listed) else ()
+            yield from [(listed, list(itertools.compress(items, kept)))] if len(listed) else ()
             return
-        for own, listed in chunks:
+        for _, listed in chunks:
             if part.files:
                 is_free = [name not in pairs.taken for name in listed["source"].to_pylist()]
-                own, listed = own.filter(is_free), listed.filter(is_free)
-            kept, listed = self._with_listed_splits(number, listed, pairs)
+                listed = listed.filter(is_free)
+            _, listed = self._with_listed_splits(number, listed, pairs)
             pairs.taken.update(listed["source"].to_pylist())
-            yield from [(listed, own.filter(kept), [])] if len(listed) else ()
+            yield from [(listed, [])] if len(listed) else ()
 
     def _with_listed_splits(self, number: int, listed: Rows, pairs: Pairing) -> tuple[list[bool], Rows]:
         """Returns which rows stay, and those rows. One that no list names stays if its own split has no list."""
@@ -180,10 +180,10 @@ class PairedReader(TableReader):
         pairs = Pairing(Listing(tree, (file for file in found if not _is_hidden(file.source))), self.parsers)
         used, inputs = {*self.side_files, *(name for _, name in self.tables)}, set[str]()
         for number in range(len(self.parts)):
-            for listed, own, items in self._rows_of_part(number, pairs):
+            for listed, items in self._rows_of_part(number, pairs):
                 inputs.update(listed["source"].to_pylist())
                 used.update(file.source for item in items for _, file in item.files)
-                yield self.with_cells(listed, own, staging) if own else self._with_annotations(listed, items)
+                yield self._with_annotations(listed, items) if items else listed
         used |= pairs.documents
         yield reader.other_rows([(name, "") for name in sorted(used - inputs)], Kind.USED)
         others = sorted({file.source for file in found} - inputs - used)

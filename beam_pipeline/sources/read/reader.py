@@ -15,8 +15,10 @@ from beam_pipeline.sources.files.inputs import Input
 from beam_pipeline.sources.files.tree import File
 from beam_pipeline.sources.read import class_files, fields
 from beam_pipeline.sources.read.annotations.parsing import Example, Parser
+from beam_pipeline.sources.read.field_use import FieldUse
 from beam_pipeline.sources.read.fields import Fields, JoinedTable
 from beam_pipeline.sources.read.roles import Roles
+from beam_pipeline.sources.read.survey import Survey
 from beam_pipeline.sources.recipe import parts as recipe_parts
 from beam_pipeline.sources.recipe import regexes
 from beam_pipeline.sources.recipe.parts import Part
@@ -25,7 +27,6 @@ from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected
-from shardmill.format.manifest import Column
 from shardmill.options import as_list
 from shardmill.targets import TARGETS
 from shardmill.targets.boxes import BoxAnnotation
@@ -45,6 +46,7 @@ class Reader(abc.ABC, Generic[Task]):
 
     kind: str
     has_images = images_are_files = True  # Otherwise they lie in files of records.
+    stores_columns = True  # Whether the fields that do not come from a path are stored by default.
     is_trial = False  # Whether only the start of each table is looked at.
     lists_every_file = False  # Whether `scan` also gives rows for the files that are not images.
 
@@ -56,13 +58,14 @@ class Reader(abc.ABC, Generic[Task]):
         self.empty_parts: list[int] = []  # The numbers of those that match nothing.
         self.subsets: set[str] = set()  # The predefined splits. An empty name stands for items that have none.
         self.class_list: Sequence[str] = ()  # The classes that the input lists, in its order.
-        self.columns: list[Column] = []
+        self.survey = Survey(self.root, options.needs_all_fields, self.stores_columns)
+        self.field_use: FieldUse | None = None  # It is set once all the inputs have been surveyed.
         self.warnings: list[str] = []
         self.assumptions: list[str] = []  # Sentences on what the files do not say, such as what a box's numbers mean.
         self.containers: Mapping[str, str] = {}  # If all the images lie in containers: the size and stamp of each.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("sample", "joined_tables")}
+        return {name: value for name, value in vars(self).items() if name not in ("sample", "joined_tables", "survey")}
 
     def prepare(self) -> None:
         """Looks at a sample of the input, which shows most mistakes in the parts before a job is started."""
@@ -70,6 +73,7 @@ class Reader(abc.ABC, Generic[Task]):
             roles.classes = class_files.of_part(roles.part, self.files.tree, self.options.table_encoding)
         self._look()
         usable = self.sample.filter(rows.are_empty(self.sample, "problem"))
+        self.warnings += self.survey.warnings()
         stated = (part.split for number, part in enumerate(self.parts) if number not in self.empty_parts)
         self.subsets |= {
             *usable["input_split"].to_pylist(),
@@ -208,7 +212,24 @@ class Reader(abc.ABC, Generic[Task]):
         """Returns a ListedRow for each of some items of one part, given the files of their images."""
         columns: dict[str, Any] = self.roles[number].columns(items, [file.source for file in files])
         columns["problem"] = [file.problem or own for file, own in zip(files, columns["problem"], strict=True)]
-        return ListedRow.new(len(files), **tree.columns(files) | columns, kind=Kind.INPUT)
+        return self.with_fields(
+            number, ListedRow.new(len(files), **tree.columns(files) | columns, kind=Kind.INPUT), items
+        )
+
+    def with_fields(self, number: int, listed: Rows, items: Fields) -> Rows:
+        """Returns the rows with what follows from their fields. Until their use is settled, those are only surveyed."""
+        if not self.field_use:
+            self.survey.see_columns(self.parts[number], items)
+            return listed
+        has_a_class = self.has_labels and self.target.is_one_class and self.options.needs_all_fields
+        return self.field_use.applied(listed, items, listed["input_label"].to_pylist() if has_a_class else None)
+
+    def use_fields(self, use: FieldUse) -> None:
+        """Settles what is done with the fields. A condition is then tried on the sample, which shows its mistakes."""
+        self.field_use = use
+        if use.options.where or use.options.holdout:
+            del self.sample
+            _ = self.sample
 
     def check_fields(self, number: int, items: Fields) -> None:
         """Raises if a part names a field that a sample of its items lacks."""

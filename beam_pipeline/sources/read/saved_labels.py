@@ -13,7 +13,6 @@ from beam_pipeline.sources import base
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.sources.read import fields, reader
-from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.tables import column_types, table_files
 from beam_pipeline.sources.tables.delimited import Dialect
 from beam_pipeline.staging.files import Staging
@@ -38,6 +37,7 @@ class SavedLabel(NamedTuple):
     digest: str
     label: Any
     group: str
+    fields: dict[str, Any]  # Those that its picture had where it was predicted.
 
     @property
     def copy_folder(self) -> str:
@@ -55,16 +55,17 @@ def files_in(folder: str) -> list[str]:
     )
 
 
-def read(files: Tree, names: list[str], group_column: str | None = None) -> list[SavedLabel]:
+def read(files: Tree, names: list[str]) -> list[SavedLabel]:
     """Returns the labels that hold after all these files, where the later of two rows about a picture wins."""
     latest: dict[str, SavedLabel] = {}
     for name in names:
         for chunk in table_files.read(files, name, Dialect()):
             _check_fields(files, name, chunk)
-            columns = (column_types.names_in(chunk, one) for one in ("path", "digest", "group", group_column))
-            for label, path, digest, group, other_group in zip(chunk["label"].to_pylist(), *columns, strict=True):
+            columns = (column_types.names_in(chunk, one) for one in ("path", "digest", "group"))
+            for row, path, digest, group in zip(chunk.to_pylist(), *columns, strict=True):
                 latest.pop(path, None)  # A row of an earlier release is known by its path.
-                latest[digest or path] = SavedLabel(path, digest, label, base.label_name(group or other_group))
+                others = {name: cell for name, cell in row.items() if name not in FIELDS and cell is not None}
+                latest[digest or path] = SavedLabel(path, digest, row["label"], base.label_name(group), others)
     return [one for one in latest.values() if one.label is not None]
 
 
@@ -120,19 +121,22 @@ class SavedLabelsReader(reader.Reader[int]):
     """People wrote these one by one, so they fit in one task."""
 
     kind = "labels"
+    group_of_other_inputs: str | None = None  # A template over the fields.
 
     @property
     def _names(self) -> list[str]:
         return [self.files.file] if self.files.file else files_in(self.root)
 
-    @property
-    def _group_field(self) -> str | None:
-        return templates.only_field(self.parts[0].group)
-
     def _look(self) -> None:
         self.empty_parts = [] if self._names else [0]
-        labels = read(self.images, self._names, self._group_field)
-        self._has_groups = any(one.group for one in labels)
+        labels = read(self.images, self._names)
+        self.survey.see_columns(self.parts[0], _fields_of(labels))
+        self._has_groups = any(self._groups(labels))
+
+    def _groups(self, labels: Sequence[SavedLabel]) -> list[str]:
+        """A group that a person has typed outranks the one that follows from the fields."""
+        derived = fields.rendered(_fields_of(labels), self.parts[0].group or self.group_of_other_inputs)
+        return [one.group or base.label_name(other) for one, other in zip(labels, derived, strict=True)]
 
     @property
     def has_groups(self) -> bool:
@@ -154,7 +158,7 @@ class SavedLabelsReader(reader.Reader[int]):
         return self._rows()
 
     def _rows(self) -> Iterator[Rows]:
-        found = _with_pictures(self.images, read(self.images, self._names, self._group_field))
+        found = _with_pictures(self.images, read(self.images, self._names))
         for chunk in base.chunks(enumerate(found), base.CHUNK_ROWS):
             positions, pairs = zip(*chunk, strict=True)
             saved = [one for one, _ in pairs]
@@ -163,15 +167,16 @@ class SavedLabelsReader(reader.Reader[int]):
             columns: dict[str, Any] = tree.columns(files) | {
                 "problem": tuple(file.problem or reason for file, reason in zip(files, reasons, strict=True))
             }
-            yield ListedRow.new(
+            listed = ListedRow.new(
                 len(chunk),
                 **columns,
                 kind=Kind.INPUT,
                 position=positions,
                 input_label=labels,
-                group=[one.group for one in saved],
+                group=self._groups(saved),
                 expected_digest=[one.digest for one in saved],
             )
+            yield self.with_fields(0, listed, _fields_of(saved))
 
     def _labelled(self, one: SavedLabel) -> tuple[str, str]:
         """Returns the label, and the reason why there is none."""
@@ -190,6 +195,19 @@ class SavedLabelsReader(reader.Reader[int]):
         """A copy whose label has been taken back is no loss."""
         copies = self.images.path(PICTURES) + "/"
         return (path for path in super().unlisted_paths(image_folders) if not path.startswith(copies))
+
+
+def _fields_of(labels: Sequence[SavedLabel]) -> fields.Fields:
+    """A single value is read as a CSV's would be, since the files of one folder may differ in their types."""
+    items = fields.blank(len(labels))
+    for name in dict.fromkeys(name for one in labels for name in one.fields):
+        cells = [one.fields.get(name) for one in labels]
+        if any(isinstance(cell, list | dict) for cell in cells):
+            items = items.append_column(name, table_files.to_array(name, cells))
+        else:
+            texts = [None if cell is None else column_types.as_name(cell) for cell in cells]
+            items = items.append_column(column_types.untyped(name), pa.array(texts, pa.string()))
+    return items
 
 
 def digest_of(image: str | bytes) -> str:

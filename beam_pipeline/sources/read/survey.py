@@ -1,4 +1,4 @@
-"""Streams an input's tables once before the job starts, since a column's type depends on all of its values."""
+"""Finds the types of an input's fields before the job starts: from all of a table's rows, or else from a sample."""
 
 import collections
 import dataclasses
@@ -10,7 +10,7 @@ from beam_pipeline.sources.read import fields
 from beam_pipeline.sources.read import roles as role_values
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.read.roles import WHOLE, WHOLE_FLOAT, Roles
-from beam_pipeline.sources.recipe.parts import BY_FOLDER, Part
+from beam_pipeline.sources.recipe.parts import BY_FOLDER, ROW_FORMATS, Part
 from beam_pipeline.sources.tables import chunking, column_types, in_memory
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Column
@@ -23,9 +23,13 @@ class Survey:
     """Takes the chunks of the tables at `where`, one after another."""
 
     where: str
+    wants_all_fields: bool = False  # Otherwise only those that are stored get a type.
+    stores_columns: bool = True  # Otherwise only the fields of paths are stored by default.
     subsets: set[str] = dataclasses.field(default_factory=set)
     classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # The first few.
     _types: dict[str, column_types.ColumnType] = dataclasses.field(default_factory=dict)
+    _stored: dict[str, None] = dataclasses.field(default_factory=dict)
+    _as_text: set[str] = dataclasses.field(default_factory=set)
     _dtypes: dict[str, str] = dataclasses.field(default_factory=dict)
     _unusable: dict[str, str] = dataclasses.field(default_factory=dict)
     _spellings: set[tuple[str, re.Pattern[str]]] = dataclasses.field(default_factory=set)
@@ -43,8 +47,7 @@ class Survey:
             self._see_splits(roles, items)
         if roles.target.name == "tags":
             self._see_tag_columns(part.label_columns, items)
-        if not part.is_annotated:
-            self.see_columns(part, items)
+        self.see_columns(part, items)
 
     def _see_splits(self, roles: Roles, items: Fields) -> None:
         """A split counts only if one of its rows has a label. A competition's test rows have none."""
@@ -73,28 +76,59 @@ class Survey:
             self._tag_cells.update((name, cell) for cell in cells)
 
     def see_columns(self, part: Part, items: Fields) -> None:
-        """Takes in the columns of some items or of a joined table, less those that the part's roles consume."""
-        is_plain = not (part.image or part.files)
-        consumed = {*part.fields_in(items.schema.names, "image", "label", "split"), *part.label_columns}
-        stored = (name for name in fields.columns(items) if is_plain or name not in consumed)
-        for name in (name for name in stored if name not in self._unusable):
+        """Takes in the fields of some items, or the columns of a joined table."""
+        stored = self._to_store(part, items)
+        self._stored |= dict.fromkeys(stored)
+        self._as_text.update(part.as_text)
+        is_needed = part.store is not None or not (part.image or part.files or part.records or part.saved_labels)
+        for name in fields.names(items) if self.wants_all_fields else stored:
+            if name in self._unusable:
+                continue
             self._dtypes[name] = (items.field(name).metadata or {}).get(in_memory.DTYPE, b"").decode()
             try:
                 found = self._types.setdefault(name, column_types.ColumnType(name))
                 found.see(items[name], column_types.is_untyped(items, name))
             except ShardmillError as error:
-                if is_plain:
+                if is_needed and name in stored:
                     raise
                 self._unusable[name] = f"A column is left out. {error}"
                 del self._types[name]
         chunking.check_width(self.where, len(self._types))
 
+    def _to_store(self, part: Part, items: Fields) -> list[str]:
+        """By default a field is stored unless it only gives an image its label, its split or its files."""
+        names, columns = fields.names(items), fields.columns(items)
+        if part.store is not None:
+            return [name for name in names if name in part.store]
+        is_plain = part.table and not part.image
+        consumed = {*part.fields_in(names, "image", "label", "split"), *part.label_columns, "0"}
+        pairing = part.fields_in(names, "mask", "boxes.file") | {join.key for join in part.join}
+        consumed |= pairing.intersection(columns) if part.is_annotated else set()
+        consumed |= {name for name in pairing if any(_names_a_file(text, name) for text in part.patterns)}
+        # In a table with a row for each box, a column says something about that box.
+        if not self.stores_columns or (part.boxes and part.boxes.format in ROW_FORMATS):
+            consumed |= set(columns) - (part.fields_in(names, "group") if self.stores_columns else set())
+        return [name for name in names if name not in consumed or (is_plain and name in columns)]
+
     @property
     def columns(self) -> list[Column]:
-        """The columns to store. Each has its own name as that of its feature."""
-        return [
-            Column(name, name, one.kind or "text", one.is_list, self._dtypes[name]) for name, one in self._types.items()
-        ]
+        """The fields to store. Each has its own name as that of its feature."""
+        return [column for column in self.known_fields if column.name in self._stored]
+
+    @property
+    def known_fields(self) -> list[Column]:
+        """All the fields that have got a type."""
+        kinds = {name: "text" if name in self._as_text else one.kind or "text" for name, one in self._types.items()}
+        return [Column(name, name, kinds[name], one.is_list, self._dtypes[name]) for name, one in self._types.items()]
+
+    @property
+    def times(self) -> dict[str, column_types.ColumnType]:
+        """The fields whose values are mostly times, even if they are kept as text."""
+        return {name: one for name, one in self._types.items() if one.kind == "time" or one.time_lead > 0}
+
+    def date_orders(self, given: str | None) -> dict[str, str | None]:
+        """Returns the order of the day and the month in each field of times. Raises if one is in doubt."""
+        return {one.name: self._types[one.name].date_order(given) for one in self.known_fields if one.kind == "time"}
 
     @property
     def whole_numbers(self) -> frozenset[str]:
@@ -109,5 +143,10 @@ class Survey:
             :1
         ]:
             yield f"Column {name!r} has both 0 and -1, and both were read as no. -1 may mean that it is uncertain."
-        yield from self._unusable.values()
-        yield from filter(None, (one.warning() for one in self._types.values()))
+        yield from (warning for name, warning in self._unusable.items() if name in self._stored)
+        stored = (self._types[one.name] for one in self.columns if one.name not in self._as_text)
+        yield from filter(None, (one.warning() for one in stored))
+
+
+def _names_a_file(pattern: str, field: str) -> bool:
+    return f"{{{field}}}" in pattern.rpartition("/")[2] or f"{{{field}**}}" in pattern

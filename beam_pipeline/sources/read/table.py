@@ -18,7 +18,6 @@ from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.sources.read import fields, folder, reader
 from beam_pipeline.sources.read.class_files import Classes
 from beam_pipeline.sources.read.fields import Fields, Finder
-from beam_pipeline.sources.read.survey import Survey
 from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.tables import column_types, table_files
 from beam_pipeline.sources.tables.delimited import Dialect
@@ -76,7 +75,7 @@ class TableReader(reader.Reader[Any]):
         self._survey()
 
     def _survey(self) -> None:
-        survey = Survey(self.root)
+        survey = self.survey
         for table in self._first_tables:
             (number, name), first = self.tables[table], self.first_items(table)
             roles = self.roles[number]
@@ -89,16 +88,15 @@ class TableReader(reader.Reader[Any]):
             for items in itertools.islice(self.items(table), 1 if self.is_trial else None):
                 survey.see(self.roles[number], items)
         for number, part in enumerate(self.parts):
-            if part.files and part.join and not part.is_annotated:
+            if part.files and part.join:
                 items = folder.sample_of(self.files, part)[0]
                 for joined in self.joined_tables[number]:
                     survey.see_columns(part, joined.as_joined(items))
                     items = joined.added_to(items.slice(0, 0), part)
         for roles in self.roles:
             roles.whole_numbers = survey.whole_numbers
-        self.columns, self._classes = survey.columns, survey.classes
+        self._classes = survey.classes
         self.subsets |= survey.subsets
-        self.warnings += survey.warnings()
         if self.target.name == "tags":
             self.class_list = self.parts[0].label_columns or self.roles[0].classes.by_position
 
@@ -158,7 +156,7 @@ class TableReader(reader.Reader[Any]):
 
     def scan(self, task: Any, staging: Staging) -> Iterator[Rows]:
         items = pa.ipc.open_stream(storage.read(staging.path(task.staged))).read_all()
-        yield self.with_cells(self.rows_of(task, items, task.images.find), items, staging)
+        yield self.rows_of(task, items, task.images.find)
 
     def rows_of(self, piece: Piece, items: Fields, find: Finder) -> Rows:
         """Returns a ListedRow for each row of a chunk."""
@@ -185,20 +183,6 @@ class TableReader(reader.Reader[Any]):
 
     def _no_file(self, name: str) -> str:
         return f"there is no file at {self.images.path(name)} (see --image_root)"
-
-    def with_cells(self, listed: Rows, items: Fields, staging: Staging) -> Rows:
-        """Stages each row's other cells, which can be large, and returns the rows with their place and hash."""
-        columns = (column_types.stored_values(items, one.name, one.kind, one.is_list) for one in self.columns)
-        values = [msgpack.packb(row) for row in zip(*columns, strict=True)]
-        if not values:
-            return listed
-        sizes = np.array([len(row) for row in values])
-        with staging.create() as (name, file):
-            file.writelines(values)
-        hashes = [rows.hash_bytes(row) for row in values]
-        return rows.put(
-            listed, cells_file=name, cells_offset=sizes.cumsum() - sizes, cells_size=sizes, cells_hash=hashes
-        )
 
     @property
     def used_paths(self) -> frozenset[str]:

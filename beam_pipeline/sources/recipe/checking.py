@@ -10,7 +10,7 @@ from beam_pipeline.sources.recipe.parts import BY_FOLDER, ORIGINS, ROW_FORMATS, 
 from shardmill import storage
 from shardmill.options import as_list
 
-_ROLES = {"input", "label", "split", "group", "rename", "classes", "separator", "class_id"}
+_ROLES = {"input", "label", "split", "group", "rename", "classes", "separator", "class_id", "store", "as_text"}
 _ROLES |= {"mask", "mask_values", "colours", "boxes"}
 _OF_FILES = _ROLES | {"join", "regex", "image_root", "split_lists", "group_copies", "label_columns", "keep_decimals"}
 _KEYS = {

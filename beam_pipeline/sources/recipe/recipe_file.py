@@ -127,6 +127,8 @@ def _recipe(content: dict[str, Any], path: str) -> Recipe:
     for key in options.keys() & {"corrections", "image_root"}:
         paths = [one if one in ("none", "auto") else absolute(one) for one in as_list(options[key])]
         options[key] = paths if paths[1:] else next(iter(paths), None)
+    place, _, function = str(options.get("transform")).rpartition(":")
+    options |= {"transform": f"{absolute(place)}:{function}"} if place.endswith(".py") else {}
     shared = list(map(absolute, as_list(_converted(content.get("input"), str | list[str] | None, "input"))))
     inputs: dict[str | None, list[Part]] = {one: [] for one in shared}
     for number, keys in enumerate(_converted(content.get("parts", []), list[dict[str, Any]], "parts"), 1):

@@ -93,7 +93,8 @@ def _with_group_clusters(table: Rows) -> Rows:
 
 
 def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
-    table = inherit_cluster_splits(table)
+    table = inherit_cluster_splits(_without_strays_in_test(job, table))
+    table = _without_strays_in_test(job, table)
     if job.is_grouped and job.source.has_labels and job.split != "none":
         table = _with_ungrouped_in_train(table)
     table = table.take(rows.hash_order(table["cluster"], job.options.seed))
@@ -106,6 +107,14 @@ def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
     free = free_clusters(_with_quota_labels(job, partition, table))
     counted = rows.tuples(_with_quota_labels(job, partition, pinned), "label", "split")
     return assignment.count(job, partition, table, free, counted)
+
+
+def _without_strays_in_test(job: Job, table: Rows) -> Rows:
+    """Where the input or --holdout says what is in test, neither its past nor a look-alike puts a record there."""
+    if not job.keeps_test:
+        return table
+    is_stray = rows.isin(table, "split", "test") & rows.isin(table, "input_split", "")
+    return rows.put(table, split=pc.if_else(is_stray & rows.isin(table, "status", Status.PRESENT), "", table["split"]))
 
 
 def _with_ungrouped_in_train(table: Rows) -> Rows:

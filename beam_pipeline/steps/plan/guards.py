@@ -22,12 +22,15 @@ def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
     _LOG.info("Ingest: %d inputs were accepted and %d rejected.", accepted, rejected)
     dropped = sum(batch.dropped for batch in batches)
     if dropped and not accepted:
-        raise ShardmillError(
-            f"{abbreviate(job.options.correction_paths)} drops all that can be read. Check it. Nothing was published."
-        )
+        options = job.options
+        causes = [
+            *options.correction_paths,
+            *(f"--{name}={value}" for name in ("where", "transform") if (value := getattr(options, name))),
+        ]
+        raise ShardmillError(f"{' or '.join(causes)} drops all that can be read. Check it. Nothing was published.")
     if not accepted and not rejected:
         raise ShardmillError(f"{job.source.root} holds nothing to build from. Check --input. Nothing was published.")
-    if not accepted or rejected > job.options.rejects_allowed(accepted + rejected):
+    if not accepted or rejected > job.options.rejects_allowed(accepted + rejected + dropped * bool(job.options.limit)):
         examples = sorted(example for batch in batches for example in batch.rejects)[:REJECTS_SHOWN]
         raise ShardmillError(
             f"{rejected:,} of {accepted + rejected:,} inputs were rejected"
@@ -78,6 +81,16 @@ def no_class_vanishes(job: Job, stats: Statistics) -> None:
         )
 
 
+def holdout_divides(job: Job, stats: Statistics) -> None:
+    """Stops a build whose --holdout takes nothing or everything. A small --limit may leave none of it."""
+    options, held_out = job.options, stats.records["test"]
+    if options.holdout and not options.force and held_out in (stats.records.total(), -1 if options.limit else 0):
+        raise ShardmillError(
+            f"--holdout={options.holdout} holds for {'every' if held_out else 'no'} record. Check its values and their "
+            "case. If that is meant, add --force. Nothing was published."
+        )
+
+
 def enough_is_left_to_learn(job: Job, stats: Statistics) -> None:
     """Stops a build that would drop most of train as leaks, unless the last version was forced to."""
     previous, leaks = job.previous, stats.dropped["leaks"]
@@ -86,12 +99,14 @@ def enough_is_left_to_learn(job: Job, stats: Statistics) -> None:
     left_before = sum(split.records for name, split in previous.splits.items() if name in learnt) if previous else 0
     was_forced = previous is not None and previous.dropped.get("leaks", 0) > left_before
     if leaks > left and not (job.options.force or was_forced):
-        is_own = job.split == "input" or job.keeps_test
+        is_own = job.split == "input" or job.keeps_own_test
         whose = "The input's own" if is_own else "The"
+        fix = f"To split afresh, give {'--split=70/30 ' if is_own else ''}--resplit."
+        fix = "Make --holdout take whole groups." if job.options.holdout else fix
         raise ShardmillError(
             f"{whose} split leaks: {leaks:,} of the {leaks + left:,} images to learn "
-            "from are copies of held-out images or share their group. To split afresh, give "
-            f"{'--split=70/30 ' if is_own else ''}--resplit. To drop them all, add --force. To keep the split as it "
+            "from are copies of held-out images or share their group. "
+            f"{fix} To drop them all, add --force. To keep the split as it "
             "is, as for a benchmark, give --duplicates=keep. Nothing was published."
         )
 

@@ -118,6 +118,7 @@ def cut_into_shards(job: Job, sorted_partitions: list[SortedPartition]) -> list[
     plan = VersionPlan(stats, names, splits, job.target, job.source.columns)
     if not _is_unchanged(job, plan):
         guards.no_class_vanishes(job, stats)
+        guards.holdout_divides(job, stats)
         guards.enough_is_left_to_learn(job, stats)
         misreadings.refuse(job, plan)
         absent = [IndexTask(part.number, part.absent) for part in parts if part.absent]

@@ -15,7 +15,7 @@ from beam_pipeline.staging.rows import Rows
 from beam_pipeline.steps.plan import example_sets
 from beam_pipeline.steps.plan.example_sets import ExampleSets
 from shardmill.format import inventory
-from shardmill.format.index import WOULD_LEAK, Conflict, Flag
+from shardmill.format.index import NOT_SELECTED, OVER_THE_LIMIT, WOULD_LEAK, Conflict, Flag
 from shardmill.format.inventory import UnusedFiles
 from shardmill.targets import Target
 from shardmill.targets.annotated import Repair
@@ -194,7 +194,11 @@ class Statistics:
         dropped = rows.select(inputs, "status", Status.DROPPED)
         copies = int((~rows.isin(dropped, "kept_instead", "")).sum())
         leaks = int(pc.starts_with(dropped["reason"], WOULD_LEAK).to_numpy().sum())
-        self.dropped.update({"corrections": len(dropped) - copies - leaks, "duplicates": copies, "leaks": leaks})
+        reasons = {"where": NOT_SELECTED, "limit": OVER_THE_LIMIT}
+        causes = {cause: int(rows.isin(dropped, "reason", reason).sum()) for cause, reason in reasons.items()}
+        causes["transform"] = int((~rows.are_empty(dropped, "skipped_for") & rows.are_empty(dropped, "left_out")).sum())
+        causes |= {"duplicates": copies, "leaks": leaks}
+        self.dropped.update({"corrections": len(dropped) - sum(causes.values()), **causes})
         self.dropped_labels.update(target.count_classes(rows.counts(dropped["label"])))
         given = row_states.given_labels(inputs)
         self.relabelled = int(pc.not_equal(given, inputs["label"]).to_numpy().sum())

@@ -52,7 +52,7 @@ def look_up(job: Job, partition: Partition) -> list[RowBatch]:
 
 def _from_cache(job: Job, listed: Rows, cache: Rows) -> Rows:
     """Fills in the images that are unchanged, and the annotations that a shard holds unchanged."""
-    is_same_file, cached = rows.look_up(listed, cache, *_SAME_FILE)
+    is_same_file, cached = rows.look_up(listed, cache, *_SAME_FILE, *(["fields_hash"] if job.transform else []))
     is_hit = is_same_file & row_states.needs_image(listed) & ~rows.isin(listed, "stamp", 0) & job.reuses_payloads
     (hits, misses), cached = rows.partition(listed, is_hit), rows.partition(cached, is_hit)[0]
     # Which pictures are the same is known only within the clusters that the last build made.
@@ -70,8 +70,8 @@ def _from_cache(job: Job, listed: Rows, cache: Rows) -> Rows:
     fitted = rows.put(
         fitted,
         annotation_label=cached["input_label"],
-        fitted_hash=cached["values_hash"],
-        fitted_size=cached["values_size"],
+        fitted_hash=pc.subtract(cached["values_hash"], cached["cells_hash"]),
+        fitted_size=pc.subtract(cached["values_size"], cached["cells_size"]),
         annotation_counts=cached["annotation_counts"],
         repairs=cached["repairs"],
     )
@@ -86,7 +86,13 @@ def _with_record_of_same_name(job: Job, listed: Rows, cache: Rows) -> Rows:
     has_no_hash = rows.isin(by_name, "likeness", b"") | (not job.options.near_duplicates)
     may_keep = job.previous is not None and job.has_same_input(job.previous) and not job.options.resplit
     keeps_split = rows.isin(by_name, "status", Status.PRESENT) & is_jpeg & has_no_hash & may_keep
-    return rows.put(listed, earlier_shard=by_name["shard"], earlier_split=pc.if_else(keeps_split, by_name["split"], ""))
+    was_selected = ~rows.isin(by_name, "status", "") & ~rows.isin(
+        by_name, "reason", index.NOT_SELECTED, index.OVER_THE_LIMIT
+    )
+    split = pc.if_else(keeps_split, by_name["split"], "")
+    return rows.put(
+        listed, earlier_shard=by_name["shard"], earlier_split=split, was_selected=was_selected.astype(np.int64)
+    )
 
 
 def _with_full_stamps(stored: Rows, listed: Rows) -> Rows:
@@ -117,6 +123,7 @@ def _history(earlier: Rows, listed: Rows) -> Rows:
 
 
 def _has_changes(listed: Rows, cache: Rows) -> bool:
+    cache = cache.filter(~rows.isin(cache, "reason", index.NOT_SELECTED))
     images, cache = listed.filter(row_states.needs_image(listed)), rows.put(cache, cells_hash=cache["values_hash"])
     return not rows.has_match(images, cache, *_SAME_FILE, "input_label", "group", "cells_hash").all()
 

@@ -24,6 +24,8 @@ def decide(job: Job, table: Rows) -> Rows:
     if not rows.are_empty(today, "kept_instead").all():
         as_duplicate = pc.binary_join_element_wise("it is a duplicate of", today["kept_instead"], " ")
         dropped_by = pc.if_else(pc.equal(today["kept_instead"], ""), dropped_by, as_duplicate)
+    if not rows.are_empty(today, "left_out", "skipped_for").all():
+        dropped_by = rows.coalesce(row_states.reasons_to_leave_out(today), dropped_by)
     problems = row_states.problems(today)
     is_dropped, is_rejected = (pc.not_equal(texts, "").to_numpy() for texts in (dropped_by, problems))
     today = rows.put(
@@ -31,7 +33,6 @@ def decide(job: Job, table: Rows) -> Rows:
         status=_STATUSES.take(np.select([~row_states.is_input(today), is_dropped, is_rejected], [0, 1, 2], 3)),
         reason=rows.coalesce(dropped_by, problems),
         label=labels,
-        # A record stores either a table's cells or an annotation.
         values_hash=pc.add(today["cells_hash"], today["fitted_hash"]),
         values_size=pc.add(today["cells_size"], today["fitted_size"]),
     )

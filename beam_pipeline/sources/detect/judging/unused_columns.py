@@ -96,7 +96,8 @@ def shared_names(trial: Trial) -> Iterator[Doubt]:
 
 
 def not_stored(trial: Trial) -> Iterator[Doubt]:
-    """Yields a warning about the columns beside boxes or masks, since their records have no room for them."""
+    """Yields a warning about the further columns of a table that has a row for each box."""
     unused = _unused(trial) if trial.parts[0].is_annotated and trial.reader.kind != "tfrecord" else ()
-    if names := [one.name for one in unused if one.name not in ("width", "height", "image_id")]:
-        yield Doubt(f"These columns are not stored: {abbreviate(names)}.")
+    usual = {"width", "height", "image_id", *(column.name for column in trial.reader.survey.columns)}
+    if names := [one.name for one in unused if one.name not in usual]:
+        yield Doubt(f"These columns are not stored: {abbreviate(names)}. A recipe can list them under `store`.")

@@ -60,7 +60,7 @@ class RecordRange(NamedTuple):
 class BinaryReader(reader.Reader[RecordRange]):
     """Records are named FILE#NUMBER, from the folder that holds all the files. Each has the field `label`."""
 
-    images_are_files = False
+    images_are_files = stores_columns = False
 
     @abc.abstractmethod
     def _described(self, path: str, part: int, entry: storage.Entry) -> RecordFile: ...

@@ -46,8 +46,7 @@ class ParquetReader(TableReader):
             size = sum(file.metadata.row_group(number).total_byte_size for number in range(file.num_row_groups))
             mean_size = size // max(1, file.metadata.num_rows)
         for items in self.items(task.table):
-            listed = rows.put(self.rows_of(task, items, self.images.find), size=mean_size)
-            yield self.with_cells(listed, items, staging)
+            yield rows.put(self.rows_of(task, items, self.images.find), size=mean_size)
             task = task._replace(start=task.start + len(items))
 
     def files_of(self, piece: Piece, items: Fields, find: Finder) -> list[File]:

@@ -19,6 +19,7 @@ from beam_pipeline.sources.read.annotations.parsing import Item, Parser
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.recipe.parts import Part
+from beam_pipeline.sources.tables import column_types
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
@@ -49,7 +50,7 @@ def field_of(template: str | list[str] | None) -> str | None:
 class ShardReader(reader.Reader[str]):
     """A format says how to get the `records` of one shard."""
 
-    images_are_files = False
+    images_are_files = stores_columns = False
     parsers: list[Parser]
 
     @abc.abstractmethod
@@ -76,17 +77,17 @@ class ShardReader(reader.Reader[str]):
         part, items = self.parts[number], fields.blank(len(records))
         for name in dict.fromkeys(name for _, record in records for name in record.fields):
             cells = [record.fields.get(name, ()) for _, record in records]
-            items = items.append_column(name, self._column(part, name, cells))
+            items = items.append_column(*self._column(part, name, cells))
         captures = {shard: patterns.first_match(part.patterns, shard) or {} for shard in dict(records)}
         wanted = dict.fromkeys(name for found in captures.values() for name in found)
         items = fields.with_captures(items, wanted, [captures[shard] for shard, _ in records])
         return self.joined(number, items, is_checked=is_sample)
 
-    def _column(self, part: Part, name: str, cells: list[Sequence[str]]) -> pa.Array:
+    def _column(self, part: Part, name: str, cells: list[Sequence[str]]) -> tuple[pa.Field | str, pa.Array]:
         if name != templates.only_field(part.label):
-            return pa.array(map(",".join, cells), pa.string())
+            return column_types.untyped(name), pa.array(map(",".join, cells), pa.string())
         no_label = "" if self.target.name == "number" else "-1"
-        return pa.array([[one for one in cell if one != no_label] for cell in cells], pa.list_(pa.string()))
+        return name, pa.array([[one for one in cell if one != no_label] for cell in cells], pa.list_(pa.string()))
 
     def _look(self) -> None:
         self.empty_parts = [number for number in range(len(self.parts)) if number not in self.shards.values()]

@@ -1,27 +1,39 @@
-"""`evaluate --by`: the score for each group, folder or predefined split, or for each value of a table's column."""
+"""`evaluate --by`: the score for each value of a field, or for each group, folder or predefined split."""
 
 import collections
+import datetime
 import posixpath
 import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from shardmill.errors import UsageError
-from shardmill.format import columns, examples, record_lookup
+from shardmill.format import columns, examples, fields, record_lookup
 from shardmill.format.manifest import Dataset
 from shardmill.targets import TARGETS
 from trainer.evaluation.predictions import Predictions
 from trainer.objectives.base import Objective
 from trainer.objectives.scoring import Score
 
+_MOST_PERIODS = 12
+_PERIODS: list[Callable[[datetime.datetime], str]] = [
+    "{:%Y-%m-%d %H}:00".format,
+    "{:%Y-%m-%d}".format,
+    lambda time: f"week of {time - datetime.timedelta(time.weekday()):%Y-%m-%d}",
+    "{:%Y-%m}".format,
+    lambda time: f"{time.year} Q{(time.month + 2) // 3}",
+    "{:%Y}".format,
+    lambda time: f"{time.year // 10}0s",
+]
 _MOST_NUMBERS, _RANGES = 12, 5  # A column with more distinct numbers is cut into ranges of about equal counts.
 _NO_VALUE = "(none)"
 _OF_THE_SOURCE = ("folder", "part")
 _PART = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id|idation)?|eval|dev)(?![a-z])", re.IGNORECASE)
 
 
-def _top_folders(sources: list[str]) -> list[str]:
+def top_folders(sources: list[str]) -> list[str]:
     """Returns the first folder or file of records in which the sources differ."""
     places = [re.sub(r"#[0-9]+$", "/", source).split("/")[:-1] for source in sources]
     shared = len(posixpath.commonprefix(places))
@@ -56,15 +68,15 @@ def score_by(dataset: Dataset, by: str, found: Predictions, objective: Objective
     feature = feature_for(dataset, by)
     if feature is None and by in _OF_THE_SOURCE:
         sources = found.rows["source"].to_pylist()
-        names = _parts(sources, found.rows["label"].to_pylist()) if by == "part" else _top_folders(sources)
+        names = _parts(sources, found.rows["label"].to_pylist()) if by == "part" else top_folders(sources)
     elif feature is None and by == "group":
         names = [group or _NO_VALUE for group in found.rows["group"].to_pylist()]
     elif feature is None:
         names = list(map(TARGETS[dataset.manifest.target].describe, found.rows["label"].to_pylist()))
     else:
-        cells = [examples.decode(record).get(feature, []) for record in record_lookup.read(dataset, found.rows)]
-        is_bool = any(column.kind == "bool" for column in dataset.manifest.columns if column.feature == feature)
-        names = as_names([[bool(value) if is_bool else value for value in np.array(cell, object)] for cell in cells])
+        column = next((column for column in dataset.manifest.columns if column.feature == feature), None)
+        stored = (examples.decode(record).get(feature) for record in record_lookup.read(dataset, found.rows))
+        names = as_names([fields.from_feature(one, column) if column else np.array(one).tolist() for one in stored])
     members = collections.defaultdict(list)
     for row, name in enumerate(names):
         members[name].append(row)
@@ -77,8 +89,12 @@ def score_by(dataset: Dataset, by: str, found: Predictions, objective: Objective
     return dict(sorted(scores.items(), key=lambda entry: best_case(entry[1])))
 
 
-def as_names(cells: list[list[Any]]) -> list[str]:
-    """Returns each cell as text. Numbers of many values are named by their range."""
+def as_names(values: Sequence[Any]) -> list[str]:
+    """Returns the slice of each value of a field. Times are named by their period, and many numbers by their range."""
+    cells = [[] if value is None else value if isinstance(value, list) else [value] for value in values]
+    if times := {value for value in values if isinstance(value, datetime.datetime)}:
+        period = _period(times)
+        return [period(value) if value else _NO_VALUE for value in values]
     numbers = [cell[0] for cell in cells if len(cell) == 1 and isinstance(cell[0], int | float)]
     edges = (
         np.unique(np.nanquantile(numbers, np.linspace(0, 1, _RANGES + 1), method="nearest"))
@@ -95,6 +111,13 @@ def as_names(cells: list[list[Any]]) -> list[str]:
         return f"{'over ' if upper > 1 else ''}{_number(edges[upper - 1])} to {_number(edges[upper])}"
 
     return [", ".join(map(name, cell)) or _NO_VALUE for cell in cells]
+
+
+def _period(times: set[datetime.datetime]) -> Callable[[datetime.datetime], str]:
+    """Returns what names the shortest periods of which these times fill only a few."""
+    are_dates = all(time.time() == datetime.time() for time in times)
+    fitting = (period for period in _PERIODS[are_dates:] if len(set(map(period, times))) <= _MOST_PERIODS)
+    return next(fitting, _PERIODS[-1])
 
 
 def _number(value: Any) -> str:

@@ -1,0 +1,73 @@
+"""What a build does with the fields of items beside their roles: it stores them, selects by them and passes them on."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgpack
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources.read import conditions
+from beam_pipeline.sources.read.fields import Fields
+from beam_pipeline.sources.tables import column_types
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.rows import Mask, Rows
+from shardmill.errors import ShardmillError
+from shardmill.format import fields as stored_fields
+from shardmill.format import index
+from shardmill.format.manifest import Column
+
+
+@dataclasses.dataclass(frozen=True)
+class FieldUse:
+    """`known` are the fields of all the inputs that a condition or a transform may use."""
+
+    stored: Sequence[Column]
+    known: Sequence[Column]
+    date_orders: Mapping[str, str | None]  # Of this input's fields.
+    options: BuildOptions
+
+    def applied(self, listed: Rows, items: Fields, labels: list[str] | None) -> Rows:
+        """Returns ListedRows with what follows from their items' fields. `labels` are their classes, if any."""
+        options, values = self.options, functools.cache(functools.partial(self._values, items))
+        if self.stored:
+            listed = rows.put(listed, cells=list(map(msgpack.packb, zip(*map(values, self.stored), strict=True))))
+        if options.passes_fields_on and self.known:
+            packed = list(map(msgpack.packb, zip(*map(values, self.known), strict=True)))
+            listed = rows.put(listed, fields=packed, fields_hash=list(map(rows.hash_bytes, packed)))
+        own = {"source": listed["source"].to_pylist()} | ({} if labels is None else {"label": labels})
+        if options.where:
+            is_chosen = self._holds("where", options.where, values, own)
+            listed = rows.put(listed, left_out=np.where(is_chosen, "", index.NOT_SELECTED))
+        if options.holdout:
+            listed = rows.put(listed, is_held_out=self._holds("holdout", options.holdout, values, own).astype(np.int64))
+        return listed
+
+    def _holds(self, flag: str, condition: str, values: Any, own: dict[str, list[str]]) -> Mask:
+        count, columns = len(own["source"]), {name: pa.array(texts, pa.string()) for name, texts in own.items()}
+        for column in self.known:
+            cells = values(column) if conditions.may_name(condition, column.name) else [None] * count
+            cells = [stored_fields.from_cell(cell, column) for cell in cells] if column.kind == "time" else cells
+            is_truth = column.kind == "bool"  # Those are stored as numbers.
+            kind = stored_fields.arrow_type(dataclasses.replace(column, kind="int") if is_truth else column)
+            columns[column.name] = pa.array(cells, kind).cast(stored_fields.arrow_type(column))
+        return conditions.holds(flag, condition, pa.table(columns), count)
+
+    def _values(self, items: Fields, column: Column) -> list[Any]:
+        try:
+            order = self.date_orders.get(column.name, self.options.date_order)
+            return column_types.stored_values(items, column.name, column.kind, column.is_list, order)
+        except (ValueError, OverflowError, pa.ArrowNotImplementedError) as error:
+            raise ShardmillError(
+                f"The field {column.name!r} was taken for the type {column.kind}, and has a value of another kind "
+                f"({str(error)[:200]}). Correct that, or add as_text: [{column.name}] to the recipe's part."
+            ) from None
+
+
+def unpacked(packed: bytes, known: Sequence[Column]) -> dict[str, Any]:
+    """Returns the `fields` of a row by their names, in Python's own types."""
+    cells = msgpack.unpackb(packed) if packed else [None] * len(known)
+    return {column.name: stored_fields.from_cell(cell, column) for column, cell in zip(known, cells, strict=True)}

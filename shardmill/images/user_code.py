@@ -1,0 +1,142 @@
+"""Imports a user's function, and finds the code that it rests on."""
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import inspect
+import os
+import sys
+import sysconfig
+import textwrap
+import types
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+_OURS = ("shardmill", "beam_pipeline", "trainer")
+_PLAIN = (str, bytes, int, float, complex, range, slice, os.PathLike, np.generic, types.NoneType)
+
+
+def imported(name: str, folders: Sequence[str]) -> Callable[..., Any]:
+    """Returns module:function or file.py:function as its file now has it. It may raise anything."""
+    place, _, function = name.rpartition(":")
+    is_file, usual_path = place.endswith(".py"), sys.path[:]
+    sys.path[:0] = [os.path.dirname(place)] if is_file else folders
+    try:
+        importlib.invalidate_caches()
+        spec = None if is_file or place == "__main__" else importlib.util.find_spec(place)
+        path = place if is_file else spec and spec.origin
+        if path and path.endswith(".py"):
+            module = _executed(Path(place).stem if is_file else place, path, Path(path).read_bytes())
+        else:
+            module = importlib.import_module(place)
+    finally:
+        sys.path[:] = usual_path
+    return functools.reduce(getattr, function.split("."), module)  # type: ignore[return-value]
+
+
+@functools.cache
+def _executed(name: str, path: str, source: bytes) -> types.ModuleType:
+    """Python's own import would keep a module whose file has been edited since."""
+    spec = importlib.util.spec_from_file_location(name, path)
+    module, earlier = importlib.util.module_from_spec(spec), sys.modules.get(name)  # type: ignore[arg-type]
+    sys.modules[name] = module
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    finally:
+        if earlier and not _is_a_users(earlier):
+            sys.modules[name] = earlier
+    return module
+
+
+class Code:
+    """A function with the user's own functions, classes and constants that it refers to. Comments do not count."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.modules: set[types.ModuleType] = set()  # The user's own, which a worker may not have.
+        self.files: dict[tuple[str, int], str] = {}  # By `place_of` each function, which loses its file when pickled.
+        self._home, self._seen = getattr(getattr(function, "func", function), "__module__", None), dict[int, object]()
+        self.hash = xxhash.xxh3_64_hexdigest("\0".join(self._described(function, ())).encode())
+
+    def _described(self, value: Any, attributes: Collection[str]) -> Iterator[str]:
+        """`attributes` are the names that the referring code uses, and so those that count of a module."""
+        if isinstance(value, _PLAIN):
+            yield repr(value)
+        elif isinstance(value, np.ndarray):
+            yield f"{value.shape} {xxhash.xxh3_64_hexdigest(value.tobytes())}"
+        elif isinstance(value, types.ModuleType):
+            for name in sorted(vars(value).keys() & attributes) if self._is_own(value.__name__) else ():
+                yield from self._described(vars(value)[name], set(attributes) - {name})
+        elif id(value) not in self._seen:
+            self._seen[id(value)] = value
+            yield from self._of_object(value)
+
+    def _of_object(self, value: Any) -> Iterator[str]:
+        names: set[str] = set()
+        if isinstance(value, dict | list | tuple | set | frozenset):
+            items = value.items() if isinstance(value, dict) else value
+            inner = list(items) if isinstance(value, list | tuple) else sorted(items, key=repr)
+        elif isinstance(value, functools.partial):
+            inner = [value.func, value.args, value.keywords]
+        elif isinstance(value, types.MethodType):
+            inner = [value.__func__, value.__self__]
+        elif wrapped := getattr(value, "__wrapped__", None):
+            inner = [wrapped]
+        elif not self._is_own(getattr(value, "__module__", None)):
+            inner = [getattr(value, "__qualname__", type(value).__qualname__)]
+        elif isinstance(value, types.FunctionType):
+            names = _names(value.__code__)
+            self.files[place_of(value.__code__)] = value.__code__.co_filename
+            inner = [_source(value), value.__defaults__, value.__kwdefaults__]
+            inner += [value.__globals__[name] for name in sorted(names & value.__globals__.keys())]
+            inner += [cell.cell_contents for cell in value.__closure__ or ()]
+        elif isinstance(value, type):
+            members = (one for name, one in vars(value).items() if not name.startswith("__") or callable(one))
+            inner = [*value.__bases__, *(getattr(one, "fget", one) for one in members)]
+        else:
+            inner = [type(value), getattr(value, "__dict__", None)]
+        for one in inner:
+            yield from self._described(one, names)
+
+    def _is_own(self, module_name: str | None) -> bool:
+        module = sys.modules.get(module_name or "")
+        is_own = module_name in (self._home, "__main__") or (module is not None and _is_a_users(module))
+        if is_own and module and _is_a_users(module):
+            self.modules.add(module)
+        return is_own
+
+
+def place_of(code: types.CodeType) -> tuple[str, int]:
+    """Returns a function's name and its first line."""
+    return code.co_name, code.co_firstlineno
+
+
+def is_a_users_file(path: str) -> bool:
+    """Whether some code is neither Python's own nor that of an installed package."""
+    return not ("-packages/" in path or path.startswith((sysconfig.get_path("stdlib"), "<frozen")))
+
+
+def _is_a_users(module: types.ModuleType) -> bool:
+    path = getattr(module, "__file__", None) or ""
+    return path.endswith(".py") and is_a_users_file(path) and module.__name__.partition(".")[0] not in _OURS
+
+
+def _names(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(one) for one in code.co_consts if isinstance(one, types.CodeType)))
+
+
+def _source(function: types.FunctionType) -> str:
+    """A function that was typed at a prompt has no source, and a lambda has none of its own."""
+    if function.__name__ != "<lambda>":
+        with contextlib.suppress(OSError, SyntaxError):
+            return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+    return _compiled(function.__code__)
+
+
+def _compiled(code: types.CodeType) -> str:
+    constants = [_compiled(one) if isinstance(one, types.CodeType) else one for one in code.co_consts]
+    return repr([code.co_code, code.co_names, constants])
