@@ -182,7 +182,7 @@ def test_going_on_from_a_nested_model_keeps_its_outer_layers(trained, src, out, 
     )
     np.testing.assert_allclose(after[:, 1] / after[:, 2], before[:, 0] / before[:, 1], rtol=1e-3)
     shutil.rmtree(tmp_path / "first")
-    assert trainer.train(out, tmp_path / "second", **settings)["examples"] == 4
+    assert trainer.train(out, tmp_path / "second", **settings)["with_seen"]["examples"] == 4
 
 
 def test_balance_changes_what_is_learnt(src, out, tmp_path):
@@ -196,19 +196,21 @@ def test_balance_changes_what_is_learnt(src, out, tmp_path):
         assert float(answer[0, 1]) == pytest.approx(expected, abs=0.05)
 
 
-def test_features_in_8_bits_agree_and_damage_to_them_is_named(trained, backbones, tmp_path, monkeypatch):
+def test_a_run_on_8_bit_features_reports_its_saved_models_score_and_names_their_damage(
+    trained, backbones, tmp_path, monkeypatch
+):
     monkeypatch.setattr(options, "PHOTO_BACKBONE", str(backbones / "dino"))
     monkeypatch.setattr(features, "FEWEST_FOR_INT8", 1)
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path))
     results = trainer.train(trained[0] / "data", tmp_path / "run", model="photo", steps=40)
     table = pd.read_parquet(results["predictions"])
     answers = trainer.predict(tmp_path / "run", [trained[0] / "images" / source for source in table.source])
-    np.testing.assert_allclose([answer["probability"] for answer in answers], table.confidence, atol=0.05)
+    np.testing.assert_allclose([answer["probability"] for answer in answers], table.confidence, atol=1e-3)
     (cache,) = tmp_path.glob("features-*-int8.sqlite")
     with contextlib.closing(sqlite3.connect(cache)) as database, database:
         database.execute("UPDATE features SET vector = zeroblob(length(vector))")
     with pytest.raises(ShardmillError, match=f"{cache.name} cannot be used"):
-        trainer.evaluate(tmp_path / "run")
+        trainer.train(trained[0] / "data", tmp_path / "again", model="photo", steps=40)
 
 
 def test_a_downloaded_backbone_loads_without_a_network(backbones, tmp_path, monkeypatch):

@@ -155,8 +155,8 @@ def test_another_dataset_is_matched_by_name_and_checked_for_overlap(trained, src
     build(src, out, split="none", size=16)
     before = (home / "run/metrics.json").read_text()
     results = json.loads(run(capsys, "evaluate", "--run", home / "run", "--data", out, "--split=all", "--json")[1])
-    assert (results["accuracy"], results["per_class"]["rows"]["recall"]) == (0.5, 1.0)
-    assert "trained on 1 of these" in results["warnings"][0] and "never learnt aaa" in results["warnings"][1]
+    assert (results["accuracy"], results["examples"], results["with_seen"]["accuracy"]) == (0, 1, 0.5)
+    assert "never learnt aaa" in results["warnings"][0]
     assert (home / "run/metrics.json").read_text() == before
 
 

@@ -84,7 +84,7 @@ def read(job: Job, table: Rows) -> Rows:
     """Decodes the images of these rows, stages their payloads, and returns the rows with their DecodedImage columns."""
     found: list[dict[str, Any]] = []
     thumbnails: list[Pixels | None] = [None] * len(table)
-    sketched: dict[int, bytes] = {}
+    to_sketch: dict[int, Pixels] = {}
     offset, prepare = 0, _preparer(job, table)
     with job.staging.create() as (name, file):
         for place, image in enumerate(job.source.read(table)):
@@ -104,12 +104,12 @@ def read(job: Job, table: Rows) -> Rows:
                 thumbnails[place] = picture.thumbnail
                 offset += file.write(picture.payload)
                 if job.finds_near_duplicates and min(picture.geometry.original_size) >= sketches.LEAST_SIDE:
-                    sketched[place] = sketches.sketch(picture).tobytes()
+                    to_sketch[place] = sketches.shrunk_grey(picture)
         # In the order of the partitions of pictures, each of which can then fetch its own in one request.
-        order = rows.hashes([found[place]["digest"] for place in sketched], job.options.seed)
-        for _, place in sorted(zip(order.tolist(), sketched, strict=True)):
+        order = rows.hashes([found[place]["digest"] for place in to_sketch], job.options.seed)
+        for _, place in sorted(zip(order.tolist(), to_sketch, strict=True)):
             found[place]["sketch_offset"] = offset
-            offset += file.write(sketched[place])
+            offset += file.write(sketches.sketch(to_sketch[place]).tobytes())
     return rows.put(rows.update(table, found), payload_file=name, **perceptual_hash.appearance(thumbnails)._asdict())
 
 

@@ -50,7 +50,7 @@ class Detail(NamedTuple):
     @classmethod
     def of(cls, picture: Picture) -> "Detail":
         """Takes a picture that was prepared WITH_DETAIL."""
-        return cls(sketches.sketch(picture), sketches.shrunk_grey(picture, _DETAIL_SIDE**2).astype(np.uint8))
+        return cls(sketches.sketch(sketches.shrunk_grey(picture)), sketches.shrunk_grey(picture, _DETAIL_SIDE**2))
 
 
 def are_altered_copies(one: Detail, other: Detail) -> bool:

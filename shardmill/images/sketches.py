@@ -25,7 +25,7 @@ AREA = 80 * 80  # Every picture is shrunk to about so many pixels, in its own pr
 KEYPOINTS = 56
 # The radii at which each keypoint is described. A copy may be enlarged by as much as the largest exceeds the smallest.
 _RADII = np.float32(9.5) * np.float32(1.08) ** np.arange(5, dtype=np.float32)
-_MARGIN = 5
+_MARGIN, _NEIGHBOURS = 5, np.ones((3, 3), np.uint8)
 _PATCH_SIDE = 8
 _MIRRORED = np.uint32(1)  # The bit of a descriptor that says whether its patch had to be mirrored.
 _EDGE_LEVELS = np.array([-36, -24, -16, -10.5, -6.5, -3.5, -1.5, 0, 0, 1.5, 3.5, 6.5, 10.5, 16, 24, 36], np.float32)
@@ -58,7 +58,7 @@ class Alignment(NamedTuple):
 _STEPS = np.linspace(-1, 1, 2 * _PATCH_SIDE + 1)[1::2]
 _PATCH = (_STEPS + 1j * _STEPS[:, None]).ravel().astype(np.complex64)
 _PLACES = np.array([_PATCH * 0 + 1, _PATCH * 0 + 1j, _PATCH, _PATCH * 1j], np.complex64).view(np.float32)
-_TOWARD_BRIGHT = (_PATCH * np.exp(-2.5 * np.abs(_PATCH) ** 2)).astype(np.complex64)
+_TOWARD_BRIGHT = (_PATCH * np.exp(-2.5 * np.abs(_PATCH) ** 2)).astype(np.complex64)[:, None].view(np.float32)
 # The lowest frequencies but those of brightness and slope, which every patch shares once it is turned.
 _FREQUENCIES = sorted(np.ndindex(_PATCH_SIDE, _PATCH_SIDE), key=lambda pair: np.hypot(*pair))[3:35]
 _FREQUENCIES.sort(key=lambda pair: pair[0] % 2 == 0)
@@ -67,9 +67,9 @@ _BASIS = np.array([np.outer(_COSINES[row], _COSINES[column]).ravel() for row, co
 _CHANGED_BY_MIRRORING = np.uint32(sum(row % 2 << bit for bit, (row, _) in enumerate(_FREQUENCIES))) & ~_MIRRORED
 
 
-def sketch(picture: Picture) -> np.void:
-    """Returns the SKETCH of a picture that has just been prepared."""
-    grey = shrunk_grey(picture, AREA)
+def sketch(shrunk: NDArray[np.uint8]) -> np.void:
+    """Returns the SKETCH of what `shrunk_grey` gave."""
+    grey = shrunk.astype(np.float32)
     smooth: Values = _blurred(grey, 1.2)
     points, found = _keypoints(smooth), np.zeros(1, SKETCH)[0]
     found["shape"] = grey.shape
@@ -80,12 +80,13 @@ def sketch(picture: Picture) -> np.void:
     return found
 
 
-def shrunk_grey(picture: Picture, area: int) -> Values:
+def shrunk_grey(picture: Picture, area: int = AREA) -> NDArray[np.uint8]:
     """Returns the whole original in grey, in its own proportions and with at most so many pixels."""
     width, height = picture.geometry.original_size
     new_width = min(area, max(1, int(math.sqrt(area * width / height))))
-    pixels = pictures.shrunk(picture, new_width, max(1, min(area // new_width, round(new_width * height / width))))
-    return (cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.shape[2] == 3 else pixels[..., 0]).astype(np.float32)
+    new_height, whole = max(1, min(area // new_width, round(new_width * height / width))), picture.whole
+    grey = np.asarray(cv2.cvtColor(whole, cv2.COLOR_RGB2GRAY), np.uint8)[..., None] if whole.shape[2] == 3 else whole
+    return pictures.shrunk(picture._replace(whole=grey), new_width, new_height)[..., 0]
 
 
 def keys(sketches: NDArray[np.void] | np.void) -> NDArray[np.uint32]:
@@ -100,29 +101,31 @@ def _blurred(values: Values, sigma: float) -> Values:
 def _keypoints(smooth: Values) -> Values:
     """Returns x and y of the strongest peaks in the Hessian's determinant, to a fraction of a pixel."""
     xx, yy, xy = (cv2.Sobel(smooth, -1, *orders) for orders in ((2, 0), (0, 2), (1, 1)))
-    strength = np.abs(xx * yy - xy * xy)
-    is_peak = (strength == cv2.dilate(strength, np.ones((3, 3), np.uint8))) & (strength > 0.01)
-    inner = is_peak[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
-    y, x = np.add(np.divmod(np.flatnonzero(inner), max(1, inner.shape[1])), _MARGIN)
-    strongest = np.argsort(-strength[y, x], kind="stable")[:KEYPOINTS]
-    y, x = y[strongest], x[strongest]
-    before, after = (strength[[y, y + step], [x + step, x]] for step in (-1, 1))
-    offsets = (before - after) / (2 * (before + after - 2 * strength[y, x]) - 1e-6)
-    return np.ascontiguousarray(([x, y] + offsets).T, np.float32)
+    strength = np.asarray(cv2.absdiff(xx * yy, xy * xy))
+    is_peak = strength == cv2.dilate(strength, _NEIGHBOURS)
+    is_peak[:_MARGIN] = is_peak[-_MARGIN:] = is_peak[:, :_MARGIN] = is_peak[:, -_MARGIN:] = False
+    width, values = strength.shape[1], strength.ravel()
+    peaks = np.flatnonzero(is_peak & (strength > 0.01))
+    peaks = peaks[np.argsort(-values[peaks], kind="stable")[:KEYPOINTS], None]
+    before, after = values[peaks - (1, width)], values[peaks + (1, width)]
+    offsets = (before - after) / (2 * (before + after - 2 * values[peaks]) - 1e-6)
+    return np.asarray(np.hstack([peaks % width, peaks // width]) + offsets, np.float32)
 
 
 def _descriptors(smooth: Values, points: Values) -> NDArray[np.uint32]:
     """Turns each patch toward its bright side, and returns the signs of its cosine transform."""
-    centres, radii = np.repeat(points, len(_RADII), axis=0), np.tile(_RADII, len(points))
-    direction = _patches(smooth, centres, radii) @ _TOWARD_BRIGHT
-    signs = _patches(smooth, centres, radii * direction / (np.abs(direction) + 1e-6)) @ _BASIS > 0
-    bits = np.packbits(signs, axis=1, bitorder="little").view("<u4").reshape(len(points), -1)
+    by_point = np.zeros((len(points), len(_RADII), 4), np.float32)
+    by_point[..., :2], by_point[..., 2] = points[:, None], _RADII
+    frames = by_point.reshape(-1, 4)
+    direction = _patches(smooth, frames) @ _TOWARD_BRIGHT
+    frames[:, 2:] = direction * (frames[:, 2] / (np.hypot(*direction.T) + 1e-6))[:, None]
+    signs = _patches(smooth, frames) @ _BASIS > 0
+    bits = np.packbits(signs, bitorder="little").view("<u4").reshape(len(points), -1)
     return bits ^ (bits & _MIRRORED) * _CHANGED_BY_MIRRORING
 
 
-def _patches(smooth: Values, centres: Values, axes: NDArray[np.inexact]) -> Values:
-    """Returns a row of pixels for each patch. Its axis is a complex number, which gives its radius and its angle."""
-    frames = np.column_stack([centres, axes.real, axes.imag]).astype(np.float32)
+def _patches(smooth: Values, frames: Values) -> Values:
+    """Takes x and y of each patch's centre and of its axis, whose length is the radius. Returns their pixels."""
     places = (frames @ _PLACES).reshape(len(frames), -1, 2)
     return np.asarray(cv2.remap(smooth, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
 
@@ -161,7 +164,7 @@ def are_copies(one: np.void, other: np.void) -> bool:
 def alignment(one: np.void, other: np.void) -> Alignment | None:
     """Returns the transform from one picture to the other that most of their matching keypoints follow, if any."""
     ours, theirs = one["descriptors"].ravel(), other["descriptors"].ravel()
-    are_close = np.bitwise_count(ours[:, None] >> 1 ^ theirs >> 1) <= _MOST_BITS_APART
+    are_close = np.bitwise_count((ours >> 1)[:, None] ^ theirs >> 1) <= _MOST_BITS_APART
     first, second = np.divmod(np.flatnonzero(are_close), len(theirs))
     is_mirrored = (ours[first] ^ theirs[second]) & _MIRRORED
     matches = first // len(_RADII) * KEYPOINTS + second // len(_RADII)
@@ -176,7 +179,7 @@ def alignment(one: np.void, other: np.void) -> Alignment | None:
 def _fitted(points: NDArray[np.float16], targets: NDArray[np.float16]) -> Alignment | None:
     """Fits an affine transform by RANSAC. It must keep the picture's size and shape roughly."""
     transform, inliers = cv2.estimateAffine2D(
-        points.astype(np.float32), targets.astype(np.float32), ransacReprojThreshold=1.5, maxIters=100
+        points.astype(np.float32), targets.astype(np.float32), ransacReprojThreshold=1.5, maxIters=40, refineIters=3
     )
     if transform is None or inliers.sum() < _FEWEST_INLIERS:
         return None

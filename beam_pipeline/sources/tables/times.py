@@ -3,8 +3,6 @@
 import datetime
 import re
 
-import dateutil.parser
-
 _CLOCK = r"([T ,]+[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)? ?([AaPp][Mm])? ?(Z|UTC|[-+][0-9]{2}(:?[0-9]{2})?)?)?"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}"
@@ -38,6 +36,8 @@ def _from_text(text: str, order: str | None) -> datetime.datetime:
     try:
         return datetime.datetime.fromisoformat(text)
     except ValueError:
+        import dateutil.parser  # Few builds need it, and every process would wait for it.
+
         return dateutil.parser.parse(text, dayfirst=bool(_POINTS.match(text) or (possible and order == "dmy")))
 
 

@@ -23,7 +23,7 @@ from shardmill.storage import Range
 SKETCHES_PER_PARTITION = 5000
 _FEWEST_PARTITIONS, _FEWEST_SKETCHES = 16, 500  # So that a small input still keeps several cores busy.
 _MOST_OWNERS = 16  # A descriptor that more pictures have says little, and would make the join quadratic.
-_FEWEST_VOTES = 3
+_FEWEST_VOTES, _MANY_VOTES = 3, 6  # With fewer than many, only a picture's best candidate is worth the time.
 _CANDIDATES = 4
 _NEW = 1 << 31  # Added to the number of a new sketch. Of two sketches, the one with the higher sum examines the pair.
 _FILTER_BITS = 24
@@ -113,8 +113,10 @@ def confirm(job: Job, partition: Partition) -> list[Links]:
     pairs, numbers = np.unique(table["first"].to_numpy() * _NEW + table["second"].to_numpy(), return_inverse=True)
     votes = np.bincount(numbers, table["votes"].to_numpy())
     pairs, votes = pairs[votes >= _FEWEST_VOTES], votes[votes >= _FEWEST_VOTES]
-    first, second = np.divmod(pairs[np.lexsort((-votes, pairs // _NEW))], _NEW)
-    candidates = np.c_[first, second][np.arange(len(first)) - np.searchsorted(first, first) < _CANDIDATES]
+    order = np.lexsort((-votes, pairs // _NEW))
+    first, second = np.divmod(pairs[order], _NEW)
+    ranks = np.arange(len(first)) - np.searchsorted(first, first)
+    candidates = np.c_[first, second][ranks < np.where(votes[order] < _MANY_VOTES, 1, _CANDIDATES)]
     files, links = sketch_files.catalogue(job), []
     for start in range(0, len(candidates), AT_ONCE):
         wanted, places = np.unique(candidates[start : start + AT_ONCE], return_inverse=True)

@@ -21,7 +21,7 @@ from shardmill.storage import Range
 
 ENTRY = np.dtype([("picture", "<i8"), ("label_hash", "<i8"), ("sketch", sketches.SKETCH)])
 Entries = NDArray[np.void]
-AT_ONCE = 4096
+AT_ONCE = 2048
 _CATALOGUE = "sketch-files"
 _NAME = re.compile(r"v[0-9]+/sketches/([0-9]+)-of-([0-9]+)-[0-9a-f]+\.bin")
 
