@@ -40,6 +40,7 @@ from test_released_2278293 import (
 
 import shardmill
 import trainer
+from beam_pipeline.night.workspace import Workspace
 from shardmill.images import pictures
 
 WORKSPACE = RELEASED / "cdaedfd-workspace"
@@ -322,3 +323,14 @@ def test_a_dataset_grows_and_keeps_its_ids_splits_and_records(src, out, name):
     assert {source: (split[source], classes_in(after[source])) for source in after.keys() - before.keys()} == added
     if options:  # Both new pictures join one of the four groups.
         assert len(groups := splits_by(out, "group")) == 4 and groups == splits_by(sample, "group")
+
+
+def test_the_first_format_of_a_workspaces_state_opens(workspace):
+    """`released/state-1.json` is what the first night makes of the sample's `verdicts`."""
+    shutil.rmtree(workspace / "verdicts")
+    (workspace / "model.onnx").unlink()
+    stored = json.loads((RELEASED / "state-1.json").read_text()) | {"in_use": "v1"}
+    put(workspace / "state.json", json.dumps(stored))
+    (opened := Workspace(workspace)).prepare()
+    assert (opened.outcome("v2"), opened.verdict("v2").against) == ("exported", "v1")
+    assert os.readlink(workspace / "model.onnx") == "models/v1.onnx"

@@ -88,6 +88,7 @@ def test_a_condition_that_holds_for_nothing_stops_the_build(src, out, flag):
 def test_a_held_out_site_is_the_test_split_and_its_copies_leave_train(src, out):
     table, north = visits(src), {n for n in range(60) if n // 3 % 3 == 0}
     shutil.copy(src / "0.png", src / "4.png")
+    table.write_text(table.read_text().replace("north", "north ", 2))
     manifest = build(table, out, holdout="site = 'north'")
     assert numbers(out, "test") == north and manifest.dropped == {"leaks": 1} and 4 not in numbers(out)
     assert 0.6 < sizes(manifest)["train"] / 38 < 0.8 and build(None, out).version == 1

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipeline.options import BuildOptions
+from beam_pipeline.sources import base
 from beam_pipeline.sources.read import conditions
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.tables import column_types
@@ -50,11 +51,9 @@ class FieldUse:
         count, columns = len(own["source"]), {name: pa.array(texts, pa.string()) for name, texts in own.items()}
         for column in self.known:
             cells = values(column) if conditions.may_name(condition, column.name) else [None] * count
-            cells = [stored_fields.from_cell(cell, column) for cell in cells] if column.kind == "time" else cells
-            is_truth = column.kind == "bool"  # Those are stored as numbers.
-            kind = stored_fields.arrow_type(dataclasses.replace(column, kind="int") if is_truth else column)
-            columns[column.name] = pa.array(cells, kind).cast(stored_fields.arrow_type(column))
-        return conditions.holds(flag, condition, pa.table(columns), count)
+            cells = [_as_compared(stored_fields.from_cell(cell, column)) for cell in cells]
+            columns[column.name] = pa.array(cells, stored_fields.arrow_type(column))
+        return conditions.holds(flag, base.label_name(condition), pa.table(columns), count)
 
     def _values(self, items: Fields, column: Column) -> list[Any]:
         try:
@@ -65,6 +64,11 @@ class FieldUse:
                 f"The field {column.name!r} was taken for the type {column.kind}, and has a value of another kind "
                 f"({str(error)[:200]}). Correct that, or add as_text: [{column.name}] to the recipe's part."
             ) from None
+
+
+def _as_compared(value: Any) -> Any:
+    """A space after a site's name must not keep it from being held out."""
+    return base.label_name(value.strip()) or None if isinstance(value, str) else value
 
 
 def unpacked(packed: bytes, known: Sequence[Column]) -> dict[str, Any]:

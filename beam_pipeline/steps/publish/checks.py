@@ -32,7 +32,7 @@ _REPAIRS = {
 def _conflicts(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     texts = {
         "two_labels": plan.target.disagreement,
-        "moved": "a picture changed split, as the input's own split or the order demands",
+        "moved": "a picture changed split, as the input's own split, --holdout or the order demands",
     }
     for kind, count in plan.stats.counts(texts).items():
         yield f"In {count:,} of the records {texts[kind]}. For example: {plan.stats.example(kind)}."
