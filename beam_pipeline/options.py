@@ -229,6 +229,8 @@ class BuildOptions(ImageOptions):
         """Returns those of some options that have a value, each checked and in its usual form."""
         if callable(function := keywords.get("transform")):
             keywords = keywords | {"transform": NamedFunction.of(function)}
+        lifted = (name for name in ("where", "holdout", "limit", "transform") if keywords.get(name) in ("", "none"))
+        keywords = keywords | dict.fromkeys(lifted, "auto")
         found = {name: value for name, value in keywords.items() if value not in (None, [], ())}
         checked = cls.from_keywords({name: None if value == "auto" else value for name, value in keywords.items()})
         as_given = {name for name, value in found.items() if value == "auto" or isinstance(value, NamedFunction)}

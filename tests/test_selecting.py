@@ -92,7 +92,7 @@ def test_a_held_out_site_is_the_test_split_and_its_copies_leave_train(src, out):
     manifest = build(table, out, holdout="site = 'north'")
     assert numbers(out, "test") == north and manifest.dropped == {"leaks": 1} and 4 not in numbers(out)
     assert 0.6 < sizes(manifest)["train"] / 38 < 0.8 and build(None, out).version == 1
-    build(None, out, holdout="site = 'south'")
+    assert build(None, out, holdout="site = 'south'").conflicts["moved"] >= 40
     assert numbers(out, "test") == {n + 3 for n in north}
 
 
@@ -143,3 +143,31 @@ def test_the_command_and_its_preview_follow_a_condition(src, out):
     shown = command(*words, "--preview").stdout
     assert "0.png -> a, test" in shown and "59.png" not in shown and "where: age < 20" in shown
     assert "Dropped: 45 by --where" in command(*words, f"--output={out}").stdout
+
+
+def test_a_value_with_a_zone_is_compared_as_that_moment(src, out):
+    lines = [f"{put(src / f'{n}.png').name},a,2026-03-01T0{n}:30:00+02:00" for n in range(4)]
+    build(
+        put(src / "t.csv", "\n".join(["path,label,taken", *lines])), out, where="taken >= '2026-03-01T01:00:00+02:00'"
+    )
+    assert numbers(out) == {1, 2, 3}
+
+
+def test_several_inputs_may_spell_a_field_differently_but_must_have_it(src, out, tmp_path):
+    def table(name, column):
+        lines = [f"{put(tmp_path / name / f'{n}.png').name},{'ab'[n % 2]},{SITES[n // 3]}" for n in range(6)]
+        return put(tmp_path / f"{name}/{name}.csv", "\n".join([f"path,label,{column}", *lines]))
+
+    inputs = [table("one", "Source"), table("two", "source")]
+    assert sizes(build(inputs, out, holdout="source = 'north'"))["test"] == 6
+    inputs = [table("one", "site"), table("two", "place")]
+    with pytest.raises(UsageError, match="two.csv does not have"):
+        build(inputs, tmp_path / "other", holdout="site = 'north'")
+    assert build(inputs, tmp_path / "other", where="site IS NULL OR site = 'north'").records == 9
+
+
+def test_a_class_that_a_number_stands_for_is_selected_by_its_name(src, out, tmp_path):
+    put(src / "t.csv", "path,label\n" + "".join(f"{put(src / f'{n}.png').name},{n % 2}\n" for n in range(6)))
+    part = '{table: t.csv, image: "{path}", label: "{label}", classes: [cat, dog]}'
+    recipe = put(tmp_path / "r.yaml", f"input: images\nparts: [{part}]\nwhere: label != 'dog'")
+    assert build(None, out, recipe=recipe).present_labels == ["cat"] and build(None, out, where="none").records == 6

@@ -224,3 +224,43 @@ def test_a_recipe_gives_the_paths_of_an_inbox_their_fields(exported, src, tmp_pa
     recipe = put(tmp_path / "inbox.yaml", 'input: images\nparts: [{files: "{site}/*"}]')
     summary = beam_pipeline.predict(exported, None, tmp_path / "predicted", recipe=recipe)
     assert pq.read_table(summary["predictions"])["site"].to_pylist() == ["north", "south"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from PIL import ImageFilter\nused = ImageFilter.GaussianBlur(%d)",
+        "import re\nused = re.compile('%d')",
+        "import datetime\nused = datetime.date(2026, 1, %d)",
+        "import pandas\nused = pandas.Series({'north': %d})",
+        "import dataclasses\n@dataclasses.dataclass(slots=True)\nclass Box:\n    side: int\nused = Box(%d)",
+        "import functools\nclass used:\n    @functools.cached_property\n    def side(self): return %d",
+        "import functools\n@functools.wraps(len)\ndef used(): return %d",
+        "import functools\n@functools.cache\ndef used(): return %d",
+        "used = lambda site: site in {'north', 'east', 'south', '%d'}",
+    ],
+)
+def test_the_hash_follows_an_edit_to_any_kind_of_object(tmp_path, code):
+    def code_hash(name, number):
+        file = put(tmp_path / name / "own.py", code % number + "\ndef crop(pixels, fields):\n    return used")
+        return Transform(f"{file}:crop").code_hash
+
+    assert code_hash("first", 1) == code_hash("same", 1) != code_hash("edited", 2)
+
+
+def test_an_object_of_a_script_is_the_same_transform_in_each_build(pets, out, tmp_path):
+    script = f"""
+import beam_pipeline
+class Crop:
+    def __call__(self, pixels, fields):
+        return pixels[1:] if fields["label"] in {{"cat", "dog", "owl"}} else pixels
+print([beam_pipeline.build({str(pets)!r}, {str(out)!r}, workers=1, transform=Crop()).version for _ in range(2)])
+"""
+    assert [command(put(tmp_path / "script.py", script)).stdout for _ in range(2)] == ["[1, 1]\n"] * 2
+    with pytest.raises(UsageError, match="was given from Python"):
+        build(None, out)
+
+
+def test_an_own_module_must_be_imported_at_the_top(pets, out, tmp_path):
+    with pytest.raises(UsageError, match="imports your module margins"):
+        build(pets, out, transform=code_in(tmp_path, "def crop(pixels, fields):\n    import margins"))

@@ -82,6 +82,8 @@ def _planned(settings: Settings, found: list[Settled]) -> tuple[Plan, list[Doubt
     is_depth_settled = settings.previous or "bit_depth" in settings.insisted or options.takes_every_image
     depth = {} if is_depth_settled else bit_depth.of_sample(source)
     options = dataclasses.replace(options, **depth)
+    if not options.date_order and len(shown := source.date_orders - {None}) == 1:
+        options = dataclasses.replace(options, date_order=shown.pop())  # A night's inbox may be too small to show it.
     if options.resplit and options.split and source.has_own_test and "keep_test" not in settings.insisted:
         options = dataclasses.replace(options, keep_test=False)
     said = [f"The sampled 16-bit images hold {bits}-bit values, so --bit_depth is {bits}." for bits in depth.values()]

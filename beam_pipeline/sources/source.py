@@ -89,9 +89,12 @@ class Source:
         self.fields = _merged(typed)
         stored = {column.name for reader in readers for column in reader.survey.columns}
         self.columns = self._named([column for column in self.fields if column.name in stored])
+        self.date_orders: set[str | None] = set()  # Those of all the fields of times.
         for reader in readers:
             _check_compares_times(reader, self.fields)
+            _check_has_the_compared_fields(reader, self.fields)
             orders = reader.survey.date_orders(reader.options.date_order)
+            self.date_orders.update(orders.values())
             reader.use_fields(FieldUse(self.columns, self.fields, orders, reader.options))
 
     def _named(self, columns: list[Column]) -> list[Column]:
@@ -325,3 +328,15 @@ def _check_compares_times(reader: Reader[Any], known: Sequence[Column]) -> None:
             odd = reader.survey.times[name].odd_time
             fix = f"Correct or empty its value {odd!r}" if odd else "Take it out of the recipe's as_text"
             raise UsageError(f"The field {name!r} is read as text, so a condition cannot compare its dates. {fix}.")
+
+
+def _check_has_the_compared_fields(reader: Reader[Any], known: Sequence[Column]) -> None:
+    """Raises if a condition names a field that one of several inputs lacks, and does not say what that means."""
+    own = {"source", "label", *(column.name.lower() for column in reader.survey.known_fields)}
+    lacking = [column.name for column in known if column.name.lower() not in own and reader.kind != "labels"]
+    for name, condition in itertools.product(lacking, filter(None, [reader.options.where, reader.options.holdout])):
+        if conditions.may_name(condition, name) and not conditions.may_name(condition, "null"):
+            raise UsageError(
+                f"The condition {condition} names the field {name!r}, which {reader.root} does not have. Add it there, "
+                f'or say what becomes of such items, as in: "{name}" IS NULL OR ...'
+            )

@@ -1,6 +1,7 @@
 """The options that decide an image's stored bytes. `predict` applies the same ones as `build`."""
 
 import dataclasses
+import inspect
 import os
 import re
 from collections.abc import Callable
@@ -29,9 +30,9 @@ class NamedFunction(str):
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "NamedFunction":
         """Takes any callable."""
-        inner = getattr(function, "func", function)  # That of a `functools.partial`.
-        owner = inner if hasattr(inner, "__qualname__") else type(inner)
-        name = cls(f"{owner.__module__ or '__main__'}:{owner.__qualname__}")
+        is_plain = inspect.isfunction(function)
+        owner = function if is_plain else type(function)
+        name = cls(f"{owner.__module__ or '__main__'}:{owner.__qualname__}{'' if is_plain else '.<object>'}")
         name.function = function
         return name
 

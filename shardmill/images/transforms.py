@@ -108,6 +108,11 @@ def _imported(name: str, folders: Sequence[str]) -> Function:
     try:
         function = user_code.imported(name, [os.getcwd(), *folders])
     except Exception as error:
+        if "<" in name or name.startswith("__main__:"):
+            raise UsageError(
+                f"The transform {name} was given from Python, and cannot be imported. Pass it as transform= again, or "
+                "move it into a file and give --transform=FILE.py:FUNCTION."
+            ) from None
         raise UsageError(
             f"The transform {name} cannot be imported{_described(error, {})} Run the command in its folder, "
             "or give its path, as in --transform=code/prepare.py:crop."

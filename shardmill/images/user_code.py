@@ -2,7 +2,10 @@
 
 import ast
 import contextlib
+import copyreg
+import dis
 import functools
+import importlib.machinery
 import importlib.util
 import inspect
 import os
@@ -17,7 +20,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from shardmill.errors import UsageError
+
 _OURS = ("shardmill", "beam_pipeline", "trainer")
+_SOURCE = "_shardmill_source"
 _PLAIN = (str, bytes, int, float, complex, range, slice, os.PathLike, np.generic, types.NoneType)
 
 
@@ -66,7 +72,7 @@ class Code:
         """`attributes` are the names that the referring code uses, and so those that count of a module."""
         if isinstance(value, _PLAIN):
             yield repr(value)
-        elif isinstance(value, np.ndarray):
+        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             yield f"{value.shape} {xxhash.xxh3_64_hexdigest(value.tobytes())}"
         elif isinstance(value, types.ModuleType):
             for name in sorted(vars(value).keys() & attributes) if self._is_own(value.__name__) else ():
@@ -84,21 +90,22 @@ class Code:
             inner = [value.func, value.args, value.keywords]
         elif isinstance(value, types.MethodType):
             inner = [value.__func__, value.__self__]
-        elif wrapped := getattr(value, "__wrapped__", None):
-            inner = [wrapped]
-        elif not self._is_own(getattr(value, "__module__", None)):
-            inner = [getattr(value, "__qualname__", type(value).__qualname__)]
-        elif isinstance(value, types.FunctionType):
+        elif isinstance(value, types.FunctionType) and self._is_own(value.__globals__.get("__name__")):
+            _refuse_own_imports(value)
             names = _names(value.__code__)
             self.files[place_of(value.__code__)] = value.__code__.co_filename
             inner = [_source(value), value.__defaults__, value.__kwdefaults__]
             inner += [value.__globals__[name] for name in sorted(names & value.__globals__.keys())]
             inner += [cell.cell_contents for cell in value.__closure__ or ()]
-        elif isinstance(value, type):
+        elif isinstance(value, type) and self._is_own(value.__module__):
             members = (one for name, one in vars(value).items() if not name.startswith("__") or callable(one))
-            inner = [*value.__bases__, *(getattr(one, "fget", one) for one in members)]
+            inner = [*value.__bases__, *members]
+        elif isinstance(value, property | functools.cached_property):
+            inner = [value.fget if isinstance(value, property) else value.func]
+        elif isinstance(value, type) or inspect.isroutine(value):
+            inner = [getattr(value, "__name__", ""), getattr(value, "__wrapped__", None)]
         else:
-            inner = [type(value), getattr(value, "__dict__", None)]
+            inner = _contents(value)
         for one in inner:
             yield from self._described(one, names)
 
@@ -108,6 +115,29 @@ class Code:
         if is_own and module and _is_a_users(module):
             self.modules.add(module)
         return is_own
+
+
+def _contents(value: Any) -> list[Any]:
+    """Returns what pickle would keep of an object, or else only its type."""
+    try:
+        reduced = copyreg.dispatch_table.get(type(value), lambda one: one.__reduce_ex__(4))(value)
+    except Exception:  # Each kind of object fails in a way of its own.
+        reduced = ()
+    pieces = (
+        [reduced] if isinstance(reduced, str) else [list(one) if isinstance(one, Iterator) else one for one in reduced]
+    )
+    return [type(value), getattr(value, "__wrapped__", None), *pieces[1:]]
+
+
+def _refuse_own_imports(function: types.FunctionType) -> None:
+    """Such a module could neither be hashed nor be sent to the workers."""
+    folders = [os.path.dirname(function.__code__.co_filename), os.getcwd(), *sys.path]
+    for name in (one.argval for one in dis.get_instructions(function) if one.opname == "IMPORT_NAME"):
+        spec = importlib.machinery.PathFinder.find_spec(top := name.partition(".")[0], folders)
+        if spec and spec.origin and is_a_users_file(spec.origin) and top not in _OURS:
+            raise UsageError(
+                f"The function {function.__name__} imports your module {name}. Import it at the top instead."
+            )
 
 
 def place_of(code: types.CodeType) -> tuple[str, int]:
@@ -131,12 +161,15 @@ def _names(code: types.CodeType) -> set[str]:
 
 def _source(function: types.FunctionType) -> str:
     """A function that was typed at a prompt has no source, and a lambda has none of its own."""
-    if function.__name__ != "<lambda>":
+    code = function.__code__
+    if code.co_name != "<lambda>":
         with contextlib.suppress(OSError, SyntaxError):
-            return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
-    return _compiled(function.__code__)
+            # Unpickling in this process replaces the methods of a class by ones without a file, but keeps this.
+            vars(function)[_SOURCE] = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(code))))
+    return vars(function).get(_SOURCE) or _compiled(code)
 
 
-def _compiled(code: types.CodeType) -> str:
-    constants = [_compiled(one) if isinstance(one, types.CodeType) else one for one in code.co_consts]
-    return repr([code.co_code, code.co_names, constants])
+def _compiled(value: Any) -> str:
+    if isinstance(value, types.CodeType):
+        return repr([value.co_code, value.co_names, list(map(_compiled, value.co_consts))])
+    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)

@@ -17,7 +17,7 @@ from trainer.evaluation.predictions import Predictions
 from trainer.objectives.base import Objective
 from trainer.objectives.scoring import Score
 
-_MOST_PERIODS = 12
+_FEW_PERIODS, _MOST_PERIODS, _RECORDS_A_PERIOD = 6, 12, 20
 _PERIODS: list[Callable[[datetime.datetime], str]] = [
     "{:%Y-%m-%d %H}:00".format,
     "{:%Y-%m-%d}".format,
@@ -93,7 +93,7 @@ def as_names(values: Sequence[Any]) -> list[str]:
     """Returns the slice of each value of a field. Times are named by their period, and many numbers by their range."""
     cells = [[] if value is None else value if isinstance(value, list) else [value] for value in values]
     if times := {value for value in values if isinstance(value, datetime.datetime)}:
-        period = _period(times)
+        period = _period(times, min(_MOST_PERIODS, max(_FEW_PERIODS, len(values) // _RECORDS_A_PERIOD)))
         return [period(value) if value else _NO_VALUE for value in values]
     numbers = [cell[0] for cell in cells if len(cell) == 1 and isinstance(cell[0], int | float)]
     edges = (
@@ -113,10 +113,10 @@ def as_names(values: Sequence[Any]) -> list[str]:
     return [", ".join(map(name, cell)) or _NO_VALUE for cell in cells]
 
 
-def _period(times: set[datetime.datetime]) -> Callable[[datetime.datetime], str]:
-    """Returns what names the shortest periods of which these times fill only a few."""
+def _period(times: set[datetime.datetime], most: int) -> Callable[[datetime.datetime], str]:
+    """Returns what names the shortest periods of which these times fill at most so many."""
     are_dates = all(time.time() == datetime.time() for time in times)
-    fitting = (period for period in _PERIODS[are_dates:] if len(set(map(period, times))) <= _MOST_PERIODS)
+    fitting = (period for period in _PERIODS[are_dates:] if len(set(map(period, times))) <= most)
     return next(fitting, _PERIODS[-1])
 
 

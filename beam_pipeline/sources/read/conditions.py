@@ -17,7 +17,6 @@ _SEALED = {
     "temp_directory": "",
     "memory_limit": "1GB",
     "threads": 1,
-    "lock_configuration": True,
 }
 _ROW = "shardmill row"
 _UNKNOWN = re.compile(r'Referenced (?:column|table) "(.*?)" (?:was )?not found')
@@ -29,15 +28,21 @@ def may_name(condition: str, field: str) -> bool:
     return re.search(rf"(?<!\w){re.escape(field)}(?!\w)", outside, re.IGNORECASE) is not None
 
 
-def holds(flag: str, condition: str, items: pa.Table, count: int) -> Mask:
-    """Returns for which of `count` items the condition of a flag is true. A missing value makes it unknown."""
+def holds(flag: str, condition: str, items: pa.Table, if_unknown: bool) -> Mask:
+    """Returns for which items the condition of a flag is true. A missing value can make it unknown."""
     import duckdb  # Most builds have no condition, and it takes a tenth of a second to load.
 
-    numbered = pa.table([*items.columns, np.arange(count)], [*items.column_names, _ROW])
+    # A time with a zone can be compared with a value that names one.
+    columns = [one.cast(pa.timestamp("us", "UTC")) if pa.types.is_timestamp(one.type) else one for one in items.columns]
+    numbered = pa.table([*columns, np.arange(len(items))], [*items.column_names, _ROW])
     try:
         with duckdb.connect(config=_SEALED) as database:  # type: ignore[arg-type]
-            chosen = database.from_arrow(numbered).filter(duckdb.SQLExpression(condition)).select(f'"{_ROW}"')
-            return np.isin(np.arange(count), [row for (row,) in chosen.fetchall()])
+            database.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
+            truth = duckdb.CoalesceOperator(
+                duckdb.SQLExpression(condition).cast("BOOLEAN"), duckdb.ConstantExpression(if_unknown)
+            )
+            chosen = database.from_arrow(numbered).filter(truth).select(f'"{_ROW}"')
+            return np.isin(np.arange(len(items)), [row for (row,) in chosen.fetchall()])
     except duckdb.Error as error:
         known = abbreviate([f"{field.name} ({_type_name(field.type)})" for field in items.schema], 30)
         if unknown := _UNKNOWN.search(str(error)):

@@ -15,7 +15,7 @@ from beam_pipeline.sources.read import conditions
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.tables import column_types
 from beam_pipeline.staging import rows
-from beam_pipeline.staging.rows import Mask, Rows
+from beam_pipeline.staging.rows import Rows
 from shardmill.errors import ShardmillError
 from shardmill.format import fields as stored_fields
 from shardmill.format import index
@@ -31,29 +31,37 @@ class FieldUse:
     date_orders: Mapping[str, str | None]  # Of this input's fields.
     options: BuildOptions
 
-    def applied(self, listed: Rows, items: Fields, labels: list[str] | None) -> Rows:
-        """Returns ListedRows with what follows from their items' fields. `labels` are their classes, if any."""
+    def applied(self, listed: Rows, items: Fields, labels: list[str] | None, keeps_unknown: bool) -> Rows:
+        """Returns ListedRows with what follows from their items' fields.
+
+        A condition knows any `labels` as `label`. With `keeps_unknown`, a missing value does not leave an item out.
+        """
         options, values = self.options, functools.cache(functools.partial(self._values, items))
         if self.stored:
             listed = rows.put(listed, cells=list(map(msgpack.packb, zip(*map(values, self.stored), strict=True))))
         if options.passes_fields_on and self.known:
             packed = list(map(msgpack.packb, zip(*map(values, self.known), strict=True)))
             listed = rows.put(listed, fields=packed, fields_hash=list(map(rows.hash_bytes, packed)))
-        own = {"source": listed["source"].to_pylist()} | ({} if labels is None else {"label": labels})
         if options.where:
-            is_chosen = self._holds("where", options.where, values, own)
+            compared = self._compared(options.where, listed, items, values, labels)
+            is_chosen = conditions.holds("where", base.label_name(options.where), compared, keeps_unknown)
             listed = rows.put(listed, left_out=np.where(is_chosen, "", index.NOT_SELECTED))
         if options.holdout:
-            listed = rows.put(listed, is_held_out=self._holds("holdout", options.holdout, values, own).astype(np.int64))
+            compared = self._compared(options.holdout, listed, items, values, labels)
+            is_chosen = conditions.holds("holdout", base.label_name(options.holdout), compared, if_unknown=False)
+            listed = rows.put(listed, is_held_out=is_chosen.astype(np.int64))
         return listed
 
-    def _holds(self, flag: str, condition: str, values: Any, own: dict[str, list[str]]) -> Mask:
-        count, columns = len(own["source"]), {name: pa.array(texts, pa.string()) for name, texts in own.items()}
-        for column in self.known:
-            cells = values(column) if conditions.may_name(condition, column.name) else [None] * count
+    def _compared(self, condition: str, listed: Rows, items: Fields, values: Any, labels: list[str] | None) -> pa.Table:
+        """Returns all that a condition may name. SQL takes no notice of case, so an input's own spelling counts."""
+        found = {"source": ("source", listed["source"])}
+        for column in sorted(self.known, key=lambda column: column.name in items.schema.names):
+            cells = values(column) if conditions.may_name(condition, column.name) else [None] * len(listed)
             cells = [_as_compared(stored_fields.from_cell(cell, column)) for cell in cells]
-            columns[column.name] = pa.array(cells, stored_fields.arrow_type(column))
-        return conditions.holds(flag, base.label_name(condition), pa.table(columns), count)
+            found[column.name.lower()] = column.name, pa.array(cells, stored_fields.arrow_type(column))
+        return pa.table(
+            dict((found | ({} if labels is None else {"label": ("label", pa.array(labels, pa.string()))})).values())
+        )
 
     def _values(self, items: Fields, column: Column) -> list[Any]:
         try:

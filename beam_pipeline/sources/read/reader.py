@@ -20,7 +20,7 @@ from beam_pipeline.sources.read.fields import Fields, JoinedTable
 from beam_pipeline.sources.read.roles import Roles
 from beam_pipeline.sources.read.survey import Survey
 from beam_pipeline.sources.recipe import parts as recipe_parts
-from beam_pipeline.sources.recipe import regexes
+from beam_pipeline.sources.recipe import regexes, templates
 from beam_pipeline.sources.recipe.parts import Part
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
@@ -221,8 +221,16 @@ class Reader(abc.ABC, Generic[Task]):
         if not self.field_use:
             self.survey.see_columns(self.parts[number], items)
             return listed
-        has_a_class = self.has_labels and self.target.is_one_class and self.options.needs_all_fields
-        return self.field_use.applied(listed, items, listed["input_label"].to_pylist() if has_a_class else None)
+        labels = listed["input_label"].to_pylist() if self._knows_its_class_as_label(number, items) else None
+        return self.field_use.applied(listed, items, labels, keeps_unknown=self.kind == "labels")
+
+    def _knows_its_class_as_label(self, number: int, items: Fields) -> bool:
+        """A field called `label` keeps that name in a condition, unless it only numbers or misspells the classes."""
+        roles, own = self.roles[number], [name for name in fields.names(items) if name.lower() == "label"]
+        is_renamed = templates.only_field(roles.part.label) in own and bool(roles.classes.names or roles.part.rename)
+        return (
+            self.options.needs_all_fields and self.has_labels and self.target.is_one_class and (is_renamed or not own)
+        )
 
     def use_fields(self, use: FieldUse) -> None:
         """Settles what is done with the fields. A condition is then tried on the sample, which shows its mistakes."""

@@ -18,6 +18,7 @@ from beam_pipeline.steps.plan import assignment, conflicts, flags, guards, shard
 from beam_pipeline.steps.plan.assignment import Counts, FreeClusters, Quota
 from beam_pipeline.steps.reconcile import held_out
 from beam_pipeline.steps.reconcile.pictures import reconcile
+from shardmill.format.index import Conflict
 
 
 def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[ScatterTask]:
@@ -93,8 +94,8 @@ def _with_group_clusters(table: Rows) -> Rows:
 
 
 def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
-    table = inherit_cluster_splits(_without_strays_in_test(job, table))
-    table = _without_strays_in_test(job, table)
+    table = inherit_cluster_splits(_without_strays_in_test(job, table, Conflict.moved))
+    table = _without_strays_in_test(job, table, Conflict(0))
     if job.is_grouped and job.source.has_labels and job.split != "none":
         table = _with_ungrouped_in_train(table)
     table = table.take(rows.hash_order(table["cluster"], job.options.seed))
@@ -109,12 +110,14 @@ def _count(job: Job, partition: PartitionId, table: Rows) -> Counts:
     return assignment.count(job, partition, table, free, counted)
 
 
-def _without_strays_in_test(job: Job, table: Rows) -> Rows:
+def _without_strays_in_test(job: Job, table: Rows, mark: Conflict) -> Rows:
     """Where the input or --holdout says what is in test, neither its past nor a look-alike puts a record there."""
     if not job.keeps_test:
         return table
     is_stray = rows.isin(table, "split", "test") & rows.isin(table, "input_split", "")
-    return rows.put(table, split=pc.if_else(is_stray & rows.isin(table, "status", Status.PRESENT), "", table["split"]))
+    is_stray &= rows.isin(table, "status", Status.PRESENT)
+    conflicts = table["conflicts"].to_numpy() | is_stray * int(mark)
+    return rows.put(table, split=pc.if_else(is_stray, "", table["split"]), conflicts=conflicts)
 
 
 def _with_ungrouped_in_train(table: Rows) -> Rows:

@@ -66,7 +66,7 @@ def _empty_label_folders(plan: VersionPlan, options: BuildOptions) -> Iterator[s
 
 def _one_label(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     labels = list(plan.stats.per_label)
-    if len(labels) == 1 and labels[0] and plan.target.is_one_class:
+    if len(labels) == 1 and labels[0] and plan.target.is_one_class and not options.where:
         yield f"Every record has the label {abbreviate(labels)}. Is --input one folder too high or too low?"
 
 

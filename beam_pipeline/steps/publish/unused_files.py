@@ -24,6 +24,7 @@ from beam_pipeline.steps.plan.statistics import Statistics
 from shardmill import storage
 from shardmill.format import index, inventory
 from shardmill.format.inventory import Inventory, UnusedFiles
+from shardmill.format.manifest import MANIFEST
 from shardmill.images import image_names
 from shardmill.text import counted, first_of
 
@@ -125,6 +126,7 @@ def _of_items(source: Source) -> set[str]:
         for part in parts
         if part.records
         for text in part.patterns
+        if text != MANIFEST
     }
 
 
