@@ -57,6 +57,11 @@ def rescaled(pixels: Any, scale: Any, offset: Any) -> Any:
     return layers.Rescaling(np.array(scale).tolist(), np.array(offset).tolist())(pixels)
 
 
+def resized(images: Any, size: tuple[int, ...]) -> Any:
+    """Resizes in float32, since XLA's gradient of that has no other type. The next layer casts the result back."""
+    return ops.image.resize(images if images.dtype == "float32" else ops.cast(images, "float32"), size)
+
+
 def last_layer(backbone: keras.Model, pixels: Any, scale: Any, offset: Any) -> Any:
     """Resizes and scales the pixels as the backbone needs them, and returns its last output."""
     (entry,) = keras.tree.flatten(backbone.input)

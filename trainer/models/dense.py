@@ -5,7 +5,7 @@ import math
 from typing import Any, cast
 
 import keras
-from keras import layers, ops
+from keras import layers
 
 from shardmill.images import shapes
 from trainer.models import backbones, feature_maps, inference, schedule
@@ -63,7 +63,7 @@ def _head(recipe: Recipe, shape: tuple[int, ...]) -> keras.Model:
     x = layers.Add()([x, _convolved(x, _WIDTH, 3)])
     # Two halvings let each cell see most of the picture, as a large object needs.
     wide = _convolved(_convolved(_convolved(x, _WIDTH, 3, stride=2), _WIDTH, 3, stride=2), _WIDTH, 3)
-    x = layers.Add()([x, ops.image.resize(wide, shape[:2])])
+    x = layers.Add()([x, backbones.resized(wide, shape[:2])])
     coarse = layers.Add()([x, _convolved(x, _WIDTH, 3)])
 
     width = _FINE_WIDTH[upsampling]
@@ -72,7 +72,7 @@ def _head(recipe: Recipe, shape: tuple[int, ...]) -> keras.Model:
         pixels = _convolved(pixels, 16, 3, stride=2)
     x = _convolved(layers.Concatenate()([x, pixels]), width, 3)
     if objective.uses_coarse_features:
-        x = layers.Concatenate()([x, ops.image.resize(coarse, x.shape[1:3])])
+        x = layers.Concatenate()([x, backbones.resized(coarse, x.shape[1:3])])
     return keras.Model(grid, recipe.task.outputs(x), name=inference.HEAD)
 
 

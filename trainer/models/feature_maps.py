@@ -29,7 +29,7 @@ def grid(name: str, pixels: Any) -> Any:
             "DINOv2 or a convolutional backbone such as hf://timm/resnet18.a1_in1k."
         )
     rows, columns = features[0].shape[1:3]
-    small = ops.image.resize(layers.Rescaling(1 / 64, -2)(pixels), (rows * PIXELS_ACROSS, columns * PIXELS_ACROSS))
+    small = backbones.resized(layers.Rescaling(1 / 64, -2)(pixels), (rows * PIXELS_ACROSS, columns * PIXELS_ACROSS))
     return layers.Concatenate()([*features, _space_to_depth(small, PIXELS_ACROSS)])
 
 
@@ -57,7 +57,7 @@ def _of_dino(backbone: keras.Model, scaled: Any) -> list[Any]:
 
 def _of_a_pyramid(backbone: keras.Model, scaled: Any) -> list[Any]:
     middle, last = keras.Model(backbone.input, [backbone.pyramid_outputs[level] for level in ("P4", "P5")])(scaled)
-    return [middle, ops.image.resize(last, middle.shape[1:3])]
+    return [middle, backbones.resized(last, middle.shape[1:3])]
 
 
 def _space_to_depth(x: Any, factor: int) -> Any:

@@ -68,7 +68,9 @@ class Features:
             rows = index.split_rows(dataset, records.name, [*features.COLUMNS, "label"])
             with records.naming_damage():
                 fit = dataset.manifest.options["fit"]
-                vectors = features.cached_features(self.backbone, self.precision, dataset, rows, fit)
+                # Evaluating needs the features of the saved model, which is in float32.
+                precision = "float32" if records.name == "eval" else self.precision
+                vectors = features.cached_features(self.backbone, precision, dataset, rows, fit)
                 targets = truths.training_targets(self._recipe.task.objective, dataset, rows, self._recipe.task.shape)
             self._splits[records.name] = LabelledArrays(vectors, targets)
         return self._splits[records.name]

@@ -1,0 +1,37 @@
+"""Every objective takes real steps with the settings that one GPU gets: mixed precision under XLA."""
+
+import json
+
+import annotated
+import pytest
+import tensorflow as tf
+from helpers import build, striped_folder
+
+from trainer.devices import Devices
+from trainer.options import TrainOptions
+from trainer.run import runs
+from trainer.training import train
+
+INPUTS = {
+    "class": lambda src: (striped_folder(src, 6), {}),
+    "tags": lambda src: (annotated.table(src, annotated.tags_of), {"target": "tags"}),
+    "number": lambda src: (annotated.table(src, str), {"target": "number"}),
+    "boxes": lambda src: (annotated.voc(src), {}),
+    "mask": lambda src: (annotated.masks(src), {}),
+}
+
+
+@pytest.mark.parametrize("target", INPUTS)
+def test_steps_in_mixed_precision_give_the_loss_of_float32(src, out, tmp_path, backbones, capsys, target):
+    data, options = INPUTS[target](src)
+    build(data, out, size=28, split="none", **options)
+    is_dense = target in ("boxes", "mask")
+    model = {"model": str(backbones / "dino"), "freeze": False, "image_size": 28} if is_dense else {"preset": "quick"}
+    losses = []
+    for precision in ("float32", "mixed_bfloat16", "mixed_float16"):
+        run, devices = runs.Run(tmp_path / precision), Devices("CPU", tf.distribute.get_strategy(), precision, True)
+        train.train(str(out), run, TrainOptions(steps=2, batch_size=4, learning_rate=1e-5, **model), devices)
+        history = json.loads((tmp_path / precision / "history.json").read_text())
+        assert precision in history["device"] and "without XLA" not in capsys.readouterr().err
+        losses.append(history["reports"][-1]["loss"])
+    assert losses == pytest.approx([losses[0]] * 3, rel=0.05)
