@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from beam_pipeline.sources import base, words
-from beam_pipeline.sources.read import conditions, field_use
+from beam_pipeline.sources.read import condition_checks, field_use
 from beam_pipeline.sources.read.field_use import FieldUse
 from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.read.saved_labels import SavedLabelsReader
@@ -91,8 +91,7 @@ class Source:
         self.columns = self._named([column for column in self.fields if column.name in stored])
         self.date_orders: set[str | None] = set()  # Those of all the fields of times.
         for reader in readers:
-            _check_compares_times(reader, self.fields)
-            _check_has_the_compared_fields(reader, self.fields)
+            condition_checks.check(reader, self.fields)
             orders = reader.survey.date_orders(reader.options.date_order)
             self.date_orders.update(orders.values())
             reader.use_fields(FieldUse(self.columns, self.fields, orders, reader.options))
@@ -318,25 +317,3 @@ def _merged(readers: Sequence[Reader[Any]]) -> list[Column]:
         else:
             merged[column.name] = dataclasses.replace(first, kind="text", is_list=False)
     return list(merged.values())
-
-
-def _check_compares_times(reader: Reader[Any], known: Sequence[Column]) -> None:
-    """Raises if a condition would compare dates letter by letter."""
-    texts = [column.name for column in known if column.kind == "text" and column.name in reader.survey.times]
-    for name, condition in itertools.product(texts, filter(None, [reader.options.where, reader.options.holdout])):
-        if conditions.may_name(condition, name):
-            odd = reader.survey.times[name].odd_time
-            fix = f"Correct or empty its value {odd!r}" if odd else "Take it out of the recipe's as_text"
-            raise UsageError(f"The field {name!r} is read as text, so a condition cannot compare its dates. {fix}.")
-
-
-def _check_has_the_compared_fields(reader: Reader[Any], known: Sequence[Column]) -> None:
-    """Raises if a condition names a field that one of several inputs lacks, and does not say what that means."""
-    own = {"source", "label", *(column.name.lower() for column in reader.survey.known_fields)}
-    lacking = [column.name for column in known if column.name.lower() not in own and reader.kind != "labels"]
-    for name, condition in itertools.product(lacking, filter(None, [reader.options.where, reader.options.holdout])):
-        if conditions.may_name(condition, name) and not conditions.may_name(condition, "null"):
-            raise UsageError(
-                f"The condition {condition} names the field {name!r}, which {reader.root} does not have. Add it there, "
-                f'or say what becomes of such items, as in: "{name}" IS NULL OR ...'
-            )

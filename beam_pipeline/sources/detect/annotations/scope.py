@@ -32,7 +32,6 @@ class Found(NamedTuple):
     rivals: Sequence[str] = ()  # Further sets of its format, about the same images.
     ties: Sequence[str] = ()  # If nothing speaks for it: all the sets, as values of --annotations.
     image_folders: Sequence[str] = ()  # If it fits the names in several folders: those.
-    warnings: Sequence[str] = ()
 
 
 @dataclasses.dataclass
