@@ -98,7 +98,7 @@ class ListInputs(beam.PTransform):
             listed = by_source | OnEachPartition(reuse.look_up, context)
         if self._steps.is_limited:
             ranked = listed | OnAll(limit.make_limit_tasks, context) | OnEach(limit.rank, context)
-            listed = ranked | OnAll(limit.set_cutoffs, context) | OnEach(limit.apply_limit, context)
+            listed = ranked | OnAll(limit.choose, context) | OnEach(limit.apply_limit, context)
         return job, listed
 
 

@@ -171,3 +171,8 @@ def test_a_class_that_a_number_stands_for_is_selected_by_its_name(src, out, tmp_
     part = '{table: t.csv, image: "{path}", label: "{label}", classes: [cat, dog]}'
     recipe = put(tmp_path / "r.yaml", f"input: images\nparts: [{part}]\nwhere: label != 'dog'")
     assert build(None, out, recipe=recipe).present_labels == ["cat"] and build(None, out, where="none").records == 6
+
+
+def test_a_limit_counts_each_row_that_names_one_image(src, out):
+    put(src / "0.png")
+    assert build(put(src / "t.csv", "path,label\n" + "0.png,a\n" * 6), out, limit=2).records == 2

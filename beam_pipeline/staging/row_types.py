@@ -178,6 +178,13 @@ class InputRow(RowType, Decided, Remembered, FittedAnnotation, DecodedImage, Lis
         return rows.put(cls.cast(listed), digest=listed["row_digest"])
 
 
+class RankRow(RowType):
+    """An image that competes for a place under --limit. The lower its rank, the sooner it is chosen."""
+
+    label: str
+    rank: int
+
+
 class HashRow(RowType):
     """One distinct picture, in the search for near-duplicates."""
 
