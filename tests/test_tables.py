@@ -141,11 +141,18 @@ def test_a_plain_csv_is_typed_by_all_its_values(src, out):
 
 
 @pytest.mark.parametrize(
-    "values", [pd.to_datetime(["2020-01-01"]), [{"a": 1}], [1, "a"], [[[1]]], [[1, None]], [2**63], [2**70]]
+    "values", [pd.to_timedelta(["1h"]), [{"a": 1}], [1, "a"], [[[1]]], [[1, None]], [2**63], [2**70]]
 )
 def test_an_unsupported_type_names_the_column(out, values):
     with pytest.raises(ShardmillError, match="Column 'odd'"):
         build(pd.DataFrame({"odd": values}), out)
+
+
+def test_timestamps_are_read_back_as_times(out):
+    times = [pd.Timestamp("2020-01-01"), pd.Timestamp("2020-01-02 10:30")]
+    manifest = build(pd.DataFrame({"taken": times}), out)
+    assert [column.kind for column in manifest.columns] == ["time"]
+    assert read_dataframe(out)["taken"].tolist() == times
 
 
 def test_rows_keep_their_split_when_a_column_changes_type(src, out):
