@@ -136,7 +136,7 @@ def test_bundles_share_one_model_and_run_at_the_same_time(exported, monkeypatch)
         threading.Barrier(2),
         runtimes.Onnx.__call__,
     )
-    images = [({"source": "a"}, stripes("rows", 0))]
+    images = [({"source": "a"}, stripes("rows", 0), {})]
     model._loaded.cache_clear()
     list(checked.rows(images))
 
