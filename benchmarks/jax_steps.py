@@ -20,7 +20,7 @@ class JaxSteps:
         self._is_built = False
         self._many_steps = jax.jit(self._steps)
 
-    def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
+    def train(self, chunk: Chunk, augmentations: NDArray[np.float32]) -> None:
         """Takes a step for each of the chunk's rows."""
         model = self._model
         if not self._is_built:

@@ -15,7 +15,6 @@ import numpy as np
 from shardmill.cli import Parser
 from shardmill.images.shapes import Shape
 from trainer import models
-from trainer.models import inference
 from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 from trainer.training import feeding, loop
@@ -58,7 +57,7 @@ def main() -> None:
     gpu = gpu_name()
     keras.mixed_precision.set_global_policy("mixed_bfloat16" if gpu else "float32")
     keras.utils.set_random_seed(options.seed)
-    architecture = models.chosen(options)
+    architecture = models.FAMILIES["class"].architecture(options)
     recipe = architecture.recipe(
         Task(Shape(*images.shape[1:]), int(labels.max()) + 1, len(images), tuple(np.bincount(labels).tolist())), options
     )
@@ -68,7 +67,12 @@ def main() -> None:
     reports = list(loop.train(model, recipe, steps_for(model, recipe), feed))
     seconds = time.perf_counter() - began
 
-    probabilities = inference.for_prediction(model, recipe).predict(held_out["images"], 1000, verbose=0)
+    probabilities = (
+        models.FAMILIES["class"]
+        .saved_as(options, recipe.augment)
+        .for_prediction(model, recipe)
+        .predict(held_out["images"], 1000, verbose=0)
+    )
     accuracy = (probabilities.argmax(axis=1) == held_out["labels"]).mean()
     last = reports[-1]
     print(f"{keras.backend.backend()} on {gpu or 'CPU'}, {keras.mixed_precision.global_policy().name}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shardmill import storage
 from shardmill.format.manifest import Dataset, Manifest
-from trainer.objectives import OBJECTIVES
+from shardmill.targets import TARGETS, AnnotatedTarget
 from trainer.options import PHOTO_BACKBONE, TrainOptions
 
 _SHARED = {"seed", "verbose"}
@@ -43,14 +43,13 @@ def route_flags(words: list[str]) -> tuple[list[str], list[str]]:
 def model_for(manifest: Manifest, for_train: list[str]) -> list[str]:
     """The flag for photos, unless the user chose a model or the backbone cannot be had. Boxes and masks need none."""
     is_chosen = any(word.partition("=")[0] in ("--model", "--init") for word in for_train)
-    if is_chosen or not manifest.has_large_images or OBJECTIVES[manifest.target].is_dense:
+    if is_chosen or not manifest.has_large_images or isinstance(TARGETS[manifest.target], AnnotatedTarget):
         return []
     try:
         importlib.metadata.version("keras-hub")
-        import huggingface_hub
+        from trainer.models import backbones
 
-        for name in ("config.json", "preprocessor_config.json", "model.safetensors"):
-            huggingface_hub.hf_hub_download(PHOTO_BACKBONE.removeprefix("hf://"), name)
+        backbones.folder_of(PHOTO_BACKBONE)
     except Exception as error:  # The hub's client raises errors of several libraries.
         print(
             f"--model=photo needs a network for its first download, which failed ({type(error).__name__}). "

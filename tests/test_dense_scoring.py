@@ -6,10 +6,11 @@ import io
 import numpy as np
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from shardmill import overlays
+from shardmill import ShardmillError, overlays
 from shardmill.images import pictures
 from shardmill.images.geometry import Geometry
 from shardmill.images.shapes import Shape
@@ -22,6 +23,7 @@ from trainer.objectives import OBJECTIVES, segmentation_head
 from trainer.objectives.head import Calibration
 from trainer.objectives.scoring import Predicted, Truth
 from trainer.options import TrainOptions
+from trainer.serving import final_boxes
 from trainer.statistics import average_precision
 from trainer.statistics.average_precision import Objects
 from trainer.training import augment
@@ -204,3 +206,16 @@ def test_each_class_has_a_colour_of_its_own_and_a_name_stays_text():
     assert np.sort(np.abs(colours[:, None] - colours).sum(axis=2), axis=1)[:, 1].min() > 50
     drawn = overlays.thumbnail(np.zeros((9, 9, 3), np.uint8), [Box("<b>&", 0, 0, 1, 1)], ["<b>&"])
     assert "%26lt;b%26gt;%26amp;" in drawn
+
+
+def test_the_graph_suppresses_boxes_as_numpy_does():
+    random = np.random.default_rng(0)
+    centres, reach = random.uniform(-0.1, 1.1, (3, 40, 40, 2)), random.uniform(0.01, 0.1, (3, 40, 40, 2))
+    scores = random.random((3, 40, 40, 3)) * np.array([1, 0.52, 0.1])[:, None, None, None]
+    grids = np.concatenate([centres - reach, centres + reach, scores], axis=3).astype(np.float32)
+    found = {name: one.numpy() for name, one in final_boxes.of(tf.constant(grids), 0.5).items()}
+    final_boxes.check(grids, found, 0.5)
+    many, some, none = (found["scores"] > 0).sum(axis=1)
+    assert many == 300 > some > none == 0
+    with pytest.raises(ShardmillError, match="do not follow"):
+        final_boxes.check(grids, found | {"boxes": found["boxes"] + 0.02}, 0.5)

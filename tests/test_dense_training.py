@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 
 import annotated
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from annotated import HEIGHT, NAMES, WIDTH, objects, scene
-from helpers import assert_shows_pictures, build, put, run
+from helpers import ROOT, assert_shows_pictures, build, put, run
 from PIL import Image
 
 import beam_pipeline
@@ -80,6 +81,20 @@ def test_each_way_to_predict_answers_in_the_upright_original(dense, tmp_path, ca
     for form in ("--json", "--csv"):
         status, printed, _ = run(capsys, "predict", "--run", home / "run", turned, form)
         assert status == 0 and "green" in printed
+
+
+def test_the_manuals_script_finds_the_boxes_that_a_predictor_does(dense, tmp_path, monkeypatch):
+    if "mean_iou" in dense[1]:
+        pytest.skip("A segmenter has no boxes.")
+    monkeypatch.chdir(tmp_path)
+    (script,) = re.findall(r"```py\n(import json, numpy.*?)```", (ROOT / "docs/detection.md").read_text(), re.DOTALL)
+    predictor = shardmill.Predictor(trainer.export(dense[0] / "run", "cells.onnx")["path"])
+    for number in range(50, 56):
+        expected, printed = predictor(scene(tmp_path / "smear.jpg", number, orientation=6))["boxes"], []
+        exec(script, {"print": lambda *line, printed=printed: printed.append(line)})
+        assert expected and [line[0] for line in printed] == [box["label"] for box in expected]
+        assert np.allclose([line[1] for line in printed], [box["score"] for box in expected], atol=0.02)
+        assert np.allclose([line[2] for line in printed], [box["box"] for box in expected], atol=0.5)
 
 
 def test_litert_and_a_saved_model_answer_alike(dense, tmp_path):

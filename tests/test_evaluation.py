@@ -14,11 +14,12 @@ from helpers import build, edited, index, photo, photo_folders, put, run, scans,
 
 import trainer
 from shardmill import ShardmillError
-from trainer.auditing import folds
 from trainer.evaluation import report, slices
 from trainer.input import features
+from trainer.objectives.head import Budget, Head
 from trainer.objectives.single_class import Classification
 from trainer.statistics import calibration, intervals
+from trainer.training import folds
 
 
 def test_the_confidence_interval():
@@ -157,7 +158,7 @@ def test_an_audit_finds_wrong_labels_and_its_file_corrects_them(
     put(src / "junk/0.png")
     build(src, out, size=70 if is_large else 8, corrections=put(tmp_path / "old.csv", "label,action\njunk,drop"))
     monkeypatch.setattr("trainer.options.PHOTO_BACKBONE", str(backbones / "dino"))
-    monkeypatch.setattr("trainer.auditing.audit.FOLDS", 2)
+    monkeypatch.setattr(Head, "budget", Budget(audit_folds=2))
     words = ["audit", "--data", out, "--output", tmp_path / "audit"]
     assert ("frozen" if is_large else "default CNN") in run(capsys, *words)[1]
     assert "may hold your edits" in run(capsys, *words)[2]

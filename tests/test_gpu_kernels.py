@@ -54,7 +54,7 @@ def walk(replicas, backbone):
     from trainer.models.recipe import Task
     from trainer.objectives import OBJECTIVES
     from trainer.options import TrainOptions
-    from trainer.training import feeding, tf_steps
+    from trainer.training import augment, feeding, tf_steps
 
     default.PRESETS["wide"] = default.PRESETS["wide"]._replace(widths=(4, 4, 4), residual=False)
     images, strategy, found = np.zeros((40, 8, 8, 3), np.uint8), devices.choose("cpu").strategy, []
@@ -65,11 +65,14 @@ def walk(replicas, backbone):
         counts = ['[["pixels", "a", 1], ["pixels", "b", 1]]']
         objective = OBJECTIVES[target](["a", "b"]).fitted_to(column, counts)
         if target in annotations:
-            architecture, data = dense, feeding.LabelledArrays(np.zeros((40, 28, 28, 3), np.uint8), annotations[target])
-            options = TrainOptions(model=backbone, freeze=False, image_size=28, augment="flip", batch_size=35)
+            architecture, data = (
+                dense.FineTuning(),
+                feeding.LabelledArrays(np.zeros((40, 28, 28, 3), np.uint8), annotations[target]),
+            )
+            options = TrainOptions(model=backbone, freeze=False, image_size=28, augment="strong", batch_size=35)
         else:
             architecture, data = default, feeding.LabelledArrays(images, objective.targets(column))
-            options = TrainOptions(preset="wide", augment="flip", batch_size=35, balance=target != "number")
+            options = TrainOptions(preset="wide", augment="strong", batch_size=35, balance=target != "number")
         task = Task(Shape(*data.inputs.shape[1:]), objective.outputs, 40, (20, 20), objective)
         recipe = architecture.recipe(task, options)
         with strategy.scope():
@@ -77,7 +80,7 @@ def walk(replicas, backbone):
             architecture.compile(model, recipe, jit=replicas == 1)
         chunk = next(feeding.from_arrays(data, recipe, 0, feeding.shuffled(recipe, 0)))
         steps = tf_steps.TfSteps(model, recipe, strategy)
-        steps.train(chunk._replace(rows=chunk.rows[:0]), np.zeros((0, 35, 5), np.int32))
+        steps.train(chunk._replace(rows=chunk.rows[:0]), augment.augmentations(recipe, range(0)))
         found += operations_on_the_host(steps.many_steps)
     print(json.dumps(found))
 

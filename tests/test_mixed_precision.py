@@ -10,7 +10,7 @@ from helpers import build, striped_folder
 from trainer.devices import Devices
 from trainer.options import TrainOptions
 from trainer.run import runs
-from trainer.training import train
+from trainer.training import inputs, train
 
 INPUTS = {
     "class": lambda src: (striped_folder(src, 6), {}),
@@ -21,12 +21,21 @@ INPUTS = {
 }
 
 
+@pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("target", INPUTS)
-def test_steps_in_mixed_precision_give_the_loss_of_float32(src, out, tmp_path, backbones, capsys, target):
+def test_steps_in_mixed_precision_give_the_loss_of_float32(
+    src, out, tmp_path, backbones, capsys, monkeypatch, target, freeze
+):
+    monkeypatch.setattr(inputs.Features, "suited", inputs.Pixels.suited)  # A head would otherwise stay in float32.
     data, options = INPUTS[target](src)
     build(data, out, size=28, split="none", **options)
-    is_dense = target in ("boxes", "mask")
-    model = {"model": str(backbones / "dino"), "freeze": False, "image_size": 28} if is_dense else {"preset": "quick"}
+    model = {
+        "model": str(backbones / "dino"),
+        "freeze": freeze,
+        "image_size": 28,
+        "augment": None if freeze else "strong",
+    }
+    model = model if freeze or target in ("boxes", "mask") else {"preset": "quick", "augment": "strong"}
     losses = []
     for precision in ("float32", "mixed_bfloat16", "mixed_float16"):
         run, devices = runs.Run(tmp_path / precision), Devices("CPU", tf.distribute.get_strategy(), precision, True)

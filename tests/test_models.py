@@ -16,10 +16,10 @@ import trainer
 from shardmill import ShardmillError, UsageError
 from shardmill.images.shapes import Shape
 from trainer import options
-from trainer.input import features
-from trainer.models import inference, photo, tutorial
-from trainer.models.backbones import load
+from trainer.models import photo, saved, tutorial
+from trainer.models.backbones import load, revision
 from trainer.models.recipe import Task
+from trainer.objectives.head import Budget, Head
 from trainer.options import TrainOptions
 from trainer.run import runs as runs_module
 from trainer.training import feeding, memory
@@ -79,7 +79,7 @@ def test_a_frozen_backbone_sees_each_picture_once(src, out, backbones, tmp_path,
         model_of(tmp_path / name).get_layer("frozen_backbone").get_weights() for name in ("second", "third")
     )
     assert third["accuracy"] == 1 and not all(map(np.array_equal, before, after))
-    assert not runs_module.Run(tmp_path / "third").record.is_frozen
+    assert runs_module.Run(tmp_path / "third").record.options["freeze"] is False
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_going_on_from_a_nested_model_keeps_its_outer_layers(trained, src, out, 
     trainer.train(out, tmp_path / "second", **settings)
     images = np.stack([noise(seed, 96, 96) for seed in range(2)])
     before, after = (
-        inference.trained_part(model_of(tmp_path / name), False, False)(images).numpy() for name in ("first", "second")
+        saved.EndToEnd(model_of(tmp_path / name)).network()(images).numpy() for name in ("first", "second")
     )
     np.testing.assert_allclose(after[:, 1] / after[:, 2], before[:, 0] / before[:, 1], rtol=1e-3)
     shutil.rmtree(tmp_path / "first")
@@ -200,7 +200,7 @@ def test_a_run_on_8_bit_features_reports_its_saved_models_score_and_names_their_
     trained, backbones, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(options, "PHOTO_BACKBONE", str(backbones / "dino"))
-    monkeypatch.setattr(features, "FEWEST_FOR_INT8", 1)
+    monkeypatch.setattr(Head, "budget", Budget(fewest_for_int8=1))
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path))
     results = trainer.train(trained[0] / "data", tmp_path / "run", model="photo", steps=40)
     table = pd.read_parquet(results["predictions"])
@@ -219,3 +219,16 @@ def test_a_downloaded_backbone_loads_without_a_network(backbones, tmp_path, monk
     put(shutil.copytree(backbones / "resnet", home / "snapshots/abc") / "model.safetensors", b"")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     assert load("hf://someone/tiny")[1] == ([0.01, 0.02, 0.03], -1.0)
+
+
+def test_a_model_of_which_timm_has_cached_only_the_weights_is_completed(backbones, tmp_path, monkeypatch):
+    home = tmp_path / "models--timm--tiny"
+    put(home / "refs/main", "abc")
+    put(home / "snapshots/abc/model.safetensors", b"")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+
+    def download(*_, **__):
+        return str(shutil.copytree(backbones / "resnet", home / "snapshots/abc", dirs_exist_ok=True))
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert load("hf://timm/tiny")[1] == ([0.01, 0.02, 0.03], -1.0) and revision("hf://timm/tiny") == "abc"

@@ -13,6 +13,7 @@ from sklearn.metrics import average_precision_score
 import beam_pipeline
 import trainer
 from shardmill import ShardmillError, UsageError
+from trainer.objectives.head import Budget, Head
 from trainer.statistics import ranking
 
 NAMES = ["red", "green", "blue"]
@@ -101,7 +102,7 @@ def test_going_on_and_comparing(learnt, trained, tmp_path, capsys):
 
 def test_an_audit_on_frozen_features_puts_the_wrong_label_first(learnt, backbones, tmp_path, monkeypatch):
     target, home, _ = learnt
-    monkeypatch.setattr("trainer.auditing.audit.FOLDS", 2)
+    monkeypatch.setattr(Head, "budget", Budget(audit_folds=2))
     found = trainer.audit(home / "data", tmp_path / "audit", model=backbones / "resnet")
     first = pd.read_csv(found["corrections"]).iloc[0]
     assert first.source.endswith("/0.png") and first.new_label != first.label

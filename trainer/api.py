@@ -46,6 +46,10 @@ def train_and_evaluate(
     count = None if folds is None else parsed("folds", folds, whole_number(2, 100))
     if count and options.init:
         raise UsageError("--folds cannot be used with --init, whose model may have seen the folds. Leave one out.")
+    if count and (options.patience or options.epochs == 0):
+        raise UsageError(
+            "--folds trains each fold to the end, so it cannot judge --patience or --epochs=0. Leave one out."
+        )
     with on_device(device) as devices:
         from trainer.auditing import cross_validation
         from trainer.evaluation import evaluate

@@ -33,27 +33,32 @@ class TrainOptions(Options):
         "standard", one_of(*PRESETS), "Length and width: quick, standard, long, large, or wide for a GPU."
     )
     image_size: str | None = option(None, image_size, "Train at a side such as 128, or at WxH.")
-    epochs: int | None = option(None, whole_number(1), "Passes over the train split.")
+    epochs: int | None = option(
+        None, whole_number(0), "Passes over the train split. With 0, your own finished model is taken in as it is."
+    )
     steps: int | None = option(None, whole_number(1), "Batches to train on, instead of --epochs.", rare=True)
+    patience: int | None = option(
+        None,
+        whole_number(1),
+        "Stop after so many epochs without a lower loss on a slice of the train split, and keep the best weights.",
+    )
     batch_size: int | None = option(None, whole_number(1), "Images in a step, over all devices together.")
     learning_rate: float | None = option(None, positive_number, "The peak of the schedule.")
     augment: str | None = option(
-        None, one_of("none", "shift", "flip"), "none, shift, or flip, which also shifts. Flips ruin digits and text."
+        None,
+        one_of("none", "shift", "flip", "strong"),
+        "none, shift, flip, which also shifts, or strong, which also crops, rotates, changes colours and mixes "
+        "pictures. Flips ruin digits and text.",
     )
     seed: int = option(0, whole_number(0), "Decides the first weights, the order and the augmentation.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.epochs and self.steps:
+        if self.epochs is not None and self.steps:
             raise UsageError("--epochs and --steps both set the length of training. Give one of them.")
-
-    def resolved(self, is_dense: bool) -> "TrainOptions":
-        """Returns the options as a run records them, for a target of this kind. `photo` is always frozen there."""
-        model = "photo" if is_dense and self.model == "default" else self.model
-        if model == "photo" and self.freeze is False:
-            model = PHOTO_BACKBONE
-        freeze = is_dense and model != "photo" if self.freeze is None else self.freeze
-        return dataclasses.replace(self, model=model, freeze=freeze)
+        training_only = ("init", "patience", "balance", "learning_rate")
+        if self.epochs == 0 and (given := [name for name in training_only if getattr(self, name)]):
+            raise UsageError(f"--epochs=0 trains nothing, so --{given[0]} would have no effect. Leave it out.")
 
     @property
     def is_frozen(self) -> bool:

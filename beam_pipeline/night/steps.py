@@ -5,12 +5,11 @@ import itertools
 import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 
 from beam_pipeline.dataset import versions
-from beam_pipeline.night import history, inbox, report, state
+from beam_pipeline.night import history, inbox, report
 from beam_pipeline.night.commands import Commands
 from beam_pipeline.night.history import NightRecord, Outcome
 from beam_pipeline.night.options import DEFAULT_SIZE, NightOptions
@@ -238,11 +237,11 @@ class _Night:
         before = inbox.predicted(file)
         words = [f"--model={workspace.model(name)}", f"--output={workspace.predictions}"]
         built = Dataset.open(workspace.data).manifest.options
-        trained = state.read_json(Path(f"{workspace.model(name)}.json"), dict) or {}
+        trained = workspace.of_run(name, "run.json").get("image_options", built)
         chosen = {
             "recipe": self._options.inbox_recipe,
             "date_order": built.get("date_order"),
-            "transform": trained.get("preparation", {}).get("build_options", {}).get("transform"),
+            "transform": trained.get("transform"),
         }
         words += [f"--{flag}={value}" for flag, value in chosen.items() if value]
         words += [

@@ -42,6 +42,7 @@ class Workspace:
         self.link, self.history, self.report, self.log = (
             self.folder / name for name in ("model.onnx", "nights.json", "report.html", "last-night.log")
         )
+        self._json_link = self.folder / "model.onnx.json"
         self._state = State(None, {})  # Until `prepare` has read it.
 
     def held(self) -> contextlib.AbstractContextManager[int]:
@@ -55,6 +56,10 @@ class Workspace:
         title = f"<title>{REPORT_TITLE}</title>".encode()
         for path, is_ours in (
             (self.link, lambda: self.link.is_symlink() or linked),
+            (
+                self._json_link,
+                lambda: self._json_link.is_symlink() or b'"build_options"' in self._json_link.read_bytes(),
+            ),
             (self.report, lambda: title in self.report.read_bytes()),
             (self._state_file, lambda: "verdicts" in (state.read_json(self._state_file, dict) or {"verdicts": ()})),
         ):
@@ -144,15 +149,19 @@ class Workspace:
         state.write_json(self._state_file, self._state)
 
     def put_in_use(self, name: str, is_new_export: bool = True) -> None:
-        """Replaces the link in one step, so that a reader always finds a model."""
-        (following := self.folder / ".next.onnx").unlink(missing_ok=True)
-        following.symlink_to(self.model(name).relative_to(self.folder))
-        following.replace(self.link)
+        """Replaces each link in one step, so that a reader always finds a model and its JSON file."""
+        self._link_to(name)
         verdict, self._state.in_use = self.verdict(name), name
         verdict.outcome, verdict.fingerprint = EXPORTED, self._fingerprint(name) or ""
         if is_new_export or not verdict.export_checksum:
             verdict.export_checksum = self._export_checksum(name)
         self.record(name, verdict)
+
+    def _link_to(self, name: str) -> None:
+        for link, file in zip((self.link, self._json_link), self._export_files(name), strict=True):
+            (following := self.folder / ".next.onnx").unlink(missing_ok=True)
+            following.symlink_to(file.relative_to(self.folder))
+            following.replace(link)
 
     def delete_export(self, name: str) -> None:
         """Deletes a model's file, and the one beside it."""

@@ -17,7 +17,7 @@ from shardmill.format import upgrade
 from shardmill.format.inventory import Inventory, UnusedFiles
 from shardmill.images.options import ImageOptions
 
-MANIFEST = "manifest.json"
+MANIFEST, RECIPE = "manifest.json", "recipe.yaml"
 CHECKSUM_BYTES = 2_000_000_000  # A larger split is checked by its sizes, its counts and each record's CRC.
 SMALL_SIDE = 64  # Up to here a network learns well from scratch, and a pretrained one has little to see.
 

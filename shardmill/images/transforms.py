@@ -32,6 +32,8 @@ class Transform:
         function = named.function if isinstance(named, NamedFunction) else _imported(self.name, folders)
         self._function: Function | bytes = function
         code = user_code.Code(function)
+        for one in code.functions:
+            user_code.refuse_own_imports(one)
         self.code_hash, self._modules, self._files = code.hash, code.modules, code.files
 
     @functools.cached_property

@@ -62,7 +62,10 @@ def _executed(name: str, path: str, source: bytes) -> types.ModuleType:
 class Code:
     """A function with the user's own functions, classes and constants that it refers to. Comments do not count."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], opaque: type | tuple[()] = ()) -> None:
+        """Of an object of the `opaque` type, only the class counts."""
+        self._opaque = opaque
+        self.functions: list[types.FunctionType] = []
         self.modules: set[types.ModuleType] = set()  # The user's own, which a worker may not have.
         self.files: dict[tuple[str, int], str] = {}  # By `place_of` each function, which loses its file when pickled.
         self._home, self._seen = getattr(getattr(function, "func", function), "__module__", None), dict[int, object]()
@@ -91,7 +94,7 @@ class Code:
         elif isinstance(value, types.MethodType):
             inner = [value.__func__, value.__self__]
         elif isinstance(value, types.FunctionType) and self._is_own(value.__globals__.get("__name__")):
-            _refuse_own_imports(value)
+            self.functions.append(value)
             names = _names(value.__code__)
             self.files[place_of(value.__code__)] = value.__code__.co_filename
             inner = [_source(value), value.__defaults__, value.__kwdefaults__]
@@ -105,7 +108,7 @@ class Code:
         elif isinstance(value, type) or inspect.isroutine(value):
             inner = [getattr(value, "__name__", ""), getattr(value, "__wrapped__", None)]
         else:
-            inner = _contents(value)
+            inner = [type(value)] if isinstance(value, self._opaque) else _contents(value)
         for one in inner:
             yield from self._described(one, names)
 
@@ -129,7 +132,7 @@ def _contents(value: Any) -> list[Any]:
     return [type(value), getattr(value, "__wrapped__", None), *pieces[1:]]
 
 
-def _refuse_own_imports(function: types.FunctionType) -> None:
+def refuse_own_imports(function: types.FunctionType) -> None:
     """Such a module could neither be hashed nor be sent to the workers."""
     folders = [os.path.dirname(function.__code__.co_filename), os.getcwd(), *sys.path]
     for name in (one.argval for one in dis.get_instructions(function) if one.opname == "IMPORT_NAME"):

@@ -72,7 +72,9 @@ def test_the_transforms_in_a_users_pipeline(runner, exported, src, out, tmp_path
     assert done.returncode == 0, done.stderr[-3000:]
     expected = build_on_beam(table, tmp_path / "local", group="owner", size=16)
     assert Dataset.open(out).manifest.fingerprint == expected.fingerprint
-    rows = pq.read_table(beam_pipeline.predict(exported, table, tmp_path / "p")["predictions"]).to_pylist()
+    # The pipeline gives `Predict` bare paths, so the table to compare with has no fields either.
+    paths = put(src / "paths.csv", "\n".join(line.partition(",")[0] for line in table.read_text().splitlines()))
+    rows = pq.read_table(beam_pipeline.predict(exported, paths, tmp_path / "p")["predictions"]).to_pylist()
     assert sorted(answers.read_text().splitlines()) == sorted(map(json.dumps, rows))
 
 

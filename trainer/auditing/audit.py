@@ -15,10 +15,11 @@ from shardmill.images import shapes
 from shardmill.images.geometry import Geometry
 from shardmill.review import cards
 from shardmill.review.cards import Card
-from shardmill.targets import TARGETS, annotated
+from shardmill.targets import TARGETS, AnnotatedTarget, annotated
 from shardmill.targets.base import Features
 from shardmill.targets.boxes import Box
 from shardmill.text import csv_text
+from trainer import models
 from trainer.auditing import out_of_fold
 from trainer.devices import Devices
 from trainer.input import thumbnails
@@ -29,7 +30,6 @@ from trainer.options import TrainOptions
 from trainer.progress import say
 from trainer.training import starting
 
-FOLDS, DENSE_FOLDS, PICTURES_SHOWN = 5, 3, 1000
 Row = dict[str, Any]  # Of the corrections file. Its `new_label` is model-labelled.
 
 
@@ -65,7 +65,7 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
         "unjudged": len(rows) - len(disputes),
         "earlier_corrections": len(earlier),
     }
-    chosen = disputed[: PICTURES_SHOWN // (4 if OBJECTIVES[dataset.manifest.target].is_dense else 1)]
+    chosen = disputed[: OBJECTIVES[dataset.manifest.target].budget.audit_pictures]
     pictures = {
         place: thumbnails.data_uri(dataset, record, _on_stored_picture(dataset, record, disputes[place].marks, shape))
         for place, record in thumbnails.records_at(dataset, table, chosen)
@@ -88,14 +88,15 @@ def _judge(
     """
     if model == "tutorial" or own.is_named(model or ""):
         raise UsageError(f"audit cannot use --model={model}. Give photo, default or a pretrained backbone.")
-    is_dense = OBJECTIVES[dataset.manifest.target].is_dense
-    if model is None and dataset.manifest.has_large_images and not is_dense:
+    manifest = dataset.manifest
+    family, count = models.FAMILIES[manifest.target], OBJECTIVES[manifest.target].budget.audit_folds
+    options = family.resolved(TrainOptions.pick({"model": model, "freeze": True}))
+    if model is None and options.model == "default" and manifest.has_large_images:
         try:
             return _judge(dataset, rows, "photo", devices)
         except backbones.Unavailable as error:
             say(f"Warning: {error}\nGoing on with the default CNN, which finds fewer wrong labels in photos.")
-    shape, count = starting.shape_for(dataset.manifest, None), DENSE_FOLDS if is_dense else FOLDS
-    options = TrainOptions.pick({"model": model, "freeze": True}).resolved(is_dense)
+    shape = family.shape(manifest, None)
     if options.model == "default":
         shape, options = shapes.scaled(shape, min(SMALL_SIDE, shapes.mean_side(shape))), TrainOptions(preset="quick")
 
@@ -121,11 +122,11 @@ def _on_stored_picture(dataset: Dataset, record: Features, marks: Sequence[Box],
 
 
 def _rows(dataset: Dataset, table: pa.Table, disputes: dict[int, LabelIssue]) -> list[Row]:
-    rows, describe = [], TARGETS[dataset.manifest.target].describe
+    rows, target = [], TARGETS[dataset.manifest.target]
     for place, cells in enumerate(table.select(["source", "label", "split", "digest", "annotation_file"]).to_pylist()):
-        row = {"source": cells["source"], "label": describe(cells["label"]), "action": "", "new_label": ""}
+        row = {"source": cells["source"], "label": target.describe(cells["label"]), "action": "", "new_label": ""}
         row |= {"new_label": disputes[place].new_label, **disputes[place].figures} if place in disputes else {}
-        row |= {"annotation_file": cells["annotation_file"]} if OBJECTIVES[dataset.manifest.target].is_dense else {}
+        row |= {"annotation_file": cells["annotation_file"]} if isinstance(target, AnnotatedTarget) else {}
         rows.append(row | {"split": cells["split"], "digest": cells["digest"]})
     return rows
 

@@ -13,15 +13,12 @@ from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
 from trainer import models
-from trainer.auditing import folds
 from trainer.devices import Devices
-from trainer.input import batching, disk_arrays, features, truths
-from trainer.models import inference
+from trainer.input import features
 from trainer.models.recipe import Recipe
-from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
 from trainer.progress import Progress
-from trainer.training import feeding, loop, starting, train
+from trainer.training import feeding, folds, inputs, loop, starting, train
 from trainer.training.feeding import LabelledArrays
 from trainer.training.tf_steps import TfSteps, predictor
 
@@ -45,10 +42,12 @@ def predict(
     manifest, fold_of = dataset.manifest, folds.assign_folds(rows, count)
     if len(set(fold_of.tolist())) < 2:
         raise ShardmillError(f"All of {dataset.folder} is one group or one picture, so nothing is left to judge it by.")
-    architecture, devices = models.chosen(options, OBJECTIVES[manifest.target].is_dense), train.suited(devices, options)
+    architecture, kind = models.FAMILIES[manifest.target].architecture(options), inputs.kind_for(options)
+    devices = kind.suited(devices, options)
     whole = architecture.recipe(starting.task_for(manifest, rows, shape), options)
-    inputs = _features(dataset, rows, whole, devices) if options.is_frozen else _pixels(dataset, rows, whole)
-    data = LabelledArrays(inputs, truths.training_targets(whole.task.objective, dataset, rows, whole.task.shape))
+    with Progress("Loading the model"):
+        source = kind.of(whole, dataset, devices)
+    data = source.at(dataset, rows, source.precision)
     for fold in np.unique(fold_of).tolist():
         judged, others = np.flatnonzero(fold_of == fold), folds.training_rows(rows, fold_of == fold)
         if not len(others):
@@ -56,45 +55,25 @@ def predict(
         task = starting.task_for(manifest, rows.take(others), whole.task.shape)
         with train.keras_settings(options.seed + fold, devices.precision):
             recipe = dataclasses.replace(architecture.recipe(task, options), task=task)
-            run = predictor(_trained(architecture, recipe, data, others, f"Fold {fold + 1} of {count}", devices))
-        for block in np.array_split(judged, len(judged) // task.objective.sample_size + 1):
-            yield Block(fold, block, loop.predicted(run, inputs[block], recipe.batch_size), recipe, data.labels[block])
+            with devices.strategy.scope():
+                network = architecture.network(recipe, np.array(data.inputs[others[: source.sample_size]]))
+                architecture.compile(network, recipe, devices.jit)
+            _train(network, recipe, data, others, f"Fold {fold + 1} of {count}", devices)
+            form = models.FAMILIES[manifest.target].saved_as(options, recipe.augment)
+            run = predictor(form.for_prediction(network, recipe))
+        for block in np.array_split(judged, len(judged) // task.objective.budget.sample + 1):
+            yield Block(
+                fold, block, loop.predicted(run, data.inputs[block], recipe.batch_size), recipe, data.labels[block]
+            )
 
 
-def _features(dataset: Dataset, rows: pa.Table, recipe: Recipe, devices: Devices) -> Any:
-    with Progress("Loading the model"):
-        backbone = models.frozen_backbone(recipe)
-    precision = features.precision_for(recipe.options, dataset, devices.is_gpu)
-    return features.cached_features(backbone, precision, dataset, rows, dataset.manifest.options["fit"])
-
-
-def _pixels(dataset: Dataset, rows: pa.Table, recipe: Recipe) -> NDArray[Any]:
-    pixels, size = disk_arrays.on_disk((len(rows), *recipe.task.shape), np.uint8), 256
-    batches = batching.images_at(dataset, rows, recipe.task.shape, dataset.manifest.options["fit"], size)
-    with Progress("Reading", len(rows)) as progress:
-        for number, images in enumerate(batches):
-            pixels[number * size :][:size] = images
-            progress.advance(len(images))
-    return pixels
-
-
-def _trained(
-    architecture: models.Architecture,
-    recipe: Recipe,
-    data: LabelledArrays,
-    chosen: NDArray[np.int64],
-    name: str,
-    devices: Devices,
-) -> keras.Model:
-    """Returns a model that has learnt from the chosen rows alone."""
-    sample = np.array(data.inputs[chosen[: max(1, train.SAMPLE_BYTES // data.inputs[0].nbytes)]])
-    with devices.strategy.scope():
-        network = architecture.network(recipe, sample)
-        architecture.compile(network, recipe, devices.jit)
+def _train(
+    network: keras.Model, recipe: Recipe, data: LabelledArrays, chosen: NDArray[np.int64], name: str, devices: Devices
+) -> None:
+    """Trains a network on the chosen rows alone."""
     feed = feeding.from_arrays(data, recipe, 0, (chosen[order] for order in feeding.shuffled(recipe, 0)))
     with Progress(name, recipe.steps, unit="steps") as progress:
         for _ in loop.train(
             network, recipe, TfSteps(network, recipe, devices.strategy), feed, on_steps=progress.advance
         ):
             pass
-    return inference.for_prediction(network, recipe)

@@ -1,23 +1,27 @@
 """`evaluate`: a finished run on one split, each record exactly once."""
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Dataset
 from shardmill.images.options import ImageOptions
 from shardmill.text import abbreviate
-from trainer.evaluation import mistakes, predictions, report, slices
+from trainer.evaluation import mistakes, neighbours, predictions, report, slices
 from trainer.evaluation.results import Evaluation
 from trainer.input.shards import SplitReader
+from trainer.models import saved
 from trainer.objectives.scoring import FEWEST_TO_JUDGE, Predicted
-from trainer.run import runs
+from trainer.progress import Progress
+from trainer.run import runs, saving
 from trainer.run.history import Training
 
 
-def evaluate(run: runs.Run, folder: str | None, split: str, by: Sequence[str] = (), model: Any = None) -> Evaluation:
+def evaluate(
+    run: runs.Run, folder: str | None, split: str, by: Sequence[str] = (), model: saved.EndToEnd | None = None
+) -> Evaluation:
     """Writes the metrics, the predictions and the report into the run's folder, and returns the result.
 
     `model` is the run's own, if it is in memory already.
@@ -31,6 +35,8 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: Sequence[str] = 
     run.check_is_finished()
     objective, suffix = run.objective(unknown), record.results_suffix(manifest, split)
     path = run.path(f"predictions{suffix}.parquet")
+    with Progress("Loading the model"):
+        model = model or saving.read_model(run)
     found = predictions.write(run, records, objective, path, model)
     scored = found.scored()
     training = run.read_json(runs.HISTORY, Training)
@@ -53,7 +59,8 @@ def evaluate(run: runs.Run, folder: str | None, split: str, by: Sequence[str] = 
         slices={name: slices.score_by(dataset, name, scored, objective) for name in by},
     )
     result.warnings = list(_warnings(record, dataset, result, unknown))
-    shown = mistakes.collect(dataset, found, objective, result.metrics.mistake_kinds(), path)
+    nearest = functools.partial(neighbours.nearest, record, model, dataset)
+    shown = mistakes.collect(dataset, found, objective, result.metrics.mistake_kinds(), path, nearest)
     storage.write(result.report, report.page(record, result, reports, shown))
     run.write_json(f"metrics{suffix}.json", result.as_json())
     return result

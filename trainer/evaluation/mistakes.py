@@ -1,10 +1,11 @@
 """Chooses the mistakes that a run's page shows, and makes their pictures."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill import overlays, storage
@@ -13,14 +14,14 @@ from shardmill.format.manifest import Dataset
 from shardmill.images.geometry import Geometry
 from shardmill.targets import TARGETS
 from shardmill.targets.base import Features
+from trainer.evaluation.neighbours import Neighbour
 from trainer.evaluation.predictions import Predictions
 from trainer.input import thumbnails
 from trainer.objectives import Objective
 from trainer.objectives.dense import DensePrediction
 from trainer.objectives.scoring import MistakeKind
 
-MISTAKES_SHOWN, MOST_PICTURES = 24, 900
-_DRAWN_SHARE = 6  # A picture with boxes or a mask takes about so many times the room of another.
+WORST_SHOWN = 24
 _WORST = MistakeKind("", "The worst mistakes", lambda targets, answers: np.ones(len(targets), bool))
 
 
@@ -31,6 +32,11 @@ class Mistake(NamedTuple):
     true: str
     predicted: str
     pictures: list[str]
+    neighbours: Sequence[Neighbour]  # Only the worst mistakes have them.
+
+    @property
+    def is_drawn(self) -> bool:
+        return len(self.pictures) == 2
 
 
 class Mistakes(NamedTuple):
@@ -43,20 +49,30 @@ class Mistakes(NamedTuple):
 
 
 def collect(
-    dataset: Dataset, found: Predictions, objective: Objective, kinds: list[MistakeKind], path: str
+    dataset: Dataset,
+    found: Predictions,
+    objective: Objective,
+    kinds: list[MistakeKind],
+    path: str,
+    nearest: Callable[[pa.Table], list[list[Neighbour]]],
 ) -> list[Mistakes]:
-    """Returns the worst mistakes, and then a few of each kind. `path` is that of the predictions."""
+    """Returns the worst mistakes, and then a few of each kind.
+
+    `path` is that of the predictions, and `nearest` finds the training pictures for some rows of the index.
+    """
     errors = objective.errors(found.targets, found.answers) * found.is_scored
     wrong = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]
-    room = MOST_PICTURES // (_DRAWN_SHARE if objective.is_dense else 1)
-    each, kinds = max(1, min(MISTAKES_SHOWN // (1 + objective.is_dense), room // max(1, len(kinds)))), [_WORST, *kinds]
+    each = max(1, min(objective.budget.mistakes_of_a_kind, objective.budget.mistakes_on_page // max(1, len(kinds))))
+    kinds = [_WORST, *kinds]
     totals, wanted = [], collections.defaultdict(list)
     for number, kind in enumerate(kinds):
         own = wrong[kind.matches(found.targets[wrong], found.answers[wrong])]
         totals.append(len(own))
-        for rank, place in enumerate(own[: each if number else MISTAKES_SHOWN].tolist()):
+        for rank, place in enumerate(own[: each if number else WORST_SHOWN].tolist()):
             wanted[place].append((number, rank))
 
+    worst = np.sort(wrong[:WORST_SHOWN])
+    neighbours = dict(zip(worst.tolist(), nearest(found.rows.take(worst)), strict=True))
     shown: list[dict[int, Mistake]] = [{} for _ in kinds]
     predicted = dict(_cells(path, objective, set(wanted))) if isinstance(objective, DensePrediction) else {}
     for place, record in thumbnails.records_at(dataset, found.rows, wanted):
@@ -67,7 +83,9 @@ def collect(
                 pictures = _drawn(dataset, objective, record, row, predicted[place], answer, kinds[number])
             else:
                 pictures = [thumbnails.data_uri(dataset, record)]
-            shown[number][rank] = Mistake(row["source"], true, objective.describe(answer), pictures)
+            shown[number][rank] = Mistake(
+                row["source"], true, objective.describe(answer), pictures, () if number else neighbours[place]
+            )
     return [
         Mistakes(kind.anchor, kind.heading, total, [own[rank] for rank in sorted(own)])
         for kind, total, own in zip(kinds, totals, shown, strict=True)

@@ -13,12 +13,12 @@ from shardmill.format import index
 from shardmill.images.shapes import Shape
 from trainer.input import batching, features, fields, truths
 from trainer.input.shards import SplitReader
-from trainer.models import inference
+from trainer.models import inference, saved
 from trainer.objectives.base import Objective
 from trainer.objectives.head import Array
 from trainer.objectives.scoring import Score
 from trainer.progress import Progress
-from trainer.run import overlap, runs, saving
+from trainer.run import overlap, runs
 from trainer.statistics import intervals
 
 _COLUMNS = [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "cluster"]  # Of the index.
@@ -53,8 +53,8 @@ class Predictions(NamedTuple):
         return objective.score(self.targets[chosen], self.answers[chosen], self.clusters[chosen])
 
 
-def write(run: runs.Run, records: SplitReader, objective: Objective, path: str, model: Any = None) -> Predictions:
-    """Predicts every record, writes the file at `path`, and returns what scoring needs. `model` saves loading it."""
+def write(run: runs.Run, records: SplitReader, objective: Objective, path: str, model: saved.EndToEnd) -> Predictions:
+    """Predicts every record, writes the file at `path`, and returns what scoring needs."""
     rows = index.split_rows(records.dataset, records.name, _COLUMNS)
     seen = overlap.seen(run, records.dataset, rows)
     known = rows.select(["source", "label", "digest", "cluster"]).append_column("seen", pa.array(seen))
@@ -87,23 +87,20 @@ def _batch_size(input_values: int) -> int:
     return max(1, min(_LARGEST_BATCH, _BATCH_VALUES // input_values))
 
 
-def _outputs(run: runs.Run, model: Any, records: SplitReader, rows: pa.Table) -> Iterator[Array]:
+def _outputs(run: runs.Run, model: saved.EndToEnd, records: SplitReader, rows: pa.Table) -> Iterator[Array]:
     """Yields the model's outputs for these rows of the index, in batches."""
     record = run.record
-    with Progress("Loading the model"):
-        model = model or saving.read_model(run)
     shape, fit = Shape(*record.input_shape), record.image_options["fit"]
-    if record.is_frozen:
-        backbone, head = model.get_layer(inference.BACKBONE), model.get_layer(inference.HEAD)
-        vectors = features.cached_features(backbone, "float32", records.dataset, rows, fit)
+    if isinstance(model, saved.Frozen):
+        vectors = features.cached_features(model.backbone, "float32", records.dataset, rows, fit)
         size = _batch_size(vectors[0].size)
         for start in range(0, len(rows), size):
-            yield head(np.array(vectors[start : start + size], np.float32), training=False).numpy()
+            yield model.head(np.array(vectors[start : start + size], np.float32), training=False).numpy()
         return
     size = _batch_size(int(np.prod(shape)))
     with Progress("Evaluating", len(rows)) as progress:
         for images in batching.images_at(records.dataset, rows, shape, fit, size):
-            yield inference.predict_batch(model, images)
+            yield inference.predict_batch(model.model, images)
             progress.advance(len(images))
 
 

@@ -25,7 +25,7 @@ def ticks(low: float, high: float) -> list[float]:
 def _chart(reports: list[dict[str, Any]], name: str) -> dict[str, Any]:
     lines = {
         line: [(report["step"], report[key]) for report in reports if report.get(key) is not None]
-        for line, key in (("train", name), ("eval", f"eval_{name}"))
+        for line, key in (("train", name), ("eval", f"eval_{name}"), ("validation", f"validation_{name}"))
     }
     values = [value for points in lines.values() for _, value in points]
     across, up = ticks(0, reports[-1]["step"]), ticks(min(values), max(values))
@@ -50,9 +50,15 @@ def _chart(reports: list[dict[str, Any]], name: str) -> dict[str, Any]:
 def page(record: RunConfig, result: Evaluation, reports: list[dict[str, Any]], mistakes: Sequence[Mistakes]) -> bytes:
     """Returns the whole page. `reports` are those of `history.json`."""
     objective = result.objective
-    options = record.options | record.recipe | {"image_size": "x".join(map(str, record.input_shape[1::-1]))}
+    options = (
+        record.options
+        | {name: value for name, value in record.recipe.items() if name in record.options}
+        | {"image_size": "x".join(map(str, record.input_shape[1::-1]))}
+    )
     # The page shows flags to repeat. A model may scale its default rate, and --epochs excludes --steps.
-    options |= {"learning_rate": record.options["learning_rate"]} | ({"steps": None} if options["epochs"] else {})
+    options |= {"learning_rate": record.options["learning_rate"]} | (
+        {"steps": None} if options["epochs"] is not None else {}
+    )
     return pages.render(
         __package__,
         "report.html",
@@ -62,7 +68,7 @@ def page(record: RunConfig, result: Evaluation, reports: list[dict[str, Any]], m
         metrics=result.metrics,
         shown=objective.format,
         options={name: value for name, value in options.items() if value is not None and value is not False},
-        charts=[_chart(reports, "loss"), _chart(reports, objective.training_metric)],
+        charts=[_chart(reports, name) for name in ("loss", objective.training_metric) if reports],
         slices={name: list(scores.items())[:MAX_SLICES] for name, scores in result.slices.items()},
         mistakes=mistakes,
     )

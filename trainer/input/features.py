@@ -33,15 +33,13 @@ COLUMNS = [*truths.COLUMNS, "payload_hash"]  # Of the index.
 _BATCH_SIZES = {"CPU": 8, "GPU": 128}  # On a CPU, a larger batch outgrows the processor's cache and is slower.
 _LARGE_INPUT = 100_000  # Pixels. A transformer's attention over so many needs much memory for each image.
 _DEFAULT_GIGABYTES = 20
-FEWEST_FOR_INT8 = 1000
-_COST_OF_A_GRID = 4  # Boxes and masks are learned at about twice the side of other targets.
 _WAIT_SECONDS = 600  # For another trainer's write to the cache.
 
 
 def precision_for(options: TrainOptions, dataset: Dataset, is_gpu: bool) -> str:
     """Returns int8 where that is known to cost no accuracy, and the time that it saves pays for converting."""
-    work = dataset.manifest.records * (_COST_OF_A_GRID if OBJECTIVES[dataset.manifest.target].is_dense else 1)
-    return "int8" if options.model == "photo" and not is_gpu and work >= FEWEST_FOR_INT8 else "float32"
+    pays = dataset.manifest.records >= OBJECTIVES[dataset.manifest.target].budget.fewest_for_int8
+    return "int8" if options.model == "photo" and not is_gpu and pays else "float32"
 
 
 def cached_features(

@@ -13,9 +13,12 @@ import numpy as np
 from keras import layers, ops
 
 from shardmill.errors import ShardmillError
+from trainer.options import PHOTO_BACKBONE
 
 _LEAST_SIDE = 96  # Backbones shrink an image up to 32 times, so smaller ones are enlarged.
 _HUGGING_FACE = "hf://"
+_REVISIONS = {PHOTO_BACKBONE: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+_NEEDED, _FILES = ("config.json", "model.safetensors"), ["*.json", "*.safetensors", "*.weights.h5"]
 
 
 class Unavailable(ShardmillError):
@@ -110,20 +113,39 @@ def load(name: str) -> tuple[keras.Model, tuple[Any, Any] | None]:
     """Returns the backbone, and the scale and offset of its pixels if keras-hub knows them."""
     keras_hub = hub()
     with _explaining_failure(name):
-        place = _downloaded(name) or name
+        place = folder_of(name)
         backbone = keras_hub.models.Backbone.from_preset(place)
         converter = keras_hub.layers.ImageConverter.from_preset(place)
     return backbone, (converter.scale or 1.0, converter.offset or 0.0) if converter else None
 
 
-def _downloaded(name: str) -> str | None:
-    """Returns the folder of a model that is in Hugging Face's cache. Given its name, keras-hub would ask the hub."""
+def folder_of(name: str, needed: tuple[str, ...] = _NEEDED) -> str:
+    """Downloads what Hugging Face's cache lacks of a model, and returns its folder. Other names stay as they are.
+
+    Given the name, keras-hub would ask the hub each time, and for the latest revision.
+    """
+    if not name.startswith(_HUGGING_FACE):
+        return name
     import huggingface_hub
 
+    repository, pinned = name.removeprefix(_HUGGING_FACE), _REVISIONS.get(name)
+    # timm caches the weights alone.
+    cached = [huggingface_hub.try_to_load_from_cache(repository, file, revision=pinned) for file in needed]
+    if all(isinstance(path, str) for path in cached):
+        return os.path.dirname(str(cached[0]))
+    return huggingface_hub.snapshot_download(repository, revision=pinned, allow_patterns=_FILES)
+
+
+def revision(name: str) -> str | None:
+    """Returns the commit of a model from Hugging Face, if it has been downloaded."""
     if not name.startswith(_HUGGING_FACE):
         return None
-    weights = huggingface_hub.try_to_load_from_cache(name.removeprefix(_HUGGING_FACE), "model.safetensors")
-    return os.path.dirname(weights) if isinstance(weights, str) else None
+    import huggingface_hub
+
+    path = huggingface_hub.try_to_load_from_cache(
+        name.removeprefix(_HUGGING_FACE), _NEEDED[0], revision=_REVISIONS.get(name)
+    )
+    return os.path.basename(os.path.dirname(path)) if isinstance(path, str) else None
 
 
 @contextlib.contextmanager
@@ -142,13 +164,8 @@ def _transformers_scaling(name: str) -> tuple[Any, Any]:
     """Returns the scale and offset in `preprocessor_config.json`, which keras-hub does not read for every kind of
     model.
     """
-    import huggingface_hub
-
     file = "preprocessor_config.json"
-    path = os.path.join(_downloaded(name) or name, file)
-    if name.startswith(_HUGGING_FACE) and not os.path.exists(path):
-        path = huggingface_hub.hf_hub_download(name.removeprefix(_HUGGING_FACE), file)
-    with open(path) as opened:
+    with open(os.path.join(folder_of(name, (file,)), file)) as opened:
         settings = json.load(opened)
     mean, std = np.array(settings["image_mean"]), np.array(settings["image_std"])
     return 1 / 255 / std, -mean / std

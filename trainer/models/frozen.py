@@ -7,7 +7,7 @@ import numpy as np
 from keras import layers
 from numpy.typing import NDArray
 
-from trainer.models import backbones, inference, schedule
+from trainer.models import backbones, saved, schedule
 from trainer.models.recipe import Recipe, Task
 from trainer.options import TrainOptions
 
@@ -34,7 +34,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 def backbone(recipe: Recipe) -> keras.Model:
     """Returns the model from pixels to features."""
     pixels = keras.Input(tuple(recipe.task.shape))
-    return keras.Model(pixels, backbones.features(recipe.options.backbone, pixels), name=inference.BACKBONE)
+    return keras.Model(pixels, backbones.features(recipe.options.backbone, pixels), name=saved.BACKBONE)
 
 
 def network(recipe: Recipe, sample: NDArray[np.float32]) -> keras.Model:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -49,6 +50,9 @@ class Recipe:
     learning_rate: float
     augment: str
     steps_per_report: int
+    head_widths: Sequence[int] = ()  # Of a detector or a segmenter, on the coarse grid and on the fine one.
+    keeps_loss: bool = False  # Whether the loss and the optimizer are those that a user compiled the model with.
+    activation: str | None = None  # What turns the network's outputs into probabilities, if they are logits.
 
     @classmethod
     def resolve(
@@ -66,26 +70,31 @@ class Recipe:
         """Returns the recipe from a model's defaults and the user's options, which outrank them."""
         batch_size = min(options.batch_size or batch_size, task.records)
         per_epoch = task.records // batch_size
-        steps = options.steps or (options.epochs or 0) * per_epoch or max(fewest_steps, math.ceil(epochs * per_epoch))
+        usual = max(fewest_steps, math.ceil(epochs * per_epoch))
+        steps = options.steps or (usual if options.epochs is None else options.epochs * per_epoch)
         return cls(
             task,
             options,
             batch_size,
             steps,
             options.learning_rate or learning_rate,
-            options.augment or augment,
+            (options.augment or augment) if steps else "none",
             steps_per_report or min(max(per_epoch, steps // 30, 10), 1000),
         )
 
     def compile(self, model: keras.Model, optimizer: Any, smoothing: float, jit: bool) -> None:
         """Compiles a model with the objective's loss and training metric. `smoothing` is the label smoothing."""
-        objective, class_weights = self.task.objective, self.class_weights
+        loss = functools.partial(self.task.objective.loss, smoothing=smoothing, class_weights=self.class_weights)
+        self.compile_with(model, optimizer, lambda targets, outputs: loss(targets, outputs), jit)
 
-        def loss(targets: Any, outputs: Any) -> Any:
-            return objective.loss(targets, outputs, smoothing, class_weights)
-
-        metric = keras.metrics.MeanMetricWrapper(objective.training_scores, objective.training_metric)
+    def compile_with(self, model: keras.Model, optimizer: Any, loss: Callable[[Any, Any], Any], jit: bool) -> None:
+        """Compiles a model with any loss, and with the objective's training metric."""
+        metric = keras.metrics.MeanMetricWrapper(self.scores, self.task.objective.training_metric)
         model.compile(optimizer, loss, metrics=[metric], jit_compile=jit)
+
+    def scores(self, targets: Any, outputs: Any) -> Any:
+        """Returns each record's part in the training metric, from the network's own outputs."""
+        return self.task.objective.training_scores(targets, keras.activations.get(self.activation)(outputs))
 
     @property
     def shift(self) -> int:
@@ -99,6 +108,11 @@ class Recipe:
     def cutout(self) -> int:
         """The side of a square that is blanked in each image. Only the wide network overfits enough to gain by it."""
         return min(self.task.shape[:2]) * 3 // 8 if self.options.preset == "wide" else 0
+
+    @property
+    def mixes(self) -> bool:
+        """Whether pictures and their targets are blended. A user's own loss may not take blended targets."""
+        return self.augment == "strong" and self.task.objective.can_mix and not self.keeps_loss
 
     @property
     def class_weights(self) -> NDArray[np.float32]:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -24,6 +25,10 @@ class WholeImage(Objective):
 
     def judge(self, outputs: Array, truths: Iterator[Truth]) -> tuple[Array, dict[str, pa.Array]]:
         return self.answers(outputs), self.prediction_columns(outputs)
+
+    def agreement(self, outputs: Array, others: Array) -> float | None:
+        first, second = (self.prediction_columns(one)["predicted"].to_pylist() for one in (outputs, others))
+        return float(np.mean(list(map(operator.eq, first, second)))) if self.names else None
 
     @abc.abstractmethod
     def answers(self, outputs: Array) -> Array:

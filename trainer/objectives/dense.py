@@ -14,7 +14,7 @@ from shardmill.targets import AnnotatedTarget
 from shardmill.targets.base import Decoding, Features
 from shardmill.targets.boxes import Box
 from trainer.objectives.base import Objective
-from trainer.objectives.head import Array
+from trainer.objectives.head import Array, Budget
 from trainer.objectives.scoring import Truth
 
 CLASS_LAYER = "classes"  # The Dense layer that has an output for each class.
@@ -25,8 +25,7 @@ class Movement(NamedTuple):
     """How augmentation has moved each picture of a batch."""
 
     apply: Callable[[Any, float], Any]  # Moves a batch of images likewise, and fills what was outside with a value.
-    shifts: Any  # For each picture, how far across and down it has moved, in shares. It is mirrored after that.
-    is_mirrored: Any
+    matrices: Any  # For each picture, the 2x3 affine map from an old place to the new one, as x and y in shares.
 
 
 class DensePrediction(Objective):
@@ -34,11 +33,21 @@ class DensePrediction(Objective):
 
     target: ClassVar[AnnotatedTarget]
     upsampling: ClassVar[int]  # The cells of the output, across one cell of the backbone's grid.
+    widths: ClassVar[tuple[int, int]]  # The head's channels, on the backbone's grid and on that of the output.
     # Whether the last layers also see the head's features at the backbone's own grid. Most of the finer ones come to
     # say only where an object's centre is, and then tell little about its class or its size.
     uses_coarse_features: ClassVar[bool] = False
     weight_decay: ClassVar[float] = 0.05
-    is_dense, sample_size = True, 48
+    budget = Budget(
+        sample=48,
+        fewest_for_int8=250,
+        mistakes_on_page=150,
+        mistakes_of_a_kind=12,
+        audit_folds=3,
+        audit_pictures=250,
+        export_check=10,
+        export_check_batch=2,
+    )
 
     def problem(self, balance: bool) -> str | None:
         return "has boxes or masks, whose classes the loss weighs by itself. Leave out --balance" if balance else None
@@ -57,7 +66,7 @@ class DensePrediction(Objective):
 
     @abc.abstractmethod
     def moved(self, targets: Any, movement: Movement) -> Any:
-        """Returns a batch of targets once their pictures have been shifted and mirrored, in Keras's operations."""
+        """Returns a batch of targets once their pictures have been moved, in Keras's operations."""
 
     def marks(self, answer: Any) -> list[tuple[str, Box]]:
         """Returns each kind of mistake in one record with its place, in shares of the stored picture."""

@@ -86,13 +86,14 @@ def _has(kind: str, name: str, targets: Array, answers: Array) -> Array:
 
 
 class Detection(DetectionHead):
-    """The score threshold is fitted on training images, so that held-out metrics stay unbiased."""
+    """The score threshold is fitted on the validation slice, so that held-out metrics stay unbiased."""
 
     metric, further_metrics, template = "mean_average_precision", ("mean_average_precision_50",), "detection.html"
+    needs_validation = True
 
     def calibrate(self, sample: Sampler) -> Calibration:
         """Sets the threshold that gives the highest F1 at an IoU of 0.5."""
-        outputs, targets = sample("train") or ((), ())
+        outputs, targets = sample("validation") or ((), ())
         found = [
             average_precision.match(decoding.detections(one, _SHARES), _objects(own))
             for one, own in zip(outputs, targets, strict=True)
@@ -103,8 +104,9 @@ class Detection(DetectionHead):
             ((scores >= thresholds[:, None]) & (outcomes[:, 0] == one)).sum(axis=1) for one in (FOUND, FALSE)
         )
         f1 = 2 * hits / np.maximum(hits + false + len(true_classes), 1)
-        # The model is surer of the images that it has learnt from, so the lowest good threshold is taken.
-        return Calibration(thresholds=[float(thresholds[np.argmax(f1 >= f1.max() - 0.01)])])
+        # The sample is small, so the middle of the good thresholds is safer than the best one.
+        good = thresholds[f1 >= f1.max() - 0.01]
+        return Calibration(thresholds=[float(good[len(good) // 2])])
 
     def _statistics(self, outputs: Array, truth: Truth) -> Answer:
         stored, ids = boxes.stored_boxes(truth.features), {name: number for number, name in enumerate(self.names)}

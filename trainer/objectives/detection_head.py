@@ -36,7 +36,7 @@ class DetectionHead(DensePrediction):
     object_weights: tuple[float, ...] = ()  # For each class, in the loss.
 
     target = cast(AnnotatedTarget, TARGETS["boxes"])
-    upsampling, training_metric = 2, "box_iou"
+    upsampling, widths, training_metric = 2, (64, 32), "box_iou"
     uses_coarse_features, weight_decay = True, 0.6
     output_name, output_meaning = "detections", "for each candidate, its box and a score for each of the labels"
 
@@ -62,11 +62,14 @@ class DetectionHead(DensePrediction):
     def moved(self, targets: Any, movement: Movement) -> Any:
         from keras import ops
 
-        whole = targets[..., :4] + ops.tile(movement.shifts, (1, 2))[:, None]
+        linear, offsets = movement.matrices[:, None, :, :2], movement.matrices[:, None, :, 2]
+        first, last = targets[..., None, :2], targets[..., None, 2:4]
+        centres = ops.sum(linear * (first + last) / 2, axis=-1) + offsets
+        # The box of the ellipse inside a box. That of its turned corners would be too large for most objects.
+        reach = ops.sqrt(ops.sum((linear * (last - first) / 2) ** 2, axis=-1))
+        whole = ops.concatenate([centres - reach, centres + reach], axis=-1)
         left, top, right, bottom = ops.unstack(ops.clip(whole, 0.0, 1.0), axis=-1)
         is_visible = (right - left) * (bottom - top) > _LEAST_VISIBLE * _area(whole)
-        is_mirrored = movement.is_mirrored[:, None]
-        left, right = ops.where(is_mirrored, 1 - right, left), ops.where(is_mirrored, 1 - left, right)
         # What is left of an object that was nearly cut off counts for nothing, as a crowd does.
         return ops.stack([left, top, right, bottom, targets[..., 4], ops.where(is_visible, targets[..., 5], 1.0)], -1)
 

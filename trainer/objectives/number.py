@@ -69,14 +69,22 @@ class Regression(WholeImage):
     def head(self, outputs: int, **dense_settings: Any) -> list[Any]:
         from keras import layers
 
-        return [layers.Dense(1, dtype="float32", **dense_settings), *self.missing_layers(None)]
+        return [layers.Dense(1, dtype="float32", **dense_settings), *self.unit_layers()]
 
-    def missing_layers(self, outputs: Any) -> list[Any]:
-        from keras import layers
-
+    def missing_activation(self, outputs: Any) -> str | None:
         if hasattr(outputs, "_keras_logits"):  # Keras's sigmoid and softmax leave this mark.
             raise ValueError("It ends in a sigmoid or a softmax. End it in Dense(1), with no activation")
+        return None
+
+    def unit_layers(self) -> list[Any]:
+        from keras import layers
+
         return [layers.Rescaling(self.std, self.mean, dtype="float32")]
+
+    def as_outputs(self, targets: Any, count: int) -> Any:
+        from keras import ops
+
+        return ops.reshape(targets, (-1, 1))
 
     def loss(self, targets: Any, outputs: Any, smoothing: float, class_weights: Array) -> Any:
         from keras import ops

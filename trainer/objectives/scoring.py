@@ -165,6 +165,10 @@ class Scoring(abc.ABC):
     def dispute(self, target: Array, outputs: Array) -> LabelIssue:
         """Judges one record's label by a model's outputs."""
 
+    def agreement(self, outputs: Array, others: Array) -> float | None:
+        """Returns the share of the images to which two models give the same labels, if that is all that they give."""
+        return None
+
     def scale(self, outputs: Array) -> float:
         """Returns how large a difference between two models' outputs is as bad as one between yes and no."""
         return 1.0

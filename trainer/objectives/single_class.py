@@ -103,7 +103,7 @@ class Classification(base.WholeImage):
     metric = training_metric = "accuracy"
     further_metrics = ("balanced_accuracy",)
     template = "single_class.html"
-    has_softmax = True
+    has_softmax = can_mix = True
 
     def problem(self, balance: bool) -> str | None:
         return f"has only the label {self.names[0]!r}. A classifier needs two or more" if len(self.names) < 2 else None
@@ -116,16 +116,23 @@ class Classification(base.WholeImage):
 
         return [layers.Dense(outputs, "softmax", dtype="float32", **dense_settings)]
 
-    def missing_layers(self, outputs: Any) -> list[Any]:
-        from keras import layers
-
+    def missing_activation(self, outputs: Any) -> str | None:
         are_probabilities = np.min(outputs) >= 0 and np.allclose(np.sum(outputs, axis=1), 1, atol=0.02)
-        return [] if are_probabilities else [layers.Softmax(dtype="float32")]
+        return None if are_probabilities else "softmax"
+
+    def as_outputs(self, targets: Any, count: int) -> Any:
+        """Takes class ids, or the shares of the classes in blended pictures."""
+        from keras import ops
+
+        if len(targets.shape) == 2 and targets.shape[1] == count:
+            return targets
+        ids = ops.cast(ops.reshape(targets, (-1, 1)), "float32")
+        return ops.cast(ops.equal(ids, ops.arange(count, dtype="float32")), "float32")
 
     def loss(self, targets: Any, outputs: Any, smoothing: float, class_weights: Array) -> Any:
         from keras import losses, ops
 
-        one_hot = _one_hot(targets, outputs)
+        one_hot = self.as_outputs(targets, outputs.shape[-1])
         weights = ops.sum(one_hot * class_weights, axis=-1)
         return weights * losses.categorical_crossentropy(one_hot, outputs, label_smoothing=smoothing)
 
@@ -134,7 +141,9 @@ class Classification(base.WholeImage):
 
         # Keras's own accuracy calls `argmax`, which works on int32, and a GPU leaves that to the host.
         is_best = ops.cast(ops.equal(outputs, ops.max(outputs, axis=-1, keepdims=True)), "float32")
-        return ops.sum(_one_hot(targets, outputs) * is_best, axis=-1) / ops.maximum(ops.sum(is_best, axis=-1), 1.0)
+        return ops.sum(self.as_outputs(targets, outputs.shape[-1]) * is_best, axis=-1) / ops.maximum(
+            ops.sum(is_best, axis=-1), 1.0
+        )
 
     def calibrate(self, sample: Sampler) -> Calibration:
         held_out = sample("eval")
@@ -230,13 +239,6 @@ class Classification(base.WholeImage):
 
 def _in_cell(row: int, column: int, targets: Array, answers: Array) -> Array:
     return (targets == row) & (answers[:, 0] == column)
-
-
-def _one_hot(targets: Any, outputs: Any) -> Any:
-    from keras import ops
-
-    ids = ops.cast(ops.reshape(targets, (-1, 1)), "float32")
-    return ops.cast(ops.equal(ids, ops.arange(outputs.shape[-1], dtype="float32")), "float32")
 
 
 def _confidence(predicted: Predicted, right: Array, is_calibrated: bool) -> Confidence:

@@ -19,6 +19,7 @@ from trainer.statistics import ranking
 
 MAX_TAGS = 2000  # Average precision needs every probability of a split in memory.
 _IN_SUMMARY, _ON_PAGE = 15, 100
+_FEWEST_FOR_A_THRESHOLD = 5  # Validation images with the tag.
 _TARGET = TARGETS["tags"]
 
 
@@ -65,6 +66,7 @@ class Tagging(base.WholeImage):
     metric, training_metric = "mean_average_precision", "exact_match"
     further_metrics = ("exact_match",)
     template = "tags.html"
+    can_mix = needs_validation = True
 
     def problem(self, balance: bool) -> str | None:
         if 0 < len(self.names) <= MAX_TAGS:
@@ -90,14 +92,12 @@ class Tagging(base.WholeImage):
         bias = initializers.Constant(list(self.log_odds))
         return [layers.Dense(outputs, "sigmoid", bias_initializer=bias, dtype="float32", **dense_settings)]
 
-    def missing_layers(self, outputs: Any) -> list[Any]:
-        from keras import layers
-
+    def missing_activation(self, outputs: Any) -> str | None:
         if not hasattr(outputs, "_keras_logits"):  # Keras's sigmoid and softmax leave this mark.
-            return [layers.Activation("sigmoid", dtype="float32")]
+            return "sigmoid"
         if np.allclose(np.sum(outputs, axis=1), 1, atol=1e-5):
             raise ValueError("It ends in a softmax, which gives one class. End it in a sigmoid or in logits")
-        return []
+        return None
 
     def loss(self, targets: Any, outputs: Any, smoothing: float, class_weights: Array) -> Any:
         """It is not smoothed, which would give every rare tag a floor of probability."""
@@ -112,9 +112,15 @@ class Tagging(base.WholeImage):
         return ops.cast(ops.max(ops.abs(targets - outputs), axis=-1) < 0.5, "float32")
 
     def calibrate(self, sample: Sampler) -> Calibration:
-        """Fits each tag's threshold on training images, so that held-out metrics stay unbiased."""
-        found = sample("train")
-        return Calibration(thresholds=list(map(ranking.best_threshold, found[1].T > 0, found[0].T)) if found else [])
+        """Fits each tag's threshold. The tags that are too rare for one of their own share one."""
+        if not (found := sample("validation")):
+            return Calibration(thresholds=[0.5] * len(self.names))
+        probabilities, has_tag = found[0].T, found[1].T > 0
+        is_rare = has_tag.sum(axis=1) < _FEWEST_FOR_A_THRESHOLD
+        pooled = is_rare if has_tag[is_rare].sum() >= _FEWEST_FOR_A_THRESHOLD else slice(None)
+        shared = ranking.best_threshold(has_tag[pooled].ravel(), probabilities[pooled].ravel())
+        own = list(map(ranking.best_threshold, has_tag, probabilities))
+        return Calibration(thresholds=np.where(is_rare, shared, own).tolist())
 
     @functools.cached_property
     def _thresholds(self) -> Array:

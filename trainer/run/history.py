@@ -16,6 +16,8 @@ class LogEntry(NamedTuple):
     input_seconds: float  # How long the device waited for its batches.
     eval_loss: float | None = None  # On a sample of the eval split, at some of the reports.
     eval_metric: float | None = None
+    learning_rate: float | None = None  # At the first of these steps.
+    validation_loss: float | None = None  # With --patience.
 
     def as_json(self, metric: str) -> dict[str, Any]:
         """Returns the fields, with the metric under its own name."""
@@ -29,6 +31,7 @@ class Training(Calibration, kw_only=True):
     seconds: float
     images_per_second: float
     limit: str  # What held it back: input or model.
+    best_step: int | None = None  # With --patience, the step whose weights were kept.
     preparing_seconds: float = 0  # Loading the model, and the features of a frozen backbone.
 
     @property

@@ -22,7 +22,6 @@ from shardmill.storage.local import UNFINISHED_FILE, locked
 from shardmill.text import abbreviate
 from trainer.objectives import OBJECTIVES, Objective
 from trainer.objectives.head import Calibration
-from trainer.options import TrainOptions
 from trainer.run import upgrade
 
 RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
@@ -45,23 +44,10 @@ class RunConfig:
     target: str = "class"
     feature_precision: str = "float32"  # Of the frozen backbone, while its head is trained.
     unlearnt_labels: list[str] | None = None  # Those with no training records. Earlier releases did not note them.
+    validation_records: int = 0  # Of the train split, which it did not learn from.
+    provenance: dict[str, Any] = dataclasses.field(default_factory=dict)
     as_first_released: bool = False  # Only upgrade.py reads it.
     format_version: int = 1
-
-    @property
-    def is_frozen(self) -> bool:
-        """Whether its model is a frozen backbone and a head."""
-        return TrainOptions.pick(self.options).is_frozen
-
-    @property
-    def is_dense(self) -> bool:
-        """Whether its model is a detector or a segmenter."""
-        return OBJECTIVES[self.target].is_dense
-
-    @property
-    def averages_mirrors(self) -> bool:
-        """Whether its saved model asks the network about both mirror images."""
-        return self.recipe["augment"] == "flip" and not self.is_dense
 
     def learnt_labels(self) -> list[str]:
         """Returns the classes that it had training records of."""

@@ -1,10 +1,8 @@
 """Runs an exported model in its own runtime, beside the model that it was made from."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import keras
 import numpy as np
 import pyarrow as pa
 
@@ -15,24 +13,25 @@ from shardmill.images.shapes import Shape
 from shardmill.targets import TARGETS
 from trainer.input import batching, truths
 from trainer.models import inference
-from trainer.objectives.base import Objective
+from trainer.objectives import OBJECTIVES, Objective
 from trainer.objectives.scoring import Truth
 from trainer.progress import say
 from trainer.run import runs
+from trainer.serving.served import Served
 
-Runtime = Callable[[Any], Any]  # From a batch of uint8 images to the model's outputs.
-_IMAGES = {True: 200, False: 1000}  # By whether the export should be exact. A loss of accuracy needs more to show.
-_BATCH_SIZE, _DENSE_SLOWNESS = 20, 20
+Runtime = Callable[[Any], dict[str, Any]]  # From a batch of uint8 images to the model's outputs by name.
+_MORE_IF_QUANTIZED = 5  # Times as many images. A loss of accuracy needs more to show.
 _MOST_DIFFERENCE = 0.02  # Rounding stays far below this, also on a GPU.
 _MOST_LOSS, _MOST_ERROR_GROWTH = 0.02, 0.1  # Of a quantized export: the drop of a score, and the growth of an error.
 
 
-def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | None, is_exact: bool) -> dict[str, Any]:
+def compared(served: Served, runtime: Runtime, data: str | None, is_exact: bool) -> dict[str, Any]:
     """Returns how well the two agree. An export that should be exact and is not, or that loses much, is an error."""
-    record = run.record
-    count = _IMAGES[is_exact] // (_DENSE_SLOWNESS if record.is_dense else 1)
-    batches, labels, records = _sample(run, data, count, 2 if record.is_dense else _BATCH_SIZE)
-    pairs = [(inference.predict_batch(model, images), runtime(images)) for images in batches]
+    run, record = served.run, served.run.record
+    budget = OBJECTIVES[record.target].budget
+    count = budget.export_check * (1 if is_exact else _MORE_IF_QUANTIZED)
+    batches, labels, records = _sample(run, data, count, budget.export_check_batch)
+    pairs = [(inference.predict_batch(served.model, images), served.checked(runtime(images))) for images in batches]
     expected, found = map(np.concatenate, zip(*pairs, strict=True))
     classes = {name for label in labels.to_pylist() for name in TARGETS[record.target].classes(label)}
     objective = run.objective(sorted(classes.difference(record.labels)))
@@ -42,17 +41,15 @@ def compared(run: runs.Run, model: keras.Model, runtime: Runtime, data: str | No
             f"The converted model's outputs differ from the run's by up to {difference:.3f}, so nothing was "
             "written. The converter probably mistranslates one of its layers. Try another --format."
         )
-    judged = [objective.judge(one, records()) for one in (expected, found) if len(labels) or not record.is_dense]
-    scores = [objective.value(objective.targets(labels), answers) for answers, _ in judged if len(labels)]
+    targets, both = objective.targets(labels), (expected, found)
+    scores = [objective.value(targets, objective.judge(one, records())[0]) for one in both if len(labels)]
     original, exported = scores or (None, None)
-    predicted = [columns["predicted"].to_pylist() for _, columns in judged if record.labels and not record.is_dense]
-    agreement = float(np.mean(list(map(operator.eq, *predicted)))) if predicted else None
     if not is_exact:
         _check_loss(objective, original, exported, len(found))
     return {
         "examples": len(found),
         "checked_on": "dataset" if len(labels) else "noise",
-        "agreement": agreement,
+        "agreement": objective.agreement(expected, found),
         "largest_difference": difference,
         objective.metric: exported,
         f"original_{objective.metric}": original,

@@ -1,12 +1,11 @@
 """What a program needs to know beside an exported model."""
 
+import dataclasses
 from typing import Any
 
-from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
-from shardmill.options import width_and_height
 from shardmill.targets import TARGETS
-from trainer.run import runs
+from trainer.run import provenance, runs
 from trainer.statistics.familiarity import Familiarity
 
 _FILTER = "with a bilinear (triangle) filter that widens as the image shrinks, as Pillow's BILINEAR does"
@@ -22,6 +21,11 @@ _SCALED_DECODING = (
 _CHANNELS = {1: "convert it to grey, as 0.299 R + 0.587 G + 0.114 B", 3: "convert it to RGB"}
 
 
+def image_options(record: runs.RunConfig) -> ImageOptions:
+    """Returns how an export prepares a picture. That is as in the build, but without the loss of storing a JPEG."""
+    return ImageOptions(**provenance.without_local_paths(record.image_options) | {"encoding": "raw"})
+
+
 def describe(run: runs.Run, has_features: bool, familiarity: Familiarity | None) -> dict[str, Any]:
     """Returns the content of the JSON file that goes with an export."""
     record, objective = run.record, run.objective()
@@ -33,7 +37,7 @@ def describe(run: runs.Run, has_features: bool, familiarity: Familiarity | None)
         outputs["similarity"] = "the cosine between the features and the nearest class mean of the training data"
         outputs["unfamiliar"] = f"whether the similarity is below {familiarity.threshold:.4f}"
     metrics = run.read_json("metrics.json") if run.has("metrics.json") else {}
-    options = ImageOptions(**record.image_options)
+    options = image_options(record)
     return {
         "target": record.target,
         "labels": record.labels,
@@ -43,23 +47,18 @@ def describe(run: runs.Run, has_features: bool, familiarity: Familiarity | None)
         "preparation": {
             "fit": options.fit,
             "steps": _steps(options, *record.input_shape),
-            "jpeg_quality": options.quality if _may_be_jpeg(options) else None,
-            "build_options": record.image_options,
+            "jpeg_quality": None,
+            "build_options": dataclasses.asdict(options),
         },
         "thresholds": metrics.get("calibration", {}).get("thresholds", []),
-        "tag_thresholds": [] if record.is_dense else fitted,
+        "tag_thresholds": fitted if record.target == "tags" else [],
+        "provenance": provenance.without_local_paths(record.provenance),
     } | _decoding(record, fitted)
 
 
 def _decoding(record: runs.RunConfig, thresholds: list[float]) -> dict[str, Any]:
     steps = TARGETS[record.target].decoding_steps
     return {"decoding": list(steps)} | ({"box_threshold": thresholds[0]} if thresholds else {}) if steps else {}
-
-
-def _may_be_jpeg(options: ImageOptions) -> bool:
-    """Whether the build stores a JPEG that it has resized as a JPEG again."""
-    width, height = width_and_height(options.size or "1x1")
-    return pictures.encoding_for(options, width * height, lossy=True) == "jpeg"
 
 
 def _steps(options: ImageOptions, height: int, width: int, channels: int) -> list[str]:
@@ -70,8 +69,5 @@ def _steps(options: ImageOptions, height: int, width: int, channels: int) -> lis
     steps += [f"pass it through the function {options.transform}, as the build did"] if options.transform else []
     steps += [_FITS[options.fit].format(options.size)] if options.size else []
     steps += [_CHANNELS[options.channels]] if options.channels else []
-    if _may_be_jpeg(options):
-        when = "" if options.encoding == "jpeg" else "if it came from a JPEG or another lossy file, "
-        steps.append(f"{when}encode it as a JPEG of quality {options.quality} with 4:2:0 subsampling, and decode that")
     steps += [_FITS[options.fit].format(f"{width}x{height}")] if options.size != f"{width}x{height}" else []
     return [*steps, _CHANNELS[channels], "give the values from 0 to 255 as float32, with no further scaling"]

@@ -74,7 +74,7 @@ def export(run: runs.Run, format: str, path: str, quantize: bool, data: str | No
     """Converts the model, runs the result in its own runtime, and only then puts it at the path."""
     # Imported here, because these load TensorFlow and `--help` must not.
     from trainer.serving import checking
-    from trainer.serving.served import Served
+    from trainer.serving.served import for_export
 
     try:
         converter = importlib.import_module(f"{__package__}.{format}")
@@ -83,9 +83,9 @@ def export(run: runs.Run, format: str, path: str, quantize: bool, data: str | No
             f'This needs the `{format}` extra ({error}). In the checkout, run: pip install ".[{format}]"'
         ) from None
     with tempfile.TemporaryDirectory() as folder, Progress("Exporting"):
-        served, local, extension = Served(run), f"{folder}/model{FORMATS[format]}", FORMATS[format]
+        served, local, extension = for_export(run), f"{folder}/model{FORMATS[format]}", FORMATS[format]
         converter.write(served, local, **({"quantize": True} if quantize else {}))
-        results = checking.compared(run, served.model, converter.runtime(local, served), data, is_exact=not quantize)
+        results = checking.compared(served, converter.runtime(local, served), data, is_exact=not quantize)
         _publish(served.description, local, path, is_folder=not extension)
         size = sum(entry.size for entry in storage.at(folder).walk(folder))
     about = {"format": format, "target": run.record.target, "path": path, "bytes": size}

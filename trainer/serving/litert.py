@@ -37,6 +37,6 @@ def runtime(path: str, served: Served) -> Runtime:
 
     def predict(images: Any) -> Any:
         with startup.native_log_hidden():
-            return signature(pixels=images.astype(np.float32))[served.objective.output_name]
+            return signature(pixels=images.astype(np.float32))
 
     return predict

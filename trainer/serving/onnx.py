@@ -103,4 +103,5 @@ def runtime(path: str, served: Served) -> Runtime:
     onnxruntime.disable_telemetry_events()
     with graphs.converting("tf2onnx"):
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda images: session.run(None, {"pixels": images.astype(np.float32)})[0]
+    names = [output.name for output in session.get_outputs()]
+    return lambda images: dict(zip(names, session.run(names, {"pixels": images.astype(np.float32)}), strict=True))

@@ -52,6 +52,7 @@ def _loaded(folder: str, model_file: storage.Entry | None, device: str) -> tuple
     """
     served = Served(runs.Run(folder))
     description = msgspec.convert(served.description, Description)
+    description.preparation["build_options"] = served.run.record.image_options  # So it answers as `evaluate` does.
     shaped = functools.partial(tf_images.from_record, shape=description.shape, fit=description.image_options.fit)
     return description, served.function, tf.function(shaped, _RECORD)
 

@@ -5,7 +5,6 @@ This is the second copy of the rules in `shardmill.images`. tests/test_serving.p
 
 import tensorflow as tf
 
-from shardmill.images import pictures
 from shardmill.images.options import ImageOptions
 from shardmill.images.shapes import Shape
 from shardmill.options import width_and_height
@@ -14,20 +13,14 @@ from trainer.serving import exif
 
 
 def prepared(file: tf.Tensor, options: ImageOptions, shape: Shape) -> tf.Tensor:
-    """Returns the pixels that training would have seen for this file."""
-    is_jpeg, orientation = tf.io.is_jpeg(file), exif.orientation(file)
-    original = _upright(_over_white(_decoded(file, options.bit_depth)), orientation)
-    pixels = original
+    """Returns the model's input for this file."""
+    pixels = _upright(_over_white(_decoded(file, options.bit_depth)), exif.orientation(file))
     if options.size:
         width, height = width_and_height(options.size)
         pixels = tf_images.sized(pixels, height, width, options.fit)
     if options.channels:
         pixels = tf_images.with_channels(pixels, options.channels)
-
-    keeps_its_bytes = is_jpeg & (orientation == 1) & tf.reduce_all(tf.shape(pixels) == tf.shape(original))
-    is_encoded_again = _is_stored_as_jpeg(options, tf.shape(pixels), is_jpeg | _is_lossy_webp(file)) & ~keeps_its_bytes
-    stored = tf.cond(is_encoded_again, lambda: _through_jpeg(pixels, options.quality), lambda: pixels)
-    return tf_images.conformed(stored, shape, options.fit)
+    return tf_images.conformed(pixels, shape, options.fit)
 
 
 def _decoded(file: tf.Tensor, bit_depth: int) -> tf.Tensor:
@@ -39,20 +32,6 @@ def _decoded(file: tf.Tensor, bit_depth: int) -> tf.Tensor:
         exif.piece(file, 24, 2) == [b"\x10\0", b"\x10\2"]
     )
     return tf.cond(is_opaque_16_bit_png, scaled, lambda: tf_images.decoded(file))
-
-
-def _is_stored_as_jpeg(options: ImageOptions, shape: tf.Tensor, is_lossy: tf.Tensor) -> tf.Tensor:
-    if options.encoding != "auto":
-        return tf.constant(options.encoding == "jpeg")
-    return is_lossy & (shape[0] * shape[1] > pictures.MAX_RAW_PIXELS)
-
-
-def _is_lossy_webp(file: tf.Tensor) -> tf.Tensor:
-    return (exif.piece(file, 8, 4) == b"WEBP") & (exif.piece(file, exif.webp_chunk(file, b"VP8L"), 4) == b"")
-
-
-def _through_jpeg(pixels: tf.Tensor, quality: int) -> tf.Tensor:
-    return tf_images.decoded(tf.io.encode_jpeg(pixels, quality=quality))
 
 
 def _over_white(pixels: tf.Tensor) -> tf.Tensor:

@@ -9,11 +9,10 @@ import tensorflow as tf
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images import pictures
-from shardmill.images.options import ImageOptions
 from shardmill.images.shapes import Shape
 from trainer.input import tf_images
 from trainer.progress import say
-from trainer.serving import graphs, preparation
+from trainer.serving import description, graphs, preparation
 from trainer.serving.checking import Runtime
 from trainer.serving.served import Served
 
@@ -23,7 +22,7 @@ _FILES_PER_BATCH, _MOST_DIFFERENCE = 2, 0.05
 def write(served: Served, folder: str) -> None:
     """Writes the SavedModel, with one signature for image files and one for pixels."""
     record, objective = served.run.record, served.objective
-    options, shape = ImageOptions(**record.image_options), Shape(*record.input_shape)
+    options, shape = description.image_options(record), Shape(*record.input_shape)
 
     def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs = served.outputs(tf.cast(pixels, tf.float32))
@@ -55,20 +54,20 @@ def runtime(folder: str, served: Served) -> Runtime:
     It also sends the first images to `serving_default` as files, and raises if that answers otherwise.
     """
     loaded, objective = tf.saved_model.load(folder), served.objective
-    options, shape = ImageOptions(**served.run.record.image_options), Shape(*served.run.record.input_shape)
+    options, shape = description.image_options(served.run.record), Shape(*served.run.record.input_shape)
 
     def predict(images: Any, signature: str = "pixels") -> Any:
         (name,) = loaded.signatures[signature].structured_input_signature[1]
-        return loaded.signatures[signature](**{name: tf.constant(images)})[objective.output_name].numpy()
+        return tf.nest.map_structure(np.asarray, loaded.signatures[signature](**{name: tf.constant(images)}))
 
     def checked(images: Any) -> Any:
         outputs = predict(images)
         # Stored pictures need no resizing, which TensorFlow would round differently.
         stored = [pictures.prepare(image, options) for image in images[:_FILES_PER_BATCH]]
-        files = [one.payload if one.encoding != "raw" else pictures.encode(one.pixels(), "png") for one in stored]
+        files, main = [pictures.encode(one.pixels(), "png") for one in stored], objective.output_name
         expected = predict(np.stack([tf_images.conformed(one.pixels(), shape, options.fit) for one in stored]))
-        difference = np.abs(predict(files, "serving_default") - expected).max()
-        if not difference <= _MOST_DIFFERENCE * objective.scale(outputs):
+        difference = np.abs(predict(files, "serving_default")[main] - expected[main]).max()
+        if not difference <= _MOST_DIFFERENCE * objective.scale(outputs[main]):
             raise ShardmillError(
                 "The export answers differently for image files than for their pixels, so nothing was written. Try "
                 "another --format."

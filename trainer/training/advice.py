@@ -1,8 +1,11 @@
-"""What a finished run says about its speed, and about doing better."""
+"""What a run says about its plan, about its speed, and about doing better."""
 
 from collections.abc import Iterator
 
 from shardmill.format.manifest import Manifest
+from trainer.models.recipe import Recipe
+from trainer.objectives import OBJECTIVES
+from trainer.options import TrainOptions
 from trainer.run.history import Training
 from trainer.run.runs import RunConfig
 
@@ -14,10 +17,28 @@ _LIMITS = {
 }
 
 
+def before_training(recipe: Recipe, data: str, device: str, validation_records: int) -> str:
+    """Returns the line that starts a run."""
+    shape = "x".join(map(str, recipe.task.shape))
+    if not recipe.steps:
+        return f"Taking in {recipe.options.model} as it is, for images of {shape} from {data}."
+    return (
+        f"Training on {device}: {recipe.task.records:,} images of {shape} from {data}, "
+        f"{recipe.steps:,} steps of {recipe.batch_size}."
+        + (f" Another {validation_records:,} serve for validation." if validation_records else "")
+        + (" The model keeps the loss and the optimizer that it was compiled with." if recipe.keeps_loss else "")
+    )
+
+
 def after_training(speed: Training, record: RunConfig, manifest: Manifest, has_learnt: bool) -> Iterator[str]:
     """Yields the lines that follow the score. A model that has not learnt gets no advice on small gains."""
     rate, options = speed.images_per_second, record.options
-    if record.is_frozen:
+    if not record.recipe["steps"]:
+        return
+    if speed.best_step:
+        yield f"Kept the weights of step {speed.best_step:,}, which had the lowest validation loss."
+    is_frozen = TrainOptions.pick(options).is_frozen
+    if is_frozen:
         yield (
             f"Loaded the backbone and its {record.feature_precision} features in {speed.preparing_seconds:.0f} s, and "
             f"trained the head for {speed.seconds:.0f} s on {speed.device}. The features are cached for the next run."
@@ -26,7 +47,7 @@ def after_training(speed: Training, record: RunConfig, manifest: Manifest, has_l
         yield f"Trained for {speed.seconds:.0f} s at {rate:,.{int(rate < 10)}f} images/s on {speed.device}."
         yield _LIMITS[speed.limit]
     is_colour = record.input_shape[2] == 3
-    if is_colour and has_learnt and not (options["augment"] or record.is_frozen):
+    if is_colour and has_learnt and not (options["augment"] or is_frozen):
         yield "If a mirror image keeps its label, as in most photos, --augment=flip should do better."
     if options["model"] == "default" and manifest.records < (
         _FEW_LARGE if manifest.has_large_images else _FEW_SMALL * is_colour
@@ -36,7 +57,8 @@ def after_training(speed: Training, record: RunConfig, manifest: Manifest, has_l
             "--run usually does better. On scans and microscopy it can do worse."
         )
     sizes = [size for size in manifest.splits["train"].classes.values() if size]
-    if sizes and max(sizes) >= _SKEW * min(sizes) and not (options["balance"] or record.is_dense):
+    can_balance = not OBJECTIVES[record.target](record.labels).problem(balance=True)
+    if sizes and max(sizes) >= _SKEW * min(sizes) and can_balance and not options["balance"]:
         yield (
             f"The classes have from {min(sizes):,} to {max(sizes):,} images. If the rare ones matter as much, give "
             "--balance, in a new --run."

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from shardmill.errors import ShardmillError
 from trainer.models.recipe import Recipe
-from trainer.objectives import Objective
 from trainer.run.history import LogEntry
 from trainer.training import augment
 from trainer.training.feeding import Chunk, LabelledArrays
@@ -26,7 +25,7 @@ _CURVE_POINTS, _FEWEST_IN_SAMPLE, _MOST_IN_SAMPLE = 8, 32, 1000
 class Steps(Protocol):
     """What a backend does for the loop."""
 
-    def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
+    def train(self, chunk: Chunk, augmentations: NDArray[np.float32]) -> None:
         """Takes a step for each of the chunk's rows, in one call to the device."""
 
     def predict(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
@@ -67,6 +66,7 @@ def train(
         first, last = step, min(recipe.steps, step + recipe.steps_per_report)
         began, waited = time.perf_counter(), 0.0
         model.reset_metrics()
+        rate = float(model.optimizer.learning_rate)
         while step < last:
             asked = time.perf_counter()
             chunk = chunk if chunk and len(chunk.rows) else next(feed)
@@ -85,10 +85,10 @@ def train(
             (last - first) * recipe.batch_size,
             time.perf_counter() - began,
         )
-        report = LogEntry(step, *figures, waited)
+        report = LogEntry(step, *figures, waited, learning_rate=rate)
         if held_out and _is_on_curve(recipe, first, last, len(held_out.labels)):
-            outputs = predicted(steps.predict, held_out.inputs, recipe.batch_size)
-            report = _with_curve(report, model, recipe.task.objective, outputs, held_out.labels)
+            loss, metric = measured(model, recipe, steps, held_out)
+            report = report._replace(eval_loss=loss, eval_metric=metric)
         yield report
 
 
@@ -110,12 +110,11 @@ def _is_on_curve(recipe: Recipe, first: int, last: int, sample_size: int) -> boo
     return last == recipe.steps or last // steps_per_pass > first // steps_per_pass
 
 
-def _with_curve(
-    report: LogEntry, model: keras.Model, objective: Objective, outputs: NDArray[Any], targets: Any
-) -> LogEntry:
-    losses = keras.ops.convert_to_numpy(model.loss(targets, outputs))
-    scores = keras.ops.convert_to_numpy(objective.training_scores(targets, outputs))
-    return report._replace(eval_loss=float(losses.mean()), eval_metric=float(scores.mean(dtype=float)))
+def measured(model: keras.Model, recipe: Recipe, steps: Steps, data: LabelledArrays) -> tuple[float, float]:
+    """Returns the loss and the training metric on some records, without learning from them."""
+    outputs = predicted(steps.predict, data.inputs, recipe.batch_size)
+    losses, scores = (keras.ops.convert_to_numpy(one(data.labels, outputs)) for one in (model.loss, recipe.scores))
+    return float(losses.mean()), float(scores.mean(dtype=float))
 
 
 def _check_finite(model: keras.Model, loss: float, recipe: Recipe, step: int) -> None:

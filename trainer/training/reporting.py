@@ -1,18 +1,20 @@
 """What is done with each of the loop's reports: a line, TensorBoard's events, and now and then a checkpoint."""
 
 import contextlib
+import math
 import tempfile
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-import keras
+import numpy as np
 import tensorflow as tf
 
 from shardmill import storage
-from trainer.models.recipe import Recipe
+from shardmill.images import pictures
+from trainer.models.recipe import Images, Recipe
 from trainer.progress import Progress
-from trainer.run import runs, saving
+from trainer.run import runs
 from trainer.run.history import LogEntry
 
 _SAVING_SHARE = 0.05  # Saving is skipped while it would take more than this share of the time.
@@ -21,42 +23,50 @@ _UPLOAD_SECONDS = 60  # Cloud Storage allows an object to be replaced only once 
 
 
 def run_loop(
-    run: runs.Run,
-    model: keras.Model,
     history: list[LogEntry],
-    reports: Iterator[LogEntry],
+    reports: Generator[LogEntry, None, None],
     recipe: Recipe,
     progress: Progress,
+    write_checkpoint: Callable[[list[LogEntry]], None],
 ) -> list[LogEntry]:
     """Takes the loop to its end, and returns the whole history."""
     next_checkpoint, metric = 0.0, recipe.task.objective.training_metric
-    with contextlib.closing(_logged(run, reports, metric)) as logged:
-        for report in logged:
+    with contextlib.closing(reports):
+        for report in reports:
             history = [*history, report]
             if (began := time.monotonic()) >= next_checkpoint:
-                saving.write_checkpoint(run, model, history)
+                write_checkpoint(history)
                 next_checkpoint = began + (time.monotonic() - began) / _SAVING_SHARE
             figures = f"loss {report.loss:.4f}  {metric.replace('_', ' ')} {report.metric:.4f}"
             on_eval = "" if report.eval_metric is None else f"  eval sample {report.eval_metric:.4f}"
+            on_eval += "" if report.validation_loss is None else f"  validation loss {report.validation_loss:.4f}"
             seconds = sum(past.seconds for past in history)
             progress.say(f"step {report.step:>6,} of {recipe.steps:,}  {figures}  {seconds:.1f} s{on_eval}")
     return history
 
 
-def _logged(run: runs.Run, reports: Iterator[LogEntry], metric: str) -> Generator[LogEntry, None, None]:
+def logged(
+    run: runs.Run, reports: Iterator[LogEntry], metric: str, preview: Images | None
+) -> Generator[LogEntry, None, None]:
     """Writes TensorBoard's events. The raw ops need no TensorBoard package, as `tf.summary.scalar` does."""
     pause, next_copy = _UPLOAD_SECONDS * storage.is_remote(run.folder), 0.0
     with tempfile.TemporaryDirectory() as folder:
         writer = tf.summary.create_file_writer(folder)
+
+        def write(values: list[dict[str, Any]], step: int) -> None:
+            with writer.as_default():
+                tf.summary.experimental.write_raw_pb(tf.compat.v1.Summary(value=values).SerializeToString(), step)
+
         try:
+            if preview is not None:
+                write([{"tag": "augmented_pictures", "image": _grid(preview)}], 0)
             for report in reports:
-                values = {tag: value for tag, value in report.as_json(metric).items() if tag.endswith(("loss", metric))}
-                values["images_per_second"] = report.images / report.seconds
-                scalars = [{"tag": tag, "simple_value": value} for tag, value in values.items() if value is not None]
-                with writer.as_default():
-                    tf.summary.experimental.write_raw_pb(
-                        tf.compat.v1.Summary(value=scalars).SerializeToString(), report.step
-                    )
+                figures = report.as_json(metric) | {"images_per_second": report.images / report.seconds}
+                tags = (tag for tag in figures if tag.endswith(("loss", metric, "learning_rate", "images_per_second")))
+                write(
+                    [{"tag": tag, "simple_value": figures[tag]} for tag in tags if figures[tag] is not None],
+                    report.step,
+                )
                 if time.monotonic() >= next_copy:
                     writer.flush()
                     runs.copy_files(folder, run.path("tensorboard"))
@@ -67,8 +77,19 @@ def _logged(run: runs.Run, reports: Iterator[LogEntry], metric: str) -> Generato
         runs.copy_files(folder, run.path("tensorboard"))
 
 
+def _grid(images: Images) -> dict[str, Any]:
+    """Returns one picture with the images side by side, in TensorBoard's form."""
+    across = math.ceil(math.sqrt(len(images)))
+    filled = np.pad(images, [(0, -len(images) % across), (1, 1), (1, 1), (0, 0)])
+    grid = np.vstack([np.hstack(row) for row in filled.reshape(-1, across, *filled.shape[1:])])
+    sides = dict(zip(("height", "width", "colorspace"), grid.shape, strict=True))
+    return sides | {"encoded_image_string": pictures.encode(grid, "png")}
+
+
 def speed(history: list[LogEntry]) -> dict[str, Any]:
     """Returns how fast training went, and what held it back."""
+    if not history:
+        return {"seconds": 0, "images_per_second": 0, "limit": "model"}
     steady = history[1:] or history  # The first report includes tracing and filling the shuffle buffer.
     seconds = sum(report.seconds for report in steady)
     input_bound = sum(report.input_seconds for report in steady) / seconds > _INPUT_BOUND_SHARE

@@ -3,23 +3,26 @@
 import collections
 import dataclasses
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill import storage
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.format import index
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.images import shapes
 from shardmill.images.options import ImageOptions
-from shardmill.options import width_and_height
 from shardmill.targets import TARGETS
+from trainer import models
 from trainer.input.shards import SplitReader
 from trainer.models.recipe import Recipe, Task
 from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
-from trainer.run import runs, upgrade
+from trainer.run import overlap, provenance, runs, upgrade
+from trainer.training import validation
 
 COLUMNS = ["label", "annotation_counts"]  # Of the index.
+_RECORDED = ("steps", "batch_size", "learning_rate", "augment", "head_widths", "keeps_loss", "activation")
 
 
 def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:
@@ -31,6 +34,8 @@ def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:
     for name, value in dataclasses.asdict(options).items():
         if (before := run.record.options.get(name)) != value and (before or value or name != "freeze"):
             raise run.refusal(f"was started with {_flag(name, before)}, not {_flag(name, value)}")
+    if provenance.has_other_code(run.record.provenance, run.record.options):
+        raise run.refusal(f"was started with --model={options.model}, which has changed since")
     run.follow(named)
     record = run.record
     if record.is_of(named.manifest):
@@ -62,23 +67,29 @@ def check_is_labelled(dataset: Dataset, command: str, balance: bool = False) -> 
         raise ShardmillError(f"{dataset.folder} {problem}.")
 
 
+def validation_slice(
+    dataset: Dataset, split: str, options: TrainOptions, run: runs.Run, earlier: runs.Run | None
+) -> validation.Slice | None:
+    """Returns the slice of the train split that this run validates on, if it needs one and can spare one."""
+    target = dataset.manifest.target
+    is_needed = options.patience or (OBJECTIVES[target].needs_validation and options.epochs != 0)
+    if not (run.record.validation_records if run.has(runs.RECORD) else is_needed):
+        return None
+    rows = index.split_rows(dataset, split, list({*validation.COLUMNS, *overlap.COLUMNS}))
+    is_seen = overlap.seen(earlier, dataset, rows) if earlier else np.zeros(len(rows), bool)
+    found = validation.choose(rows, TARGETS[target], OBJECTIVES[target].budget.sample, is_seen)
+    if options.patience and not found:
+        raise UsageError(
+            f"--patience needs a validation slice, and the {len(rows):,} training records of {dataset.folder} cannot "
+            f"spare one. That takes at least {validation.FEWEST_RECORDS} records, in several groups. Leave it out."
+        )
+    return found
+
+
 def task_of(records: SplitReader, options: TrainOptions) -> Task:
     """Returns what there is to learn from in a split."""
-    manifest = records.dataset.manifest
-    rows = index.split_rows(records.dataset, records.name, COLUMNS)
-    return task_for(manifest, rows, shape_for(manifest, options.image_size))
-
-
-def shape_for(manifest: Manifest, image_size: str | None) -> shapes.Shape:
-    """Returns the shape of the images, from which a model chooses its own. For boxes and masks it is the commonest."""
-    if not OBJECTIVES[manifest.target].is_dense:
-        return shapes.for_training(manifest.shape_range, image_size)
-    usual = shapes.Shape(*map(int, next(iter(manifest.shapes)).split("x")))
-    width, height = width_and_height(image_size) if image_size else usual[1::-1]
-    # One side asks for so many pixels, in the pictures' own proportions.
-    return (
-        shapes.scaled(usual, width) if image_size and width == height else shapes.Shape(height, width, usual.channels)
-    )
+    manifest, rows = records.dataset.manifest, records.rows(COLUMNS)
+    return task_for(manifest, rows, models.FAMILIES[manifest.target].shape(manifest, options.image_size))
 
 
 def task_for(manifest: Manifest, rows: pa.Table, shape: shapes.Shape) -> Task:
@@ -89,7 +100,7 @@ def task_for(manifest: Manifest, rows: pa.Table, shape: shapes.Shape) -> Task:
     return Task(shape, objective.outputs, len(labels), tuple(counts[name] for name in manifest.labels), objective)
 
 
-def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str) -> runs.RunConfig:
+def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str, validation_records: int) -> runs.RunConfig:
     """Returns what `run.json` is to hold."""
     manifest = dataset.manifest
     return runs.RunConfig(
@@ -100,9 +111,13 @@ def record_of(dataset: Dataset, recipe: Recipe, feature_precision: str) -> runs.
         image_options={name: manifest.options[name] for name in ImageOptions.names()},
         input_shape=list(recipe.task.shape),
         options=dataclasses.asdict(recipe.options),
-        recipe={name: getattr(recipe, name) for name in ("steps", "batch_size", "learning_rate", "augment")},
+        recipe={name: getattr(recipe, name) for name in _RECORDED},
         target=manifest.target,
         feature_precision=feature_precision,
         unlearnt_labels=[manifest.labels[number] for number in recipe.task.absent],
+        validation_records=validation_records,
+        provenance=provenance.of(
+            dataset, recipe.options, runs.Run(init).record.provenance if (init := recipe.options.init) else {}
+        ),
         format_version=upgrade.FORMAT.version,
     )

@@ -22,14 +22,6 @@ def predictor(model: keras.Model) -> Callable[[NDArray[Any]], NDArray[np.float32
     return lambda inputs: traced(inputs).numpy()
 
 
-@tf.function(jit_compile=True, autograph=False)
-def _gathered(inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    targets = tf.gather(labels, rows)
-    if labels.dtype == tf.uint8:  # Outside XLA, gathering from bytes would run on the host.
-        targets = tf.cast(targets, tf.float32)
-    return tf.cast(tf.gather(inputs, rows), tf.float32), targets
-
-
 class TfSteps:
     """Each device takes an equal share of the batch. If it does not divide, copies that count for nothing fill it.
 
@@ -40,11 +32,11 @@ class TfSteps:
     def __init__(self, model: keras.Model, recipe: Recipe, strategy: tf.distribute.Strategy) -> None:
         self._model, self._recipe, self._strategy = model, recipe, strategy
         self.many_steps: Any = None
-        self._predict = predictor(model)
+        self._predict, self._batch = predictor(model), tf.function(self._one_batch, jit_compile=True, autograph=False)
 
-    def train(self, chunk: Chunk, augmentations: NDArray[np.int32]) -> None:
+    def train(self, chunk: Chunk, augmentations: NDArray[np.float32]) -> None:
         """Takes a step for each of the chunk's rows."""
-        arguments = chunk.inputs, chunk.labels, tf.constant(chunk.rows, tf.int64), tf.constant(augmentations, tf.int64)
+        arguments = chunk.inputs, chunk.labels, tf.constant(chunk.rows, tf.int64), tf.constant(augmentations)
         if self.many_steps is not None:
             self.many_steps(*arguments)
             return
@@ -73,22 +65,26 @@ class TfSteps:
 
     def _steps(self, inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, augmentations: tf.Tensor) -> None:
         def step(number: tf.Tensor) -> list[tf.Tensor]:
-            self._step(*_gathered(inputs, labels, rows[number]), augmentations[number])
+            self._step(*self._batch(inputs, labels, rows[number], augmentations[number]))
             return [number + 1]
 
         tf.while_loop(lambda number: number < tf.shape(rows)[0], step, [0], parallel_iterations=1)
 
+    def _one_batch(self, inputs: tf.Tensor, labels: tf.Tensor, rows: tf.Tensor, augmentations: tf.Tensor) -> Any:
+        targets = tf.gather(labels, rows)
+        if labels.dtype == tf.uint8:  # Outside XLA, gathering from bytes would run on the host.
+            targets = tf.cast(targets, tf.float32)
+        return augment.augmented(tf.cast(tf.gather(inputs, rows), tf.float32), targets, augmentations, self._recipe)
+
     def _one_step(self, *batch: tf.Tensor) -> None:
         self._strategy.run(self._on_replica, batch)
 
-    def _on_replica(self, inputs: tf.Tensor, labels: tf.Tensor, augmentations: tf.Tensor) -> None:
+    def _on_replica(self, inputs: tf.Tensor, labels: tf.Tensor) -> None:
         size, replicas, weights = self._recipe.batch_size, self._strategy.num_replicas_in_sync, None
         if replicas > 1:
             share = math.ceil(size / replicas)
             replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
             places = tf.range(share, dtype=tf.int64) + share * replica
             weights = tf.cast(places < size, tf.float32) * share * replicas / size
-            inputs, labels, augmentations = (
-                tf.gather(array, places % size) for array in (inputs, labels, augmentations)
-            )
-        self._model.train_step((*augment.augmented(inputs, labels, augmentations, self._recipe), weights))
+            inputs, labels = tf.gather(inputs, places % size), tf.gather(labels, places % size)
+        self._model.train_step((inputs, labels, weights))

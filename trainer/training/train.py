@@ -19,166 +19,157 @@ from shardmill.images.shapes import Shape
 from shardmill.targets import TARGETS
 from trainer import models
 from trainer.devices import Devices
-from trainer.input import features
 from trainer.input.shards import SplitReader
-from trainer.models import inference, own
+from trainer.models import inference, photo, saved
 from trainer.models.recipe import Recipe
-from trainer.objectives import OBJECTIVES
 from trainer.objectives.head import Array, Calibration
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
 from trainer.run import overlap, runs, saving, upgrade
 from trainer.run.history import LogEntry, Training
 from trainer.statistics import familiarity
-from trainer.training import loop, memory, reporting, starting, warm_start
+from trainer.training import advice, inputs, loop, reporting, starting, stopping, warm_start
 from trainer.training.feeding import LabelledArrays
-from trainer.training.inputs import Features, Pixels
 from trainer.training.tf_steps import TfSteps, predictor
 
-SAMPLE_BYTES = 4_000_000  # Of the inputs from which a model may take its first weights.
 
-
-def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -> tuple[Dataset, keras.Model | None]:
+def train(folder: str, run: runs.Run, options: TrainOptions, devices: Devices) -> tuple[Dataset, saved.EndToEnd | None]:
     """Returns the version that the run is trained on, and the saved model if it was trained just now."""
-    options = warm_start.resolved_options(options, run, OBJECTIVES[Dataset.open(folder).manifest.target].is_dense)
+    options = warm_start.resolved_options(options, run, models.FAMILIES[Dataset.open(folder).manifest.target])
     dataset = starting.dataset_for(run, folder, options)
     if run.has(runs.MODEL):
         say(f"{run.folder} has already finished training.")
         return dataset, None
     starting.check_is_labelled(dataset, "train", options.balance)
-    devices = suited(devices, options)
-    if options.is_frozen and options.augment not in (None, "none"):
-        say("Warning: --augment has no effect, since a frozen backbone sees each image once.")
+    devices = inputs.kind_for(options).suited(devices, options)
     with keras_settings(options.seed, devices.precision), _explaining_full_memory():
         return dataset, _Training(dataset, run, options, devices).finish()
-
-
-def suited(devices: Devices, options: TrainOptions) -> Devices:
-    """Returns the devices, with the precision and the replicas that this kind of model can use."""
-    if options.is_frozen:  # Cached features are shared between runs, and a head is too small to gain by anything.
-        return Devices(devices.name, tf.distribute.get_strategy())
-    if options.init or own.is_named(options.model):  # Saved layers stay float32, and not every layer can be mixed.
-        return dataclasses.replace(devices, precision="float32")
-    return devices
 
 
 class _Training:
     """Making one loads and checks the model. Nothing is written to the run until that has worked."""
 
     def __init__(self, dataset: Dataset, run: runs.Run, options: TrainOptions, devices: Devices) -> None:
-        self._began, self._run, self._devices = time.monotonic(), run, devices
-        splits, architecture = (
-            dataset.manifest.splits,
-            models.chosen(options, OBJECTIVES[dataset.manifest.target].is_dense),
-        )
+        self._began, self._run, self._devices, manifest = time.monotonic(), run, devices, dataset.manifest
+        self._architecture = architecture = models.FAMILIES[manifest.target].architecture(options)
         if run.has(runs.RECORD):
             architecture = upgrade.architecture(run.record, architecture)
-        self._records = SplitReader(dataset, "all" if "all" in splits else "train")
+        splits, split = manifest.splits, "all" if "all" in manifest.splits else "train"
         self._held_out = SplitReader(dataset, "eval") if "eval" in splits and splits["eval"].records else None
         with Progress("Loading the model"):
             with devices.strategy.scope():
-                self._earlier = warm_start.InitRun(options.init, dataset.manifest.target) if options.init else None
+                self._earlier = earlier = warm_start.InitRun(options.init, manifest.target) if options.init else None
+            aside = starting.validation_slice(dataset, split, options, run, earlier.run if earlier else None)
+            self._records = SplitReader(dataset, split, aside.left_out if aside else None)
             self._recipe = recipe = self._settled(
                 architecture.recipe(starting.task_of(self._records, options), options)
             )
-            say(
-                f"Training on {devices.description}: {recipe.task.records:,} images of "
-                f"{'x'.join(map(str, recipe.task.shape))} from {dataset.folder}, "
-                f"{recipe.steps:,} steps of {recipe.batch_size}."
+            self._validation_records = int(aside.chosen.sum()) if aside else 0
+            say(advice.before_training(recipe, dataset.folder, devices.description, self._validation_records))
+            self._inputs = inputs.kind_for(options).of(recipe, dataset, devices, earlier)
+            if run.has(runs.RECORD):
+                self._inputs.precision = run.record.feature_precision
+        self._sample = self._inputs.first(self._records, self._inputs.sample_size)
+        self._validation = None
+        if aside:
+            rows = index.split_rows(dataset, split, inputs.COLUMNS).filter(aside.chosen)
+            self._validation = LabelledArrays(*(array[:] for array in self._inputs.at(dataset, rows)))
+        with Progress("Building the model"), devices.strategy.scope():
+            self._model = (
+                self._inputs.network_from(earlier, manifest.labels)
+                if earlier
+                else architecture.network(recipe, self._sample.inputs)
             )
-            self._inputs: Pixels | Features = Pixels(recipe)
-            if options.is_frozen:
-                backbone = self._earlier.backbone() if self._earlier else models.frozen_backbone(recipe)
-                precision = features.precision_for(options, dataset, devices.is_gpu)
-                self._inputs = Features(
-                    recipe, backbone, run.record.feature_precision if run.has(runs.RECORD) else precision
-                )
-        sample = self._inputs.first(self._records, max(1, SAMPLE_BYTES // self._inputs.input_bytes)).inputs
-        with Progress("Building the model"):
-            with devices.strategy.scope():
-                labels = dataset.manifest.labels
-                self._model = (
-                    self._earlier.network(labels, options.is_frozen)
-                    if self._earlier
-                    else architecture.network(recipe, sample)
-                )
+            if recipe.steps:
                 architecture.compile(self._model, recipe, devices.jit)
-            if not (devices.is_gpu or options.is_frozen):
-                memory.check(self._model, recipe)
+        if recipe.steps:
+            self._inputs.check_memory(self._model, devices)
+        self._form = models.FAMILIES[manifest.target].saved_as(options, recipe.augment)
 
     def _settled(self, recipe: Recipe) -> Recipe:
         if self._earlier:
-            recipe = dataclasses.replace(recipe, task=recipe.task._replace(shape=self._earlier.shape))
+            recipe = self._earlier.continued(recipe)
         if self._run.has(runs.RECORD):  # The release that began it may have had other defaults.
             task = recipe.task._replace(shape=Shape(*self._run.record.input_shape))
             recipe = dataclasses.replace(recipe, task=task, **self._run.record.recipe)
+        if recipe.options.patience:  # The validation loss comes with each report.
+            recipe = dataclasses.replace(recipe, steps_per_report=recipe.steps_per_epoch)
         return recipe
 
-    def finish(self) -> keras.Model:
+    def finish(self) -> saved.EndToEnd:
         """Trains to the last step, and saves and returns the model."""
-        run, dataset = self._run, self._records.dataset
+        run, dataset, objective = self._run, self._records.dataset, self._recipe.task.objective
         with run.exclusively():
             if not run.has(runs.RECORD):
-                record = starting.record_of(dataset, self._recipe, self._inputs.precision)
+                record = starting.record_of(dataset, self._recipe, self._inputs.precision, self._validation_records)
                 run.write_json(runs.RECORD, dataclasses.asdict(record))
             if not run.has(runs.PICTURES):
                 overlap.remember(run, dataset, self._records.name, self._earlier.run if self._earlier else None)
-            sample = (
-                self._inputs.first(self._held_out, self._recipe.task.objective.sample_size) if self._held_out else None
-            )
+            sample = self._inputs.first(self._held_out, objective.budget.sample) if self._held_out else None
             preparing = time.monotonic() - self._began
-            history = self._fit(sample)
+            history = self._fit(sample) if self._recipe.steps else []
             keras.mixed_precision.set_global_policy("float32")
             with Progress("Saving the model"):
                 network = inference.in_float32(self._model)
-                fitted = self._calibrate(network) if upgrade.is_calibrated(run.record) else Calibration()
+                fitted = self._calibrate(network, sample) if upgrade.is_calibrated(run.record) else Calibration()
+                best = stopping.best(history)
                 training = Training(
                     **msgspec.structs.asdict(fitted),
                     **reporting.speed(history),
                     device=self._devices.description,
+                    best_step=best.step if best else None,
                     preparing_seconds=preparing,
                 )
-                reports = [report.as_json(self._recipe.task.objective.training_metric) for report in history]
+                reports = [report.as_json(objective.training_metric) for report in history]
                 run.write_json(runs.HISTORY, msgspec.to_builtins(training) | {"reports": reports})
-                model = inference.for_prediction(network, self._recipe, fitted.temperature or 1)
-                if isinstance(self._inputs, Features):
-                    model = inference.whole(self._inputs.backbone, model)
+                whole = self._form.of(network, self._recipe, fitted.temperature or 1, self._inputs.backbone)
                 # Only these features are known to tell an unfamiliar picture.
-                if sample and self._recipe.options.model == "photo" and not run.record.is_dense:
+                if sample and self._architecture is photo:
                     self._fit_familiarity(sample.inputs)
-                saving.write_model(run, model)
+                saving.write_model(run, whole.model)
             storage.at(run.folder).delete(run.path(runs.CHECKPOINT))
-        return model
+        return whole
 
-    def _fit(self, sample: LabelledArrays | None) -> list[LogEntry]:
-        model, recipe, strategy = self._model, self._recipe, self._devices.strategy
+    def _fit(self, held_out: LabelledArrays | None) -> list[LogEntry]:
+        run, model, recipe, strategy = self._run, self._model, self._recipe, self._devices.strategy
         with strategy.scope():
-            history = saving.resume(self._run, model)
+            history, best_weights = saving.resume(run, model)
         step = history[-1].step if history else 0
         if step:
             say(f"Resuming from step {step:,}.")
-        for_curve = LabelledArrays(*(array[: loop.curve_sample_size(recipe)] for array in sample)) if sample else None
-        feed = self._inputs.feed(self._records, step)
+        for_curve = LabelledArrays(*(one[: loop.curve_sample_size(recipe)] for one in held_out)) if held_out else None
+        feed, steps = self._inputs.feed(self._records, step), TfSteps(model, recipe, strategy)
+        preview = None if step else self._inputs.preview(self._sample)
         with self._records.naming_damage(), Progress("Training", recipe.steps, step, "steps") as progress:
-            reports = loop.train(
-                model, recipe, TfSteps(model, recipe, strategy), feed, step, for_curve, progress.advance
+            reports = loop.train(model, recipe, steps, feed, step, for_curve, progress.advance)
+            if self._validation and recipe.options.patience:
+                reports = stopping.stopping_early(
+                    model, recipe, steps, self._validation, history, best_weights, reports
+                )
+            logged = reporting.logged(run, reports, recipe.task.objective.training_metric, preview)
+            return reporting.run_loop(
+                history, logged, recipe, progress, lambda past: saving.write_checkpoint(run, model, past, best_weights)
             )
-            return reporting.run_loop(self._run, model, history, reports, recipe, progress)
 
-    def _calibrate(self, network: keras.Model) -> Calibration:
-        predict = predictor(inference.for_prediction(network, self._recipe))
+    def _calibrate(self, network: keras.Model, held_out: LabelledArrays | None) -> Calibration:
+        recipe, predict = self._recipe, predictor(self._form.for_prediction(network, self._recipe))
 
-        def sample(split: str) -> tuple[Array, Array] | None:
-            records = self._records if split == "train" else self._held_out
-            found = self._inputs.first(records, self._recipe.task.objective.sample_size) if records else None
-            return (loop.predicted(predict, found.inputs, self._recipe.batch_size), found.labels) if found else None
+        def sample(name: str) -> tuple[Array, Array] | None:
+            if not recipe.steps:  # A model that is taken in keeps its answers.
+                return None
+            # A train split that is too small to spare a validation slice stands in for it.
+            found = (
+                held_out
+                if name == "eval"
+                else self._validation or self._inputs.first(self._records, recipe.task.objective.budget.sample)
+            )
+            return (loop.predicted(predict, found.inputs, recipe.batch_size), found.labels) if found else None
 
-        return self._recipe.task.objective.calibrate(sample)
+        return recipe.task.objective.calibrate(sample)
 
     def _fit_familiarity(self, held_out: Array) -> None:
-        dataset, name = self._records.dataset, self._records.name
-        strata = TARGETS[dataset.manifest.target].strata(
-            index.split_rows(dataset, name, ["label"])["label"].to_pylist()
+        strata = TARGETS[self._records.dataset.manifest.target].strata(
+            self._records.rows(["label"])["label"].to_pylist()
         )
         if fitted := familiarity.fit(self._inputs.first(self._records, len(strata)).inputs, strata, held_out):
             saving.write_familiarity(self._run, fitted)

@@ -8,24 +8,17 @@ import numpy as np
 from shardmill.errors import UsageError
 from shardmill.images.shapes import Shape
 from shardmill.text import abbreviate
-from trainer.models import inference
-from trainer.objectives.dense import CLASS_LAYER
+from trainer import models
+from trainer.models.recipe import Recipe
 from trainer.options import TrainOptions
 from trainer.progress import say
 from trainer.run import runs, saving
 
 
-def resolved_options(options: TrainOptions, run: runs.Run, is_dense: bool) -> TrainOptions:
+def resolved_options(options: TrainOptions, run: runs.Run, family: models.WholeImageModels) -> TrainOptions:
     """Returns the options as the run records them. With --init, those that describe the model are the earlier run's."""
-    if (
-        run.has(runs.RECORD)
-        and run.record.options["model"] == "photo"
-        and not run.record.is_dense
-        and not options.freeze
-    ):
-        options = dataclasses.replace(options, freeze=None)  # An earlier release took --freeze=false for no flag.
     if not options.init:
-        return options.resolved(is_dense)
+        return family.resolved(options)
     is_repeated = run.has(runs.RECORD) and run.record.options["init"] == options.init  # That run may be gone by now.
     earlier = TrainOptions.pick((run if is_repeated else runs.Run(options.init)).record.options)
     differs = {
@@ -55,23 +48,17 @@ class InitRun:
                 f"--init={folder} learnt the target {self.run.record.target}, and this dataset has {target}. Train "
                 "without --init."
             )
-        self.shape = Shape(*self.run.record.input_shape)
-        self._model = saving.read_model(self.run)
+        self.saved = saving.read_model(self.run)
 
-    def backbone(self) -> keras.Model:
-        """Returns the frozen backbone of a run that has one."""
-        return self._model.get_layer(inference.BACKBONE)
-
-    def network(self, labels: list[str], is_frozen: bool) -> keras.Model:
-        """Returns its network for these labels. That is only the head, if the backbone is to stay frozen."""
+    def continued(self, recipe: Recipe) -> Recipe:
+        """Returns the recipe with what follows from this run's network: its input, and what its outputs mean."""
         record = self.run.record
-        has_own_head = record.is_frozen or record.is_dense
-        trained = self._for_labels(inference.trained_part(self._model, has_own_head, record.averages_mirrors), labels)
-        return inference.unfrozen(self.backbone(), trained) if has_own_head and not is_frozen else trained
+        kept = {name: record.recipe[name] for name in ("keeps_loss", "activation")}
+        return dataclasses.replace(recipe, task=recipe.task._replace(shape=Shape(*record.input_shape)), **kept)
 
-    def _for_labels(self, trained: keras.Model, labels: list[str]) -> keras.Model:
-        """A known class keeps its weights, and a new one gets their mean."""
-        record = self.run.record
+    def network(self, labels: list[str]) -> keras.Model:
+        """Returns its network for these labels. A known class keeps its weights, and a new one gets their mean."""
+        record, trained = self.run.record, self.saved.network()
         if labels == record.labels:
             return trained
         added, gone = (
@@ -82,7 +69,7 @@ class InitRun:
             f"New classes: {abbreviate(added) or 'none'}. Lost, as this dataset lacks them: "
             f"{abbreviate(gone) or 'none'}."
         )
-        last = trained.get_layer(CLASS_LAYER) if record.is_dense else _last_dense(trained)
+        last = self.saved.class_layer(trained)
         if last is None or last.units != len(record.labels):
             raise UsageError(
                 f"The model of {self.run.folder} cannot take other classes: that needs a Sequential or Functional "
@@ -97,10 +84,3 @@ class InitRun:
         with_means = (np.concatenate([old, old.mean(axis=-1, keepdims=True)], axis=-1) for old in last.get_weights())
         new.set_weights([weights[..., columns] for weights in with_means])
         return network
-
-
-def _last_dense(model: keras.Model) -> keras.layers.Dense | None:
-    last = [layer for layer in model.layers if layer.weights][-1]
-    if isinstance(last, keras.Model) and getattr(last, "inputs", None):  # A subclassed model has no inputs to follow.
-        return _last_dense(last)
-    return last if isinstance(last, keras.layers.Dense) else None

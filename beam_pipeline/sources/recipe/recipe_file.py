@@ -16,10 +16,10 @@ from beam_pipeline.sources.recipe import checking
 from beam_pipeline.sources.recipe.parts import Boxes, Join, Part
 from shardmill import storage
 from shardmill.errors import UsageError, suggestion
-from shardmill.format import upgrade
+from shardmill.format import manifest, upgrade
 from shardmill.options import as_list
 
-NAME = "recipe.yaml"
+NAME = manifest.RECIPE
 _MOST_BYTES, _MOST_VALUES = 16 << 20, 1_000_000
 _KEYS = ("format_version", "input", "parts")
 _STYLE: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 1 << 20}

@@ -1,0 +1,63 @@
+"""Finds the training pictures that a model takes to be most like some others."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.format import index
+from shardmill.format.manifest import Dataset
+from shardmill.images.shapes import Shape
+from shardmill.targets import TARGETS
+from trainer.input import batching, features, thumbnails
+from trainer.models import inference, saved
+from trainer.objectives.head import Array
+from trainer.progress import Progress
+from trainer.run.runs import RunConfig
+
+SHOWN = 3
+# The search is among the first records, which are a fair sample. Features that are not cached cost by their pixels.
+_MOST_SEARCHED, _MOST_VALUES, _BATCH_VALUES = 5000, 100_000_000, 2_500_000
+
+
+class Neighbour(NamedTuple):
+    """A training picture, as a page shows it."""
+
+    source: str
+    label: str
+    picture: str
+
+
+def nearest(record: RunConfig, model: saved.EndToEnd, dataset: Dataset, rows: pa.Table) -> list[list[Neighbour]]:
+    """Returns the neighbours of each of these rows of a dataset's index, by the cosine between their features.
+
+    There are none if the model gives no features, or if its own version of the data is gone.
+    """
+    own, both = record.version_in(record.data), model.with_features()
+    if not (own and both and len(rows)):
+        return [[] for _ in range(len(rows))]
+    shape, fit = Shape(*record.input_shape), record.image_options["fit"]
+
+    def vectors(of: Dataset, chosen: pa.Table, precision: str) -> Array:
+        if isinstance(model, saved.Frozen):
+            found = np.array(features.cached_features(model.backbone, precision, of, chosen, fit)[:])
+        else:
+            batches = batching.images_at(of, chosen, shape, fit, max(1, _BATCH_VALUES // math.prod(shape)))
+            found = np.concatenate([inference.predict_batch(both, images)[1] for images in batches])
+        return found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
+
+    count = _MOST_SEARCHED if isinstance(model, saved.Frozen) else min(_MOST_SEARCHED, _MOST_VALUES // math.prod(shape))
+    split = "all" if "all" in own.manifest.splits else "train"
+    known = index.split_rows(own, split, [*features.COLUMNS, "source", "label", "digest"])[:count]
+    with Progress("Finding the nearest training pictures"):
+        cosines = vectors(dataset, rows, "float32") @ vectors(own, known, record.feature_precision).T
+    cosines[rows["digest"].to_numpy()[:, None] == known["digest"].to_numpy()] = -np.inf  # It is not its own neighbour.
+    best, describe = np.argsort(-cosines, axis=1, kind="stable")[:, :SHOWN].tolist(), TARGETS[record.target].describe
+    shown = {
+        place: Neighbour(
+            known["source"][place].as_py(), describe(known["label"][place].as_py()), thumbnails.data_uri(own, stored)
+        )
+        for place, stored in thumbnails.records_at(own, known, (place for places in best for place in places))
+    }
+    return [[shown[place] for place in places] for places in best]
