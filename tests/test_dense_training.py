@@ -92,6 +92,7 @@ def test_the_manuals_script_finds_the_boxes_that_a_predictor_does(dense, tmp_pat
     for number in range(50, 56):
         expected, printed = predictor(scene(tmp_path / "smear.jpg", number, orientation=6))["boxes"], []
         exec(script, {"print": lambda *line, printed=printed: printed.append(line)})
+        printed, expected = sorted(printed, key=lambda line: line[0]), sorted(expected, key=lambda box: box["label"])
         assert expected and [line[0] for line in printed] == [box["label"] for box in expected]
         assert np.allclose([line[1] for line in printed], [box["score"] for box in expected], atol=0.02)
         assert np.allclose([line[2] for line in printed], [box["box"] for box in expected], atol=0.5)

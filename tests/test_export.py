@@ -73,7 +73,7 @@ def test_the_sizes_of_the_files(trained, tmp_path, capsys):
 
 def test_a_wrong_conversion_writes_nothing(trained, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(litert, "write", lambda *_: None)
-    monkeypatch.setattr(litert, "runtime", lambda *_: lambda images: np.full((len(images), 2), 0.5))
+    monkeypatch.setattr(litert, "runtime", lambda *_: lambda images: {"probabilities": np.full((len(images), 2), 0.5)})
     status, _, errors = run(capsys, "export", "--run", trained[0] / "run", "--output", tmp_path / "m.tflite")
     assert (status, list(tmp_path.iterdir())) == (1, []) and "differ from the run's" in errors
 
@@ -105,7 +105,11 @@ def test_a_quantized_export_that_loses_much_is_refused(trained, tmp_path, monkey
     from trainer.serving import litert
 
     runtime = litert.runtime
-    monkeypatch.setattr(litert, "runtime", lambda *given: lambda images: runtime(*given)(images)[:, ::-1])
+    monkeypatch.setattr(
+        litert,
+        "runtime",
+        lambda *given: lambda images: {"probabilities": runtime(*given)(images)["probabilities"][:, ::-1]},
+    )
     with pytest.raises(ShardmillError, match="With 8-bit weights the accuracy goes from"):
         trainer.export(trained[0] / "run", tmp_path / "model.tflite", quantize=True)
     assert not list(tmp_path.iterdir())

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import keras
 import numpy as np
 import pyarrow as pa
 
@@ -37,6 +38,7 @@ def nearest(record: RunConfig, model: saved.EndToEnd, dataset: Dataset, rows: pa
     own, both = record.version_in(record.data), model.with_features()
     if not (own and both and len(rows)):
         return [[] for _ in range(len(rows))]
+    only_features = keras.Model(both.inputs[0], both.outputs[1])  # The mirror image is not needed.
     shape, fit = Shape(*record.input_shape), record.image_options["fit"]
 
     def vectors(of: Dataset, chosen: pa.Table, precision: str) -> Array:
@@ -44,7 +46,7 @@ def nearest(record: RunConfig, model: saved.EndToEnd, dataset: Dataset, rows: pa
             found = np.array(features.cached_features(model.backbone, precision, of, chosen, fit)[:])
         else:
             batches = batching.images_at(of, chosen, shape, fit, max(1, _BATCH_VALUES // math.prod(shape)))
-            found = np.concatenate([inference.predict_batch(both, images)[1] for images in batches])
+            found = np.concatenate([inference.predict_batch(only_features, images) for images in batches])
         return found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
 
     count = _MOST_SEARCHED if isinstance(model, saved.Frozen) else min(_MOST_SEARCHED, _MOST_VALUES // math.prod(shape))

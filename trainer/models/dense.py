@@ -18,6 +18,7 @@ _EPOCHS = {"quick": 5, "standard": 15, "long": 40, "large": 40, "wide": 40}
 _FEWEST_STEPS, _MOST_STEPS = 20, 1000  # For each of those epochs.
 _BATCH_SIZE, _LEARNING_RATE, _WARMUP_SHARE, _DROPOUT = 4, 3e-3, 0.1, 0.2
 _STEPS_OF_FULL_DECAY = 1000  # A longer run decays its weights by no more in all.
+_WIDTH, _FINE_WIDTH = 96, {2: 48, 4: 24}  # The second by the objective's upsampling.
 _BACKBONE_SHARES = {True: 0.005, False: 0.05}  # Of the learning rate, by whether the backbone is a transformer.
 _GOING_ON = 0.3  # The share of the learning rate for a head that has been trained already.
 
@@ -60,7 +61,7 @@ def _recipe(task: Task, options: TrainOptions) -> Recipe:
     scale = 1 if options.image_size else min(SIDE, max(LEAST_SIDE, side)) / side
     height, width = (max(2, round(own * scale / _PATCH)) * _PATCH for own in task.shape[:2])
     epochs = _EPOCHS[options.preset]
-    resolved = Recipe.resolve(
+    return Recipe.resolve(
         task._replace(shape=shapes.Shape(height, width, 3)),
         options,
         batch_size=_BATCH_SIZE,
@@ -68,7 +69,6 @@ def _recipe(task: Task, options: TrainOptions) -> Recipe:
         epochs=min(epochs, max(2, epochs * _MOST_STEPS * _BATCH_SIZE / task.records)),
         fewest_steps=epochs * _FEWEST_STEPS,
     )
-    return dataclasses.replace(resolved, head_widths=cast(DensePrediction, task.objective).widths)
 
 
 def backbone(recipe: Recipe) -> keras.Model:
@@ -81,18 +81,19 @@ def _head(recipe: Recipe, shape: tuple[int, ...]) -> keras.Model:
     """The backbone's coarse grid says what is there, and a branch from the pixels says where its edges are."""
     objective = cast(DensePrediction, recipe.task.objective)
     grid, upsampling = keras.Input(shape), objective.upsampling
-    (features, pixels), (width, fine_width) = feature_maps.separated(grid), recipe.head_widths
-    x = _convolved(layers.SpatialDropout2D(_DROPOUT)(features), width, 1)
-    x = layers.Add()([x, _convolved(x, width, 3)])
+    features, pixels = feature_maps.separated(grid)
+    x = _convolved(layers.SpatialDropout2D(_DROPOUT)(features), _WIDTH, 1)
+    x = layers.Add()([x, _convolved(x, _WIDTH, 3)])
     # Two halvings let each cell see most of the picture, as a large object needs.
-    wide = _convolved(_convolved(_convolved(x, width, 3, stride=2), width, 3, stride=2), width, 3)
+    wide = _convolved(_convolved(_convolved(x, _WIDTH, 3, stride=2), _WIDTH, 3, stride=2), _WIDTH, 3)
     x = layers.Add()([x, backbones.resized(wide, shape[:2])])
-    coarse = layers.Add()([x, _convolved(x, width, 3)])
+    coarse = layers.Add()([x, _convolved(x, _WIDTH, 3)])
 
-    x = feature_maps.depth_to_space(layers.Conv2D(fine_width * upsampling**2, 1)(coarse), upsampling)
+    width = _FINE_WIDTH[upsampling]
+    x = feature_maps.depth_to_space(layers.Conv2D(width * upsampling**2, 1)(coarse), upsampling)
     for _ in range(int(math.log2(feature_maps.PIXELS_ACROSS // upsampling))):
         pixels = _convolved(pixels, 16, 3, stride=2)
-    x = _convolved(layers.Concatenate()([x, pixels]), fine_width, 3)
+    x = _convolved(layers.Concatenate()([x, pixels]), width, 3)
     if objective.uses_coarse_features:
         x = layers.Concatenate()([x, backbones.resized(coarse, x.shape[1:3])])
     return keras.Model(grid, recipe.task.outputs(x))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -50,7 +50,6 @@ class Recipe:
     learning_rate: float
     augment: str
     steps_per_report: int
-    head_widths: Sequence[int] = ()  # Of a detector or a segmenter, on the coarse grid and on the fine one.
     keeps_loss: bool = False  # Whether the loss and the optimizer are those that a user compiled the model with.
     activation: str | None = None  # What turns the network's outputs into probabilities, if they are logits.
 

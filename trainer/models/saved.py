@@ -1,6 +1,5 @@
 """The forms in which a run saves its model. Each puts a trained network together, and takes it apart again."""
 
-import functools
 from typing import Any, Self
 
 import keras
@@ -119,8 +118,10 @@ class Frozen(BackboneAndHead):
 
     def fine_tuning(self, network: keras.Model) -> keras.Model:
         pixels = keras.Input(self.model.input_shape[1:])
-        # Layer by layer, so that the last Dense layer can be found, as in any other network.
-        outputs = functools.reduce(lambda x, layer: layer(x), network.layers[1:], self.backbone(pixels))
+        outputs = self.backbone(pixels)
+        for layer in network.layers[1:]:  # Copies, so that the last Dense layer has one input, as in any other network.
+            outputs = (copy := type(layer).from_config(layer.get_config()))(outputs)
+            copy.set_weights(layer.get_weights())
         return keras.Model(pixels, outputs)
 
     def with_features(self) -> keras.Model | None:

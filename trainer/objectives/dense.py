@@ -33,7 +33,6 @@ class DensePrediction(Objective):
 
     target: ClassVar[AnnotatedTarget]
     upsampling: ClassVar[int]  # The cells of the output, across one cell of the backbone's grid.
-    widths: ClassVar[tuple[int, int]]  # The head's channels, on the backbone's grid and on that of the output.
     # Whether the last layers also see the head's features at the backbone's own grid. Most of the finer ones come to
     # say only where an object's centre is, and then tell little about its class or its size.
     uses_coarse_features: ClassVar[bool] = False

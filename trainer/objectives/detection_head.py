@@ -36,7 +36,7 @@ class DetectionHead(DensePrediction):
     object_weights: tuple[float, ...] = ()  # For each class, in the loss.
 
     target = cast(AnnotatedTarget, TARGETS["boxes"])
-    upsampling, widths, training_metric = 2, (64, 32), "box_iou"
+    upsampling, training_metric = 2, "box_iou"
     uses_coarse_features, weight_decay = True, 0.6
     output_name, output_meaning = "detections", "for each candidate, its box and a score for each of the labels"
 

@@ -25,7 +25,7 @@ class SegmentationHead(DensePrediction):
     shares: tuple[float, ...] = ()  # Of each class in the training pixels.
 
     target = cast(AnnotatedTarget, TARGETS["mask"])
-    upsampling, widths, training_metric = 4, (96, 24), "pixel_accuracy"
+    upsampling, training_metric = 4, "pixel_accuracy"
     output_meaning = "for each cell of a grid over the input, the probability of each of the labels"
 
     def problem(self, balance: bool) -> str | None:

@@ -7,7 +7,6 @@ from shardmill.images.options import ImageOptions
 from trainer.options import TrainOptions
 
 FORMAT = upgrade.Format((dict,))  # Version 2 only added the targets other than `class`.
-_FIRST_HEAD_WIDTHS = {"boxes": (96, 48), "mask": (96, 24)}
 
 
 def record_fields(stored: upgrade.Fields, path: str) -> upgrade.Fields:
@@ -15,12 +14,7 @@ def record_fields(stored: upgrade.Fields, path: str) -> upgrade.Fields:
     fields: upgrade.Fields = {"as_first_released": True} | FORMAT.upgraded(stored, path)
     return fields | {
         "options": upgrade.options(TrainOptions, fields["options"]),
-        "recipe": {
-            "head_widths": _FIRST_HEAD_WIDTHS.get(fields.get("target", ""), ()),
-            "keeps_loss": False,
-            "activation": None,
-        }
-        | fields["recipe"],
+        "recipe": {"keeps_loss": False, "activation": None} | fields["recipe"],
         "provenance": {"dataset": {name: fields[name] for name in ("version", "fingerprint")}}
         | fields.get("provenance", {}),
         "image_options": upgrade.options(ImageOptions, fields["image_options"]),

@@ -1,9 +1,8 @@
-"""What a run says about its plan, about its speed, and about doing better."""
+"""What a finished run says about its speed, and about doing better."""
 
 from collections.abc import Iterator
 
 from shardmill.format.manifest import Manifest
-from trainer.models.recipe import Recipe
 from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
 from trainer.run.history import Training
@@ -15,19 +14,6 @@ _LIMITS = {
     "model": "The model is the bottleneck. For a shorter run use a GPU, --preset=quick or a smaller --image_size.",
     "input": "The input is the bottleneck. Build the dataset with --size at the training size, or add cores.",
 }
-
-
-def before_training(recipe: Recipe, data: str, device: str, validation_records: int) -> str:
-    """Returns the line that starts a run."""
-    shape = "x".join(map(str, recipe.task.shape))
-    if not recipe.steps:
-        return f"Taking in {recipe.options.model} as it is, for images of {shape} from {data}."
-    return (
-        f"Training on {device}: {recipe.task.records:,} images of {shape} from {data}, "
-        f"{recipe.steps:,} steps of {recipe.batch_size}."
-        + (f" Another {validation_records:,} serve for validation." if validation_records else "")
-        + (" The model keeps the loss and the optimizer that it was compiled with." if recipe.keeps_loss else "")
-    )
 
 
 def after_training(speed: Training, record: RunConfig, manifest: Manifest, has_learnt: bool) -> Iterator[str]:

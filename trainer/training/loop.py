@@ -66,7 +66,7 @@ def train(
         first, last = step, min(recipe.steps, step + recipe.steps_per_report)
         began, waited = time.perf_counter(), 0.0
         model.reset_metrics()
-        rate = float(model.optimizer.learning_rate)
+        rate = float(keras.ops.convert_to_numpy(model.optimizer.learning_rate))
         while step < last:
             asked = time.perf_counter()
             chunk = chunk if chunk and len(chunk.rows) else next(feed)

@@ -22,6 +22,19 @@ _INPUT_BOUND_SHARE = 0.2
 _UPLOAD_SECONDS = 60  # Cloud Storage allows an object to be replaced only once a second, and bills each time.
 
 
+def opening_line(recipe: Recipe, data: str, device: str, validation_records: int) -> str:
+    """Returns the line that starts a run."""
+    shape = "x".join(map(str, recipe.task.shape))
+    if not recipe.steps:
+        return f"Taking in {recipe.options.model} as it is, for images of {shape} from {data}."
+    return (
+        f"Training on {device}: {recipe.task.records:,} images of {shape} from {data}, "
+        f"{recipe.steps:,} steps of {recipe.batch_size}."
+        + (f" Another {validation_records:,} serve for validation." if validation_records else "")
+        + (" The model keeps the loss and the optimizer that it was compiled with." if recipe.keeps_loss else "")
+    )
+
+
 def run_loop(
     history: list[LogEntry],
     reports: Generator[LogEntry, None, None],

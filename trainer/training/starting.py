@@ -22,7 +22,7 @@ from trainer.run import overlap, provenance, runs, upgrade
 from trainer.training import validation
 
 COLUMNS = ["label", "annotation_counts"]  # Of the index.
-_RECORDED = ("steps", "batch_size", "learning_rate", "augment", "head_widths", "keeps_loss", "activation")
+_RECORDED = ("steps", "batch_size", "learning_rate", "augment", "keeps_loss", "activation")
 
 
 def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:

@@ -28,7 +28,7 @@ from trainer.progress import Progress, say
 from trainer.run import overlap, runs, saving, upgrade
 from trainer.run.history import LogEntry, Training
 from trainer.statistics import familiarity
-from trainer.training import advice, inputs, loop, reporting, starting, stopping, warm_start
+from trainer.training import inputs, loop, reporting, starting, stopping, warm_start
 from trainer.training.feeding import LabelledArrays
 from trainer.training.tf_steps import TfSteps, predictor
 
@@ -65,7 +65,7 @@ class _Training:
                 architecture.recipe(starting.task_of(self._records, options), options)
             )
             self._validation_records = int(aside.chosen.sum()) if aside else 0
-            say(advice.before_training(recipe, dataset.folder, devices.description, self._validation_records))
+            say(reporting.opening_line(recipe, dataset.folder, devices.description, self._validation_records))
             self._inputs = inputs.kind_for(options).of(recipe, dataset, devices, earlier)
             if run.has(runs.RECORD):
                 self._inputs.precision = run.record.feature_precision
