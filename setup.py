@@ -38,7 +38,7 @@ setup(
         "pillow>=12",
         "protobuf",
         "psutil",
-        "pyarrow>=19",
+        "pyarrow>=19.0.1",
         "pycocotools>=2.0.9",  # Draws polygons and run lengths exactly as COCO means them.
         "python-dateutil",
         "pyyaml",

@@ -1,6 +1,8 @@
 # One image that is both the Flex Template's launcher and the workers' container. Build it from the project's root.
 # Keep the Beam version equal to the one in constraints.txt.
-FROM apache/beam_python3.11_sdk:2.78.0
+# An ordinary job must be launched from the same minor version of Python as this.
+ARG PYTHON=3.11
+FROM apache/beam_python${PYTHON}_sdk:2.78.0
 
 COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:20260413-rc01 \
     /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher

@@ -11,10 +11,12 @@ import sys
 import threading
 import time
 import types
+from unittest import mock
 
 import pytest
 from apache_beam.internal.gcp import auth
 from apache_beam.runners.dataflow import dataflow_runner
+from google.api_core.exceptions import Forbidden
 from google.cloud.dataflow_v1beta3 import LaunchFlexTemplateRequest
 from helpers import ROOT, build_on_beam, command, files_under, label_folders, put
 
@@ -146,6 +148,7 @@ def test_a_template_launch_returns_and_its_graph_does_not_grow(api, bucket, tmp_
     for name, count in (("few", 2), ("lot", 100)):
         label_folders(f"{bucket}/{name}", a=count, b=count)
         build_on_beam(f"{bucket}/{name}", f"{bucket}/{name}-data", shards=count // 2)
+        put(f"{bucket}/{name}/a/new.png")
         words = ["build", f"--input={bucket}/{name}", f"--output={bucket}/{name}-data", "--force=true", *api.flags]
         labels = json.dumps({"goog-dataflow-provided-template-type": "flex"}, indent=3) + "\n"
         assert (
@@ -227,3 +230,19 @@ def test_the_cron_line_and_the_launcher_build(pets, out):
     words = shlex.split(line.replace("/data/images", str(pets)).replace("/data/dataset", str(out)))
     done = command(ROOT / "deploy/launch.py", *words[words.index("build") + 1 : words.index(">>")])
     assert (done.returncode, Dataset.open(out).manifest.shapes) == (0, {"224x224x3": 20})
+
+
+@pytest.mark.parametrize(
+    "flag, status, message",
+    [
+        ("--temp_location=gs://mistyped-bucket/tmp", 2, "does not exist"),
+        ("--sdk_container_image=registry/shardmill:python3.10", 2, "is for Python 3.10"),
+        ("--job_name=forbidden", 1, "roles/storage.legacyBucketReader"),
+    ],
+)
+def test_a_launch_that_would_fail_later_claims_no_version(api, bucket, capsys, monkeypatch, flag, status, message):
+    if status == 1:
+        monkeypatch.setattr("google.cloud.storage.Client.get_bucket", mock.Mock(side_effect=Forbidden("Denied.")))
+    words = [f"--input={label_folders(f'{bucket}/in', a=2, b=2)}", f"--output={bucket}/out", *api.flags]
+    assert main(["build", *words, f"--temp_location={bucket}/tmp", flag]) == status
+    assert message in capsys.readouterr().err and not api.jobs and not files_under(f"{bucket}/out")

@@ -3,15 +3,23 @@
 import contextlib
 import importlib.metadata
 import os
+import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import google.auth.exceptions
 import requests
-from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options import (
+    GoogleCloudOptions,
+    PipelineOptions,
+    SetupOptions,
+    TestOptions,
+    WorkerOptions,
+)
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
 from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
@@ -20,6 +28,7 @@ from google.api_core.exceptions import GoogleAPIError
 import shardmill
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
+from shardmill.storage.gcs import GcsStore
 
 FAILURES = (
     AssertionError,  # Beam raises it when it gives up waiting for a job that has not ended.
@@ -37,6 +46,9 @@ _WORKER_PACKAGES = ("beam_pipeline", "shardmill")
 def prepared(options: PipelineOptions, paths: list[tuple[str, Any]], packages: Sequence[str]) -> Iterator[None]:
     """Checks the options, and points them at a `setup.py` that exists for as long as the block runs."""
     _check(options.view_as(GoogleCloudOptions), paths)
+    _check_image(options.view_as(WorkerOptions).sdk_container_image or "")
+    if not options.view_as(TestOptions).dry_run:
+        _check_staging(options.view_as(GoogleCloudOptions))
     setup = options.view_as(SetupOptions)
     setup.save_main_session = False
     if any(os.fspath(path).startswith("s3://") for _, path in paths if path):
@@ -72,6 +84,31 @@ def _check(cloud: GoogleCloudOptions, paths: list[tuple[str, Any]]) -> None:
             f"--temp_location={cloud.temp_location} is not a folder in a bucket. Give gs://BUCKET/tmp, where BUCKET "
             "has three or more lower-case letters, digits, dots, dashes or underscores."
         )
+
+
+def _check_image(image: str) -> None:
+    """A worker refuses a job from another minor version of Python, but only once it has started and is billed."""
+    own, named = sys.version_info.minor, re.search(r"py(?:thon)?3\.?(1[0-9])", image)
+    if named and int(named[1]) != own:
+        raise UsageError(
+            f"--sdk_container_image={image} is for Python 3.{named[1]}, and this is Python 3.{own}. Build the image "
+            f"with _PYTHON=3.{own}, or launch from Python 3.{named[1]}."
+        )
+
+
+def _check_staging(cloud: GoogleCloudOptions) -> None:
+    """Beam asks for the bucket before it stages a file, and would silently retry a refusal for six minutes."""
+    for name in ("temp_location", "staging_location"):
+        if (path := getattr(cloud, name) or "").startswith("gs://"):
+            try:
+                cast(GcsStore, storage.at(path)).check_bucket(path)
+            except FileNotFoundError:
+                raise UsageError(f"The bucket of --{name}={path} does not exist. Check its name.") from None
+            except OSError as error:
+                raise ShardmillError(
+                    f"--{name}={path} cannot be used. {error} Dataflow needs storage.buckets.get on that bucket, "
+                    "which roles/storage.legacyBucketReader gives."
+                ) from None
 
 
 def _project(folder: Path, packages: Sequence[str]) -> Path:

@@ -10,6 +10,7 @@ from shardmill.images import image_names
 _OWN_TROUBLES: dict[int | None, str] = {
     **dict.fromkeys((errno.ENOENT, errno.ENOTDIR), "the file is missing: it has just vanished, or is a broken link"),
     **dict.fromkeys((errno.EACCES, errno.EPERM), "there is no permission to read the file"),
+    errno.ENODATA: "the object is archived; restore it",
     errno.ELOOP: "it is a broken link that leads back to itself",
 }
 

@@ -99,6 +99,11 @@ class GcsStore(BucketStore):
             blob = self._client.bucket(bucket).get_blob(name, retry=RETRY) if name else None
         return Entry(path, blob.size, blob.generation) if blob else None
 
+    def check_bucket(self, path: str) -> None:
+        """Raises unless the bucket of a path exists, and its settings may be read."""
+        with _as_os_errors(path):
+            self._client.get_bucket(bucket_and_name(path)[0], retry=RETRY)
+
     def spans(self, folder: str) -> list[Span]:
         """Returns ranges of names to list in parallel.
 

@@ -32,7 +32,7 @@ _BROKEN_CONNECTION = (
     errors.FlexibleChecksumError,
     urllib3.exceptions.HTTPError,
 )
-_PASSING_CODES = ("RequestTimeout", "ConditionalRequestConflict")
+_PASSING_CODES = re.compile("RequestTimeout|ConditionalRequestConflict|Throttl")  # KMS throttles with status 400.
 _NOT_FOUND = ("404", "NoSuchKey", "NoSuchBucket")
 _CREDENTIALS = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, here and on every worker."
 
@@ -47,7 +47,7 @@ def _status(error: errors.ClientError) -> int:
 
 def _is_transient(error: BaseException) -> bool:
     if isinstance(error, errors.ClientError):
-        return _status(error) in (429, 500, 502, 503, 504) or _code(error) in _PASSING_CODES
+        return _status(error) in (429, 500, 502, 503, 504) or bool(_PASSING_CODES.search(_code(error)))
     return isinstance(error, _BROKEN_CONNECTION)
 
 
@@ -60,6 +60,8 @@ def _as_os_errors(path: str) -> Iterator[None]:
             raise FileNotFoundError(errno.ENOENT, "No such object or bucket", path) from None
         if _status(error) == 412:
             raise OSError(f"{path} was replaced while it was being read") from None
+        if _code(error) == "InvalidObjectState":
+            raise OSError(errno.ENODATA, "The object is archived, and must be restored first", path) from None
         # Wrong keys get status 403 too, but they are no fault of one object.
         if _code(error) == "AccessDenied":
             raise PermissionError(errno.EACCES, f"No permission for {error.operation_name}", path) from None
@@ -134,7 +136,13 @@ class S3Store(BucketStore):
                 raise
             return response["Body"].read(), response["ETag"]
 
-        return self._with_retries(path, request)
+        try:
+            return self._with_retries(path, request)
+        except PermissionError:
+            if self.stat(path):
+                raise
+        # Under a policy for one folder, S3 does not admit that an object is missing.
+        raise FileNotFoundError(errno.ENOENT, "No such object", path)
 
     def read(self, path: str, offset: int = 0, size: int | None = None, **conditions: str) -> bytes:
         if size is None:
@@ -157,7 +165,10 @@ class S3Store(BucketStore):
                 if _status(error) not in (400, 403):
                     raise
             # The answer to HEAD names no cause. A listing does, or else it shows an object that may not be read.
-            listed = self._page(path, MaxKeys=1).get("Contents", ())
+            try:
+                listed = self._page(path, MaxKeys=1).get("Contents", ())
+            except PermissionError:  # A policy for one folder allows only the names that go on with its slash.
+                listed = self._page(f"{path}/", MaxKeys=1).get("Contents", ())
             found = (Entry(path, one["Size"], _stamp(one["ETag"])) for one in listed if one["Key"] == where["Key"])
             return next(found, None)
 
