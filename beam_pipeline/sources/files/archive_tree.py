@@ -10,17 +10,15 @@ from typing import IO, NamedTuple
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import archives, sampling, tree
+from beam_pipeline.sources.files.catalogue import Catalogue
 from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.patterns import Pattern
 from beam_pipeline.sources.files.tree import File, Tree, Walk
-from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
 from shardmill.images import image_names
-from shardmill.storage import Range
 
 _DATA_EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet", ".json", ".xml", ".yaml", ".yml")
 _BYTES_KEPT, _FILES_KEPT = 128 << 20, 50_000
@@ -40,7 +38,7 @@ class ArchiveTree(Tree):
     """`root` is an archive or a folder. In a folder, the members of `a/b.zip` are named as if they lay in `a/b/`."""
 
     file_versions: dict[str, str]  # By the archive's name. That is "." if the root is the archive.
-    catalogue: tuple[Staging, list[Range]] | None = None  # Where the ListedRows of all the members are staged.
+    catalogue: Catalogue | None = None  # Of all the members, once they have been staged.
 
     @property
     def containers(self) -> dict[str, str]:
@@ -117,8 +115,7 @@ class ArchiveTree(Tree):
 
     def indexed(self, staging: Staging) -> "ArchiveTree":
         files = (file for walk in self.walks([]) for file in self.files(walk, staging) if _may_be_needed(file))
-        tables = (ListedRow.new(len(chunk), **tree.columns(chunk)) for chunk in base.chunks(files, base.CHUNK_ROWS))
-        return dataclasses.replace(self, catalogue=(staging, staging.save(tables)))
+        return dataclasses.replace(self, catalogue=Catalogue.of(files, staging))
 
     def matching(self, pattern: Pattern) -> Iterator[str]:
         names = (name for name in self.names_under(pattern.folder) if pattern.match(name) is not None)
@@ -129,14 +126,7 @@ class ArchiveTree(Tree):
     def find(self, names: list[str]) -> list[File | None]:
         if not (self.catalogue and names):  # The launcher asks only whether a file is there.
             return [File(name) if hash(name) in self._seen.names else None for name in names]
-        staging, places = self.catalogue
-        wanted = ListedRow.new(len(names), source=names)
-        found: dict[str, File] = {}
-        for place in places:
-            members = staging.load(ListedRow, [place])
-            matches = members.filter(rows.has_match(members, wanted, "source"))
-            found |= {file.source: file for file in map(File._make, rows.tuples(matches, *File._fields))}
-        return [found.get(name) for name in names]
+        return self.catalogue.find(names)
 
     def open(self, name: str) -> IO[bytes]:
         if "." not in self.file_versions and super().find([name])[0]:
