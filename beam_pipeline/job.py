@@ -21,7 +21,7 @@ from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError, UsageError
-from shardmill.format.manifest import Dataset, InputInfo, Manifest
+from shardmill.format.manifest import Dataset, InputInfo, Listing, Manifest
 from shardmill.images.options import ImageOptions
 from shardmill.images.transforms import Transform
 from shardmill.targets import Target
@@ -41,7 +41,8 @@ class Request:
     has_history: bool  # Whether the output had a version, which decides the shape of the graph.
     recipe: Recipe = Recipe()
     notes: tuple[str, ...] = ()  # What was assumed, and each edit to the recipe.
-    # For each input that is all containers, by its path: the versions of its other files.
+    listing: Listing | None = None  # Of the files as they were when the build was set up.
+    # For each input of files of records, by its path: the versions of the other files that it reads.
     other_files: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     build_id: str = ""
     holds_lock: bool = False
@@ -138,7 +139,7 @@ class Request:
             reuses = bool(
                 previous and self._has_same_images(previous) and can_reuse(self.output, self.options, previous)
             )
-            has_sketches = previous is None or not self.finds_near_duplicates or _has_sketches(self.output, previous)
+            is_sketched = previous is None or not self.finds_near_duplicates or has_sketches(self.output, previous)
             fields: dict[str, Any] = vars(self) | {
                 "source": self.source.staged(staging),
                 "shared_paths": self.shared_paths + shared_paths.visible([self.output]),
@@ -155,9 +156,9 @@ class Request:
                     and self.has_same_parts(previous) is not False
                 ),
                 unchanged_origins=self._unchanged_origins(previous)
-                if previous and reuses and has_sketches
+                if previous and reuses and is_sketched
                 else frozenset(),
-                lacks_sketches=not has_sketches,
+                lacks_sketches=not is_sketched,
             )
         except BaseException:
             versions.release(claim)
@@ -202,12 +203,7 @@ class Request:
             for one in previous.source_info.each_input().values()
             for path in one.other_files or {}
         }
-        return all(
-            before.get(path) == version
-            for own in self.other_files.values()
-            for path, version in own.items()
-            if storage.is_absolute(path)
-        )
+        return all(before.get(path) == version for own in self.other_files.values() for path, version in own.items())
 
     def _unchanged_origins(self, previous: Manifest) -> frozenset[str]:
         """Returns the containers whose rows can come from the index, since none of their images will be opened."""
@@ -313,7 +309,8 @@ def can_reuse(output: str, options: BuildOptions, previous: Manifest) -> bool:
     return same and previous.target == (options.target or "class") and not options.reread and not any(damage)
 
 
-def _has_sketches(output: str, previous: Manifest) -> bool:
+def has_sketches(output: str, previous: Manifest) -> bool:
+    """Whether the last version has all that the search for altered copies keeps."""
     if previous.sketches is None:
         return False
     found = storage.at(output).each(storage.at(output).stat, (storage.join(output, one) for one in previous.sketches))

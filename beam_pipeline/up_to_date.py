@@ -1,29 +1,29 @@
-"""Ends a build early if its input is all containers, and no file or setting has changed.
-
-A file is unchanged while its size and stamp are. The index has those of images, and the manifest those of containers
-and the files around them. The pipeline would come to the same result, but sampling an archive takes a pass through
-all of it.
-"""
+"""Ends a build early if its files, its recipe and its corrections are those of the last build."""
 
 import dataclasses
 import os
-import posixpath
-import uuid
+import re
+from collections.abc import Iterable
 from typing import Any
 
+import xxhash
+
+import shardmill
 from beam_pipeline import corrections_file, job
-from beam_pipeline.dataset import versions
+from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions, Flags
 from beam_pipeline.sources import settings as recipe_settings
 from beam_pipeline.sources.files import tree
-from beam_pipeline.sources.files.inputs import MOST_CONTAINERS, STRAY_IMAGES
 from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.settings import Settings
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
-from shardmill.format.manifest import Manifest
-from shardmill.images import image_names
+from shardmill.format.manifest import Listing, Manifest
+
+# The launcher lists no more files than this, on a disk and in a bucket. Beyond it, the workers find the changes.
+MOST_FILES = {False: 1_000_000, True: 200_000}
+_OF_THE_MOMENT = re.compile("now|current|today|random", re.IGNORECASE)  # Such a condition may choose other items.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,10 +38,10 @@ class UpToDate:
 
     def confirm(self) -> str:
         """Clears what dead builds left, prunes, and returns the folder of the current version."""
-        claim = versions.claim(self.output, uuid.uuid4().hex, self.holds_lock)
-        versions.release(claim)
-        if claim.after != self.version:
+        current = versions.current(self.output)
+        if not current or current.version != self.version:
             raise ShardmillError(f"Another build published to {self.output} after this one was set up. Run it again.")
+        versions.clear_leftovers(self.output, self.version, self.holds_lock)
         if self.keep:
             versions.prune(self.output, self.version, self.keep)
         return storage.join(self.output, f"v{self.version}")
@@ -53,27 +53,68 @@ def make_request(data: Any, output: str | os.PathLike[str] | None, flags: Flags)
         raise UsageError("A build needs an output: a new folder, or a dataset that was built before.")
     inputs, output = as_inputs(data), storage.normalise(output)
     settings = Settings.of(inputs, output, flags, previous := versions.current(output))
-    # Taken before the input is listed, so that a container that arrives meanwhile counts as a change next time.
-    listings = _listings(settings.inputs, output)
-    if previous and listings and _follows_its_own_recipe(settings, previous) and _are_unchanged(listings, previous):
-        options, info = (
-            recipe_settings.for_target(settings.options, settings.options.target or "class"),
-            previous.source_info,
-        )
-        if _is_repeated(output, options, previous):
-            return UpToDate(output, previous.version, options.keep, [f"Read {info.path} as {info.description}."])
+    last = (stamps.listing(output, previous) or previous.source_info.listing) if previous else None
+    hashes = _Hashes(output)
+    found = hashes.of(last.paths if last else [])
+    if previous and last and found == last.hash and _is_repeated(settings, output, previous):
+        info = previous.source_info
+        opening = [f"Read {info.path} as {info.description}.", *(f"Warning: {text}" for text in last.warnings)]
+        return UpToDate(output, previous.version, settings.options.keep, opening)
+    # Before the input is read, so that a file that changes meanwhile counts as a change next time.
+    hashes.of(one for one in settings.inputs if isinstance(one, str) and not last)
     request = Request.from_inputs(inputs, output, flags)
+    readers, paths = request.source.inputs.values(), _watched_paths(request)
+    found = hashes.of(paths) if paths else None
     other_files = {
-        one.root: dict(listings[one.root].items() - one.containers.items())
-        | {
-            path: tree.version_at(path)
-            for path in one.used_paths
-            if one.parts[0].records and not _is_container(one, path)
-        }
-        for one in request.source.inputs.values()
-        if one.root in listings and one.containers and not any(part.image_root for part in one.parts)
+        one.root: {path: tree.version_at(path) for path in one.used_paths if not _is_container(one, path)}
+        for one in readers
+        if one.containers and one.parts[0].records
     }
-    return dataclasses.replace(request, other_files=other_files).with_new_id()
+    listing = Listing(paths, found) if found else None
+    return dataclasses.replace(request, listing=listing, other_files=other_files).with_new_id()
+
+
+class _Hashes:
+    """Hashes the name, the size and the stamp of each file at some paths. Each path is listed once."""
+
+    def __init__(self, output: str) -> None:
+        self._output, self._sums, self._count = output, dict[str, int | None](), 0
+
+    def of(self, paths: Iterable[str]) -> str | None:
+        """Returns None if there are too many files. Another release may read them differently, so that counts too."""
+        sums = {path: self._sum(path) for path in paths}
+        return (
+            None if None in sums.values() else xxhash.xxh3_128_hexdigest(ascii([shardmill.__version__, sums]).encode())
+        )
+
+    def _sum(self, path: str) -> int | None:
+        if path not in self._sums:
+            store, total, most = storage.at(path), 0, MOST_FILES[storage.is_remote(path)]
+            for entry in [file] if (file := store.stat(path)) else store.walk(path, self._output):
+                total += xxhash.xxh3_128_intdigest(ascii(tuple(entry)).encode())
+                self._count += 1
+                if self._count > most:
+                    return None
+            self._sums[path] = total
+        return self._sums[path]
+
+
+def _watched_paths(request: Request) -> list[str]:
+    """Returns the files and folders whose listing decides the result, or nothing if no listing does."""
+    each = [reader.watched_paths for reader in request.source.inputs.values()]
+    if not all(each) or _OF_THE_MOMENT.search(f"{request.options.where} {request.options.holdout}"):
+        return []
+    paths = {path if storage.is_remote(path) else _without_dots(path) for own in each for path in own}
+    return sorted(path for path in paths if not any(folder in paths for folder in _folders_above(path)))
+
+
+def _without_dots(path: str) -> str:
+    """Behind a link, `..` leads elsewhere than its spelling says."""
+    return os.path.realpath(path) if ".." in path.split("/") else path
+
+
+def _folders_above(path: str) -> Iterable[str]:
+    return (path[:place] for place, letter in enumerate(path) if letter == "/")
 
 
 def as_inputs(data: Any) -> list[Any]:
@@ -96,50 +137,19 @@ def _is_container(reader: Reader[Any], path: str) -> bool:
     return path.removeprefix(f"{reader.files.tree.root}/") in reader.containers
 
 
-def _follows_its_own_recipe(settings: Settings, previous: Manifest) -> bool:
-    """Whether the parts are the last version's, and any flag that edits them was given to that too."""
-    before, parts = BuildOptions.recorded_in(previous), list(settings.recipe.inputs.values())
-    is_edited_alike = all(before[name] == value for name, value in settings.edits.items())
-    return previous.source_info.has_parts and is_edited_alike and parts == recipe_settings.stored_parts(previous)
-
-
-def _are_unchanged(listings: dict[str, dict[str, str]], previous: Manifest) -> bool:
-    """Whether the inputs are the last version's, with the same files, and nothing that was opened has changed."""
-    inputs = previous.source_info.each_input().values()
-    if list(listings) != [one.path for one in inputs]:
-        return False
-    for one in inputs:
-        if one.other_files is None:
-            return False
-        # An archive that is itself the input is among the other files too, under its own name.
-        before = one.other_files | {name: version for name, version in one.containers.items() if name != "."}
-        opened = {path: tree.version_at(path) for path in one.other_files if storage.is_absolute(path)}
-        if listings[one.path] | opened != before:
-            return False
-    return True
-
-
-def _is_repeated(output: str, options: BuildOptions, previous: Manifest) -> bool:
-    entries = corrections_file.read(options.corrections, previous.source_info.path)
-    is_same = job.has_same_settings(options, corrections_file.fingerprint(entries), previous)
-    return is_same and job.can_reuse(output, options, previous)
-
-
-def _listings(inputs: list[Any], output: str) -> dict[str, dict[str, str]]:
-    """Returns the version of each file of each input, or nothing if there are loose images or a DataFrame."""
-    found = {}
-    for data in inputs:
-        if not isinstance(data, str | os.PathLike):
-            return {}
-        path = storage.normalise(data)
-        file, listed, images = storage.at(path).stat(path), {}, 0
-        for entry in [file._replace(name=posixpath.basename(path))] if file else storage.at(path).walk(path, output):
-            if file or not image_names.is_hidden(entry.name):
-                listed[tree.as_utf8(entry.name)] = tree.file_version(entry)
-                images += image_names.has_image_extension(entry.name)
-                if images > STRAY_IMAGES or len(listed) == 2 * MOST_CONTAINERS:
-                    return {}
-        if not listed:
-            return {}
-        found[path] = listed
-    return found
+def _is_repeated(settings: Settings, output: str, previous: Manifest) -> bool:
+    """Whether the inputs, the recipe and the corrections are the last version's, and that version is whole."""
+    info, before = previous.source_info, BuildOptions.recorded_in(previous)
+    options = recipe_settings.for_target(settings.options, settings.options.target or "class")
+    inputs = [one if isinstance(one, str) else None for one in settings.inputs]
+    return (
+        inputs == [one.path for one in info.each_input().values()]
+        and info.has_parts
+        and list(settings.recipe.inputs.values()) == recipe_settings.stored_parts(previous)
+        and all(before[name] == value for name, value in settings.edits.items())
+        and job.has_same_settings(
+            options, corrections_file.fingerprint(corrections_file.read(options.corrections, info.path)), previous
+        )
+        and job.can_reuse(output, options, previous)
+        and (not previous.searched_for_near_duplicates or job.has_sketches(output, previous))
+    )

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 import pytest
 from boto3.s3.transfer import TransferConfig
@@ -160,3 +161,50 @@ def test_wrong_settings_are_named(s3_bucket, out, new_client, monkeypatch, capsy
 def test_without_the_extra_the_message_names_it():
     done = command("-c", "import sys, shardmill.storage; sys.modules['boto3'] = None; shardmill.storage.at('s3://a/b')")
     assert 'pip install ".[s3]"' in done.stderr
+
+
+def answering(bucket, refusal):
+    """Makes the server seem to give the status and the code that `refusal` returns for an operation and its key."""
+
+    def answer(model, context, **_):
+        if found := refusal(model.name, context["key"]):
+            parsed = {"Error": {"Code": found[1]}, "ResponseMetadata": {"HTTPStatusCode": found[0]}}
+            return types.SimpleNamespace(status_code=found[0]), parsed
+
+    events = storage.at(bucket)._client.meta.events
+    events.register(
+        "provide-client-params.s3",
+        lambda params, context, **_: context.update(key=params.get("Key", params.get("Prefix"))),
+    )
+    events.register("before-call.s3", answer)
+
+
+def test_a_policy_for_one_folder_is_enough(s3_bucket, s3_server, new_client):
+    images = label_folders(f"{s3_bucket}/images", a=3, b=3)
+    allowed = tuple(f"{s3_bucket.split('/', 3)[3]}/{name}/" for name in ("images", "data"))
+
+    def refusal(operation, key):
+        listed = s3_server.client.list_objects_v2(Bucket=s3_server.bucket, Prefix=key).get("Contents", ())
+        is_missing = operation in ("GetObject", "HeadObject") and key not in (one["Key"] for one in listed)
+        return (403, "AccessDenied") if is_missing or not key.startswith(allowed) else None
+
+    answering(s3_bucket, refusal)
+    assert [build_on_beam(images, f"{s3_bucket}/data", workers=1).version for _ in range(2)] == [1, 1]
+
+
+def test_an_archived_object_is_one_reject_and_throttling_passes(s3_bucket, out, new_client):
+    images = label_folders(s3_bucket, a=3, b=3)
+    answers = {"a/1.png": iter([(400, "KMS.ThrottlingException")]), "b/1.png": iter([(403, "InvalidObjectState")])}
+    answering(
+        s3_bucket, lambda operation, key: operation == "GetObject" and next(answers.get(key[-7:], iter(())), None)
+    )
+    assert build_on_beam(images, out, max_rejected=1, workers=1).records == 5 and "archived" in rejects(out)["b/1.png"]
+    assert build_on_beam(images, out).records == 6
+
+
+def test_a_build_with_nothing_to_do_only_reads(s3_bucket, new_client):
+    images, operations = label_folders(f"{s3_bucket}/images", a=3, b=3), set()
+    build_on_beam(images, f"{s3_bucket}/data")
+    answering(s3_bucket, lambda operation, key: operations.add(operation))
+    assert build_on_beam(images, f"{s3_bucket}/data", keep=1).version == 1
+    assert operations == {"GetObject", "HeadObject", "ListObjectsV2"}

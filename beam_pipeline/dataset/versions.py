@@ -129,6 +129,11 @@ def _markers(root: str) -> dict[int, dict[str, Any] | None]:
     return {version: json.loads(data) if data else None for version, data in zip(numbers, found, strict=True)}
 
 
+def clear_leftovers(root: str, published: int, holds_lock: bool) -> None:
+    """Deletes what dead builds have left."""
+    _clear_leftovers(root, _markers(root), published, holds_lock)
+
+
 def _clear_leftovers(
     root: str, markers: dict[int, dict[str, Any] | None], published: int | None, holds_lock: bool
 ) -> None:

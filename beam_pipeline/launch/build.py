@@ -49,37 +49,42 @@ def run(
     processes = (flags.get("workers") or loky.cpu_count()) if kind is RunnerKind.LOCAL else 1
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(Pool(processes, show_progress=owns_process).running(_WORKERS_PRELOAD))
-        # Beam loads while the pool starts. Any Beam option may need the whole of it.
-        is_slim = owns_process and not beam_args
-        if is_slim:
+        # Any Beam option may need the whole of Beam.
+        if is_slim := owns_process and not beam_args:
             fast_start.never_load_pandas()
-        with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
-            from beam_pipeline.launch import runners
-            from beam_pipeline.pipeline import build_pipeline
-            from beam_pipeline.steps.publish import unused_files
-            from beam_pipeline.up_to_date import UpToDate, as_inputs, make_request, paths_in_the_recipe
-        if is_slim:
-            fast_start.end_stages_promptly()
+        # The input is looked at while the pool starts.
+        from beam_pipeline.steps.publish import unused_files
+        from beam_pipeline.up_to_date import UpToDate, as_inputs, make_request, paths_in_the_recipe
 
         inputs = as_inputs(data)
         paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", flags.get("image_root"))]
         if kind is RunnerKind.DATAFLOW and not any(word.startswith("--dry_run") for word in beam_args):
             paths += paths_in_the_recipe(inputs, output, flags)
+        # Beam's flags are checked first. Without any, a build that has nothing to do need not load Beam.
+        request = None if beam_args else make_request(data, output, flags)
+        if isinstance(request, UpToDate):
+            return _confirmed(request, holds_lock=True)
+        with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
+            from beam_pipeline.launch import runners
+            from beam_pipeline.pipeline import build_pipeline
+        if is_slim:
+            fast_start.end_stages_promptly()
+
         runner = stack.enter_context(runners.chosen(kind, beam_args, paths))
         if runner.is_dry_run:
             runner.run(build_pipeline, runners.dry_run_request(inputs, output or "", flags), pool)
             return None
 
-        request = make_request(data, output, flags)
-        if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
-            stack.enter_context(versions.one_build_at_a_time(request.output))
-            # A remote job can outlive this process and its lock. The next build must not take it for abandoned.
-            request = dataclasses.replace(request, holds_lock=runner.ends_with_launcher)
+        request = request or make_request(data, output, flags)
         if isinstance(request, UpToDate):
             if runner.is_detached:  # A template launch must give a job.
                 runner.run(build_pipeline, request, pool)
                 return None
-            return Outcome(Dataset.open(request.confirm()), False, request.opening)
+            return _confirmed(request, runner.ends_with_launcher)
+        if kind is not RunnerKind.DATAFLOW and not storage.is_remote(request.output):
+            stack.enter_context(versions.one_build_at_a_time(request.output))
+            # A remote job can outlive this process and its lock. The next build must not take it for abandoned.
+            request = dataclasses.replace(request, holds_lock=runner.ends_with_launcher)
         # Started here rather than by the pipeline, so that a DataFrame goes to staging and not into the graph.
         job = request.start()
         try:
@@ -99,3 +104,11 @@ def run(
         return Outcome(
             dataset, is_new, [job.opening_line, *(dataset.manifest.notes if is_new else job.notes), *repeated]
         )
+
+
+def _confirmed(request: Any, holds_lock: bool) -> Outcome:
+    """Ends a build that is UpToDate. A bucket has no lock."""
+    is_local = not storage.is_remote(request.output)
+    with versions.one_build_at_a_time(request.output) if is_local else contextlib.nullcontext():
+        folder = dataclasses.replace(request, holds_lock=holds_lock and is_local).confirm()
+    return Outcome(Dataset.open(folder), False, request.opening)

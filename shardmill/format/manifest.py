@@ -88,7 +88,7 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
     image_root: str | None = None  # Of a table: the folder that its paths start from.
     first_numbers: dict[str, int] = {}  # Of IDX and CIFAR files: the number of each file's first record.
     containers: dict[str, str] = {}  # The size and stamp of each, if all the images lie in containers.
-    other_files: dict[str, str] | None = None  # Likewise its other files, and those outside it that were opened.
+    other_files: dict[str, str] | None = None  # Likewise the tables and the lists that go with them.
     inputs: dict[str, "InputInfo"] = {}  # Where several were given: each of them, by its name.
 
     def each_input(self) -> dict[str, "InputInfo"]:
@@ -112,12 +112,21 @@ class InputInfo(msgspec.Struct, omit_defaults=True):
         return bool(part.get("transposed")), [str(part["image"]).strip("{}")] if is_held else []
 
 
+class Listing(msgspec.Struct, omit_defaults=True):
+    """The files that a build has read. While their hash stays the same, another build has nothing to do."""
+
+    paths: list[str]  # Of files and folders.
+    hash: str
+    warnings: list[str] = []  # About files that have come since the version, and that the recipe does not read.
+
+
 class SourceInfo(InputInfo, kw_only=True):
     """The manifest's `source`: the whole input, and what decides whether a later build has work to do."""
 
     split: str  # Shares such as 70/30, `none`, or `input`.
     grouped: bool
     corrections: str  # A hash of the corrections' effects.
+    listing: Listing | None = None
     containers_to_list: list[str] | None = None  # Those that hold dropped images. None means all.
     unused_in_containers: dict[str, list[UnusedFiles]] = {}  # For the nights on which they are not listed.
     without_own_split: int = 0  # Records that the input's own split does not place.

@@ -17,6 +17,7 @@ from beam_pipeline.sources.read.fields import Fields, Finder
 from beam_pipeline.sources.read.listing import Listing
 from beam_pipeline.sources.read.table import Piece, TableReader
 from beam_pipeline.sources.recipe import templates
+from beam_pipeline.sources.tables.table_files import RowsTree
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.row_types import Kind, ListedRow
@@ -102,6 +103,15 @@ class PairedReader(TableReader):
         texts = (text for part in self.parts for text in (*as_list(part.files or part.image), *part.annotation_files))
         found = {patterns.pattern(text).folder for text in texts} | (set() if self.files.file else {self.files.within})
         return sorted(one for one in found if not any(_lies_in(one, other) for other in found))
+
+    @property
+    def watched_paths(self) -> list[str]:
+        """A table's cell may name an annotation anywhere."""
+        if isinstance(self.files.tree, RowsTree) or any(
+            not part.files and part.annotation_files for part in self.parts
+        ):
+            return []
+        return [*super().watched_paths, *map(self.files.tree.path, self._folders())]
 
     def _chunks(self, number: int, listing: Listing) -> Iterator[tuple[Fields, Rows]]:
         """Yields the fields and the rows of a part's items."""

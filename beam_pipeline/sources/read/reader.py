@@ -187,6 +187,14 @@ class Reader(abc.ABC, Generic[Task]):
         """The files that it reads, other than images and those for which `scan` gives a row."""
         return frozenset(() if self.lists_every_file else map(self.files.tree.path, self.side_files))
 
+    @property
+    def watched_paths(self) -> list[str]:
+        """Files and folders that hold all that the parts read, unless a row leads out of them. Empty if unknown."""
+        texts = (text for part in self.parts for text in part.patterns)
+        names = [one.literal or one.folder for one in map(patterns.pattern, texts)]
+        own = self.files.tree.root if self.files.tree.containers else self.files.path
+        return [own, *map(self.files.tree.path, [*self.side_files, *names])]
+
     def unlisted_paths(self, image_folders: set[str]) -> Iterable[str]:
         """Returns the input's files, unless `scan` accounts for them. Its images lie in the `image_folders`."""
         return () if self.lists_every_file else self.files.paths()

@@ -151,6 +151,11 @@ class SavedLabelsReader(reader.Reader[int]):
     def _sampled(self) -> Iterator[Rows]:
         return itertools.islice(self._rows(), 1)
 
+    @property
+    def watched_paths(self) -> list[str]:
+        """Its images may lie anywhere."""
+        return []
+
     def tasks(self, staging: Staging) -> list[int]:
         return [0]
 

@@ -189,6 +189,12 @@ class TableReader(reader.Reader[Any]):
         own = () if self.lists_every_file or isinstance(self.files.tree, RowsTree) else self.tables
         return super().used_paths | {self.files.tree.path(name) for _, name in own}
 
+    @property
+    def watched_paths(self) -> list[str]:
+        if isinstance(self.files.tree, RowsTree):
+            return []
+        return super().watched_paths + [self.images.root] * self.images_are_files
+
     def unlisted_paths(self, image_folders: set[str]) -> Iterator[str]:
         """Besides the input's own files, these are the images that lie among those of the table."""
         yield from () if isinstance(self.files.tree, RowsTree) else super().unlisted_paths(image_folders)

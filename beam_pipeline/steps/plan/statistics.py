@@ -78,6 +78,14 @@ def _unused_files(table: Rows) -> dict[str, list[UnusedFiles]]:
     return {origin: inventory.grouped(files) for origin, files in by_origin.items()}
 
 
+def _unwatched(inputs: Rows) -> int:
+    """Counts those that lie outside the listed folders, and those that may be readable next time."""
+    is_outside = pc.match_substring_regex(inputs["source"], r"^/|//|(^|/)\.\./").to_numpy()
+    return int(
+        (is_outside | rows.isin(inputs, "is_unavailable", 1) | ~rows.are_empty(inputs, "annotation_problem")).sum()
+    )
+
+
 def _counter() -> collections.Counter[str]:
     return dataclasses.field(default_factory=collections.Counter)
 
@@ -91,6 +99,7 @@ class Statistics:
     target_counts: Counts = dataclasses.field(default_factory=Counts)
     turned: int = 0  # Records whose pixels were turned by an EXIF orientation.
     used_files: int = 0
+    unwatched: int = 0  # Inputs that may change while the listing of the input does not.
     unused_files: dict[str, list[UnusedFiles]] = dataclasses.field(default_factory=dict)  # By their `origin`.
     without_own_split: int = 0
     split_bytes: collections.Counter[str] = _counter()
@@ -133,6 +142,7 @@ class Statistics:
         stats = cls(
             used_files=int(rows.isin(table, "kind", Kind.USED).sum()),
             unused_files=_unused_files(table),
+            unwatched=_unwatched(inputs),
             without_own_split=int(rows.are_empty(present, "input_split").sum()),
             label_folders=set(rows.select(table, "kind", Kind.LABEL_FOLDER)["input_label"].to_pylist()),
             class_ids={(label, posixpath.dirname(shard), number) for label, shard, number in set(numbered)},
@@ -238,6 +248,7 @@ class Statistics:
             total.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, total.largest_groups + stats.largest_groups)
             total.relabelled += stats.relabelled
             total.turned += stats.turned
+            total.unwatched += stats.unwatched
             total.used_files += stats.used_files
             total.without_own_split += stats.without_own_split
             for origin, groups in stats.unused_files.items():

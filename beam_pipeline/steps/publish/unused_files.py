@@ -56,14 +56,15 @@ def take_inventory(job: Job, stats: Statistics, index_files: list[str]) -> Inven
         # The images around one table may be those of another input.
         for paths in base.chunks(source.unlisted_paths(folders if len(inputs) == 1 else set()), base.CHUNK_ROWS):
             left = np.array(list(map(tree.as_utf8, paths)), object)
-            left = left[~np.isin(rows.hashes(left.tolist()), named)].tolist()
+            hashes = rows.hashes(left.tolist())
+            left = left[np.searchsorted(named, hashes) == np.searchsorted(named, hashes, "right")].tolist()
             files = (_named_with_reason(source, prefix, path, folders) for path in left if path not in used_paths)
             unused = inventory.merged([*unused, *inventory.grouped(files)])
     return Inventory(images, used, unused)
 
 
 def _images(job: Job, source: Reader[Any], prefix: str, index_files: list[str]) -> tuple[Ints, set[str]]:
-    """Returns a hash of the path of each file that is an image of one input, and the folders of those files."""
+    """Returns the sorted hashes of the paths of one input's images, and the folders of those files."""
     hashes, folders = [np.zeros(0, np.int64)], set[str]()
     for part in index_files if source.images_are_files else ():
         table = index.read(job.path(part), ["source", "status", "size", "stamp"])
@@ -140,12 +141,14 @@ def _part_for(images: list[UnusedFiles], source: Source) -> str:
     return f" This further part would read {posixpath.basename(path)}: {recipe_file.in_one_line(part)}."
 
 
-def leave_new_warnings(job: Job, stats: Statistics) -> None:
+def leave_new_warnings(job: Job, stats: Statistics) -> list[str]:
     """Leaves warnings for the launcher of a build that made no version, though files that it cannot use have come."""
-    if previous := job.previous:
-        found = warnings(take_inventory(job, stats, previous.index), job.source, job.options)
-        if new := [warning for warning in found if warning not in previous.warnings]:
-            storage.write(job.path(_NEW_WARNINGS), json.dumps({job.build_id: new}).encode())
+    if not (previous := job.previous):
+        return []
+    found = warnings(take_inventory(job, stats, previous.index), job.source, job.options)
+    if new := [warning for warning in found if warning not in previous.warnings]:
+        storage.write(job.path(_NEW_WARNINGS), json.dumps({job.build_id: new}).encode())
+    return new
 
 
 def collect_new_warnings(job: Job) -> list[str]:

@@ -46,7 +46,9 @@ def publish(job: Job, results: list[Written]) -> list[str]:
     if plan.is_new:
         sketch_files.delete_earlier(job)
     else:
-        unused_files.leave_new_warnings(job, plan.stats)
+        warnings = [*job.warnings, *unused_files.leave_new_warnings(job, plan.stats)]
+        if job.previous and job.listing and not plan.stats.unwatched:
+            stamps.note_listing(job.output, job.previous, msgspec.structs.replace(job.listing, warnings=warnings))
         if not storage.at(job.output).stat(path := job.path(f"v{version}/{recipe_file.NAME}")):
             storage.write(path, job.recipe.as_yaml().encode())  # The version is from before recipes.
     if written and versions.is_held(job.claim):
@@ -170,6 +172,7 @@ def _source_info(job: Job, plan: VersionPlan) -> SourceInfo:
         split=job.split,
         grouped=job.is_grouped,
         corrections=job.corrections_fingerprint,
+        listing=None if plan.stats.unwatched else job.listing,
         containers_to_list=sorted(plan.stats.origins_with_drops),
         unused_in_containers={
             name: found for name, found in unused_files.unused_by_origin(job, plan.stats).items() if name
