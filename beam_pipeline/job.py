@@ -13,6 +13,7 @@ from beam_pipeline.corrections_file import CorrectionEntry
 from beam_pipeline.dataset import versions
 from beam_pipeline.options import SPLITS, BuildOptions, Flags
 from beam_pipeline.sources import planning, settings
+from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.recipe.recipe_file import Recipe
 from beam_pipeline.sources.source import Source
 from beam_pipeline.staging import batches, shared_paths
@@ -63,6 +64,16 @@ class Request:
         request = Request(
             source, output, options, previous is not None, recipe, tuple(notes), shared_paths=paths, transform=transform
         )
+        other_files = {
+            one.root: {
+                path: tree.version_at(path)
+                for path in one.used_paths
+                if path.removeprefix(f"{one.files.tree.root}/") not in one.containers
+            }
+            for one in source.inputs.values()
+            if one.containers and one.parts[0].records
+        }
+        request = dataclasses.replace(request, other_files=other_files)
         request._check_same_split(previous)
         request.read_corrections()  # A mistake in the file is reported before a job is submitted.
         return request

@@ -24,7 +24,7 @@ from beam_pipeline.steps.plan.version_plan import VersionPlan
 from beam_pipeline.steps.publish import version
 from beam_pipeline.steps.reconcile import corrections, limit, reuse
 from beam_pipeline.steps.write import shards
-from beam_pipeline.up_to_date import UpToDate, make_request
+from beam_pipeline.up_to_date import UpToDate, as_inputs, as_output
 
 
 class BuildDataset(beam.PTransform):
@@ -36,12 +36,12 @@ class BuildDataset(beam.PTransform):
 
     def __init__(self, input: Any = None, output: str | os.PathLike[str] | None = None, **options: Any) -> None:
         super().__init__()
-        self._request = make_request(input, output, BuildOptions.given(options))
+        # It never ends early, since the input may change before the pipeline runs.
+        self._request = Request.from_inputs(as_inputs(input), as_output(output), BuildOptions.given(options))
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         check_is_start(begin, "BuildDataset", "WriteDataset")
-        request = self._request
-        return build_pipeline(begin, request.with_new_id() if isinstance(request, Request) else request, Shared())
+        return build_pipeline(begin, self._request.with_new_id(), Shared())
 
 
 class OptionalSteps(NamedTuple):

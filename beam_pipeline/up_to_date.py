@@ -14,8 +14,6 @@ from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions, Flags
 from beam_pipeline.sources import settings as recipe_settings
-from beam_pipeline.sources.files import tree
-from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.settings import Settings
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
@@ -49,9 +47,7 @@ class UpToDate:
 
 def make_request(data: Any, output: str | os.PathLike[str] | None, flags: Flags) -> Request | UpToDate:
     """Returns the build for one input, a list of them or those of the recipe, or UpToDate if there is nothing to do."""
-    if output is None:
-        raise UsageError("A build needs an output: a new folder, or a dataset that was built before.")
-    inputs, output = as_inputs(data), storage.normalise(output)
+    inputs, output = as_inputs(data), as_output(output)
     settings = Settings.of(inputs, output, flags, previous := versions.current(output))
     last = (stamps.listing(output, previous) or previous.source_info.listing) if previous else None
     hashes = _Hashes(output)
@@ -63,15 +59,9 @@ def make_request(data: Any, output: str | os.PathLike[str] | None, flags: Flags)
     # Before the input is read, so that a file that changes meanwhile counts as a change next time.
     hashes.of(one for one in settings.inputs if isinstance(one, str) and not last)
     request = Request.from_inputs(inputs, output, flags)
-    readers, paths = request.source.inputs.values(), _watched_paths(request)
+    paths = _watched_paths(request)
     found = hashes.of(paths) if paths else None
-    other_files = {
-        one.root: {path: tree.version_at(path) for path in one.used_paths if not _is_container(one, path)}
-        for one in readers
-        if one.containers and one.parts[0].records
-    }
-    listing = Listing(paths, found) if found else None
-    return dataclasses.replace(request, listing=listing, other_files=other_files).with_new_id()
+    return dataclasses.replace(request, listing=Listing(paths, found) if found else None).with_new_id()
 
 
 class _Hashes:
@@ -117,6 +107,13 @@ def _folders_above(path: str) -> Iterable[str]:
     return (path[:place] for place, letter in enumerate(path) if letter == "/")
 
 
+def as_output(output: str | os.PathLike[str] | None) -> str:
+    """Returns the output's full path."""
+    if output is None:
+        raise UsageError("A build needs an output: a new folder, or a dataset that was built before.")
+    return storage.normalise(output)
+
+
 def as_inputs(data: Any) -> list[Any]:
     """Returns one input, several or none as a list."""
     return list(data) if isinstance(data, list | tuple) else [] if data is None else [data]
@@ -131,10 +128,6 @@ def paths_in_the_recipe(
     settings = Settings.of(inputs, folder := storage.normalise(output), flags, versions.current(folder))
     roots = (("image_root", part.image_root) for parts in settings.recipe.inputs.values() for part in parts)
     return [*(("input", one) for one in settings.inputs), *roots]
-
-
-def _is_container(reader: Reader[Any], path: str) -> bool:
-    return path.removeprefix(f"{reader.files.tree.root}/") in reader.containers
 
 
 def _is_repeated(settings: Settings, output: str, previous: Manifest) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from shardmill import storage
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.targets import TARGETS, AnnotatedTarget
-from trainer.options import PHOTO_BACKBONE, TrainOptions
+from trainer.options import PHOTO_BACKBONE, PHOTO_REVISION, TrainOptions
 
 _SHARED = {"seed", "verbose"}
 _OF_TRAIN = {*TrainOptions.names(), "device", "folds", "run"} | _SHARED
@@ -47,9 +47,10 @@ def model_for(manifest: Manifest, for_train: list[str]) -> list[str]:
         return []
     try:
         importlib.metadata.version("keras-hub")
-        from trainer.models import backbones
+        import huggingface_hub
 
-        backbones.folder_of(PHOTO_BACKBONE)
+        for name in ("config.json", "preprocessor_config.json", "model.safetensors"):
+            huggingface_hub.hf_hub_download(PHOTO_BACKBONE.removeprefix("hf://"), name, revision=PHOTO_REVISION)
     except Exception as error:  # The hub's client raises errors of several libraries.
         print(
             f"--model=photo needs a network for its first download, which failed ({type(error).__name__}). "

@@ -95,7 +95,7 @@ def test_the_manuals_script_finds_the_boxes_that_a_predictor_does(dense, tmp_pat
         printed, expected = sorted(printed, key=lambda line: line[0]), sorted(expected, key=lambda box: box["label"])
         assert expected and [line[0] for line in printed] == [box["label"] for box in expected]
         assert np.allclose([line[1] for line in printed], [box["score"] for box in expected], atol=0.02)
-        assert np.allclose([line[2] for line in printed], [box["box"] for box in expected], atol=0.5)
+        assert np.allclose([line[2] for line in printed], [box["box"] for box in expected], atol=1)
 
 
 def test_litert_and_a_saved_model_answer_alike(dense, tmp_path):

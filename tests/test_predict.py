@@ -257,12 +257,12 @@ def photo_run(backbones, tmp_path_factory):
 @pytest.mark.parametrize("fit", ["crop", "pad", "stretch"])
 def test_the_manuals_lines_of_pillow_prepare_a_file_as_we_do(fit):
     lines = {}
-    exec(re.search(r"```py\n(import io.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)[1], lines)
-    options, turned = ImageOptions(size=96, fit=fit), Image.Exif()
+    exec(re.search(r"```py\n(import numpy as np.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)[1], lines)
+    options, turned = ImageOptions(size=96, fit=fit, encoding="raw"), Image.Exif()
     turned[274] = 6
     about = {
         "input": {"shape": [None, 80, 80, 3]},
-        "preparation": {"fit": fit, "jpeg_quality": options.quality, "build_options": vars(options)},
+        "preparation": {"fit": fit, "build_options": vars(options)},
     }
     large = photo(0, 450, 600)
     files = [

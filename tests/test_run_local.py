@@ -38,7 +38,7 @@ def test_an_unsupported_machine_is_told_so(tmp_path, program, script, message):
 def test_photos_get_the_photo_model_unless_it_cannot_be_had(monkeypatch, capsys):
     model_for = runpy.run_path(str(ROOT / "scripts/whole_job.py"))["model_for"]
     photos, digits = (types.SimpleNamespace(has_large_images=is_large, target="class") for is_large in (True, False))
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: "cached")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "cached")
     assert (model_for(photos, []), model_for(digits, []), model_for(photos, ["--model", "default"])) == (
         ["--model=photo"],
         [],

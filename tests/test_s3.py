@@ -194,11 +194,12 @@ def test_a_policy_for_one_folder_is_enough(s3_bucket, s3_server, new_client):
 
 def test_an_archived_object_is_one_reject_and_throttling_passes(s3_bucket, out, new_client):
     images = label_folders(s3_bucket, a=3, b=3)
-    answers = {"a/1.png": iter([(400, "KMS.ThrottlingException")]), "b/1.png": iter([(403, "InvalidObjectState")])}
+    answers = {"a/1.png": iter([(400, "KMS.ThrottlingException")]), "b/1.png": iter([(403, "InvalidObjectState")] * 9)}
     answering(
         s3_bucket, lambda operation, key: operation == "GetObject" and next(answers.get(key[-7:], iter(())), None)
     )
     assert build_on_beam(images, out, max_rejected=1, workers=1).records == 5 and "archived" in rejects(out)["b/1.png"]
+    answers.clear()
     assert build_on_beam(images, out).records == 6
 
 

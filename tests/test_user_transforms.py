@@ -160,7 +160,7 @@ def test_every_way_of_predicting_applies_it_or_refuses(home, tmp_path):
     ]
     for way in ways:
         assert way(transform=name) == "rows"
-        with pytest.raises(UsageError, match=f"Give it as --transform={name}"):
+        with pytest.raises(UsageError, match="Give it as --transform=(prepare|.*/prepare.py):crop"):
             way()
         with pytest.raises(UsageError, match="is not that of"):
             way(transform=inverted)

@@ -8,6 +8,7 @@ from shardmill.options import Options, image_size, one_of, option, positive_numb
 
 PRESETS = ("quick", "standard", "long", "large", "wide")
 PHOTO_BACKBONE = "hf://facebook/dinov2-small"  # Its licence is Apache 2.0.
+PHOTO_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 
 
 @dataclasses.dataclass(frozen=True)

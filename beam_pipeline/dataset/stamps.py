@@ -15,7 +15,7 @@ from shardmill.format.manifest import Listing, Manifest
 
 FOLDER = ".stamps"
 _NOTE = re.compile(r"[0-9a-f]{32}-[0-9]+\.parquet")
-_LISTING = f"{FOLDER}/listing.json"
+_LISTING = "listing.json"
 
 
 def files(root: str) -> list[str]:
@@ -29,13 +29,15 @@ def replace(root: str, build_id: str, staged: Sequence[str]) -> None:
     store, folder = storage.at(root), storage.join(root, FOLDER)
     for number, path in enumerate(staged):
         store.link(path, storage.join(folder, f"{build_id}-{number}.parquet"))
-    store.delete_within(folder, lambda name: _NOTE.fullmatch(name) and not name.startswith(build_id))
+    store.delete_within(
+        folder, lambda name: name == _LISTING or (_NOTE.fullmatch(name) and not name.startswith(build_id))
+    )
 
 
 def listing(root: str, version: Manifest) -> Listing | None:
     """Returns the listing of the last build since this version, if there has been one."""
     with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):  # Without it, a build only takes longer.
-        return msgspec.json.decode(storage.read(storage.join(root, _LISTING)), type=dict[str, Listing]).get(
+        return msgspec.json.decode(storage.read(storage.join(root, FOLDER, _LISTING)), type=dict[str, Listing]).get(
             version.build_id
         )
     return None
@@ -43,4 +45,4 @@ def listing(root: str, version: Manifest) -> Listing | None:
 
 def note_listing(root: str, version: Manifest, found: Listing) -> None:
     """Keeps the listing of a build that has made no version."""
-    storage.write(storage.join(root, _LISTING), msgspec.json.encode({version.build_id: found}))
+    storage.write(storage.join(root, FOLDER, _LISTING), msgspec.json.encode({version.build_id: found}))

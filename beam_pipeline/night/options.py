@@ -10,7 +10,8 @@ from shardmill.errors import UsageError
 DEFAULT_SIZE, DEFAULT_MODEL, DEFAULT_MAX_DROP = "224", "photo", "0.01"
 # They repeat the trainer's, which this package cannot import. A test holds them equal.
 TRAIN_FLAGS = (
-    "model freeze init balance preset image_size epochs steps batch_size learning_rate augment seed device folds"
+    "model freeze init balance preset image_size epochs steps patience batch_size learning_rate augment seed "
+    "device folds"
 ).split()
 
 

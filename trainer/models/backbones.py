@@ -13,11 +13,11 @@ import numpy as np
 from keras import layers, ops
 
 from shardmill.errors import ShardmillError
-from trainer.options import PHOTO_BACKBONE
+from trainer.options import PHOTO_BACKBONE, PHOTO_REVISION
 
 _LEAST_SIDE = 96  # Backbones shrink an image up to 32 times, so smaller ones are enlarged.
 _HUGGING_FACE = "hf://"
-_REVISIONS = {PHOTO_BACKBONE: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+_REVISIONS = {PHOTO_BACKBONE: PHOTO_REVISION}
 _NEEDED, _FILES = ("config.json", "model.safetensors"), ["*.json", "*.safetensors", "*.weights.h5"]
 
 

@@ -43,6 +43,8 @@ def publish(job: Job, results: list[Written]) -> list[str]:
         except (OSError, ShardmillError):
             if not _is_published(job):  # Otherwise the runner ran this step twice, and the other run got there first.
                 raise
+    if written and versions.is_held(job.claim):
+        stamps.replace(job.output, job.build_id, [] if plan.is_new else [item.file for item in written])
     if plan.is_new:
         sketch_files.delete_earlier(job)
     else:
@@ -51,8 +53,6 @@ def publish(job: Job, results: list[Written]) -> list[str]:
             stamps.note_listing(job.output, job.previous, msgspec.structs.replace(job.listing, warnings=warnings))
         if not storage.at(job.output).stat(path := job.path(f"v{version}/{recipe_file.NAME}")):
             storage.write(path, job.recipe.as_yaml().encode())  # The version is from before recipes.
-    if written and versions.is_held(job.claim):
-        stamps.replace(job.output, job.build_id, [] if plan.is_new else [item.file for item in written])
     versions.release(job.claim)
     if job.options.keep and version:
         versions.prune(job.claim.root, version, job.options.keep)
