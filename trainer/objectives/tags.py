@@ -119,7 +119,8 @@ class Tagging(base.WholeImage):
         is_rare = has_tag.sum(axis=1) < _FEWEST_FOR_A_THRESHOLD
         pooled = is_rare if has_tag[is_rare].sum() >= _FEWEST_FOR_A_THRESHOLD else slice(None)
         shared = ranking.best_threshold(has_tag[pooled].ravel(), probabilities[pooled].ravel())
-        own = list(map(ranking.best_threshold, has_tag, probabilities))
+        usual = ranking.best_threshold(has_tag.ravel(), probabilities.ravel())
+        own = [ranking.best_threshold(*one, usual) for one in zip(has_tag, probabilities, strict=True)]
         return Calibration(thresholds=np.where(is_rare, shared, own).tolist())
 
     @functools.cached_property

@@ -4,7 +4,7 @@ import numpy as np
 
 from trainer.statistics.intervals import Array
 
-_THRESHOLDS = np.array(sorted(np.arange(2, 19) / 20, key=lambda threshold: abs(threshold - 0.5)))
+_THRESHOLDS = np.arange(2, 19) / 20
 
 
 def average_precision(has_tag: Array, probabilities: Array) -> float | None:
@@ -16,8 +16,12 @@ def average_precision(has_tag: Array, probabilities: Array) -> float | None:
     return float(np.mean(hits / claims))
 
 
-def best_threshold(has_tag: Array, probabilities: Array) -> float:
-    """Returns the threshold from 0.1 to 0.9 with the highest F1. Of equal ones it takes the nearest to 0.5."""
+def best_threshold(has_tag: Array, probabilities: Array, usual: float = 0.5) -> float:
+    """Returns the threshold from 0.1 to 0.9 that is nearest to the `usual` one, of those with about the highest F1.
+
+    A lead that one or two images make is mostly chance.
+    """
     claimed = probabilities >= _THRESHOLDS[:, None]
     f1 = 2 * (claimed & has_tag).sum(axis=1) / np.maximum(1, claimed.sum(axis=1) + has_tag.sum())
-    return float(_THRESHOLDS[f1.argmax()])
+    good = _THRESHOLDS[f1 >= f1.max() - 1 / max(1, has_tag.sum())]
+    return float(good[np.abs(good - usual).argmin()])
