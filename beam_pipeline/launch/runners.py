@@ -190,7 +190,8 @@ def _check_flags_with_server(engine: PipelineRunner, beam_args: list[str]) -> No
             beam_job_api_pb2.DescribePipelineOptionsRequest(), timeout=60
         ).options
         # A server that is submitted as one jar describes none, and Beam then passes on whatever it is given.
-        check_flags(beam_args, [option.name for option in described], allows_server_flags=not described)
+        is_one_jar = any("_submit_uber_jar" in word for word in beam_args)
+        check_flags(beam_args, [option.name for option in described], allows_server_flags=is_one_jar)
         return connect(service, options)
 
     engine.create_job_service_handle = checking

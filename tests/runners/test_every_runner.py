@@ -75,7 +75,12 @@ def test_the_transforms_in_a_users_pipeline(runner, exported, src, out, tmp_path
     # The pipeline gives `Predict` bare paths, so the table to compare with has no fields either.
     paths = put(src / "paths.csv", "\n".join(line.partition(",")[0] for line in table.read_text().splitlines()))
     rows = pq.read_table(beam_pipeline.predict(exported, paths, tmp_path / "p")["predictions"]).to_pylist()
-    assert sorted(answers.read_text().splitlines()) == sorted(map(json.dumps, rows))
+    # A table's stamp also covers its cells, and the path is one of those.
+    found, wanted = (
+        {row["source"]: row | {"stamp": 0} for row in one}
+        for one in (map(json.loads, answers.read_text().splitlines()), rows)
+    )
+    assert found == wanted and len(answers.read_text().splitlines()) == 31
 
 
 def test_a_refusal_is_the_local_one(runner, pets, out):
