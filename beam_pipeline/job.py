@@ -167,7 +167,7 @@ class Request:
                     and self.has_same_parts(previous) is not False
                 ),
                 unchanged_origins=self._unchanged_origins(previous)
-                if previous and reuses and is_sketched
+                if previous and reuses and is_sketched and self.source.is_surveyed
                 else frozenset(),
                 lacks_sketches=not is_sketched,
             )
@@ -233,7 +233,7 @@ class Request:
         return frozenset(name for name, _ in unchanged).difference(before.containers_to_list)
 
     def _check_same_split(self, previous: Manifest | None) -> None:
-        if previous is None or self.options.resplit:
+        if previous is None or self.options.resplit or not self.source.is_surveyed:
             return
         compared = {name: (previous.options[name], getattr(self.options, name)) for name in ("seed", "split_by")}
         if self.options.split and self.source.has_own_test:
@@ -263,6 +263,12 @@ class Job(Request):
     def start(self) -> "Job":
         """Returns the job itself, which has started already."""
         return self
+
+    def with_source(self, source: Source) -> "Job":
+        """Returns the job with its source once the workers have surveyed that."""
+        job = dataclasses.replace(self, source=source)
+        job._check_same_split(self.previous)
+        return job
 
     @property
     def staging(self) -> Staging:

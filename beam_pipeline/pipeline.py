@@ -13,10 +13,11 @@ import apache_beam as beam
 from apache_beam.typehints import with_input_types, with_output_types
 from apache_beam.utils.shared import Shared
 
+from beam_pipeline.engine.listing import SurveyTables, joined
 from beam_pipeline.engine.transforms import Context, OnAll, OnEach, OnEachPartition, check_is_start, on_worker
 from beam_pipeline.job import Job, Request
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.staging.batches import RowBatch
+from beam_pipeline.staging.joins import Listed
 from beam_pipeline.staging.partitions import Scattered
 from beam_pipeline.steps import ingest, listing
 from beam_pipeline.steps.plan import altered_copies, assignment, by_hash, by_order, near_duplicates, sharding
@@ -53,6 +54,8 @@ class OptionalSteps(NamedTuple):
     finds_near_duplicates: bool = True
     is_grouped: bool = True
     is_limited: bool = True
+    surveys_tables: bool = True
+    joins: int = 5  # A table of images needs four, and one more for each table that it joins.
 
 
 def build_pipeline(
@@ -68,6 +71,8 @@ def build_pipeline(
         request.finds_near_duplicates,
         request.is_grouped,
         bool(request.options.limit),
+        not request.source.is_surveyed,
+        request.source.joins,
     )
     return add_phases(begin | beam.Create([request]).with_output_types(Request), steps, pool)
 
@@ -91,8 +96,10 @@ class ListInputs(beam.PTransform):
 
     def expand(self, request: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
         job = request | beam.Map(_claim_version)
+        job = job | SurveyTables(self._pool) if self._steps.surveys_tables else job
         context = Context(job, self._pool)
         listed = job | beam.FlatMap(_scan_tasks) | OnEach(listing.scan, context)
+        listed = joined(listed, self._steps.joins, listing.join, context)
         if self._steps.has_history:
             by_source = listed | OnAll(reuse.make_scatter_tasks, context) | OnEach(reuse.by_source, context)
             listed = by_source | OnEachPartition(reuse.look_up, context)
@@ -108,7 +115,7 @@ class _Phase(beam.PTransform):
         self._context = context
 
 
-@with_input_types(RowBatch)
+@with_input_types(Listed)
 @with_output_types(ingest.ReadResult)
 class IngestImages(_Phase):
     """Reads, checks and decodes each new image once, and stages it as it will be stored."""

@@ -86,7 +86,10 @@ def _request(claim: versions.Claim, files: list[tuple[int, str]], flags: Flags, 
         if not files:
             raise ShardmillError("The collection that was piped into WriteDataset is empty. Nothing was published.")
         staged = in_memory.StagedRows([path for _, path in sorted(files)], folder)
-        return dataclasses.replace(Request.from_inputs([staged], claim.root, flags), build_id=claim.build_id)
+        request = Request.from_inputs([staged], claim.root, flags)
+        if request.source.joins > OptionalSteps().joins:
+            raise UsageError("The recipe joins several tables to the collection. Join them in your own pipeline.")
+        return dataclasses.replace(request, build_id=claim.build_id)
 
 
 @contextlib.contextmanager

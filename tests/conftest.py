@@ -5,14 +5,25 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SHORT, as_options, build, command, label_folders, offers, put, striped_folder, stripes
+from helpers import (
+    ROOT,
+    SHORT,
+    as_options,
+    build,
+    command,
+    label_folders,
+    listed_rows,
+    offers,
+    put,
+    striped_folder,
+    stripes,
+)
 from playwright.sync_api import sync_playwright
 
 import trainer
 from beam_pipeline.engine import fast_start
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import planning
-from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -53,10 +64,8 @@ def advice_is_followed(monkeypatch, tmp_path_factory):
                 other_inputs, keywords = as_options(flags)
                 try:
                     source = plan(other_inputs or inputs, output, given | BuildOptions.given(keywords), previous).source
-                    staging = Staging(str(tmp_path_factory.mktemp("advice")))
-                    source = source.staged(staging)
-                    tables = (table for task in source.tasks(staging) for table in source.scan(task, staging))
-                    found = ((row["kind"], row["problem"]) for table in tables for row in table.to_pylist())
+                    rows = listed_rows(source, tmp_path_factory.mktemp("advice"))
+                    found = ((row["kind"], row["problem"]) for row in rows)
                     assert ("input", "") in found, flags
                 except ShardmillError as again:
                     pytest.fail(f"{flags} was advised, and gives: {again}")

@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 import time
+import types
 import zipfile
 import zlib
 from pathlib import Path
@@ -25,7 +26,9 @@ import beam_pipeline
 import trainer.cli
 from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
+from beam_pipeline.staging import joins
 from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.partitions import Partition
 from shardmill import storage
 from shardmill.format.manifest import Dataset
 
@@ -131,12 +134,30 @@ def expanded(pattern):
     return [name for one in choices for name in expanded(f"{pattern[: found.start()]}{one}{pattern[found.end() :]}")]
 
 
+def listed_rows(source, folder):
+    """The ListedRows of a source, with its joins run one partition after another."""
+    job, found = types.SimpleNamespace(staging=Staging(str(folder))), []
+    source = source.staged(job.staging)
+    source = source if source.is_surveyed else source.settled(list(map(source.surveyed, source.unsurveyed())))
+
+    def staged(results):
+        return joins.staged(job.staging, results, lambda tables: found.extend(tables) or [])
+
+    waiting = [one for task in source.tasks(job.staging) for one in staged(source.scan(task, job.staging))]
+    for _ in range(source.joins):
+        tasks, places = joins.next_join(job, waiting), collections.defaultdict(list)
+        waiting = [one for one in tasks if isinstance(one, joins.Waiting)]
+        for piece in (piece for task in tasks if task not in waiting for piece in joins.by_key(job, task)):
+            places[piece.partition].append(piece.where)
+        waiting += [one for own in places.items() for one in staged(source.join(Partition(*own), job.staging))]
+    assert not waiting
+    return [row for table in found for row in table.to_pylist()]
+
+
 def listed(data, scratch, output=None, **options):
     """The request for an input, and the rows that it lists. No image is opened, and no pipeline runs."""
     request = Request.from_inputs(data if isinstance(data, list) else [data], output, BuildOptions.given(options))
-    source, staging = request.source, Staging(str(scratch / "staging"))
-    tables = [table for task in source.tasks(staging) for table in source.scan(task, staging)]
-    found = [row for table in tables for row in table.to_pylist() if row["kind"] == "input"]
+    found = [row for row in listed_rows(request.source, scratch / "staging") if row["kind"] == "input"]
     for row in found:
         row |= {"label": row["input_label"], "split": row["input_split"] if request.split == "input" else ""}
         row |= {"status": "rejected" if row["problem"] else "unread", "reason": row["problem"]}

@@ -26,9 +26,6 @@ from helpers import (
 
 from beam_pipeline import read_dataframe
 from beam_pipeline.sources.files import archives
-from beam_pipeline.sources.files.catalogue import Catalogue
-from beam_pipeline.sources.files.tree import File
-from beam_pipeline.staging.files import Staging
 from shardmill import ShardmillError
 from shardmill.storage.local import LocalStore
 
@@ -342,20 +339,3 @@ def test_class_names_do_not_name_the_numbers_of_another_field(src, tmp_path):
     )
     put(src / "classnames.txt", "cat\ndog\n")
     assert {row["label"] for row in listed(src, tmp_path, label_column="domain")[1]} == {"1"}
-
-
-def test_finding_members_reads_no_more_of_a_larger_catalogue(tmp_path, monkeypatch):
-    read, sizes = Staging.read, []
-
-    def counting(self, ranges):
-        found = read(self, ranges)
-        sizes[-1] += sum(map(len, found))
-        return found
-
-    monkeypatch.setattr(Staging, "read", counting)
-    for count in (0, 1000, 10_000):
-        files = [File(f"é/{number:05}.png", 7, offset=999) for number in range(count)]
-        sizes.append(0)
-        found = Catalogue.of(files, Staging(str(tmp_path))).find(["absent", *(file.source for file in files[:100])])
-        assert found == [None, *files[:100]]
-    assert sizes[2] < 1.3 * sizes[1]

@@ -96,11 +96,18 @@ def test_a_chain_is_cut_only_if_no_split_could_hold_it(class_size, largest, is_c
     assert (np.bincount(list(names.values())).max(), cut) == (largest, {is_cut})
 
 
-def test_past_the_limit_the_closest_pairs_are_kept_and_their_sets_are_marked(monkeypatch):
-    monkeypatch.setattr(components, "MOST_PAIRS", 2)
-    table = PairRow.new(5, first=[0, 2, 4, 6, 8], second=[1, 3, 5, 7, 9], distance=[9, 1, 8, 2, 3])
-    members = components.connected_components([table], {}, 0.7).to_pydict()
-    assert (members["picture"], set(members["is_cut"])) == ([2, 3, 6, 7, 8, 9], {1})
+@pytest.mark.parametrize("seed", range(5))
+def test_clusters_stay_whole_past_the_limit_on_pairs(monkeypatch, seed):
+    random = np.random.default_rng(seed)
+    first = random.integers(0, 300, 900)
+    table = PairRow.new(900, first=first, second=first // 10 * 10 + random.integers(0, 10, 900), distance=first % 7)
+    expected = components.connected_components([table], {}, 0.7)
+    monkeypatch.setattr(components, "MOST_PAIRS", 20)
+    searches = [components.closest(table[at : at + 90]) for at in range(0, 900, 90)]
+    found = components.connected_components(searches, {}, 0.7).to_pydict()
+    in_clusters = {pair for pair in zip(*expected.to_pydict().values(), strict=True) if pair[0] != pair[1]}
+    assert {pair for pair in zip(*found.values(), strict=True) if pair[0] != pair[1]} == in_clusters
+    assert len(in_clusters) > 200 and not any(found["is_cut"])
 
 
 def are_same(one, other):

@@ -101,9 +101,10 @@ def run(
         repeated = (
             [] if is_new else [f"Warning: {text}" for text in job.warnings + unused_files.collect_new_warnings(job)]
         )
-        return Outcome(
-            dataset, is_new, [job.opening_line, *(dataset.manifest.notes if is_new else job.notes), *repeated]
-        )
+        # The launcher has seen only the start of a large table.
+        info = dataset.manifest.source_info
+        opening = job.opening_line if job.source.is_surveyed else f"Read {info.path} as {info.description}."
+        return Outcome(dataset, is_new, [opening, *(dataset.manifest.notes if is_new else job.notes), *repeated])
 
 
 def _confirmed(request: Any, holds_lock: bool) -> Outcome:

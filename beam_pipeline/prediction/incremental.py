@@ -1,65 +1,122 @@
-"""Brings an earlier result up to date. A row holds while the model and its file's size and stamp are the same."""
+"""Brings an earlier result up to date. A row holds while the model and its file's size and stamp are the same.
 
-from collections.abc import Iterator
+Today's rows and the names in the earlier result are joined in partitions. Each row group of that result then keeps the
+rows that hold.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from beam_pipeline.prediction import parts, stored
 from beam_pipeline.prediction.job import PREDICTIONS, PredictJob
 from beam_pipeline.prediction.parts import Part
-from beam_pipeline.staging import batches, rows
+from beam_pipeline.sources import base
+from beam_pipeline.staging import batches, joins, partitions, rows
 from beam_pipeline.staging.batches import RowBatch
+from beam_pipeline.staging.joins import Keyed, Listed, Received
+from beam_pipeline.staging.partitions import Partition
 from beam_pipeline.staging.row_types import InputRow
-from beam_pipeline.staging.rows import Ints, Rows
-from shardmill import storage
+from beam_pipeline.staging.rows import Rows
 from shardmill.errors import ShardmillError
+from shardmill.storage import Range
 
+JOINS = _BY_SOURCE, _BY_ROW_GROUP = 0, 1
 _SAME_FILE = ["source", "size", "stamp"]
-_ROWS_AT_ONCE = 8192
+_ROW_GROUPS_PER_TASK = 16
 
 
-def divide(job: PredictJob, listed: list[RowBatch]) -> tuple[list[Part], list[RowBatch]]:
-    """Returns the earlier rows that still hold, and batches of the images that the model has yet to see."""
-    path = job.path(PREDICTIONS)
-    if stored.origin_of(path).settings != job.origin.settings:
-        return [], listed
-    today = pa.concat_tables(table.select([*_SAME_FILE, "problem"]) for table in _loaded(job, listed))
+@dataclasses.dataclass(frozen=True)
+class SendTask:
+    """Batches of today's rows, and row groups of the earlier result."""
+
+    batches: list[Range]
+    row_groups: list[int]
+
+
+def make_send_tasks(job: PredictJob, listed: list[RowBatch]) -> list[SendTask | RowBatch]:
+    """Shares out both sides. Without an earlier result by the same settings, the batches pass on as they are."""
+    filled = [batch for batch in listed if batch.rows]
+    if not filled or stored.origin_of(job.path(PREDICTIONS)).settings != job.origin.settings:
+        return [*listed]
+    with _earlier(job) as file:
+        groups = base.chunks(range(file.num_row_groups), _ROW_GROUPS_PER_TASK)
+    return [
+        *(SendTask(one.places, []) for one in partitions.scatter_tasks(filled)),
+        *(SendTask([], one) for one in groups),
+    ]
+
+
+def send(job: PredictJob, task: SendTask) -> list[Listed]:
+    """Gives the rows of one task their keys."""
+
+    def tables() -> Iterator[tuple[str, Rows]]:
+        yield "today", job.staging.load(InputRow, task.batches)
+        with _earlier(job) as file:
+            for group in task.row_groups:
+                table = file.read_row_group(group, [*_SAME_FILE, "error"], use_threads=False)
+                table = table.append_column("group", [np.full(len(table), group)])
+                table = table.append_column("row", [np.arange(len(table))])
+                yield "earlier", table.filter(table["error"].is_null()).drop_columns("error")  # It is tried again.
+
+    keyed = (Keyed(_BY_SOURCE, (role,), one, rows.hashes(one["source"].to_pylist())) for role, one in tables())
+    return joins.staged(job.staging, keyed, lambda none: list(none))
+
+
+def join(job: PredictJob, partition: Partition) -> list[Listed | Part]:
+    """Returns batches of the images that the model has yet to see, or the earlier rows that still hold."""
+    (received,) = joins.received(job.staging, partition)
+    if received.join == _BY_ROW_GROUP:
+        return [*_kept(job, received)]
+
+    def save(tables: Iterable[Rows]) -> list[RowBatch]:
+        return batches.save(job.staging, tables, with_sample=True)
+
+    return [*joins.staged(job.staging, _divided(job, received), save)]
+
+
+def _divided(job: PredictJob, received: Received) -> Iterator[Rows | Keyed]:
+    today = rows.ordered(InputRow.concat(table for _, table in received.of("today")), "position", "source")
+    if not (len(today) and (tables := received.tables.get(("earlier",)))):
+        yield from batches.for_reading(today)
+        return
+    is_matched, earlier = _matches(today, rows.ordered(pa.concat_tables(tables), "group", "row"))
+    held, unseen = rows.partition(today, is_matched)
+    yield from batches.for_reading(unseen)
+    # The page needs the InputRow of each picture that it shows.
+    places = job.staging.save(held.slice(at, batches.BATCH_ROWS) for at in range(0, len(held), batches.BATCH_ROWS))
+    if places:
+        where = pa.table(list(zip(*places, strict=True)), Range._fields).take(
+            np.arange(len(held)) // batches.BATCH_ROWS
+        )
+        where = where.append_column("group", earlier["group"]).append_column("row", earlier["row"])
+        yield Keyed(_BY_ROW_GROUP, ("held",), where, rows.hashes(list(map(str, earlier["group"].to_pylist()))))
+
+
+def _matches(today: Rows, earlier: pa.Table) -> tuple[rows.Mask, pa.Table]:
+    """Returns which of today's rows have an earlier one that holds, and those earlier rows."""
+    is_matched, found = rows.look_up(today, earlier, *_SAME_FILE)
+    is_matched = is_matched & (rows.occurrences(rows.joined(today, *_SAME_FILE)) == 1)
+    is_matched &= rows.are_empty(today, "problem") & ~rows.isin(today, "stamp", 0)
+    return is_matched, found.filter(is_matched)
+
+
+def _kept(job: PredictJob, received: Received) -> Iterator[Part]:
+    held = rows.ordered(pa.concat_tables(table for _, table in received.of("held")), "group", "row")
+    with _earlier(job) as file:
+        for own in rows.slices(held, held["group"].to_numpy()):
+            table = file.read_row_group(group := own["group"][0].as_py(), use_threads=False).take(own["row"])
+            yield parts.stage(job, group, table, list(map(Range._make, rows.tuples(own, *Range._fields))))
+
+
+@contextlib.contextmanager
+def _earlier(job: PredictJob) -> Iterator[pq.ParquetFile]:
     try:
-        with stored.opened(path) as file:
-            places = _places(file.read([*_SAME_FILE, "error"], use_threads=False), today)
-            blocks = file.iter_batches(_ROWS_AT_ONCE, use_threads=False)
-            kept = list(_kept(job, blocks, places, listed))
+        with stored.opened(path := job.path(PREDICTIONS)) as file:
+            yield file
     except (pa.ArrowInvalid, OSError) as error:
         raise ShardmillError(f"{path} cannot be read ({error}). If it is damaged, delete it and run again.") from None
-    is_new = ~np.isin(np.arange(len(today)), places)
-    masks = np.split(is_new, np.cumsum([batch.rows for batch in listed])[:-1])
-    changed = [(batch, mask) for batch, mask in zip(listed, masks, strict=True) if mask.any()]
-    tables = (
-        table.filter(mask) for table, (_, mask) in zip(_loaded(job, [one for one, _ in changed]), changed, strict=True)
-    )
-    return kept, batches.save(job.staging, tables, with_sample=False)
-
-
-def _loaded(job: PredictJob, listed: list[RowBatch]) -> Iterator[Rows]:
-    return storage.at(job.output).each(lambda batch: job.staging.load(InputRow, [batch.where]), listed)
-
-
-def _places(earlier: pa.Table, today: Rows) -> Ints:
-    """Returns, for each earlier row, the row of today for which it holds, or -1. An unreadable file is tried again."""
-    before, now = (rows.joined(table, *_SAME_FILE) for table in (earlier, today))
-    is_usable = (rows.occurrences(now) == 1) & rows.are_empty(today, "problem") & ~rows.isin(today, "stamp", 0)
-    places = pc.index_in(before, now.combine_chunks()).fill_null(-1).to_numpy()
-    return np.where(
-        is_usable[places] & rows.first_occurrences(before) & earlier["error"].is_null().to_numpy(), places, -1
-    )
-
-
-def _kept(job: PredictJob, blocks: Iterator[pa.RecordBatch], places: Ints, listed: list[RowBatch]) -> Iterator[Part]:
-    ends, start = np.cumsum([batch.rows for batch in listed]), 0
-    for number, block in enumerate(blocks):
-        own, start = places[start : start + len(block)], start + len(block)
-        if (is_kept := own >= 0).any():
-            where = [listed[at].where for at in np.searchsorted(ends, own[is_kept], "right")]
-            yield parts.stage(job, number, pa.Table.from_batches([block]).filter(is_kept), where)

@@ -84,6 +84,10 @@ class PredictJob:
             self, source=source, shared_paths=self.shared_paths + shared_paths.visible([self.output])
         )
 
+    def with_source(self, source: Source) -> "PredictJob":
+        """Returns the job with its source once the workers have surveyed that."""
+        return dataclasses.replace(self, source=source)
+
     @property
     def options(self) -> PredictOptions:
         return self.model.options
@@ -143,7 +147,7 @@ class PredictJob:
 
 def _passed_over(source: Reader[Any]) -> str:
     """Returns a warning if a folder holds both loose pictures and archives, since only one kind is read."""
-    loose = filter(image_names.has_image_extension, source.unlisted_paths(set())) if source.lists_every_file else ()
+    loose = filter(image_names.has_image_extension, source.unlisted_paths()) if source.lists_every_file else ()
     names = [*loose, *filter(archives.SUFFIX.search, source.sampled_other_files())]
     warning = (
         f"{source.root} holds both loose pictures and archives, and these were not read: {abbreviate(names)}. "

@@ -4,7 +4,9 @@ import collections
 import dataclasses
 import functools
 import heapq
-from collections.abc import Iterable, Sequence
+import io
+import pickle
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ import pyarrow.parquet as pq
 
 from beam_pipeline.prediction.job import PredictJob, labelled_digests
 from beam_pipeline.staging import rows
+from shardmill import storage
 from shardmill.options import as_list
 from shardmill.storage import Range
 
@@ -34,17 +37,16 @@ class Part:
     """Some rows of the predictions, in a staging file. `number` is their place in the output."""
 
     number: int
-    file: str
+    where: Range
     totals: collections.Counter[str]
     classes: collections.Counter[str]
-    candidates: list[ReviewCandidate]
+    candidates: Range  # Where its ReviewCandidates lie.
+    least_certain: dict[bool, tuple[float, str]]  # The first familiar one of those, and the first unfamiliar one.
     span: tuple[float, float] | None = None  # When the model began and ended. None for rows of the earlier result.
 
 
 def stage(job: PredictJob, number: int, table: pa.Table, batches: Sequence[Range]) -> Part:
     """Stages some rows. `batches` says where the InputRow of each one lies."""
-    with job.staging.create() as (name, file):
-        pq.write_table(table, file)
     is_answered = table["error"].is_null().to_numpy()
     is_unfamiliar = table["unfamiliar"].fill_null(False).to_numpy()
     labelled = _labelled(job.job_id, tuple(as_list(job.options.labelled)))
@@ -63,7 +65,12 @@ def stage(job: PredictJob, number: int, table: pa.Table, batches: Sequence[Range
         ReviewCandidate(row["certainty"], row["source"], batches[place], row)
         for place, row in zip(chosen, shown, strict=True)
     ]
-    return Part(number, name, totals, count_classes(table["predicted"]), candidates)
+    firsts = {bool(one.row["unfamiliar"]): one[:2] for one in reversed(candidates)}
+    content = io.BytesIO()
+    pq.write_table(table, content)
+    with job.staging.appending() as append:
+        where, where_candidates = append(content.getvalue()), append(pickle.dumps(candidates))
+    return Part(number, where, totals, count_classes(table["predicted"]), where_candidates, firsts)
 
 
 @functools.lru_cache(maxsize=1)
@@ -77,13 +84,12 @@ def count_classes(predicted: pa.ChunkedArray) -> collections.Counter[str]:
     return collections.Counter(rows.counts(names) if pa.types.is_string(names.type) else {})
 
 
-def least_certain(candidates: Iterable[ReviewCandidate]) -> list[ReviewCandidate]:
-    """Returns those that the page has room for: the familiar ones, and then the unfamiliar."""
-    found = list(candidates)
-    return [
-        candidate
-        for is_unfamiliar, most in MOST_SHOWN.items()
-        for candidate in heapq.nsmallest(
-            most, (one for one in found if bool(one.row["unfamiliar"]) is is_unfamiliar), key=lambda one: one[:2]
-        )
-    ]
+def least_certain(job: PredictJob, parts: Sequence[Part]) -> Iterator[ReviewCandidate]:
+    """Yields those that the page has room for: the familiar ones, and then the unfamiliar."""
+    for side, most in MOST_SHOWN.items():
+        # No other part can hold one of them, so the work does not grow with the number of parts.
+        firsts = ((part.least_certain[side], part.candidates) for part in parts if side in part.least_certain)
+        places = [where for _, where in heapq.nsmallest(most, firsts)]
+        staged = storage.at(job.output).each(lambda where: job.staging.read([where])[0], places)
+        found = (one for data in staged for one in pickle.loads(data) if bool(one.row["unfamiliar"]) is side)
+        yield from heapq.nsmallest(most, found, key=lambda one: one[:2])

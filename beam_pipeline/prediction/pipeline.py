@@ -8,14 +8,16 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.utils.shared import Shared
 
+from beam_pipeline.engine.listing import SurveyTables, joined
 from beam_pipeline.engine.transforms import Context, OnAll, OnEach, check_is_start, on_worker
 from beam_pipeline.options import PredictOptions
-from beam_pipeline.prediction import publishing, steps
+from beam_pipeline.prediction import incremental, publishing, steps
 from beam_pipeline.prediction.job import PredictJob
 from beam_pipeline.prediction.model import Model, Row
 from beam_pipeline.prediction.parts import Part
 from beam_pipeline.sources import base
 from beam_pipeline.staging import shared_paths
+from beam_pipeline.staging.batches import RowBatch
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError, UsageError
 from shardmill.format import file_stamps
@@ -62,12 +64,27 @@ class PredictImages(beam.PTransform):
         return predict_pipeline(begin, self._job.with_new_id(), Shared())
 
 
+class ReuseEarlier(beam.PTransform):
+    """Takes batches of listed images. Gives the earlier predictions that still hold, and batches of the rest."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._context = context
+
+    def expand(self, listed: beam.PCollection) -> beam.PCollection:
+        tasks = listed | OnAll(incremental.make_send_tasks, self._context)
+        sent = tasks | OnEach(incremental.send, self._context, carried=RowBatch)
+        return joined(sent, len(incremental.JOINS), incremental.join, self._context)
+
+
 def predict_pipeline(begin: beam.Pipeline | beam.pvalue.PBegin, request: PredictJob, pool: Shared) -> beam.PCollection:
     """Adds the whole job to a pipeline, and returns a collection with the path of the predictions."""
     job = begin | beam.Create([request]).with_output_types(PredictJob) | beam.Map(_staged)
+    job = job if request.source.is_surveyed else job | SurveyTables(pool)
     context = Context(job, pool)
     listed = job | beam.FlatMap(_scan_tasks) | OnEach(steps.scan, context)
-    parts = listed | OnAll(steps.predict_tasks, context) | OnEach(steps.predict, context, carried=Part)
+    found = joined(listed, request.source.joins, steps.join, context) | ReuseEarlier(context)
+    parts = found | OnAll(steps.predict_tasks, context) | OnEach(steps.predict, context, carried=Part)
     return parts | OnAll(publishing.publish, context)
 
 

@@ -24,13 +24,13 @@ def publish(job: PredictJob, parts: list[Part]) -> list[str]:
     store, path = storage.at(job.output), job.path(PREDICTIONS)
     if not job.has_published():
         summary, ordered = _summary(job, parts), sorted(parts, key=lambda part: part.number)
-        page = report.page(job, summary, least_certain(candidate for part in parts for candidate in part.candidates))
+        page = report.page(job, summary, list(least_certain(job, parts)))
         with (
             job.staging.create(durable=True) as (joined, file),
             pq.ParquetWriter(file, job.schema, compression="zstd", write_page_checksum=True) as writer,
         ):
             for pack in batches.packed(ordered, lambda part: part.totals["images"] / _ROW_GROUP_ROWS):
-                files = store.each(storage.read, [job.staging.path(part.file) for part in pack])
+                files = job.staging.read(part.where for part in pack)
                 writer.write_table(pa.concat_tables(index.open_parquet(data).read() for data in files))
         # An earlier result is touched only now that all of the new one is ready.
         storage.write(job.path(REPORT), page)

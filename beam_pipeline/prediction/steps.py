@@ -2,17 +2,20 @@
 
 import dataclasses
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.prediction import incremental, parts
+from beam_pipeline.prediction import parts
 from beam_pipeline.prediction.job import PredictJob
 from beam_pipeline.prediction.parts import Part
 from beam_pipeline.sources import base
-from beam_pipeline.staging import batches, rows
+from beam_pipeline.staging import batches, joins, rows
 from beam_pipeline.staging.batches import RowBatch
+from beam_pipeline.staging.joins import Keyed, Listed
+from beam_pipeline.staging.partitions import Partition
 from beam_pipeline.staging.row_types import InputRow, Kind
 from beam_pipeline.staging.rows import Rows
 from shardmill.storage import Range
@@ -31,14 +34,24 @@ class PredictTask:
         return "Predicting", self.batch.rows
 
 
-def scan(job: PredictJob, task: Any) -> list[RowBatch]:
+def scan(job: PredictJob, task: Any) -> list[Listed]:
     """Lists the images of one task, and stages their rows."""
-    listed = (rows.select(table, "kind", Kind.INPUT) for table in job.source.scan(task, job.staging))
-    tables = map(_with_fields_in_stamp, map(InputRow.from_listed, listed))
-    ordered = (rows.ordered(table, "position", "source") for table in tables if len(table))
-    found = batches.save(job.staging, (batch for table in ordered for batch in batches.for_reading(table)), True)
     # With no element at all, Beam would skip the later steps and report success.
-    return found or [RowBatch(Range("", 0, 0))]
+    return [*_staged(job, job.source.scan(task, job.staging)), RowBatch(Range("", 0, 0))]
+
+
+def join(job: PredictJob, partition: Partition) -> list[Listed]:
+    """Lists the images of one partition of a join, and stages their rows."""
+    return _staged(job, job.source.join(partition, job.staging))
+
+
+def _staged(job: PredictJob, results: Iterable[Rows | Keyed]) -> list[Listed]:
+    def save(listed: Iterable[Rows]) -> list[RowBatch]:
+        tables = (InputRow.from_listed(rows.select(table, "kind", Kind.INPUT)) for table in listed)
+        ordered = (rows.ordered(_with_fields_in_stamp(table), "position", "source") for table in tables if len(table))
+        return batches.save(job.staging, (batch for table in ordered for batch in batches.for_reading(table)), True)
+
+    return joins.staged(job.staging, results, save)
 
 
 def _with_fields_in_stamp(table: Rows) -> Rows:
@@ -47,13 +60,14 @@ def _with_fields_in_stamp(table: Rows) -> Rows:
     return rows.put(table, stamp=np.where(stamps, stamps ^ table["fields_hash"].to_numpy(), 0))
 
 
-def predict_tasks(job: PredictJob, listed: list[RowBatch]) -> list[PredictTask | Part]:
+def predict_tasks(job: PredictJob, found: list[RowBatch | Part]) -> list[PredictTask | Part]:
     """Returns the earlier rows that still hold, and tasks for the rest. Every runner numbers them in one order."""
-    ordered = sorted((batch for batch in listed if batch.rows), key=lambda batch: list(batch.sample))
-    if not ordered:
+    kept = [one for one in found if isinstance(one, Part)]
+    unseen = sorted((one for one in found if isinstance(one, RowBatch) and one.rows), key=lambda one: list(one.sample))
+    if not (kept or unseen):
         raise job.no_images()
-    kept, unseen = incremental.divide(job, ordered)
-    return [*kept, *(PredictTask(*numbered) for numbered in enumerate(unseen, kept[-1].number + 1 if kept else 0))]
+    first = max((part.number + 1 for part in kept), default=0)
+    return [*kept, *(PredictTask(*numbered) for numbered in enumerate(unseen, first))]
 
 
 def predict(job: PredictJob, task: PredictTask) -> list[Part]:

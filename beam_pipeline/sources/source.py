@@ -4,7 +4,7 @@ import collections
 import copy
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,14 +16,18 @@ from beam_pipeline.sources.read import condition_checks, field_use
 from beam_pipeline.sources.read.field_use import FieldUse
 from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.read.saved_labels import SavedLabelsReader
+from beam_pipeline.sources.read.table import TableReader
 from beam_pipeline.sources.recipe import describing
 from beam_pipeline.sources.recipe.parts import Part
 from beam_pipeline.sources.tables import in_memory
-from beam_pipeline.staging import rows
+from beam_pipeline.staging import joins, rows
 from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.joins import Keyed
+from beam_pipeline.staging.partitions import Partition
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Column, InputInfo
+from shardmill.storage import Range
 from shardmill.targets import tags
 
 Task = tuple[str, Any]
@@ -72,7 +76,9 @@ class Source:
         self.has_groups = any(reader.has_groups for reader in readers)
         self.images_are_files = all(reader.images_are_files for reader in readers)
         self.is_sorted_by_label = all(reader.is_sorted_by_label for reader in readers)
-        self.warnings = [_about(name, text) for name, one in self.inputs.items() for text in one.warnings]
+        self.warnings = [
+            _about(name, text) for name, one in self.inputs.items() for text in (*one.survey.warnings(), *one.warnings)
+        ]
         self.assumptions = [_about(name, text) for name, one in self.inputs.items() for text in one.assumptions]
         self.containers: Mapping[str, str] = {  # If all the images lie in containers: the size and stamp of each.
             _prefix(name) + container: version
@@ -82,6 +88,7 @@ class Source:
         self._splits = _splits(self.inputs)
         self.splits = {split for own in self._splits.values() for split in own.values() if split}
         for reader in readers:
+            reader.is_only_input = not names[0]
             if isinstance(reader, SavedLabelsReader):
                 reader.group_of_other_inputs = next((part.group for own in parts for part in own if part.group), None)
         # Saved labels take the types that the other inputs give their fields.
@@ -201,6 +208,40 @@ class Source:
             reader.files = in_memory.staged(reader.files, staging)
         return moved
 
+    @property
+    def is_surveyed(self) -> bool:
+        """Whether all the rows of its tables have been seen. Until then, it may lack some splits and fields."""
+        return all(reader.is_surveyed for reader in self.inputs.values())
+
+    @property
+    def _tables(self) -> dict[str, TableReader]:
+        return {name: one for name, one in self.inputs.items() if isinstance(one, TableReader) and not one.is_surveyed}
+
+    def unsurveyed(self) -> Iterator[Task]:
+        """Cuts the survey of large tables into tasks."""
+        return ((name, piece) for name, reader in self._tables.items() for piece in reader.unsurveyed())
+
+    def surveyed(self, task: Task) -> Task:
+        """Returns the result of one such task."""
+        return task[0], self._tables[task[0]].surveyed(task[1])
+
+    def settled(self, results: list[Task]) -> "Source":
+        """Returns the source that the results of all those tasks give."""
+        before = copy.deepcopy(self)
+        outdated = {_about(name, text) for name, one in before.inputs.items() for text in one.survey.warnings()}
+        for name, reader in before._tables.items():
+            reader.settle(result for own, result in results if own == name)
+        found = Source(list(before.inputs.values()), list(self.parts.values()))
+        found.warnings = list(
+            dict.fromkeys([*(text for text in self.warnings if text not in outdated), *found.warnings])
+        )
+        return found
+
+    @property
+    def joins(self) -> int:
+        """How many joins its listing may need."""
+        return len(set().union(*(reader.joins for reader in self.inputs.values())))
+
     def tasks(self, staging: Staging) -> Iterator[Task]:
         """Cuts the listing into small picklable tasks, which run in parallel."""
         return ((name, task) for name, reader in self.inputs.items() for task in reader.tasks(staging))
@@ -210,10 +251,22 @@ class Source:
         own = self.inputs[task[0]].origin(task[1])
         return own and _prefix(task[0]) + own
 
-    def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
-        """Yields a ListedRow for each input of the task, in tables of bounded size."""
-        tables = self.inputs[task[0]].scan(task[1], staging)
-        return (self._as_its_own(task[0], _with_staged_cells(table, staging)) for table in tables)
+    def scan(self, task: Task, staging: Staging) -> Iterator[Rows | Keyed]:
+        """Yields a ListedRow for each input of the task, in tables of bounded size, and any rows for a join."""
+        return self._results(task[0], self.inputs[task[0]].scan(task[1], staging), staging)
+
+    def join(self, partition: Partition, staging: Staging) -> Iterator[Rows | Keyed]:
+        """Yields what `scan` may, for one partition of a join."""
+        for received in joins.received(staging, partition):
+            yield from self._results(received.input, self.inputs[received.input].join(received), staging)
+
+    def _results(self, name: str, results: Iterator[Rows | Keyed], staging: Staging) -> Iterator[Rows | Keyed]:
+        with staging.appending() as append:
+            for one in results:
+                if isinstance(one, Keyed):
+                    yield one._replace(input=name)
+                elif len(one):
+                    yield self._as_its_own(name, _with_staged_cells(one, append))
 
     def fields_of(self, table: Rows) -> Iterator[dict[str, Any]]:
         """Yields the fields of each row by their names, if the options asked for them to be passed on."""
@@ -248,16 +301,15 @@ class Source:
             start += len(own_names)
 
 
-def _with_staged_cells(listed: Rows, staging: Staging) -> Rows:
+def _with_staged_cells(listed: Rows, append: Callable[[bytes], Range]) -> Rows:
     """Stages each row's cells, which can be large, and returns the rows with their place and hash."""
     if rows.are_empty(listed, "cells").all():
         return listed
     cells = listed["cells"].to_pylist()
     sizes = np.array([len(row) for row in cells])
-    with staging.create() as (name, file):
-        file.writelines(cells)
+    name, start, _ = append(b"".join(cells))
     hashes = [rows.hash_bytes(row) if row else 0 for row in cells]
-    place = {"cells_file": name, "cells_offset": sizes.cumsum() - sizes}
+    place = {"cells_file": name, "cells_offset": start + sizes.cumsum() - sizes}
     return rows.put(listed, **place, cells=[b""] * len(cells), cells_size=sizes, cells_hash=hashes)
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 import pyarrow as pa
@@ -36,15 +37,22 @@ class Staging:
         prefix = self.path("")
         return storage.at(prefix).read_ranges(Range(prefix + name, offset, size) for name, offset, size in ranges)
 
+    @contextlib.contextmanager
+    def appending(self) -> Iterator[Callable[[bytes], Range]]:
+        """Yields a function that adds bytes to a new file, and says where they lie. The first call creates the file."""
+        with contextlib.ExitStack() as stack:
+            opened = functools.cache(lambda: stack.enter_context(self.create()))
+
+            def append(data: bytes) -> Range:
+                name, file = opened()
+                return Range(name, file.tell(), file.write(data))
+
+            yield append
+
     def save(self, tables: Iterable[Rows]) -> list[Range]:
         """Puts tables in one file, and says where each of them lies."""
-        places = []
-        with self.create() as (name, file):
-            for table in tables:
-                data = _serialised(table)
-                places.append(Range(name, file.tell(), len(data)))
-                file.write(data)
-        return places
+        with self.appending() as append:
+            return [append(_serialised(table)) for table in tables]
 
     def load(self, row_type: type[RowType], places: Iterable[Range]) -> Rows:
         """Returns the tables that were saved at these places, as one."""

@@ -178,6 +178,18 @@ class InputRow(RowType, Decided, Remembered, FittedAnnotation, DecodedImage, Lis
         return rows.put(cls.cast(listed), digest=listed["row_digest"])
 
 
+class FileRow(RowType):
+    """A listed file, on its way to the items that name it."""
+
+    source: str
+    size: int
+    stamp: int
+    problem: str
+    container: str
+    offset: int
+    packed_size: int
+
+
 class RankRow(RowType):
     """An image that competes for a place under --limit. The lower its rank, the sooner it is chosen."""
 

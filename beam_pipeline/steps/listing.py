@@ -1,7 +1,7 @@
 """Phase 1, list: a row for each input, and for each row of the last version's index."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from beam_pipeline.dataset import stamps
 from beam_pipeline.job import Job
-from beam_pipeline.staging import batches, index_rows, rows
+from beam_pipeline.staging import batches, index_rows, joins, rows
 from beam_pipeline.staging.batches import RowBatch
+from beam_pipeline.staging.joins import Keyed, Listed
+from beam_pipeline.staging.partitions import Partition
 from beam_pipeline.staging.row_types import InputRow, Kind
 from beam_pipeline.staging.rows import Rows
 from shardmill.format import index
@@ -40,16 +42,27 @@ def scan_tasks(job: Job) -> Iterator[ScanInput | ScanIndex]:
         yield from (ScanIndex(path, is_of_stamps=True) for path in stamps.files(job.output))
 
 
-def scan(job: Job, task: ScanInput | ScanIndex) -> list[RowBatch]:
+def scan(job: Job, task: ScanInput | ScanIndex) -> list[Listed]:
     """Lists the rows of one task, and stages them."""
     if isinstance(task, ScanIndex):
         kind = Kind.NOTED_STAMP if task.is_of_stamps else Kind.EARLIER
         earlier = index_rows.from_index(index.read(job.path(task.path)), kind)
         unchanged = rows.select(earlier, "origin", *(() if task.is_of_stamps else job.unchanged_origins))
-        return job.save([earlier, InputRow.from_listed(index_rows.as_listed(unchanged))])
-    origin = job.source.origin(task.task)
-    listed = (_with_options(job, rows.put(table, origin=origin)) for table in job.source.scan(task.task, job.staging))
-    return job.save(batch for table in listed for batch in batches.for_reading(InputRow.from_listed(table)))
+        return [*job.save([earlier, InputRow.from_listed(index_rows.as_listed(unchanged))])]
+    return _staged(job, job.source.scan(task.task, job.staging), job.source.origin(task.task))
+
+
+def join(job: Job, partition: Partition) -> list[Listed]:
+    """Lists the rows of one partition of a join, and stages them."""
+    return _staged(job, job.source.join(partition, job.staging), origin="")
+
+
+def _staged(job: Job, results: Iterable[Rows | Keyed], origin: str) -> list[Listed]:
+    def save(tables: Iterable[Rows]) -> list[RowBatch]:
+        listed = (InputRow.from_listed(_with_options(job, rows.put(table, origin=origin))) for table in tables)
+        return job.save(batch for table in listed for batch in batches.for_reading(table))
+
+    return joins.staged(job.staging, results, save)
 
 
 def _with_options(job: Job, listed: Rows) -> Rows:

@@ -10,7 +10,6 @@ from typing import IO, NamedTuple
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import archives, sampling, tree
-from beam_pipeline.sources.files.catalogue import Catalogue
 from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.patterns import Pattern
 from beam_pipeline.sources.files.tree import File, Tree, Walk
@@ -38,7 +37,6 @@ class ArchiveTree(Tree):
     """`root` is an archive or a folder. In a folder, the members of `a/b.zip` are named as if they lay in `a/b/`."""
 
     file_versions: dict[str, str]  # By the archive's name. That is "." if the root is the archive.
-    catalogue: Catalogue | None = None  # Of all the members, once they have been staged.
 
     @property
     def containers(self) -> dict[str, str]:
@@ -79,6 +77,9 @@ class ArchiveTree(Tree):
         return (Walk([], archive=archive) for archive in self.file_versions)
 
     def files(self, walk: Walk, staging: Staging) -> Iterator[File]:
+        if not walk.archive:
+            yield from (File(name, size, stamp, container=self.path(name)) for name, size, stamp, *_ in self._loose())
+            return
         seen: set[int] = set()
         copied: dict[int, File] = {}  # By the offset in a compressed tar, which hard links share.
         with Copies(staging) as copies:
@@ -92,19 +93,10 @@ class ArchiveTree(Tree):
                     file = copied[file.offset]._replace(source=file.source)
                 yield file
 
-    def files_under(self, folders: list[str], staging: Staging) -> Iterator[File]:
-        members = (file for walk in self.walks([]) for file in self.files(walk, staging))
-        beside = (File(name, size, stamp, container=self.path(name)) for name, size, stamp, *_ in self._loose())
-        return (file for file in itertools.chain(members, beside) if file.source.startswith(tuple(folders)))
-
     def names_under(self, folder: str) -> Iterator[str]:
         members = (file.source for archive in self.file_versions for file, _ in self._members(archive))
         names = itertools.chain(members, self.loose_names())
         return (name for name in names if name.startswith(folder) and name[-1:] not in "/")
-
-    def paths_in(self, folders: set[str]) -> Iterator[str]:
-        paths = map(self.path, self.names_under("") if folders else ())
-        return (path for path in paths if posixpath.dirname(path) in folders)
 
     def loose_names(self) -> Iterator[str]:
         return (entry.name for entry in self._loose())
@@ -113,10 +105,6 @@ class ArchiveTree(Tree):
         entries = () if "." in self.file_versions else storage.at(self.root).walk(self.root, self.output)
         return (entry for entry in entries if entry.name not in self.file_versions)
 
-    def indexed(self, staging: Staging) -> "ArchiveTree":
-        files = (file for walk in self.walks([]) for file in self.files(walk, staging) if _may_be_needed(file))
-        return dataclasses.replace(self, catalogue=Catalogue.of(files, staging))
-
     def matching(self, pattern: Pattern) -> Iterator[str]:
         names = (name for name in self.names_under(pattern.folder) if pattern.match(name) is not None)
         if pattern.literal is not None and self.find([pattern.literal])[0]:  # This spares a pass through the archives.
@@ -124,15 +112,13 @@ class ArchiveTree(Tree):
         return (name for name in names if not image_names.is_hidden(name))
 
     def find(self, names: list[str]) -> list[File | None]:
-        if not (self.catalogue and names):  # The launcher asks only whether a file is there.
-            return [File(name) if hash(name) in self._seen.names else None for name in names]
-        return self.catalogue.find(names)
+        """It says only whether a file is in the sample. Listing finds the places."""
+        return [File(name) if hash(name) in self._seen.names else None for name in names]
 
     def open(self, name: str) -> IO[bytes]:
         if "." not in self.file_versions and super().find([name])[0]:
             return super().open(name)
-        found = self.find([name])[0] if self.catalogue else self._seen.kept.get(name)
-        if found is None and not self.catalogue:
+        if (found := self._seen.kept.get(name)) is None:
             found = self._searched(name)
         if found is None:
             raise ShardmillError(

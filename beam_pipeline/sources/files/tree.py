@@ -6,7 +6,7 @@ import functools
 import io
 import math
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 from beam_pipeline.sources import base
@@ -14,6 +14,7 @@ from beam_pipeline.sources.files import sampling
 from beam_pipeline.sources.files.patterns import Pattern
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.row_types import FileRow
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
@@ -43,7 +44,7 @@ class File(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """A task: some folders to list, with or without the folders inside them, a span of names, or one archive."""
+    """A task: some folders to list, with or without the folders inside them, a span of one folder, or one archive."""
 
     folders: list[str]
     deep: bool = False
@@ -93,16 +94,18 @@ class Tree:
     def walks(self, tops: list[str]) -> Iterator[Walk]:
         """Yields tasks that together list every file.
 
-        Each folder directly inside one of `tops` may go to another task.
+        Each folder directly inside one of `tops` may go to another task. With a folder, `tops` has those above it, up
+        to the one that is to be listed.
         """
-        if spans := storage.at(self.root).spans(self.root):
-            yield from (Walk([], span=span) for span in spans)
+        store, outermost = storage.at(self.root), [top for top in tops if not any(lies_in(top, one) for one in tops)]
+        if spans := [Walk([top], span=span) for top in outermost for span in store.spans(self.path(top))]:
+            yield from spans
             return
-        yield Walk(tops)
+        yield from (Walk([top]) for top in tops)
         folders = [
             f"{top}{name}/"
             for top in tops
-            for name, is_folder in storage.at(self.root).names(self.path(top))
+            for name, is_folder in store.names(self.path(top))
             if is_folder and f"{top}{name}/" not in tops
         ]
         size = max(_FEWEST_FOLDERS_PER_TASK, math.ceil(len(folders) / _MOST_TASKS))
@@ -112,7 +115,8 @@ class Tree:
         """Yields the folders of a task, and their files. A hidden folder is not entered."""
         store = storage.at(self.root)
         if walk.span:
-            yield from self._in_span(walk.span)
+            yield from self._in_span(walk.folders[0], walk.span)
+            return
         for folder in walk.folders:
             path = self.path(folder)
             if path == self.output:
@@ -123,10 +127,6 @@ class Tree:
                 yield from (
                     File(folder + one.name, one.size, file_stamps.of(one)) for one in entries if not one.is_folder
                 )
-
-    def files_under(self, folders: list[str], staging: Staging) -> Iterator[File]:
-        """Yields the files at any depth of some folders, none of which lies inside another."""
-        return self.files(Walk(folders, deep=True), staging)
 
     def names_under(self, folder: str) -> Iterator[str]:
         """Yields the name of each file at any depth of a folder."""
@@ -139,19 +139,15 @@ class Tree:
         names = (name for name in self.names_under(pattern.folder) if pattern.match(name) is not None)
         return (name for name in names if not image_names.is_hidden(name.removeprefix(pattern.folder)))
 
-    def paths_in(self, folders: set[str]) -> Iterator[str]:
-        """Yields the path of each file that lies directly in one of the folders, which are paths too."""
-        for folder in sorted(folders):
-            yield from (f"{folder}/{name}" for name, is_folder in storage.at(folder).names(folder) if not is_folder)
-
     def loose_names(self) -> Iterator[str]:
         """Yields the files that lie beside the archives of a folder of archives. No `walk` lists those."""
         return iter(())
 
-    def _in_span(self, span: Span) -> Iterator[File]:
+    def _in_span(self, top: str, span: Span) -> Iterator[File]:
         """Yields the files in a range of a bucket's names, and each folder before its first file."""
         last_folder = None
-        for name, size, stamp, *_ in storage.at(self.root).walk_span(self.root, self.output, span):
+        for name, size, stamp, *_ in storage.at(self.root).walk_span(self.path(top), self.output, span):
+            name = top + name
             if "//" in f"/{name}":
                 shown = posixpath.basename(self.root) + "/" + name if name.startswith("/") else name
                 yield File(shown, problem="its name has a doubled slash, which leaves its folder in doubt; rename it")
@@ -160,10 +156,6 @@ class Tree:
             if folder != last_folder and not image_names.is_hidden(folder):
                 yield File(last_folder := folder)
             yield File(name, size, stamp)
-
-    def indexed(self, staging: Staging) -> "Tree":
-        """Returns this tree, made ready for any worker to `find` its files."""
-        return self
 
     def find(self, names: list[str]) -> list[File | None]:
         """Returns the file of each name, if there is one."""
@@ -232,6 +224,27 @@ class Tree:
 def columns(files: Iterable[File]) -> dict[str, tuple[Any, ...]]:
     """Returns files as columns for `ListedRow.new`."""
     return dict(zip(File._fields, zip(*files, strict=True), strict=True))
+
+
+def as_rows(files: Sequence[File]) -> Rows:
+    """Returns files as FileRows."""
+    return FileRow.new(len(files), **columns(files) if files else {})
+
+
+def from_rows(table: Rows) -> Iterator[File]:
+    """Yields the file of each FileRow."""
+    return map(File._make, rows.tuples(table, *File._fields))
+
+
+def lies_in(folder: str, other: str) -> bool:
+    """Whether one folder of a tree lies inside another, at any depth."""
+    return folder != other and folder.startswith(other) and not folder.removeprefix(other).startswith("../")
+
+
+def with_those_above(folders: Iterable[str], outermost: Iterable[str]) -> list[str]:
+    """Returns the `tops` for listing the outermost folders, in which these other ones may be crowded."""
+    above = {one[: place + 1] for one in folders for place, letter in enumerate(one) if letter == "/"}
+    return sorted({top for outer in outermost for top in [outer, *(one for one in above if lies_in(one, outer))]})
 
 
 def file_version(entry: storage.Entry) -> str:

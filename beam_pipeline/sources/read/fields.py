@@ -1,27 +1,33 @@
 """The fields of some items, as an Arrow table. A level of a path, a column and a key of a record are all fields."""
 
+import itertools
 import posixpath
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.sources import base
-from beam_pipeline.sources.files.tree import File, Tree
+from beam_pipeline.sources.files.tree import File, as_rows
 from beam_pipeline.sources.recipe import regexes, templates
-from beam_pipeline.sources.recipe.parts import Join, Part
+from beam_pipeline.sources.recipe.parts import Part
 from beam_pipeline.sources.recipe.templates import Reference
-from beam_pipeline.sources.tables import column_types, table_files
-from beam_pipeline.sources.tables.delimited import Dialect
+from beam_pipeline.sources.tables import column_types
+from beam_pipeline.staging import rows
+from beam_pipeline.staging.rows import Ints
 from shardmill import storage
-from shardmill.errors import ShardmillError, UsageError, suggestion
+from shardmill.errors import UsageError, suggestion
 from shardmill.options import as_list
 from shardmill.text import abbreviate
 
 Fields: TypeAlias = pa.Table
 Finder = Callable[[list[str]], list[File | None]]
 _OF_A_PATH = {**column_types.untyped("").metadata, b"path": b""}
-_PROBLEM = "\0problem"  # A column that is no field: why an item lacks some of its fields.
+# A column whose name begins with this is no field.
+_NO_FIELD = "\0"
+_PROBLEM = f"{_NO_FIELD}problem"  # Why an item lacks some of its fields.
+_FILE = f"{_NO_FIELD}file "
+_ROW = f"{_NO_FIELD}row"
 
 
 def blank(count: int) -> Fields:
@@ -31,12 +37,42 @@ def blank(count: int) -> Fields:
 
 def names(items: Fields) -> list[str]:
     """Returns the names of the fields."""
-    return [name for name in items.schema.names if name not in ("", _PROBLEM)]
+    return [name for name in items.schema.names if name[:1] not in ("", _NO_FIELD)]
 
 
 def columns(items: Fields) -> list[str]:
     """Returns the names of the fields that come from tables or records."""
     return [field.name for field in items.schema if field.metadata != _OF_A_PATH]
+
+
+def numbered(chunks: Iterable[Fields], first: int = 0) -> Iterator[Fields]:
+    """Yields the chunks of a table, whose rows now keep their numbers wherever they are sent."""
+    for chunk in chunks:
+        yield chunk.append_column(pa.field(_ROW, pa.int64(), metadata=_OF_A_PATH), [np.arange(len(chunk)) + first])
+        first += len(chunk)
+
+
+def row_numbers(items: Fields) -> Ints:
+    """Returns the numbers that `numbered` gave."""
+    return items[_ROW].to_numpy()
+
+
+def in_order(items: Fields) -> Fields:
+    """Returns the rows of a table by their numbers, and files by their names."""
+    return rows.ordered(items, _ROW if _ROW in items.schema.names else f"{_FILE}source")
+
+
+def with_files(items: Fields, files: Sequence[File]) -> Fields:
+    """Returns items that keep their files, wherever they are sent."""
+    table = as_rows(files)
+    for field, column in zip(table.schema, table.columns, strict=True):
+        items = items.append_column(pa.field(_FILE + field.name, field.type, metadata=_OF_A_PATH), column)
+    return items
+
+
+def own_files(items: Fields) -> list[File]:
+    """Returns the files that `with_files` gave."""
+    return list(map(File._make, rows.tuples(items, *(_FILE + name for name in File._fields))))
 
 
 def with_captures(items: Fields, wanted: Iterable[str], captures: Sequence[Mapping[str, str] | None]) -> Fields:
@@ -57,7 +93,7 @@ def with_regex(items: Fields, part: Part, paths: Sequence[str]) -> Fields:
     needed = part.fields_in((), "label", "split", *(() if part.is_annotated else ("group",)))
     if needed.intersection(wanted).difference(items.schema.names) and None in found:
         problem = f"its name does not match {regexes.FORMS.get(part.regex, 'the regex')}"
-        items = _with_problem(items, problem, (one is None for one in found))
+        items = with_problem(items, problem, (one is None for one in found))
     return with_captures(items, wanted, found)
 
 
@@ -66,7 +102,8 @@ def problems(items: Fields) -> list[str]:
     return items[_PROBLEM].to_pylist() if _PROBLEM in items.schema.names else [""] * len(items)
 
 
-def _with_problem(items: Fields, problem: str, applies: Iterable[bool]) -> Fields:
+def with_problem(items: Fields, problem: str, applies: Iterable[bool]) -> Fields:
+    """Gives this reason to each item to which it applies, unless it has one."""
     found = [{_PROBLEM: own or problem * is_so} for own, is_so in zip(problems(items), applies, strict=True)]
     return with_captures(items.drop_columns([_PROBLEM] if _PROBLEM in items.schema.names else []), [_PROBLEM], found)
 
@@ -106,10 +143,10 @@ def paths(items: Fields, template: str, as_pattern: bool = False) -> list[str]:
     return [posixpath.normpath(path) if "./" in path and "://" not in path else path for path in found]
 
 
-def located(items: Fields, path_templates: Sequence[str], find: Finder) -> list[File | None]:
-    """Returns each item's file, by the first template that leads to one."""
+def located(items: Fields, path_templates: Sequence[str], *finders: Finder) -> list[File | None]:
+    """Returns each item's file, by the first finder and the first template that lead to one."""
     found: list[File | None] = [None] * len(items)
-    for template in path_templates:
+    for find, template in itertools.product(finders, path_templates):
         if missing := [row for row, file in enumerate(found) if not file]:
             wanted = paths(items.take(missing) if any(found) else items, template)
             for row, file in zip(missing, find(wanted), strict=True):
@@ -137,62 +174,3 @@ def check_name(user: str, name: str, known: Sequence[str], owner: str) -> None:
     if name not in known:
         fix = f"They have {abbreviate(known, 20)}." if known else "A pattern captures one as in {finding}/*.png."
         raise UsageError(f"{user} names the field {name!r}, which {owner} do not have. {fix}{suggestion(name, known)}")
-
-
-def _as_key(text: str) -> str:
-    """pandas writes whole numbers as 3.0 once one of them is missing."""
-    whole, point, decimals = text.partition(".")
-    return whole if point and whole.isdecimal() and decimals == "0" else base.label_name(text)
-
-
-class JoinedTable:
-    """A table in memory, whose rows are found by their key."""
-
-    def __init__(self, tree: Tree, join: Join, encoding: str) -> None:
-        if not tree.find([join.table])[0]:
-            raise UsageError(f"The recipe joins the table {join.table}, and there is no {tree.path(join.table)}.")
-        dialect, column = Dialect(encoding, join.delimiter, join.header), join.column or join.key
-        known = table_files.first_chunk(tree, join.table, dialect).column_names
-        check_name("The recipe's join", column, known, f"the rows of {join.table}")
-        table = pa.concat_tables(table_files.read(tree, join.table, dialect), promote_options="permissive")
-        self._join, self._table, self._rows = join, table.drop_columns(column), dict[str, int]()
-        for row, key in enumerate(map(_as_key, column_types.names_in(table, column))):
-            if key and self._rows.setdefault(key, row) != row:
-                raise ShardmillError(
-                    f"The recipe joins {join.table} on {column!r}, but its rows {self._rows[key] + 1} and {row + 1} "
-                    f"both have the key {key!r}. An item can take only one row. Delete the other, or join on another "
-                    "column."
-                )
-
-    def check(self, items: Fields) -> None:
-        """Raises if none of some items finds a row."""
-        key, table = self._join.key, self._join.table
-        check_name(f"The recipe's join of {table}", Reference.to(key, names(items)).field, names(items), "the items")
-        if len(items) and all(row is None for row in self._rows_of(items)):
-            raise UsageError(
-                f"No row of {table} has the key of a sampled item. The items have values of {key!r} such as "
-                f"{abbreviate(texts(items, key)[:3])}, and the table has {abbreviate(list(self._rows)[:3])}. "
-                "Capture the field as the table spells it, or join on another key."
-            )
-
-    def as_joined(self, items: Fields) -> Fields:
-        """Returns the whole table, with the names that its columns get beside some items' fields."""
-        stem = posixpath.splitext(posixpath.basename(self._join.table))[0]
-        own = (
-            one.with_name(f"{stem}.{one.name}") if one.name in items.schema.names else one for one in self._table.schema
-        )
-        return pa.table(self._table.columns, schema=pa.schema(own))
-
-    def added_to(self, items: Fields, part: Part) -> Fields:
-        """Returns the items with the columns of their rows. One without a row has a problem, if the part needs that."""
-        found = self._rows_of(items)
-        rows = self.as_joined(items).take(pa.array(found, pa.int64()))
-        for field, column in zip(rows.schema, rows.columns, strict=True):
-            items = items.append_column(field, column)
-        needed = {*part.fields_in(items.schema.names), *part.label_columns, *(one.key for one in part.join)}
-        if None in found and needed.intersection(rows.column_names):
-            return _with_problem(items, f"it has no row in {self._join.table}", (row is None for row in found))
-        return items
-
-    def _rows_of(self, items: Fields) -> list[int | None]:
-        return [self._rows.get(_as_key(key)) for key in texts(items, self._join.key)]

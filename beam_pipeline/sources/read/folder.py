@@ -93,8 +93,7 @@ class FolderReader(reader.Reader[Walk]):
         if self.files.file and not self.containers:
             return [Walk([""])]
         starts = [patterns.pattern(text).folder for part in self.parts for text in part.patterns]
-        tops = {start[: place + 1] for start in starts for place, letter in enumerate(start) if letter == "/"}
-        return self.files.tree.walks(sorted({"", *tops}))
+        return self.files.tree.walks(tree.with_those_above(starts, [""]))
 
     def origin(self, task: Walk) -> str:
         return task.archive
@@ -144,5 +143,5 @@ class FolderReader(reader.Reader[Walk]):
             names, labels = [file.source[:-1] for file in own], [label for label, _ in self.roles[number].labels(items)]
             yield ListedRow.new(len(own), source=names, input_label=labels, kind=Kind.LABEL_FOLDER)
 
-    def unlisted_paths(self, image_folders: set[str]) -> Iterator[str]:
+    def unlisted_paths(self) -> Iterator[str]:
         return map(self.files.tree.path, self.files.tree.loose_names())

@@ -17,10 +17,15 @@ _LOOKED_UP = 200  # Of the names that a sample lacks.
 
 
 class Listing:
-    """The visible files of some folders. If it `is_sample`, a few of the names that it lacks are looked up."""
+    """The visible files of some folders. If it `is_sample`, a few of the names that it lacks are looked up.
 
-    def __init__(self, tree: Tree, files: Iterable[File], is_sample: bool = False) -> None:
-        self.tree, self.is_sample = tree, is_sample
+    So are those outside the folders, unless it already `has_all_wanted`.
+    """
+
+    def __init__(
+        self, tree: Tree, files: Iterable[File], is_sample: bool = False, has_all_wanted: bool = False
+    ) -> None:
+        self.tree, self.is_sample, self._has_all_wanted = tree, is_sample, has_all_wanted
         self.files = {base.label_name(file.source): file for file in files}
 
     def find(self, names: list[str]) -> list[File | None]:
@@ -33,7 +38,8 @@ class Listing:
         return found
 
     def _may_lack(self, name: str) -> bool:
-        return self.is_sample or not self.tree.containers and (storage.is_absolute(name) or name.startswith("../"))
+        is_outside = storage.is_absolute(name) or name.startswith("../")
+        return self.is_sample or is_outside and not (self.tree.containers or self._has_all_wanted)
 
     @functools.cached_property
     def _children(self) -> dict[str, tuple[list[str], list[str]]]:

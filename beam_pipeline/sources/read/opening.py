@@ -8,7 +8,8 @@ from beam_pipeline.options import ANNOTATED, BuildOptions
 from beam_pipeline.sources.files import archives, patterns
 from beam_pipeline.sources.files.inputs import Input
 from beam_pipeline.sources.read.folder import FolderReader
-from beam_pipeline.sources.read.paired import PairedReader
+from beam_pipeline.sources.read.image_table import ImageTableReader
+from beam_pipeline.sources.read.partitioned import PartitionedReader
 from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.read.records import binary, tfrecords, webdataset
 from beam_pipeline.sources.read.records.annotated_parquet import AnnotatedParquetReader
@@ -41,7 +42,8 @@ def unprepared(files: Input, parts: Sequence[Part], options: BuildOptions) -> Re
     is_paired = any(part.is_annotated or part.split_lists or part.files and _needs_a_table(part) for part in parts)
     is_paired |= len({part.origin for part in parts}) > 1
     rooted = [_rooted(files, part, is_paired) for part in parts]
-    return (PairedReader if is_paired else FolderReader if first.files else TableReader)(files, rooted, options)
+    of_tables = ImageTableReader if any(part.image for part in parts) else TableReader
+    return (PartitionedReader if is_paired else FolderReader if first.files else of_tables)(files, rooted, options)
 
 
 def opened(

@@ -1,4 +1,4 @@
-"""Images that have to be paired with other files. One worker does that, and holds the names of all the files."""
+"""Images that have to be paired with other files. This reader does that for a sample."""
 
 import collections
 import functools
@@ -8,26 +8,24 @@ from typing import Any
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files import patterns
-from beam_pipeline.sources.files.tree import File, Tree
+from beam_pipeline.sources.files.tree import File, Tree, lies_in
 from beam_pipeline.sources.read import folder, reader, split_lists
 from beam_pipeline.sources.read.annotations import pairing, parsing
 from beam_pipeline.sources.read.annotations.pairing import Pairing
 from beam_pipeline.sources.read.annotations.parsing import Item, Parser
 from beam_pipeline.sources.read.fields import Fields, Finder
+from beam_pipeline.sources.read.file_joins import is_hidden
 from beam_pipeline.sources.read.listing import Listing
-from beam_pipeline.sources.read.table import Piece, TableReader
+from beam_pipeline.sources.read.table import TableReader
 from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.tables.table_files import RowsTree
 from beam_pipeline.staging import rows
-from beam_pipeline.staging.files import Staging
-from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
-from shardmill.format import inventory
 from shardmill.images import image_names
 from shardmill.options import as_list
-from shardmill.storage import Range
 
-_ROWS_PER_TASK, _ITEMS_SAMPLED = 2048, 2000
+_ITEMS_SAMPLED = 2000
+Chunks = Iterable[tuple[Fields, Rows]]  # The fields and the rows of some items of one part.
 
 
 class PairedReader(TableReader):
@@ -49,9 +47,9 @@ class PairedReader(TableReader):
 
     def _sampled(self) -> Iterator[Rows]:
         self.parsers = [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
-        pairs, self.examples = Pairing(self._sampled_listing(), self.parsers), []
+        pairs, self.examples = Pairing(self._sampled_listing(), self.parsers, self.options.table_encoding), []
         for number, part in enumerate(self.parts):
-            for listed, items in self._rows_of_part(number, pairs):
+            for listed, items in self.rows_of_part(number, pairs, self._chunks(number, pairs.listing)):
                 self.examples += items
                 yield listed.take(base.sample_evenly(range(len(listed)), _ITEMS_SAMPLED))
             if part.is_annotated and number not in self.empty_parts:
@@ -72,7 +70,9 @@ class PairedReader(TableReader):
 
     def _sampled_annotations(self, number: int) -> Iterator[parsing.Example]:
         pairs = Pairing(
-            self._sampled_listing(), [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
+            self._sampled_listing(),
+            [Parser(roles.part, roles.classes, self.target) for roles in self.roles],
+            self.options.table_encoding,
         )
         for item in pairs.annotated(number, self.roles[number], self._chunks(number, pairs.listing))[1]:
             name = item.files[0][1].source if item.files else item.document
@@ -91,18 +91,24 @@ class PairedReader(TableReader):
         """The classes that the paths of masks give must all be known, so such an input is listed in full."""
         tree, names = self.files.tree, list[str]()
         is_whole = any(f"{{{templates.CLASS}}}" in text for part in self.parts for text in part.annotation_files)
-        for start in self._folders():
+        for start in self.folders:
             if is_whole or start.startswith("../"):
                 names += itertools.islice(tree.names_under(start), None if is_whole else 10 * _ITEMS_SAMPLED)
             else:
                 names += [*tree.top.below(start).image_paths(), *tree.top.below(start).other_paths()]
-        return Listing(tree, (File(name) for name in names if not _is_hidden(name)), is_sample=True)
+        return Listing(tree, (File(name) for name in names if not is_hidden(name)), is_sample=True)
 
-    def _folders(self) -> list[str]:
-        """Returns the folders that have to be listed, none of which lies inside another."""
+    @property
+    def starts(self) -> set[str]:
+        """The folders at which the patterns and the templates of the parts start."""
         texts = (text for part in self.parts for text in (*as_list(part.files or part.image), *part.annotation_files))
-        found = {patterns.pattern(text).folder for text in texts} | (set() if self.files.file else {self.files.within})
-        return sorted(one for one in found if not any(_lies_in(one, other) for other in found))
+        return {patterns.pattern(text).folder for text in texts} | (set() if self.files.file else {self.files.within})
+
+    @property
+    def folders(self) -> list[str]:
+        """The folders that have to be listed, none of which lies inside another."""
+        found = self.starts
+        return sorted(one for one in found if not any(lies_in(one, other) for other in found))
 
     @property
     def watched_paths(self) -> list[str]:
@@ -111,25 +117,37 @@ class PairedReader(TableReader):
             not part.files and part.annotation_files for part in self.parts
         ):
             return []
-        return [*super().watched_paths, *map(self.files.tree.path, self._folders())]
+        return [*super().watched_paths, *map(self.files.tree.path, self.folders)]
 
-    def _chunks(self, number: int, listing: Listing) -> Iterator[tuple[Fields, Rows]]:
-        """Yields the fields and the rows of a part's items."""
+    def _chunks(self, number: int, listing: Listing) -> Chunks:
+        """Yields the sampled items of a part."""
         part = self.parts[number]
         if part.files:
-            named = (file for _, file in sorted(listing.files.items()) if folder.may_be_an_image(file.source))
-            items, own, _ = folder.matched(part, (file for file in named if self._is_image(file, part.files)))
-            if listing.is_sample and not own:
+            items, own = self.matched(number, (file for _, file in sorted(listing.files.items())))
+            if not own:
                 items, own, _ = folder.matched(part, folder.found_by_listing(self.files, part))
-            items = self.joined(number, items, is_checked=listing.is_sample)
+            items = self.joined(number, items, is_checked=True)
             self.check_fields(number, items)
-            self.empty_parts += [number] if listing.is_sample and not own else []
+            self.empty_parts += [] if own else [number]
             yield from [(items, self.listed(number, items, own))] if own else ()
         for table in (table for table, (own_part, _) in enumerate(self.tables) if own_part == number):
-            piece = Piece(table)
-            for items in [self.first_items(table)] if listing.is_sample else self.items(table):
-                yield items, self.rows_of(piece, items, self._images_of(number, items, listing))
-                piece = piece._replace(start=piece.start + len(items))
+            yield (items := self.first_items(table)), self.rows_in(table, items, listing)
+
+    def matched(self, number: int, files: Iterable[File]) -> tuple[Fields, list[File]]:
+        """Returns the fields and the files of those that are images of a part."""
+        part = self.parts[number]
+        starts = tuple(base.label_name(patterns.pattern(text).folder) for text in part.patterns)
+        named = (
+            one
+            for one in files
+            if base.label_name(one.source).startswith(starts) and folder.may_be_an_image(one.source)
+        )
+        return folder.matched(part, (file for file in named if self._is_image(file, part.files)))[:2]
+
+    def rows_in(self, table: int, items: Fields, listing: Listing) -> Rows:
+        """Returns a ListedRow for each of some rows of a table, whose images are sought in a listing."""
+        finder = self._images_of(self.tables[table][0], items, listing)
+        return self.rows_of(table, items, self.files_of(table, items, finder))
 
     def _is_image(self, file: File, texts: Any) -> bool:
         """Only a file of an unknown kind that the part matches is opened."""
@@ -144,9 +162,9 @@ class PairedReader(TableReader):
             return listing.find
         return lambda _: list(pairing.images_by_wildcard(items, wanted, listing))
 
-    def _rows_of_part(self, number: int, pairs: Pairing) -> Iterator[tuple[Rows, list[Item]]]:
+    def rows_of_part(self, number: int, pairs: Pairing, chunks: Chunks) -> Iterator[tuple[Rows, list[Item]]]:
         """Yields the rows that are inputs, with their annotated items if they have any."""
-        part, chunks = self.parts[number], self._chunks(number, pairs.listing)
+        part = self.parts[number]
         if part.is_annotated:
             listed, items = pairs.annotated(number, self.roles[number], chunks)
             kept, listed = self._with_listed_splits(number, listed, pairs)
@@ -165,70 +183,14 @@ class PairedReader(TableReader):
         lists, names = self.parts[number].split_lists, listed["source"].to_pylist()
         if not (lists and names):
             return [True] * len(names), listed
-        if repr(lists) not in pairs.listed_subsets or not pairs.listing.files.keys() >= set(names):
-            images = dict.fromkeys([*names, *filter(image_names.has_image_extension, pairs.listing.files)])
-            pairs.listed_subsets[repr(lists)] = split_lists.subsets(
-                self.files.tree, lists, self.options.table_encoding, images
-            )
-        named = pairs.listed_subsets[repr(lists)]
-        covered, own = {"", *named.values(), *map(words.subset, lists.values())}, listed["input_split"].to_pylist()
+        lines = pairs.lines(number)
+        named = split_lists.subsets(lines, [*names, *filter(image_names.has_image_extension, pairs.listing.files)])
+        covered = {"", *(line.subset for line in lines), *map(words.subset, lists.values())}
+        own = listed["input_split"].to_pylist()
         subsets = [named.get(name) or subset * (subset not in covered) for name, subset in zip(names, own, strict=True)]
         kept = [bool(subset or self.options.split) for subset in subsets]
         pairs.leave_out(name for name, stays in zip(names, kept, strict=True) if not stays)
         return kept, rows.put(listed, input_split=subsets).filter(kept)
 
-    def tasks(self, staging: Staging) -> Iterator[Range]:
-        for table in self._rows(staging):
-            yield from staging.save(table.slice(at, _ROWS_PER_TASK) for at in range(0, len(table), _ROWS_PER_TASK))
-
-    def scan(self, task: Range, staging: Staging) -> Iterator[Rows]:
-        yield staging.load(ListedRow, [task])
-
-    def _rows(self, staging: Staging) -> Iterator[Rows]:
-        tree = self.files.tree
-        found = [file for file in tree.files_under(self._folders(), staging) if file.source[-1:] not in "/"]
-        pairs = Pairing(Listing(tree, (file for file in found if not _is_hidden(file.source))), self.parsers)
-        used, inputs = {*self.side_files, *(name for _, name in self.tables)}, set[str]()
-        for number in range(len(self.parts)):
-            for listed, items in self._rows_of_part(number, pairs):
-                inputs.update(listed["source"].to_pylist())
-                used.update(file.source for item in items for _, file in item.files)
-                yield self._with_annotations(listed, items) if items else listed
-        used |= pairs.documents
-        yield reader.other_rows([(name, "") for name in sorted(used - inputs)], Kind.USED)
-        others = sorted({file.source for file in found} - inputs - used)
-        yield reader.other_rows([(name, self._why_unused(name, pairs)) for name in others])
-        yield reader.other_rows([(name, inventory.NO_FILE) for name in pairs.without_image()])
-
-    def _with_annotations(self, listed: Rows, items: list[Item]) -> Rows:
-        columns = parsing.columns([(self.parsers[one.part], one) for one in items])
-        return rows.put(listed, **columns, position=0)
-
-    def _why_unused(self, name: str, pairs: Pairing) -> str:
-        if _is_hidden(name):
-            return inventory.HIDDEN
-        if name in pairs.reasons:
-            return pairs.reasons[name]
-        if any(reader.is_excluded(part, name) for part in self.parts):
-            return inventory.LEFT_OUT
-        if _matches((text for part in self.parts if part.files for text in part.annotation_files), name):
-            return inventory.NO_IMAGE
-        is_image = image_names.has_image_extension(name)
-        if is_image and _matches((text for part in self.parts for text in as_list(part.files or part.image)), name):
-            return inventory.NO_ANNOTATION if self.parts[0].is_annotated else inventory.NO_ROW
-        return ""
-
     def annotations(self, table: Rows) -> Iterator[Any]:
         return parsing.read(table, self.parsers, self.read)
-
-
-def _matches(texts: Iterable[str], name: str) -> bool:
-    return patterns.first_match(list(texts), name) is not None
-
-
-def _is_hidden(name: str) -> bool:
-    return image_names.is_hidden(name.replace("../", ""))
-
-
-def _lies_in(folder: str, other: str) -> bool:
-    return folder != other and folder.startswith(other) and not folder.removeprefix(other).startswith("../")

@@ -16,7 +16,8 @@ from beam_pipeline.sources.files.tree import File
 from beam_pipeline.sources.read import class_files, fields
 from beam_pipeline.sources.read.annotations.parsing import Example, Parser
 from beam_pipeline.sources.read.field_use import FieldUse
-from beam_pipeline.sources.read.fields import Fields, JoinedTable
+from beam_pipeline.sources.read.fields import Fields
+from beam_pipeline.sources.read.joined_tables import JoinedTable
 from beam_pipeline.sources.read.roles import Roles
 from beam_pipeline.sources.read.survey import Survey
 from beam_pipeline.sources.recipe import parts as recipe_parts
@@ -24,6 +25,7 @@ from beam_pipeline.sources.recipe import regexes, templates
 from beam_pipeline.sources.recipe.parts import Part
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
+from beam_pipeline.staging.joins import Keyed, Received
 from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import Rejected
@@ -39,7 +41,8 @@ _BOXES_SAMPLED = 40
 class Reader(abc.ABC, Generic[Task]):
     """Executes the parts of one input, whose paths start at its tree. It travels in the job graph, so it lists nothing.
 
-    The pipeline calls `tasks` once, `scan` for each task, and `read` for the rows that are new or changed. An image
+    The pipeline calls `tasks` once, `scan` for each task, `join` for each partition of each of the `joins`, and `read`
+    for the rows that are new or changed. An image
     that lies inside a larger file has that file as its `container`. If the container can be read only in one pass,
     `scan` copies the bytes to staging and names the copy instead.
     """
@@ -48,6 +51,9 @@ class Reader(abc.ABC, Generic[Task]):
     has_images = images_are_files = True  # Otherwise they lie in files of records.
     stores_columns = True  # Whether the fields that do not come from a path are stored by default.
     is_trial = False  # Whether only the start of each table is looked at.
+    is_surveyed = True  # Otherwise its tables are too large for the launcher, and the workers survey them first.
+    is_only_input = True
+    joined_chunks: int | None = None  # How much of each joined table it holds. Without a limit it needs no `joins`.
     lists_every_file = False  # Whether `scan` also gives rows for the files that are not images.
 
     def __init__(self, files: Input, parts: Sequence[Part], options: BuildOptions) -> None:
@@ -65,7 +71,7 @@ class Reader(abc.ABC, Generic[Task]):
         self.containers: Mapping[str, str] = {}  # If all the images lie in containers: the size and stamp of each.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("sample", "joined_tables", "survey")}
+        return {name: value for name, value in vars(self).items() if name not in ("sample", "joined_tables")}
 
     def prepare(self) -> None:
         """Looks at a sample of the input, which shows most mistakes in the parts before a job is started."""
@@ -73,7 +79,6 @@ class Reader(abc.ABC, Generic[Task]):
             roles.classes = class_files.of_part(roles.part, self.files.tree, self.options.table_encoding)
         self._look()
         usable = self.sample.filter(rows.are_empty(self.sample, "problem"))
-        self.warnings += self.survey.warnings()
         stated = (part.split for number, part in enumerate(self.parts) if number not in self.empty_parts)
         self.subsets |= {
             *usable["input_split"].to_pylist(),
@@ -160,8 +165,20 @@ class Reader(abc.ABC, Generic[Task]):
         """Cuts the listing into small picklable tasks, which run in parallel."""
 
     @abc.abstractmethod
-    def scan(self, task: Task, staging: Staging) -> Iterator[Rows]:
-        """Yields a ListedRow for each input of the task, in tables of bounded size. A row's split is its subset."""
+    def scan(self, task: Task, staging: Staging) -> Iterator[Rows | Keyed]:
+        """Yields a ListedRow for each input of the task, in tables of bounded size. A row's split is its subset.
+
+        What first has to be matched with the results of other tasks is yielded for one of the `joins`.
+        """
+
+    @property
+    def joins(self) -> set[int]:
+        """The numbers of the joins that it may need."""
+        return set()
+
+    def join(self, received: Received) -> Iterator[Rows | Keyed]:
+        """Takes one partition of a join, and yields what `scan` may."""
+        raise NotImplementedError
 
     def read(self, table: Rows) -> Iterator[base.Image]:
         """Yields, for each row, a file's bytes, bare pixels, or the reason why there are none."""
@@ -195,8 +212,8 @@ class Reader(abc.ABC, Generic[Task]):
         own = self.files.tree.root if self.files.tree.containers else self.files.path
         return [own, *map(self.files.tree.path, [*self.side_files, *names])]
 
-    def unlisted_paths(self, image_folders: set[str]) -> Iterable[str]:
-        """Returns the input's files, unless `scan` accounts for them. Its images lie in the `image_folders`."""
+    def unlisted_paths(self) -> Iterable[str]:
+        """Returns the input's files, unless listing accounts for them."""
         return () if self.lists_every_file else self.files.paths()
 
     def details(self) -> dict[str, Any]:
@@ -206,7 +223,8 @@ class Reader(abc.ABC, Generic[Task]):
     @functools.cached_property
     def joined_tables(self) -> list[list[JoinedTable]]:
         """Those of each part."""
-        return [[JoinedTable(self.files.tree, one, self.options.table_encoding) for one in p.join] for p in self.parts]
+        settings = self.options.table_encoding, self.joined_chunks
+        return [[JoinedTable.read(self.files.tree, one, *settings) for one in part.join] for part in self.parts]
 
     def joined(self, number: int, items: Fields, is_checked: bool = False) -> Fields:
         """Returns the items of one part with the columns of its joined tables."""
@@ -244,7 +262,7 @@ class Reader(abc.ABC, Generic[Task]):
         """Settles what is done with the fields. A condition is then tried on the sample, which shows its mistakes."""
         self.field_use = use
         if use.options.where or use.options.holdout:
-            del self.sample
+            vars(self).pop("sample", None)
             _ = self.sample
 
     def check_fields(self, number: int, items: Fields) -> None:

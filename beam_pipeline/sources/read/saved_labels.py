@@ -196,10 +196,11 @@ class SavedLabelsReader(reader.Reader[int]):
     def side_files(self) -> list[str]:
         return self._names
 
-    def unlisted_paths(self, image_folders: set[str]) -> Iterator[str]:
+    def unlisted_paths(self) -> Iterator[str]:
         """A copy whose label has been taken back is no loss."""
         copies = self.images.path(PICTURES) + "/"
-        return (path for path in super().unlisted_paths(image_folders) if not path.startswith(copies))
+        originals = {fields.tidy(self.images.path(one.path)) for one in read(self.images, self._names)}
+        return (path for path in super().unlisted_paths() if not (path.startswith(copies) or path in originals))
 
 
 def _fields_of(labels: Sequence[SavedLabel]) -> fields.Fields:

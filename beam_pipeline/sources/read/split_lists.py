@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from beam_pipeline.sources import words
 from beam_pipeline.sources.files.tree import Tree
@@ -13,23 +14,34 @@ from shardmill.errors import UsageError
 from shardmill.images import image_names
 
 
-def subsets(tree: Tree, lists: Mapping[str, str], encoding: str, images: Iterable[str]) -> dict[str, str]:
-    """Returns the subset of each of these images that a list names. `lists` has a split or a template for each file.
+class Line(NamedTuple):
+    """A line of a list. Its image is that of the first of the `paths` which names any."""
 
-    A line is about the images whose paths end most like its own. Of two lines that fit equally, the first counts.
-    """
-    index, found = PathEnds(dict.fromkeys(images, "")), dict[str, tuple[int, str]]()
+    paths: list[str]
+    subset: str
+
+
+def lines(tree: Tree, lists: Mapping[str, str], encoding: str) -> Iterator[Line]:
+    """Yields the lines of some lists. `lists` has a split or a template for each file."""
     for name, split in lists.items():
         if not tree.find([name])[0]:
             raise UsageError(f"The recipe's split_lists name {name}, and there is no {tree.path(name)}.")
         for cells, subset in _lines(tree, name, split, encoding):
             files = [posixpath.splitext(cell)[0] for cell in cells if image_names.has_image_extension(cell)][:1]
-            matches = (index.best(path, is_strict=False) for path in files or [*cells, *cells[0].split()[:1]])
-            depth, named = next((match for match in matches if match[1]), (0, []))
-            in_subset = [
-                image for image in named if named[1:] and words.subset_in_path(posixpath.dirname(image)) == subset
-            ]
-            found |= {one: (depth, subset) for one in in_subset or named if subset and depth > found.get(one, (0,))[0]}
+            yield Line(files or list(dict.fromkeys([*cells, *cells[0].split()[:1]])), subset)
+
+
+def subsets(listed: Iterable[Line], images: Iterable[str]) -> dict[str, str]:
+    """Returns the subset of each of these images that a line names.
+
+    A line is about the images whose paths end most like its own. Of two lines that fit equally, the first counts.
+    """
+    index, found = PathEnds(dict.fromkeys(images, "")), dict[str, tuple[int, str]]()
+    for paths, subset in listed:
+        matches = (index.best(path, is_strict=False) for path in paths)
+        depth, named = next((match for match in matches if match[1]), (0, []))
+        in_subset = [one for one in named if named[1:] and words.subset_in_path(posixpath.dirname(one)) == subset]
+        found |= {one: (depth, subset) for one in in_subset or named if subset and depth > found.get(one, (0,))[0]}
     return {image: subset for image, (_, subset) in found.items()}
 
 

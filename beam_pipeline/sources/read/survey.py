@@ -43,14 +43,15 @@ class Survey:
         for role, template in (("label", None if part.keep_decimals else part.label), ("group", part.group)):
             values = set(fields.rendered(items, template))
             self._spellings |= {(role, form) for form in (WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, values))}
-        if part.split and part.split != BY_FOLDER:
-            self._see_splits(roles, items)
+        self.see_splits(roles, items)
         if roles.target.name == "tags":
             self._see_tag_columns(part.label_columns, items)
         self.see_columns(part, items)
 
-    def _see_splits(self, roles: Roles, items: Fields) -> None:
+    def see_splits(self, roles: Roles, items: Fields) -> None:
         """A split counts only if one of its rows has a label. A competition's test rows have none."""
+        if not roles.part.split or roles.part.split == BY_FOLDER:
+            return
         part, names = roles.part, roles.split_names(items)
         for name in sorted(set(names)):
             if roles.reads_splits and roles.subset(name) is None:
@@ -59,7 +60,9 @@ class Survey:
                     f"test. Correct it, or say in a recipe what it means, as in rename: {{split: {{{name}: test}}}}, "
                     "or give --split_column=none to keep the column as a feature."
                 )
-        if part.annotation_files:
+        if not part.fields_in((), "label", "mask", "boxes.file").issubset(items.schema.names) and part.join:
+            are_labelled = [True] * len(items)  # These are the rows of a joined table that gives only the split.
+        elif part.annotation_files:
             are_labelled = list(map(bool, fields.paths(items, part.annotation_files[0])))
         else:
             are_labelled = [not reason for _, reason in roles.labels(items)]
@@ -109,6 +112,16 @@ class Survey:
         if not self.stores_columns or (part.boxes and part.boxes.format in ROW_FORMATS):
             consumed |= set(columns) - (part.fields_in(names, "group") if self.stores_columns else set())
         return [name for name in names if name not in consumed or (is_plain and name in columns)]
+
+    @property
+    def findings(self) -> str:
+        """All that it has found, less the counts and examples. A chunk that leaves this unchanged adds nothing."""
+        types = [
+            (name, one.kind, one.is_list, one.rounded is None, sorted(map(sorted, one.date_orders)))
+            for name, one in self._types.items()
+        ]
+        sets = self.subsets, self._unusable, self._spellings, self._tag_cells
+        return repr([types, *(sorted(map(repr, found)) for found in sets)])
 
     @property
     def columns(self) -> list[Column]:

@@ -1,16 +1,18 @@
 """CSV, TSV and `PATH LABEL` lists as spreadsheets and scripts save them, read as chunks of text columns."""
 
 import csv
+import functools
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from beam_pipeline.sources import words
 from beam_pipeline.sources.tables import chunking, column_types, columns
+from beam_pipeline.sources.tables.sections import Section
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
 from shardmill.text import abbreviate
@@ -23,6 +25,7 @@ _EXTENSIONS = "|".join(map(re.escape, sorted(image_names.IMAGE_EXTENSIONS)))
 # A path may hold spaces, so it ends at its extension.
 _LISTED = re.compile(rf"([^,;|\t\"]+?(?:{_EXTENSIONS})) +([^,;|\s].*)", re.IGNORECASE)
 Line = tuple[int, list[str]]
+Parser = Callable[[Iterator[str], int], Iterator[Line]]  # It takes some lines, and how many stand before them.
 
 
 class Dialect(NamedTuple):
@@ -33,9 +36,12 @@ class Dialect(NamedTuple):
     header: Sequence[str] = ()  # The names of the columns, for a file that has no header line.
 
 
-def read(path: str, text: Iterable[str], dialect: Dialect) -> Iterator[pa.Table]:
-    """Yields the table in chunks. An empty cell is null."""
-    lines = rows(path, iter(text), dialect.delimiter)
+def read(
+    path: str, text: Iterable[str], dialect: Dialect, within: tuple[Section, Iterator[str]] | None = None
+) -> Iterator[pa.Table]:
+    """Yields the table in chunks, or only the rows `within` a section, given its lines. An empty cell is null."""
+    parse, text = _parser(path, iter(text), dialect.delimiter)
+    lines = _not_blank(parse(text, 0))
     start = list(itertools.islice(lines, _LINES_LOOKED_AT))
     lines = itertools.chain(start[0 if dialect.header else _title_lines([cells for _, cells in start]) :], lines)
     first = next(lines, None)
@@ -43,9 +49,14 @@ def read(path: str, text: Iterable[str], dialect: Dialect) -> Iterator[pa.Table]
         return
     is_list_of_ids = path.lower().endswith(".txt") and len(first[1]) == 1 and re.search(r"[0-9/]", first[1][0])
     names = list(dialect.header) or (["image_uri"] if is_list_of_ids else _implied_names(first[1]))
-    if names:
+    first_row = first[0] + (not names)
+    if within:
+        section, own_text = within
+        lines = _not_blank(section.own(parse(own_text, section.lines_before)))
+        lines = lines if section.start else (line for line in lines if line[0] >= first_row)
+    elif names:
         lines = itertools.chain([first], lines)
-    else:
+    if not names:
         names = [cell.strip() for cell in first[1]]
         if not names[0]:
             names[0] = "unnamed"  # Where pandas and R put the row names.
@@ -61,21 +72,36 @@ def read(path: str, text: Iterable[str], dialect: Dialect) -> Iterator[pa.Table]
 
 def rows(path: str, text: Iterator[str], delimiter: str | None = None) -> Iterator[Line]:
     """Yields the number and the cells of each line that is not blank."""
-    csv.field_size_limit(1 << 27)
+    parse, text = _parser(path, text, delimiter)
+    return _not_blank(parse(text, 0))
+
+
+def _not_blank(lines: Iterable[Line]) -> Iterator[Line]:
+    return (line for line in lines if "".join(line[1]).strip())
+
+
+def _parser(path: str, text: Iterator[str], delimiter: str | None) -> tuple[Parser, Iterator[str]]:
+    """Looks at the first lines. Returns what divides lines into cells, and the whole text again."""
     start = list(itertools.islice(text, _LINES_LOOKED_AT))
     if start and start[0].lower().startswith("sep=") and len(start[0].rstrip("\r\n")) == 5:  # Excel's own hint.
         delimiter, start[0] = start[0][4], "\n"
     elif not delimiter and (gap := _gap_of_a_list(start)):
-        numbered = enumerate(itertools.chain(start, text), 1)
-        yield from ((number, _cells_of_a_list(line.strip(), gap)) for number, line in numbered if line.strip())
-        return
-    delimiter = delimiter or _delimiter(start)
-    reader = csv.reader(itertools.chain(start, text), delimiter=delimiter, skipinitialspace=True, strict=True)
+        return functools.partial(_lines_of_a_list, gap), itertools.chain(start, text)
+    return functools.partial(_lines_of_a_table, path, delimiter or _delimiter(start)), itertools.chain(start, text)
+
+
+def _lines_of_a_list(gap: re.Pattern[str], text: Iterator[str], before: int) -> Iterator[Line]:
+    return ((number, _cells_of_a_list(line.strip(), gap)) for number, line in enumerate(text, before + 1))
+
+
+def _lines_of_a_table(path: str, delimiter: str, text: Iterator[str], before: int) -> Iterator[Line]:
+    csv.field_size_limit(1 << 27)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
+        yield from ((before + reader.line_num, cells) for cells in reader)
     except csv.Error as error:
         raise ShardmillError(
-            f"{path} cannot be read at line {reader.line_num} ({error}). A quote is probably left open: "
+            f"{path} cannot be read at line {before + reader.line_num} ({error}). A quote is probably left open: "
             "save the table again from the program that made it."
         ) from None
 

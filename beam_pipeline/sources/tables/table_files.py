@@ -3,11 +3,12 @@
 import collections
 import contextlib
 import dataclasses
+import io
 import itertools
 import json
 import pathlib
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -17,8 +18,9 @@ import pyarrow.parquet as pq
 
 from beam_pipeline.sources.files.patterns import Pattern
 from beam_pipeline.sources.files.tree import Tree
-from beam_pipeline.sources.tables import chunking, column_types, delimited
+from beam_pipeline.sources.tables import chunking, column_types, delimited, sections
 from beam_pipeline.sources.tables.delimited import Dialect
+from beam_pipeline.sources.tables.sections import Section
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images import image_names
@@ -26,7 +28,7 @@ from shardmill.text import abbreviate
 
 _JSON_LINES = (".jsonl", ".ndjson")
 EXTENSIONS = (".csv", ".tsv", ".txt", *_JSON_LINES, ".parquet")
-_PARQUET_BUFFER = 1 << 16
+_PARQUET_BUFFER, _LONGEST_FIRST_LINE = 1 << 16, 1 << 20
 _ROWS_SAMPLED, _CELLS_SAMPLED = 16, 1000
 _NAMES = (pathlib.PurePath, uuid.UUID)  # These are taken as text.
 
@@ -50,18 +52,41 @@ def is_table(name: str) -> bool:
     return image_names.extension(name) in EXTENSIONS
 
 
-def read(tree: Tree, name: str, dialect: Dialect, leave_out: str | None = None) -> Iterator[pa.Table]:
-    """Yields the table in chunks of bounded size, none of them empty. `leave_out` is a column of a Parquet file."""
+def read(
+    tree: Tree, name: str, dialect: Dialect, leave_out: str | None = None, section: Section | None = None
+) -> Iterator[pa.Table]:
+    """Yields a table or a section of it in bounded chunks, none of them empty. `leave_out` is a Parquet column."""
     path, extension = tree.path(name), image_names.extension(name)
     if isinstance(tree, RowsTree) and isinstance(frame := tree.tables[name], pa.Table):
         yield from filter(len, chunking.split_table(frame))
-    elif extension == ".parquet" or isinstance(tree, RowsTree):
+    elif _is_parquet(tree, name):
         with parquet(tree, name) as table:
-            chunks = chunking.pack_batches(_parquet_batches(path, table, leave_out))
+            groups = range(section.start, section.stop) if section else range(table.num_row_groups)
+            chunks = chunking.pack_batches(_parquet_batches(path, table, leave_out, groups))
             yield from map(_with_names_as_text, filter(len, chunks))
     else:
-        with tree.open_text(name, dialect.encoding) as text:
-            yield from _json_lines(path, text) if extension in _JSON_LINES else delimited.read(path, text, dialect)
+        with tree.open_text(name, dialect.encoding) as text, contextlib.ExitStack() as stack:
+            within = (section, section.text(stack.enter_context(tree.open(name)))) if section else None
+            if extension not in _JSON_LINES:
+                yield from delimited.read(path, text, dialect, within)
+            elif within:
+                yield from _json_lines(path, within[0].own(enumerate(within[1], within[0].lines_before + 1)))
+            else:
+                yield from _json_lines(path, enumerate(text, 1))
+
+
+def cut(tree: Tree, name: str, dialect: Dialect) -> Sequence[Section | None]:
+    """Returns the sections of a table, or just None if it can only be read from its start."""
+    if _is_parquet(tree, name):
+        with parquet(tree, name) as table:
+            return sections.of_row_groups([table.metadata.row_group(at).num_rows for at in range(table.num_row_groups)])
+    with tree.open(name) as file:
+        has_line_feeds = b"\n" in file.read(_LONGEST_FIRST_LINE)
+        return sections.of_text(file.seek(0, io.SEEK_END)) if has_line_feeds and dialect.encoding == "utf-8" else [None]
+
+
+def _is_parquet(tree: Tree, name: str) -> bool:
+    return image_names.extension(name) == ".parquet" or isinstance(tree, RowsTree)
 
 
 def first_chunk(tree: Tree, name: str, dialect: Dialect, leave_out: str | None = None) -> pa.Table:
@@ -154,22 +179,24 @@ def _with_names_as_text(chunk: pa.Table) -> pa.Table:
     return chunk
 
 
-def _parquet_batches(path: str, table: pq.ParquetFile, leave_out: str | None) -> Iterator[pa.RecordBatch]:
+def _parquet_batches(
+    path: str, table: pq.ParquetFile, leave_out: str | None, groups: range
+) -> Iterator[pa.RecordBatch]:
     names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_") and name != leave_out]
     chunking.check_width(path, len(names))
     read = names if leave_out else None
     # The footer gives sizes after dictionary encoding, which hides a large value that repeats. So a sample counts too.
     sample = next(table.iter_batches(_ROWS_SAMPLED, columns=read, use_threads=False), None)
     row_bytes = sample.nbytes // len(sample) if sample else 0
-    for number in range(table.num_row_groups):
+    for number in groups:
         group = table.metadata.row_group(number)
         size = max(0 if leave_out else group.total_byte_size, row_bytes * group.num_rows)
         at_once = chunking.rows_at_once(group.num_rows, chunking.weight(group.num_rows * len(names), size))
         yield from (batch.select(names) for batch in table.iter_batches(at_once, [number], read, use_threads=False))
 
 
-def _json_lines(path: str, text: Iterable[str]) -> Iterator[pa.Table]:
-    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+def _json_lines(path: str, numbered: Iterable[tuple[int, str]]) -> Iterator[pa.Table]:
+    lines = ((number, line) for number, line in numbered if line.strip())
     for pack in chunking.pack_rows(lines, lambda line: chunking.weight(line[1].count(","), len(line[1]))):
         chunk = [_json_object(path, number, line) for number, line in pack]
         names = dict.fromkeys(name for row in chunk for name in row)

@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.staging import row_states, rows
@@ -47,7 +48,7 @@ PICTURED = (
 _SETS_SHOWN = {"picture_in_two_splits": 200, "two_labels": 200, ADDED: 100}
 _ADDED_UP = (
     "split_bytes encodings shapes original_sizes changes deep_bits label_folders groups dropped "
-    "dropped_labels input_labels origins_with_drops by_input class_ids aspects records target_counts"
+    "dropped_labels input_labels origins_with_drops by_input class_ids aspects records target_counts names"
 ).split()
 
 
@@ -78,6 +79,16 @@ def _unused_files(table: Rows) -> dict[str, list[UnusedFiles]]:
     return {origin: inventory.grouped(files) for origin, files in by_origin.items()}
 
 
+def _names(inputs: Rows, by_input: bool) -> collections.Counter[tuple[str, bool]]:
+    is_known = ~(rows.isin(inputs, "size", 0) & rows.isin(inputs, "stamp", 0))
+    found = collections.Counter[tuple[str, bool]]()
+    for side in (False, True):
+        names = inputs["source"].filter(is_known == side).unique()
+        starts = pc.replace_substring_regex(names, "(?s)/.*", "") if by_input else pa.repeat("", len(names))
+        found.update({(name, side): count for name, count in rows.counts(starts).items()})
+    return found
+
+
 def _unwatched(inputs: Rows) -> int:
     """Counts those that lie outside the listed folders, and those that may be readable next time."""
     is_outside = pc.match_substring_regex(inputs["source"], r"^/|//|(^|/)\.\./").to_numpy()
@@ -99,6 +110,8 @@ class Statistics:
     target_counts: Counts = dataclasses.field(default_factory=Counts)
     turned: int = 0  # Records whose pixels were turned by an EXIF orientation.
     used_files: int = 0
+    # The distinct names of the inputs, by the name of their input and by whether a file of that name is known.
+    names: collections.Counter[tuple[str, bool]] = dataclasses.field(default_factory=collections.Counter)
     unwatched: int = 0  # Inputs that may change while the listing of the input does not.
     unused_files: dict[str, list[UnusedFiles]] = dataclasses.field(default_factory=dict)  # By their `origin`.
     without_own_split: int = 0
@@ -141,6 +154,7 @@ class Statistics:
         numbered = rows.tuples(inputs.filter(~rows.are_empty(inputs, "class_id")), "input_label", "origin", "class_id")
         stats = cls(
             used_files=int(rows.isin(table, "kind", Kind.USED).sum()),
+            names=_names(inputs.select(["source", "size", "stamp"]), by_input),
             unused_files=_unused_files(table),
             unwatched=_unwatched(inputs),
             without_own_split=int(rows.are_empty(present, "input_split").sum()),

@@ -4,25 +4,17 @@ import collections
 import json
 import posixpath
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
-import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.inputs import STRAY_IMAGES
-from beam_pipeline.sources.read import fields
-from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.recipe import recipe_file, suggestions
 from beam_pipeline.sources.source import Source
-from beam_pipeline.staging import rows
-from beam_pipeline.staging.rows import Ints
 from beam_pipeline.steps.plan.statistics import Statistics
 from shardmill import storage
-from shardmill.format import index, inventory
+from shardmill.format import inventory
 from shardmill.format.inventory import Inventory, UnusedFiles
 from shardmill.format.manifest import MANIFEST
 from shardmill.images import image_names
@@ -45,45 +37,21 @@ def unused_by_origin(job: Job, stats: Statistics) -> dict[str, list[UnusedFiles]
     return stats.unused_files | {origin: earlier[origin] for origin in job.unchanged_origins & earlier.keys()}
 
 
-def take_inventory(job: Job, stats: Statistics, index_files: list[str]) -> Inventory:
-    """Returns the inventory of the input whose rows these statistics and index files describe."""
+def take_inventory(job: Job, stats: Statistics) -> Inventory:
+    """Returns the inventory of the input whose rows these statistics describe."""
     unused = inventory.merged(group for groups in unused_by_origin(job, stats).values() for group in groups)
-    images, used, inputs = 0, stats.used_files, job.source.inputs
-    for name, source in inputs.items():
-        prefix = name and f"{name}/"
-        (named, folders), used_paths = _images(job, source, prefix, index_files), source.used_paths
-        images, used = images + len(named), used + len(used_paths)
-        # The images around one table may be those of another input.
-        for paths in base.chunks(source.unlisted_paths(folders if len(inputs) == 1 else set()), base.CHUNK_ROWS):
-            left = np.array(list(map(tree.as_utf8, paths)), object)
-            hashes = rows.hashes(left.tolist())
-            left = left[np.searchsorted(named, hashes) == np.searchsorted(named, hashes, "right")].tolist()
-            files = (_named_with_reason(source, prefix, path, folders) for path in left if path not in used_paths)
+    images, used = 0, stats.used_files
+    for name, source in job.source.inputs.items():
+        used_paths, prefix = source.used_paths, name and f"{name}/"
+        images += (
+            stats.names[name, True] + stats.names[name, False] * source.lists_every_file
+        ) * source.images_are_files
+        used += len(used_paths)
+        paths = (tree.as_utf8(path) for path in source.unlisted_paths() if path not in used_paths)
+        for names in base.chunks((path.removeprefix(f"{source.files.tree.root}/") for path in paths), base.CHUNK_ROWS):
+            files = ((prefix + one, inventory.HIDDEN * image_names.is_hidden(one)) for one in names)
             unused = inventory.merged([*unused, *inventory.grouped(files)])
     return Inventory(images, used, unused)
-
-
-def _images(job: Job, source: Reader[Any], prefix: str, index_files: list[str]) -> tuple[Ints, set[str]]:
-    """Returns the sorted hashes of the paths of one input's images, and the folders of those files."""
-    hashes, folders = [np.zeros(0, np.int64)], set[str]()
-    for part in index_files if source.images_are_files else ():
-        table = index.read(job.path(part), ["source", "status", "size", "stamp"])
-        is_own = pc.starts_with(table["source"], prefix).to_numpy() & ~rows.isin(table, "status", index.REMOVED)
-        exists = source.lists_every_file | ~(rows.isin(table, "size", 0) & rows.isin(table, "stamp", 0))
-        paths = table["source"].filter(is_own & exists).to_pylist()
-        if not source.lists_every_file:
-            paths = [fields.tidy(source.images.path(name.removeprefix(prefix))) for name in paths]
-            folders.update(map(posixpath.dirname, paths))
-        hashes.append(rows.hashes(paths))
-    return np.unique(np.concatenate(hashes)), folders
-
-
-def _named_with_reason(source: Reader[Any], prefix: str, path: str, image_folders: set[str]) -> tuple[str, str]:
-    name = path.removeprefix(f"{source.files.tree.root}/")
-    if name != path and image_names.is_hidden(name):
-        return prefix + name, inventory.HIDDEN
-    lacks_a_row = _is_image(image_names.extension(name)) and posixpath.dirname(path) in image_folders
-    return prefix + name, inventory.NO_ROW if lacks_a_row else ""
 
 
 def _is_image(extension: str) -> bool:
@@ -145,7 +113,7 @@ def leave_new_warnings(job: Job, stats: Statistics) -> list[str]:
     """Leaves warnings for the launcher of a build that made no version, though files that it cannot use have come."""
     if not (previous := job.previous):
         return []
-    found = warnings(take_inventory(job, stats, previous.index), job.source, job.options)
+    found = warnings(take_inventory(job, stats), job.source, job.options)
     if new := [warning for warning in found if warning not in previous.warnings]:
         storage.write(job.path(_NEW_WARNINGS), json.dumps({job.build_id: new}).encode())
     return new

@@ -117,7 +117,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         classes = {label: stats.classes[name][label] if own else 0 for label in plan.labels}
         splits[name] = Split(sum(shard.records for shard in own), stats.split_bytes[name], classes, own)
     content = [(item.split, item.shard.fingerprint) for item in shards]
-    found_leaks, inventory = leaks.find_leaks(job, stats), unused_files.take_inventory(job, stats, index)
+    found_leaks, inventory = leaks.find_leaks(job, stats), unused_files.take_inventory(job, stats)
     changes = {change: stats.changes[change] for change in CHANGES}
     # A record is also removed when its file is still there, and has been dropped or rejected.
     carried_over = sum(changes[change] for change in ("changed", "renamed", "unchanged"))

@@ -115,7 +115,7 @@ def _with_noted_stamps(cache: Rows, noted: Rows, listed: Rows) -> Rows:
 def _history(earlier: Rows, listed: Rows) -> Rows:
     """Returns the index's rows that know a picture, each with its age."""
     history = earlier.filter(~rows.isin(earlier, "digest", "") & ~rows.isin(earlier, "status", Status.REJECTED))
-    is_listed = rows.has_match(history, listed, "source")
+    is_listed = rows.has_match(history, rows.select(listed, "kind", Kind.INPUT), "source")
     was_record, was_dropped = (rows.isin(history, "status", status) for status in (Status.PRESENT, Status.DROPPED))
     ages = [Age.LAST_VERSION, Age.JUST_GONE, Age.DROPPED]
     age = np.select([was_record & is_listed, was_record, was_dropped], ages, Age.LONG_GONE)

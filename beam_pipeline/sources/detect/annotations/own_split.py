@@ -39,7 +39,11 @@ def with_split(scope: Scope, found: Found) -> list[Part]:
         if any(part.split not in (None, BY_FOLDER) for part in parts)
         else _candidates(scope, found, images)
     ):
-        subsets = set(split_lists.subsets(sample.tree, candidate, sample.options.table_encoding, images).values())
+        subsets = set(
+            split_lists.subsets(
+                split_lists.lines(sample.tree, candidate, sample.options.table_encoding), images
+            ).values()
+        )
         if subsets and len({*subsets, *folders.values()}) > 1:
             return [part if part.split in _ORDER else part.but(split_lists=candidate) for part in parts]
     return parts

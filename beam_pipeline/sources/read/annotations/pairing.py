@@ -2,19 +2,22 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.tree import File
-from beam_pipeline.sources.read import fields
+from beam_pipeline.sources.read import fields, split_lists
 from beam_pipeline.sources.read.annotations import box_rows, coco, conventions, cvat
 from beam_pipeline.sources.read.annotations.parsing import Item, Parser
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.read.listing import Listing, PathEnds
 from beam_pipeline.sources.read.roles import Roles
 from beam_pipeline.sources.recipe import templates
-from beam_pipeline.sources.recipe.parts import DOCUMENT_FORMATS, ROW_FORMATS, Boxes, Part
+from beam_pipeline.sources.recipe.parts import DOCUMENT_FORMATS, ROW_FORMATS, Part
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import ListedRow
 from beam_pipeline.staging.rows import Rows
@@ -24,19 +27,22 @@ from shardmill.targets.annotated import Repair
 from shardmill.targets.boxes import BoxAnnotation
 
 Files = list[tuple[str, File]]  # Each with the class that its path gives, if it gives one.
+_LINES_SAMPLED = 200_000
 
 
 @dataclasses.dataclass
 class Pairing:
-    """Takes the parts of an input one after another, and notes what became of the files."""
+    """Takes the parts of an input one after another, and notes what became of the files.
+
+    It sees a sample of the input. A subclass sees one partition, and is told what it must know about the others.
+    """
 
     listing: Listing
     parsers: list[Parser]
+    encoding: str  # Of the lists of splits.
     taken: set[str] = dataclasses.field(default_factory=set)  # The images of the parts so far.
-    documents: set[str] = dataclasses.field(default_factory=set)
     classes: dict[int, dict[str, None]] = dataclasses.field(default_factory=dict)  # That each part's documents list.
     reasons: dict[str, str] = dataclasses.field(default_factory=dict)  # Why a file that was paired is not used.
-    listed_subsets: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # By each set of lists.
     _have_images: dict[str, bool] = dataclasses.field(default_factory=dict)  # By an entry's name.
     _files_of: dict[str, Files] = dataclasses.field(default_factory=dict)
 
@@ -50,20 +56,46 @@ class Pairing:
                 found = box_rows.annotations(own, roles, self.listing.tree)
                 items += (Item(number, name, boxes=one) for name, one in zip(names, found, strict=True))
             else:
-                files = self._files(part, own)
+                files = self._files(number, own)
                 items += (Item(number, name, *one) for name, one in zip(names, files, strict=True))
-        listed = self._without_lost_images(ListedRow.concat(tables), items, part)
+        listed = ListedRow.concat(tables)
+        if tables[1:]:
+            order = np.argsort(listed["position"].to_numpy(), kind="stable")
+            listed, items = listed.take(order), [items[row] for row in order]
+        listed = self._without_lost_images(listed, items, part)
         if part.boxes and part.boxes.format in ROW_FORMATS:
             box_rows.merge(items, listed, part.boxes)
         elif part.boxes and part.boxes.format in DOCUMENT_FORMATS:
-            listed = self._with_entries(number, part.boxes, listed, items)
-        masks, kept = {file.source for item in items for _, file in item.files}, []
+            listed = self._with_entries(number, listed, items)
+        masks, kept = self.masks(number, items), []
         for row, item in enumerate(items):
             if (item.files or item.boxes) and item.image not in masks and item.image not in self.taken:
                 self.taken.add(item.image)
                 self._files_of[item.image] = item.files if part.split_lists else []
                 kept.append(row)
         return listed.take(kept) if kept else listed.slice(0, 0), [items[row] for row in kept]
+
+    def masks(self, number: int, items: list[Item]) -> set[str]:
+        """Returns the files that are annotations of a part, and so none of its images."""
+        return {file.source for item in items for _, file in item.files}
+
+    def are_in_folders_of_labels(self, number: int, paths: list[str], found: Iterable[File]) -> list[bool]:
+        """Returns which paths lie in a folder with a part's annotations, some of which have been `found`."""
+        folders = {base.folder_of(file.source) for file in found}
+        return [base.folder_of(path) in folders for path in paths]
+
+    def document(self, number: int, name: str) -> conventions.Document:
+        """Returns a file that has the annotations of many images of a part."""
+        parser = self.parsers[number]
+        assert parser.part.boxes is not None
+        read = coco.read if parser.part.boxes.format == "coco" else cvat.read
+        return read(self.listing.tree, name, parser.part.boxes.numbers, parser.draws_masks)
+
+    def lines(self, number: int) -> list[split_lists.Line]:
+        """Returns the lines of a part's lists of splits."""
+        lists = self.parsers[number].part.split_lists
+        lines = split_lists.lines(self.listing.tree, lists, self.encoding)
+        return self.listing.tree.once(lists, lambda: list(itertools.islice(lines, _LINES_SAMPLED)))
 
     def _without_lost_images(self, listed: Rows, items: list[Item], part: Part) -> Rows:
         """A row of a table whose image is missing counts as an annotation without an image."""
@@ -75,8 +107,9 @@ class Pairing:
         items[:] = (item for item, is_there in zip(items, are_there, strict=True) if is_there)
         return listed.filter(are_there) if are_there else listed
 
-    def _files(self, part: Part, items: Fields) -> list[tuple[Files, BoxAnnotation | None]]:
+    def _files(self, number: int, items: Fields) -> list[tuple[Files, BoxAnnotation | None]]:
         """Returns the files of each item, or else what it means that it has none."""
+        part = self.parsers[number].part
         wanted, known = part.annotation_files, items.schema.names
         if part.boxes and part.boxes.format in DOCUMENT_FORMATS:
             texts = list(zip(*(fields.paths(items, text, as_pattern=True) for text in wanted), strict=True))
@@ -88,14 +121,14 @@ class Pairing:
         if not (part.boxes and part.boxes.format == "yolo"):
             return [([("", file)] if file else [], None) for file in found]
         # YOLO has no file for an image without objects. That counts only in a folder where other images have one.
-        folders = {base.folder_of(file.source) for file in found if file}
+        counts = self.are_in_folders_of_labels(number, fields.paths(items, wanted[0]), filter(None, found))
         empty = BoxAnnotation(repairs=Repair.no_annotation_file)
         return [
-            ([("", file)], None) if file else ([], empty if base.folder_of(path) in folders else None)
-            for file, path in zip(found, fields.paths(items, wanted[0]), strict=True)
+            ([("", file)], None) if file else ([], empty if is_empty else None)
+            for file, is_empty in zip(found, counts, strict=True)
         ]
 
-    def _with_entries(self, number: int, boxes: Boxes, listed: Rows, items: list[Item]) -> Rows:
+    def _with_entries(self, number: int, listed: Rows, items: list[Item]) -> Rows:
         """Gives each item its entry in the documents that are its files, and returns the rows with their splits."""
         by_document, subsets = collections.defaultdict[str, dict[str, int]](dict), listed["input_split"].to_pylist()
         for row, item in enumerate(items):
@@ -103,10 +136,8 @@ class Pairing:
                 by_document[file.source][item.image] = row
             item.files = []
         starts = sorted(patterns.pattern(text).folder for text in self.parsers[number].part.patterns)
-        for name, own in by_document.items():
-            read = coco.read if boxes.format == "coco" else cvat.read
-            document = read(self.listing.tree, name, boxes.numbers, self.parsers[number].draws_masks)
-            self.documents.add(name)
+        for name, own in sorted(by_document.items()):
+            document = self.document(number, name)
             self.classes.setdefault(number, {}).update(dict.fromkeys(document.classes))
             index = PathEnds({image: max(filter(image.startswith, starts), default="") for image in own})
             for image, entry in self._matched(document.entries, index, name):
@@ -146,19 +177,19 @@ class Pairing:
 
 
 def _by_wildcard(items: Fields, wanted: Sequence[str], listing: Listing) -> list[Files]:
-    """A file that fits several items belongs to the most specific one, so `10_a.png` is not a mask of `1.png`."""
     rows = list(zip(*(fields.paths(items, text, as_pattern=True) for text in wanted), strict=True))
-    matches = {text: listing.glob(text) for text in {text for row in rows for text in row if text}}
-    owners = {file.source: text for text in sorted(matches, key=len) for file, _ in matches[text]}
-    return [
-        [
-            (captures.get(templates.CLASS, ""), file)
-            for text in row
-            for file, captures in matches.get(text, ())
-            if len(owners[file.source]) == len(text)
-        ]
-        for row in rows
-    ]
+    matches = owned_matches((text for row in rows for text in row), listing)
+    return [[one for text in row for one in matches.get(text, ())] for row in rows]
+
+
+def owned_matches(texts: Iterable[str], listing: Listing) -> dict[str, Files]:
+    """Returns the files of each pattern. One that fits several belongs to the longest, so `10_a` is no mask of `1`."""
+    matches = {text: listing.glob(text) for text in set(texts) if text}
+    longest = {file.source: len(text) for text in sorted(matches, key=len) for file, _ in matches[text]}
+    return {
+        text: [(captures.get(templates.CLASS, ""), file) for file, captures in own if longest[file.source] == len(text)]
+        for text, own in matches.items()
+    }
 
 
 def images_by_wildcard(items: Fields, wanted: Sequence[str], listing: Listing) -> list[File]:

@@ -10,7 +10,7 @@ from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File
 from beam_pipeline.sources.read import fields
 from beam_pipeline.sources.read.fields import Fields, Finder
-from beam_pipeline.sources.read.table import Piece, TableReader
+from beam_pipeline.sources.read.table import TableReader
 from beam_pipeline.sources.tables import table_files
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
@@ -24,7 +24,7 @@ _IMAGES_AT_ONCE = 8
 class ParquetReader(TableReader):
     """A row is named FILE#NUMBER, and that number is its `offset`. Listing does not touch the images."""
 
-    images_are_files = False
+    images_are_files, joined_chunks = False, None
 
     def _survey(self) -> None:
         self.containers = {name: tree.version_at(self.files.tree.path(name)) for _, name in self.tables}
@@ -38,20 +38,23 @@ class ParquetReader(TableReader):
         first = self.read(self.sample.slice(0, base.SAMPLED_IMAGES))
         return (image for image in first if isinstance(image, bytes))
 
-    def tasks(self, staging: Staging) -> Iterator[Piece]:
-        return map(Piece, range(len(self.tables)))
+    @property
+    def joins(self) -> set[int]:
+        return set()
 
-    def scan(self, task: Piece, staging: Staging) -> Iterator[Rows]:
-        with table_files.parquet(self.files.tree, self.tables[task.table][1]) as file:
+    def tasks(self, staging: Staging) -> range:
+        return range(len(self.tables))
+
+    def scan(self, task: int, staging: Staging) -> Iterator[Rows]:
+        with table_files.parquet(self.files.tree, self.tables[task][1]) as file:
             size = sum(file.metadata.row_group(number).total_byte_size for number in range(file.num_row_groups))
             mean_size = size // max(1, file.metadata.num_rows)
-        for items in self.items(task.table):
-            yield rows.put(self.rows_of(task, items, self.images.find), size=mean_size)
-            task = task._replace(start=task.start + len(items))
+        for items in self.items(task):
+            yield rows.put(self.rows_of(task, items, self.files_of(task, items)), size=mean_size)
 
-    def files_of(self, piece: Piece, items: Fields, find: Finder) -> list[File]:
-        name = self.tables[piece.table][1]
-        stamp, numbers = rows.hash_bytes(self.containers[name].encode()), range(piece.start, piece.start + len(items))
+    def files_of(self, table: int, items: Fields, *finders: Finder) -> list[File]:
+        name = self.tables[table][1]
+        stamp, numbers = rows.hash_bytes(self.containers[name].encode()), fields.row_numbers(items).tolist()
         return [File(f"{name}#{row}", 0, stamp, "", name, row) for row in numbers]
 
     def read(self, table: Rows) -> Iterator[base.Image]:
