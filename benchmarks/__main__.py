@@ -7,9 +7,20 @@ from pathlib import Path
 
 import beam_pipeline
 import shardmill
-from benchmarks import boxes, dense, distributed, inputs, measuring, predicting, scaling, side_by_side, training
+from benchmarks import (
+    boxes,
+    dense,
+    distributed,
+    inputs,
+    measuring,
+    millions,
+    predicting,
+    scaling,
+    side_by_side,
+    training,
+)
 
-PARTS = "peers reading nightly cores search memory growth boxes photo dense loop predict s3 runners".split()
+PARTS = "peers reading nightly cores search memory growth millions boxes photo dense loop predict s3 runners".split()
 
 
 def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse.Namespace) -> None:
@@ -56,6 +67,9 @@ def run(part: str, small: Path, photos: Path, scratch: Path, arguments: argparse
             distributed.on_s3(images, arguments.bucket, side, repeats)
     elif part == "runners":
         distributed.on_runners(photos, scratch, arguments.runner_flags)
+    elif part == "millions":
+        if arguments.images:
+            millions.compare(scratch, arguments.images)
     elif part == "loop":
         training.loop_against_fit()
     elif part == "memory":
@@ -76,6 +90,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", type=Path, default=[], help="Exports, for the part `predict`.")
     parser.add_argument("--bucket", help="A bucket on the server at AWS_ENDPOINT_URL, for the part `s3`.")
     parser.add_argument("--runner_flags", action="append", default=[], help="One runner's, for the part `runners`.")
+    parser.add_argument("--images", type=int, help="How many to make up for the part `millions`, at 10 kB each.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     for package in (beam_pipeline, shardmill):  # As installing does, also where Python may not write bytecode.

@@ -10,11 +10,6 @@ from benchmarks import inputs, measuring
 from shardmill.format.manifest import Dataset
 
 
-def _fresh(images: Path, scratch: Path, *flags: str) -> measuring.Cost:
-    shutil.rmtree(scratch / "dataset", ignore_errors=True)
-    return measuring.build(images, scratch / "dataset", *flags)
-
-
 def _on_disk(folder: Path) -> int:
     """Counts a file once, however many versions link to it."""
     return sum({path.stat().st_ino: path.stat().st_size for path in folder.rglob("*") if path.is_file()}.values())
@@ -24,7 +19,7 @@ def nightly(images: Path, scratch: Path, *flags: str) -> None:
     """Thirty nights that each add 1%. On every third, a second build finds nothing changed."""
     files, dataset = inputs.jpegs_in(images), scratch / "dataset"
     copy, each = inputs.linked(images, scratch / "copy"), len(files) // 100
-    full, one_version = _fresh(copy, scratch, *flags).wall, _on_disk(dataset)
+    full, one_version = measuring.fresh_build(copy, scratch, *flags).wall, _on_disk(dataset)
     mixing, ratios, pairs = [], [], []
     for night in range(1, 31):
         # Far along, so that they differ from any variants that the images are themselves.
@@ -47,7 +42,7 @@ def nightly(images: Path, scratch: Path, *flags: str) -> None:
 
 def search(images: Path, scratch: Path, repeats: int, target: float, *flags: str) -> None:
     runs = [
-        [_fresh(images, scratch, f"--near_duplicates={on}", *flags).wall for on in (True, False)]
+        [measuring.fresh_build(images, scratch, f"--near_duplicates={on}", *flags).wall for on in (True, False)]
         for _ in range(repeats)
     ]
     with_it, without = map(statistics.median, zip(*runs, strict=True))
@@ -56,9 +51,13 @@ def search(images: Path, scratch: Path, repeats: int, target: float, *flags: str
 
 
 def cores(images: Path, scratch: Path, *flags: str) -> None:
-    one, two = (_fresh(images, scratch, f"--workers={workers}", *flags).wall for workers in (1, 2))
+    one, two = (measuring.fresh_build(images, scratch, f"--workers={workers}", *flags).wall for workers in (1, 2))
     held, busy = (_samples(images, scratch, only, *flags) for only in (["--gil"], []))
     print(f"  1 worker {one:.1f} s, 2 workers {two:.1f} s; {held / busy:.0%} of the steps' work holds the GIL")
+    shutil.rmtree(scratch / "dataset")
+    words = measuring.build_words(images, scratch / "dataset", *flags)[2:]
+    timed = subprocess.run([sys.executable, "-m", "benchmarks.millions", *words], capture_output=True, check=True)
+    print(timed.stdout.decode().splitlines()[-1])
 
 
 def _samples(images: Path, scratch: Path, only: list[str], *flags: str) -> int:
@@ -77,7 +76,7 @@ def _samples(images: Path, scratch: Path, only: list[str], *flags: str) -> int:
 def growth(images: Path, scratch: Path) -> None:
     files = inputs.jpegs_in(images)
     folders = [inputs.variants(files, scratch / f"times{times}", times * len(files)) for times in (1, 10)]
-    few, many = (_fresh(inputs.settled(folder), scratch) for folder in folders)
+    few, many = (measuring.fresh_build(inputs.settled(folder), scratch) for folder in folders)
     print(f"  {len(files):,} files {few.wall:.1f} s, ten times as many {many.wall:.1f} s")
     measuring.against("times as long", many.wall / few.wall, at_most=12)
     measuring.against("peak MB", many.peak_mb, at_most=1000)
@@ -87,7 +86,9 @@ def memory(scratch: Path) -> None:
     """12-megapixel photos stored as raw pixels, 36 MB each."""
     photos = inputs.jpegs_in(inputs.made_up(scratch / "large", 4, 4000, 3000))
     few, many = (
-        _fresh(inputs.variants(photos, scratch / f"large{count}", count), scratch, "--encoding=raw", "--workers=2")
+        measuring.fresh_build(
+            inputs.variants(photos, scratch / f"large{count}", count), scratch, "--encoding=raw", "--workers=2"
+        )
         for count in (4, 42)
     )
     print(f"  peak {few.peak_mb:.0f} MB at 0.15 GB of pixels, {many.peak_mb:.0f} MB at 1.5 GB")

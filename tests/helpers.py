@@ -31,6 +31,7 @@ from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.partitions import Partition
 from shardmill import storage
 from shardmill.format.manifest import Dataset
+from shardmill.text import natural_key
 
 ROOT = Path(__file__).parent.parent
 SHORT = ["--preset=quick", "--steps=30", "--batch_size=16"]
@@ -151,7 +152,9 @@ def listed_rows(source, folder):
             places[piece.partition].append(piece.where)
         waiting += [one for own in places.items() for one in staged(source.join(Partition(*own), job.staging))]
     assert not waiting
-    return [row for table in found for row in table.to_pylist()]
+    return sorted(
+        (row for one in found for row in one.to_pylist()), key=lambda row: (row["position"], natural_key(row["source"]))
+    )
 
 
 def listed(data, scratch, output=None, **options):

@@ -128,7 +128,7 @@ def test_a_copy_goes_on_with_its_token(bucket, monkeypatch):
 
 
 def test_a_flat_folder_is_listed_in_spans(bucket, gcs_server, tmp_path, monkeypatch):
-    monkeypatch.setattr(gcs, "PAGE_NAMES", 8)
+    monkeypatch.setattr("shardmill.storage.bucket.PAGE_NAMES", 8)
     names = [*(f"img_{number:04}.png" for number in range(0, 300, 3)), "img_.png", "zé/😀.png", "a.png"]
     for name in names:
         put(f"{bucket}/{name}")

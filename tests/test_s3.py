@@ -1,6 +1,7 @@
 """What goes wrong on S3, against a real server. `test_stores.py` has what all the stores share."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -87,6 +88,22 @@ def test_a_listing_of_many_pages_is_whole(s3_bucket, out, new_client):
     storage.at(s3_bucket)._client.meta.events.register("provide-client-params.s3.ListObjectsV2", in_small_pages)
     assert files_under(s3_bucket) == sorted(names) and len(pages) >= 8
     assert build_on_beam(s3_bucket, out).records == 15
+
+
+def test_a_bucket_that_lists_in_order_is_listed_in_spans(s3_bucket, out, new_client, monkeypatch):
+    names = [f"{label}_{number}.png" for label in ("cat", "dog") for number in range(24)]  # SeaweedFS orders these.
+    for name in names:
+        put(f"{s3_bucket}/{name}")
+    store = storage.at(s3_bucket)
+    monkeypatch.setattr("shardmill.storage.bucket.PAGE_NAMES", 8)
+    assert len(store.spans(s3_bucket)) == 1
+    monkeypatch.setattr("shardmill.storage.s3._AMAZON", re.compile(".*"))
+    store._client.meta.events.register(
+        "provide-client-params.s3.ListObjectsV2", lambda params, **_: params.update(MaxKeys=8)
+    )
+    found = [[entry.name for entry in store.walk_span(s3_bucket, "", span)] for span in store.spans(s3_bucket)]
+    assert sum(found, []) == sorted(names) and max(map(len, found)) <= 12
+    assert build_on_beam(s3_bucket, out, labels="prefix").records == 48
 
 
 def test_a_large_object_goes_in_parts_and_is_read_as_one_version(s3_bucket, s3_server, monkeypatch):

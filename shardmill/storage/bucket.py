@@ -5,6 +5,7 @@ import bisect
 import collections
 import contextlib
 import io
+import itertools
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,8 @@ from typing import IO, Any
 from shardmill.storage.base import EVERYTHING, Entry, R, Range, Span, Store, T
 
 BLOCK_BYTES = 4 << 20  # A stream is fetched in blocks of this size.
+PAGE_NAMES = 1000
+_MOST_PROBES = 300
 _MOST_BLOCKS = 32  # A Parquet file is read at one place for each of its columns.
 _GAP_BYTES = 256 << 10  # Fetching this much takes less time than another request.
 
@@ -52,7 +55,25 @@ class BucketStore(Store):
         return (entry for entry in entries if not f"{folder}/{entry.name}".startswith(leave_out + "/"))
 
     def spans(self, folder: str) -> list[Span]:
-        return [EVERYTHING]
+        """Returns ranges of names to list in parallel.
+
+        A prefix that fills a page is cut at each character that follows it.
+        """
+        starts, crowded, probes = {""}, collections.deque([""]), itertools.count()
+
+        def page(start: str, beginning: str) -> list[str]:
+            entries = self.walk_span(folder, "", Span(start, _after(beginning)))
+            return sorted(entry.name for entry in itertools.islice(entries, PAGE_NAMES))
+
+        while crowded and next(probes) < _MOST_PROBES:
+            start = beginning = crowded.popleft()
+            while len(names := page(start, beginning)) == PAGE_NAMES and next(probes) < _MOST_PROBES:
+                longer = names[-1][: len(beginning) + 1]
+                crowded.append(longer)
+                start = _after(longer)
+                starts |= {longer, start}
+        edges = sorted(starts)
+        return [Span(start, stop) for start, stop in zip(edges, [*edges[1:], ""], strict=True)]
 
     def read_ranges(self, ranges: Iterable[Range]) -> list[bytes]:
         """Fetches ranges that lie close together in one request."""
@@ -135,3 +156,8 @@ def bucket_and_name(path: str) -> tuple[str, str]:
     """Returns the two parts of a path such as s3://BUCKET/NAME."""
     bucket, _, name = path.partition("://")[2].partition("/")
     return bucket, name
+
+
+def _after(beginning: str) -> str:
+    """Returns the first text that sorts after every name with this beginning. For no beginning there is none."""
+    return beginning[:-1] + chr(ord(beginning[-1]) + 1) if beginning else ""

@@ -1,11 +1,9 @@
 """Objects in Google Cloud Storage, through one shared client."""
 
-import collections
 import contextlib
 import errno
 import functools
 import io
-import itertools
 import tempfile
 from collections.abc import Iterator
 from typing import IO
@@ -20,8 +18,6 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 from shardmill.storage.base import Entry, Span
 from shardmill.storage.bucket import BlockReader, BucketStore, bucket_and_name
 
-PAGE_NAMES = 1000
-_MOST_PROBES = 300
 RETRY = DEFAULT_RETRY.with_timeout(120)
 
 
@@ -104,27 +100,6 @@ class GcsStore(BucketStore):
         with _as_os_errors(path):
             self._client.get_bucket(bucket_and_name(path)[0], retry=RETRY)
 
-    def spans(self, folder: str) -> list[Span]:
-        """Returns ranges of names to list in parallel.
-
-        A prefix that fills a page is cut at each character that follows it.
-        """
-        starts, crowded, probes = {""}, collections.deque([""]), itertools.count()
-
-        def page(start: str, beginning: str) -> list[str]:
-            entries = self.walk_span(folder, "", Span(start, _after(beginning)))
-            return sorted(entry.name for entry in itertools.islice(entries, PAGE_NAMES))
-
-        while crowded and next(probes) < _MOST_PROBES:
-            start = beginning = crowded.popleft()
-            while len(names := page(start, beginning)) == PAGE_NAMES and next(probes) < _MOST_PROBES:
-                longer = names[-1][: len(beginning) + 1]
-                crowded.append(longer)
-                start = _after(longer)
-                starts |= {longer, start}
-        edges = sorted(starts)
-        return [Span(start, stop) for start, stop in zip(edges, [*edges[1:], ""], strict=True)]
-
     def _upload(self, file: IO[bytes], path: str) -> None:
         with _as_os_errors(path):
             self._blob(path).upload_from_file(file, size=file.tell(), rewind=True, retry=RETRY)
@@ -151,8 +126,3 @@ class GcsStore(BucketStore):
     def delete(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError), _as_os_errors(path):
             self._blob(path).delete(retry=RETRY)
-
-
-def _after(beginning: str) -> str:
-    """Returns the first text that sorts after every name with this beginning. For no beginning there is none."""
-    return beginning[:-1] + chr(ord(beginning[-1]) + 1) if beginning else ""

@@ -18,12 +18,13 @@ import xxhash
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 
-from shardmill.storage.base import Entry, R, Span
+from shardmill.storage.base import EVERYTHING, Entry, R, Span
 from shardmill.storage.bucket import BlockReader, BucketStore, bucket_and_name
 
 RETRY_SECONDS = 120.0
 TRANSFER = TransferConfig(multipart_threshold=64 << 20, multipart_chunksize=64 << 20, max_concurrency=4)
 _OVERLAP = 32
+_AMAZON = re.compile(r"https://s3[\w.-]*\.amazonaws\.com(\.cn)?/?")
 _TIME = re.compile(rb"<LastModified>[^<]*</LastModified>")
 _BROKEN_CONNECTION = (
     errors.ConnectionError,
@@ -73,10 +74,7 @@ def _as_os_errors(path: str) -> Iterator[None]:
 
 
 class S3Store(BucketStore):
-    """Uses AWS's usual credentials and endpoint settings. An entry's stamp is a hash of its object's ETag.
-
-    A folder is listed in one span, since not every server lists its names in order.
-    """
+    """Uses AWS's usual credentials and endpoint settings. An entry's stamp is a hash of its object's ETag."""
 
     def __init__(self) -> None:
         super().__init__(_OVERLAP)
@@ -116,13 +114,22 @@ class S3Store(BucketStore):
 
     def _list(self, bucket: str, prefix: str, delimiter: str, span: Span) -> Iterator[Entry]:
         query = {"Delimiter": delimiter} if delimiter else {}
+        if span.start:  # S3 begins after a name, so this is one that sorts just before the span.
+            query["StartAfter"] = f"{prefix}{span.start[:-1]}{chr(ord(span.start[-1]) - 1)}\U0010ffff"
         while True:
             page = self._page(f"s3://{bucket}/{prefix}", **query)
             yield from (Entry(folder["Prefix"], is_folder=True) for folder in page.get("CommonPrefixes", ()))
             yield from (Entry(one["Key"], one["Size"], _stamp(one["ETag"])) for one in page.get("Contents", ()))
-            if not page["IsTruncated"]:
+            if not page["IsTruncated"] or span.stop and page["Contents"][-1]["Key"] >= prefix + span.stop:
                 return
             query["ContinuationToken"] = page["NextContinuationToken"]
+
+    def spans(self, folder: str) -> list[Span]:
+        """Only Amazon's general purpose buckets promise to list their names in order. Any other has one span."""
+        is_amazon = _AMAZON.fullmatch(self._client.meta.endpoint_url)
+        return (
+            super().spans(folder) if is_amazon and not bucket_and_name(folder)[0].endswith("--x-s3") else [EVERYTHING]
+        )
 
     def _get(self, path: str, **conditions: str) -> tuple[bytes, str]:
         """Returns an object's bytes and its ETag."""

@@ -1,12 +1,15 @@
 """Finds the training pictures that a model takes to be most like some others."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
 import keras
 import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 
+from shardmill.errors import ShardmillError
 from shardmill.format import index
 from shardmill.format.manifest import Dataset
 from shardmill.images.shapes import Shape
@@ -33,11 +36,19 @@ class Neighbour(NamedTuple):
 def nearest(record: RunConfig, model: saved.EndToEnd, dataset: Dataset, rows: pa.Table) -> list[list[Neighbour]]:
     """Returns the neighbours of each of these rows of a dataset's index, by the cosine between their features.
 
-    There are none if the model gives no features, or if its own version of the data is gone.
+    There are none if the model gives no features, or if its own version of the data is gone or damaged.
     """
     own, both = record.version_in(record.data), model.with_features()
-    if not (own and both and len(rows)):
-        return [[] for _ in range(len(rows))]
+    if own and both and len(rows):
+        # The scores need no training picture, so they must not be lost for one.
+        with contextlib.suppress(ShardmillError, OSError, tf.errors.OpError):
+            return _nearest(record, model, both, own, dataset, rows)
+    return [[] for _ in range(len(rows))]
+
+
+def _nearest(
+    record: RunConfig, model: saved.EndToEnd, both: keras.Model, own: Dataset, dataset: Dataset, rows: pa.Table
+) -> list[list[Neighbour]]:
     only_features = keras.Model(both.inputs[0], both.outputs[1])  # The mirror image is not needed.
     shape, fit = Shape(*record.input_shape), record.image_options["fit"]
 

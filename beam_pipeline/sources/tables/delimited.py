@@ -52,7 +52,7 @@ def read(
     first_row = first[0] + (not names)
     if within:
         section, own_text = within
-        lines = _not_blank(section.own(parse(own_text, section.lines_before)))
+        lines = _not_blank(section.own(parse(own_text, section.lines_before), first_row - 1))
         lines = lines if section.start else (line for line in lines if line[0] >= first_row)
     elif names:
         lines = itertools.chain([first], lines)

@@ -40,10 +40,15 @@ class Section:
         is_first, self.end, self.lines = not self.end, self.end + len(line.encode()), self.lines + 1
         return line.removeprefix("\ufeff") if is_first else line
 
-    def own(self, rows: Iterable[T]) -> Iterator[T]:
-        """Takes the rows that are parsed from its `text`, and yields those that begin before the stop."""
+    def own(self, rows: Iterable[T], header_lines: int = 0) -> Iterator[T]:
+        """Takes the rows that are parsed from its `text`, and yields those that begin before the stop.
+
+        The first section also takes all the lines of the header.
+        """
         remaining = iter(rows)
-        while self.end < self.stop and (row := next(remaining, None)) is not None:
+        while self.end < self.stop or (not self.start and self.lines < header_lines):
+            if (row := next(remaining, None)) is None:
+                return
             yield row
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.tree import File
-from beam_pipeline.sources.read import fields, split_lists
+from beam_pipeline.sources.read import fields, pairing_keys, split_lists
 from beam_pipeline.sources.read.annotations import box_rows, coco, conventions, cvat
 from beam_pipeline.sources.read.annotations.parsing import Item, Parser
 from beam_pipeline.sources.read.fields import Fields
@@ -27,7 +26,6 @@ from shardmill.targets.annotated import Repair
 from shardmill.targets.boxes import BoxAnnotation
 
 Files = list[tuple[str, File]]  # Each with the class that its path gives, if it gives one.
-_LINES_SAMPLED = 200_000
 
 
 @dataclasses.dataclass
@@ -92,10 +90,19 @@ class Pairing:
         return read(self.listing.tree, name, parser.part.boxes.numbers, parser.draws_masks)
 
     def lines(self, number: int) -> list[split_lists.Line]:
-        """Returns the lines of a part's lists of splits."""
-        lists = self.parsers[number].part.split_lists
-        lines = split_lists.lines(self.listing.tree, lists, self.encoding)
-        return self.listing.tree.once(lists, lambda: list(itertools.islice(lines, _LINES_SAMPLED)))
+        """Returns the lines of a part's lists that may be about these files, and at least one for each split."""
+        lists, tree = self.parsers[number].part.split_lists, self.listing.tree
+        stems, subsets = set(map(pairing_keys.stem, self.listing.files)), set[str]()
+
+        def wanted() -> Iterator[split_lists.Line]:
+            for line in split_lists.lines(tree, lists, self.encoding):
+                if line.subset not in subsets or any(
+                    pairing_keys.stem(base.label_name(one)) in stems for one in line.paths
+                ):
+                    subsets.add(line.subset)
+                    yield line
+
+        return tree.once((lists, hash(frozenset(stems))), lambda: list(wanted()))
 
     def _without_lost_images(self, listed: Rows, items: list[Item], part: Part) -> Rows:
         """A row of a table whose image is missing counts as an annotation without an image."""
