@@ -3,14 +3,13 @@
 import collections
 import concurrent.futures
 import heapq
-import io
 import sys
 import time
 from pathlib import Path
 from unittest import mock
 
+import cv2
 import numpy as np
-from PIL import Image
 
 from benchmarks import measuring
 
@@ -21,11 +20,9 @@ def _fill(home: Path, folder: int) -> str:
     """Writes one folder of images and one of their boxes, and returns their rows of the table."""
     images, labels = (home / name / f"{folder:04}" for name in ("table/images", "boxes/labels"))
     images.mkdir(parents=True), labels.mkdir(parents=True)
-    random, rows = np.random.default_rng(folder), []
-    for number in range(folder * _PER_FOLDER, (folder + 1) * _PER_FOLDER):
-        file = io.BytesIO()
-        Image.fromarray(random.integers(0, 256, (_SIDE, _SIDE, 3), np.uint8)).save(file, "JPEG")
-        (images / f"{number}.jpg").write_bytes(file.getvalue())
+    pixels, rows = np.random.default_rng(folder).integers(0, 256, (_PER_FOLDER, _SIDE, _SIDE, 3), np.uint8), []
+    for number, image in enumerate(pixels, folder * _PER_FOLDER):
+        (images / f"{number}.jpg").write_bytes(cv2.imencode(".jpg", image)[1])
         (labels / f"{number}.txt").write_text(f"{number % 10} 0.5 0.5 0.4 0.6\n{number % 7} 0.3 0.3 0.2 0.2\n")
         rows.append(f"images/{folder:04}/{number}.jpg,class{number % 10},site{number % 13}\n")
     return "".join(rows)
@@ -48,8 +45,8 @@ def compare(scratch: Path, count: int) -> None:
     costs = collections.defaultdict(list)
     for images in (count // 10, count):
         grow(scratch, images)
-        for kind in ("table", "boxes"):
-            cost = measuring.fresh_build(scratch / kind, scratch)
+        for kind, flag in (("table", "--label_column=label"), ("boxes", "--target=boxes")):
+            cost = measuring.fresh_build(scratch / kind, scratch, flag)
             costs[kind].append(cost)
             print(f"  {images:,} from {kind}: {cost.wall:.0f} s, {cost.peak_mb:,.0f} MB, ", end="")
             print(f"{cost.own_cpu / cost.cpu:.1%} of {cost.cpu:.0f} CPU s in the command's own process", flush=True)

@@ -82,11 +82,12 @@ def words_of_grid(bits: NDArray[np.bool_]) -> Words:
 def transposed(hashes: Words) -> Words:
     """Returns the perceptual hashes of the same pictures with their rows and columns swapped."""
     rows = np.ascontiguousarray(np.ascontiguousarray(hashes.T).view(">u2").T).astype(np.uint16)
-    columns = np.zeros_like(rows)
-    shifts = np.arange(_FREQUENCIES - 1, -1, -1, dtype=np.uint16)[:, None]
-    for row in rows:
-        columns = (columns << 1) | ((row >> shifts) & 1)
-    return words(columns.T.astype(">u2").tobytes())
+    for side, mask in ((8, 0x00FF), (4, 0x0F0F), (2, 0x3333), (1, 0x5555)):  # Swaps ever smaller blocks of bits.
+        upper, lower = rows.reshape(_FREQUENCIES // 2 // side, 2, side, rows.shape[1]).swapaxes(0, 1)
+        differences = (upper ^ (lower >> side)) & mask
+        upper ^= differences
+        lower ^= differences << side
+    return words(rows.T.astype(">u2").tobytes())
 
 
 # Mirroring a picture changes the sign of its odd frequencies. With `transposed`, these give all 8 poses.
