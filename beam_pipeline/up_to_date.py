@@ -81,7 +81,7 @@ class _Hashes:
         if path not in self._sums:
             store, total, most = storage.at(path), 0, MOST_FILES[storage.is_remote(path)]
             for entry in [file] if (file := store.stat(path)) else store.walk(path, self._output):
-                total += xxhash.xxh3_128_intdigest(ascii(tuple(entry)).encode())
+                total += xxhash.xxh3_128_intdigest(b"%a %d %d %d %d" % entry)
                 self._count += 1
                 if self._count > most:
                     return None

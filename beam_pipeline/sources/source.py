@@ -24,6 +24,7 @@ from beam_pipeline.staging import joins, rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.joins import Keyed
 from beam_pipeline.staging.partitions import Partition
+from beam_pipeline.staging.row_types import Kind
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Column, InputInfo
@@ -273,11 +274,11 @@ class Source:
         return (field_use.unpacked(packed, self.fields) for packed in table["fields"].to_pylist())
 
     def _as_its_own(self, name: str, table: Rows) -> Rows:
-        splits = self._splits[name]
+        splits, first = self._splits[name], list(self.inputs).index(name) * _POSITIONS_PER_INPUT
         return rows.put(
             table,
             source=pc.binary_join_element_wise(name, table["source"], "/") if name else table["source"],
-            position=table["position"].to_numpy() + list(self.inputs).index(name) * _POSITIONS_PER_INPUT,
+            position=table["position"].to_numpy() + first * rows.isin(table, "kind", Kind.INPUT),
             input_split=[splits.get(subset, subset) for subset in table["input_split"].to_pylist()],
         )
 

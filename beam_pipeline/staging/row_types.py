@@ -31,7 +31,7 @@ class Kind:
     """The values of `kind`, which says what a row stands for."""
 
     INPUT = "input"  # An image, or a row of a plain table.
-    USED = "used"  # A file that the reader needs, such as an annotation.
+    USED = "used"  # Files that the reader needs, such as annotations. Its `position` says how many.
     SKIPPED = "skipped"  # Any other file.
     LABEL_FOLDER = "label folder"  # It may turn out to be empty.
     EARLIER = "earlier"  # A row of the last version's index.

@@ -110,7 +110,8 @@ class LocalStore(Store):
             raise
         return _entry(path, found) if stat.S_ISREG(found.st_mode) else None
 
-    def children(self, folder: str) -> Iterator[Entry]:
+    def children(self, folder: str, prefix: str = "") -> Iterator[Entry]:
+        """Each name gets the `prefix` before it."""
         try:
             entries = _retried(os.scandir)(folder)
         except (FileNotFoundError, NotADirectoryError):
@@ -122,12 +123,12 @@ class LocalStore(Store):
                 except OSError as error:
                     if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                         raise
-                    yield Entry(entry.name)  # A broken link: reading it will say so.
+                    yield Entry(prefix + entry.name)  # A broken link: reading it will say so.
                     continue
                 if stat.S_ISREG(found.st_mode):
-                    yield _entry(entry.name, found)
+                    yield _entry(prefix + entry.name, found)
                 elif stat.S_ISDIR(found.st_mode):
-                    yield Entry(entry.name, is_folder=True)
+                    yield Entry(prefix + entry.name, is_folder=True)
 
     def names(self, folder: str) -> Iterator[tuple[str, bool]]:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), _retried(os.scandir)(folder) as entries:
@@ -145,13 +146,13 @@ class LocalStore(Store):
             if real in closed:
                 continue
             closed |= {real}
-            for entry in self.children(f"{folder}/{prefix}"):
+            for entry in self.children(f"{folder}/{prefix}", prefix):
                 if entry.is_folder:
-                    inner = os.path.join(real, entry.name)
+                    inner = os.path.join(real, entry.name.removeprefix(prefix))
                     inner = os.path.realpath(inner) if os.path.islink(inner) else inner
-                    waiting.append((f"{prefix}{entry.name}/", inner, closed))
+                    waiting.append((f"{entry.name}/", inner, closed))
                 else:
-                    yield Entry(prefix + entry.name, *entry[1:]) if prefix else entry
+                    yield entry
 
     @contextlib.contextmanager
     def create(self, path: str, durable: bool = True) -> Iterator[IO[bytes]]:

@@ -22,8 +22,7 @@ from shardmill.format import file_stamps
 from shardmill.images import image_files, image_names
 from shardmill.storage import Range, Span
 
-_MOST_TASKS = 256
-_FEWEST_FOLDERS_PER_TASK = 4
+_MOST_TASKS = 128
 _FILES_ANNOUNCED = 128
 
 
@@ -108,7 +107,7 @@ class Tree:
             for name, is_folder in store.names(self.path(top))
             if is_folder and f"{top}{name}/" not in tops
         ]
-        size = max(_FEWEST_FOLDERS_PER_TASK, math.ceil(len(folders) / _MOST_TASKS))
+        size = max(1, math.ceil(len(folders) / _MOST_TASKS))
         yield from (Walk(chunk, deep=True) for chunk in base.chunks(folders, size))
 
     def files(self, walk: Walk, staging: Staging) -> Iterator[File]:

@@ -27,7 +27,7 @@ from beam_pipeline.sources.recipe.parts import DOCUMENT_FORMATS, Part
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.joins import Keyed, Received
-from beam_pipeline.staging.row_types import Kind
+from beam_pipeline.staging.row_types import Kind, ListedRow
 from beam_pipeline.staging.rows import Ints, Rows
 from shardmill.format import inventory
 from shardmill.images import image_names
@@ -212,7 +212,8 @@ class PartitionedReader(PairedReader):
 
     def _others(self, received: Received) -> Iterator[Rows]:
         found = list(file_joins.unclaimed(received))
-        yield reader.other_rows([(name, "") for name, claim, _ in found if claim == Claim.USED], Kind.USED)
+        if used := [name for name, claim, _ in found if claim == Claim.USED]:
+            yield ListedRow.new(1, source=used[0], kind=Kind.USED, position=len(used))
         unused = ((name, reason or self._why_unused(name)) for name, claim, reason in found if claim != Claim.USED)
         yield reader.other_rows(list(unused))
 

@@ -288,10 +288,10 @@ def _with_their_contents(*texts: str) -> list[str]:
     return [*texts, *(text + "*" if text.endswith("**/") else f"{text.rstrip('/')}/**/*" for text in folders)]
 
 
-def other_rows(files: Sequence[tuple[str, str]], kind: str = Kind.SKIPPED) -> Rows:
+def other_rows(files: Sequence[tuple[str, str]]) -> Rows:
     """Takes the name of each of some files that are no inputs, and why it is skipped, and returns their ListedRows."""
     names, reasons = [tree.as_utf8(name) for name, _ in files], [reason for _, reason in files]
-    return ListedRow.new(len(files), source=names, kind=kind, skipped_as=reasons)
+    return ListedRow.new(len(files), source=names, kind=Kind.SKIPPED, skipped_as=reasons)
 
 
 def with_valid_name(file: File) -> File:

@@ -153,7 +153,7 @@ class Statistics:
         inputs = rows.concat(present, rejected, dropped)
         numbered = rows.tuples(inputs.filter(~rows.are_empty(inputs, "class_id")), "input_label", "origin", "class_id")
         stats = cls(
-            used_files=int(rows.isin(table, "kind", Kind.USED).sum()),
+            used_files=int(table["position"].to_numpy()[rows.isin(table, "kind", Kind.USED)].sum()),
             names=_names(inputs.select(["source", "size", "stamp"]), by_input),
             unused_files=_unused_files(table),
             unwatched=_unwatched(inputs),
