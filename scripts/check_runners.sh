@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Fetches Beam's runners into .runners, and runs tests/runners on them: check_runners.sh [prism] [flink] [spark]
 # Prism needs Go. Flink and Spark need Java 17 and Maven. Further arguments go to pytest.
+# With SeaweedFS, vde-switch and vde-wirefilter, Flink also runs as a cluster on several test hosts.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/install.sh test onnx s3
