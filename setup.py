@@ -15,7 +15,7 @@ setup(
     python_requires=">=3.11,<3.14",  # Beam sets the lower end, and TensorFlow the upper.
     packages=find_packages(include=["beam_pipeline*", "shardmill*", "trainer*"]),
     package_data={"": ["*.html", "*.css", "*.js"]},
-    entry_points={"console_scripts": ["shardmill = beam_pipeline.cli:main", "shardmill-trainer = trainer.cli:main"]},
+    entry_points={"console_scripts": ["shardmill = shardmill.commands:main", "shardmill-trainer = trainer.cli:main"]},
     install_requires=[
         "apache-beam[gcp]>=2.78,<3",
         "build>=1.2",  # With setuptools, packs the code for Dataflow.

@@ -1,4 +1,4 @@
-"""The command line of `python -m beam_pipeline`. Each command imports what it needs, so `--help` is instant."""
+"""The verbs of `shardmill` that need no TensorFlow. Each imports what it needs, so `--help` is instant."""
 
 import argparse
 import contextlib
@@ -10,15 +10,17 @@ import time
 from collections.abc import Sequence
 
 from beam_pipeline.engine import fast_start, log
-from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
-from beam_pipeline.night.options import DEFAULT_MAX_DROP, NightOptions, route_flags
+from beam_pipeline.launch.runner_kinds import NEEDS_A_RUNNER, RunnerKind, named_runners, runner_kind
+from beam_pipeline.night.options import DEFAULT_MAX_DROP, TRAIN_FLAGS, NightOptions, route_flags
 from beam_pipeline.options import BuildOptions, Flags, PredictOptions
+from shardmill import commands
 from shardmill.cli import Parser, exit_status, refuse_unknown
 from shardmill.errors import UsageError
 from shardmill.options import non_negative_number, parsed, whole_number
 from shardmill.text import csv_text
 
 _HANDED_OVER = "The job was checked or handed to Dataflow, and not waited for. A job that runs publishes by itself."
+_TO_PREDICT = "\n".join(commands.examples("predict"))
 _RECORDS = "A dataset (DIR or DIR/v3), or any TFRecord file, folder or quoted glob."
 # Beam has a --labels too, for billing, and a template launch passes it.
 _CLOUD_LABELS = re.compile(r"--labels=\s*(\{.*\}|[a-z][\w-]*=[\w-]*(,.*)?)\s*", re.DOTALL)
@@ -26,14 +28,13 @@ _CLOUD_LABELS = re.compile(r"--labels=\s*(\{.*\}|[a-z][\w-]*=[\w-]*(,.*)?)\s*", 
 
 def _parser() -> Parser:
     parser = Parser(prog="shardmill", description="Images or a table in, sharded TFRecords out.")
-    commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, help: str) -> Parser:
-        added = commands.add_parser(name, help=help, description=help)
-        added.add_switch("--json", "Print the result as JSON.")
+    def command(name: str, note: str = "") -> Parser:
+        added = parser.add_verb(name, note)
+        added.add_switch("--json", "Print the result as JSON.", added.less_common)
         return added
 
-    build = command("build", "Build the next version of a dataset. Any Beam option passes through.")
+    build = command("build", "With --runner, any option of Beam passes through.")
     build.add_argument(
         "--input",
         metavar="SRC",
@@ -41,30 +42,30 @@ def _parser() -> Parser:
         help="A folder, an archive or a table. It may be repeated. By default the recipe's.",
     )
     build.add_argument("--output", metavar="DIR", help="A new folder, or a dataset that was built before.")
-    build.add_options(BuildOptions)
     build.add_switch("--preview", "Say how the input would be read, and write nothing.")
-    build.add_switch("--verbose", "Show a line for each phase, and Beam's log.")
+    build.add_options(BuildOptions)
+    build.add_switch("--verbose", "Show a line for each phase, and Beam's log.", build.less_common)
 
-    predict = command("predict", "Run an exported model over any input. Any Beam option passes through.")
-    predict.add_argument("--model", metavar="FILE", required=True, help="An .onnx or .tflite file that `export` wrote.")
+    predict = command(
+        "predict", "These are the options for an export. For a run, see `shardmill predict --run RUN --help`."
+    )
+    predict.add_argument("--model", metavar="FILE", help="An .onnx or .tflite file that `export` wrote.")
     predict.add_argument(
         "--input",
         metavar="SRC",
         action="append",
-        help="Anything that `build` reads, or one picture. It may be repeated. By default the recipe's.",
+        help="Anything that `build` reads, or one image. It may be repeated. By default the recipe's.",
     )
-    predict.add_argument(
-        "--output", metavar="FOLDER", required=True, help="A new folder, or an earlier result to bring up to date."
-    )
+    predict.add_argument("--output", metavar="FOLDER", help="A new folder, or an earlier result to bring up to date.")
     predict.add_options(PredictOptions)
-    predict.add_switch("--verbose", "Show Beam's log.")
+    predict.add_switch("--verbose", "Show Beam's log.", predict.less_common)
 
-    night = command("night", "Build, train, gate, export and predict. Any option of `build` or `train` passes through.")
+    night = command("night", "Any option of `build` or `train` passes through.")
     night.add_argument("--input", metavar="SRC", action="append", help="As for `build`.")
     night.add_argument("--recipe", metavar="FILE", help="As for `build`.")
     night.add_argument("--workspace", metavar="DIR", required=True, help="The folder for all that the nights keep.")
     night.add_argument(
-        "--inbox", metavar="SRC", action="append", help="New pictures to predict, or a recipe that reads them."
+        "--inbox", metavar="SRC", action="append", help="New images to predict, or a recipe that reads them."
     )
     night.add_argument(
         "--max_drop", metavar="D", default=DEFAULT_MAX_DROP, help="How much worse a model may be (default: 0.01)."
@@ -73,21 +74,21 @@ def _parser() -> Parser:
     night.add_switch("--accept", "Put the model in use that the gate has refused.")
     night.add_switch("--verbose", "Print each step's output, also where there is no terminal.")
 
-    inspect = command("inspect", "Show the counts, the schema, the class balance and the first records.")
+    inspect = command("inspect")
     inspect.add_argument("records", nargs="+", metavar="DIR", help=_RECORDS)
     inspect.add_argument("--split", help="Show records of this split only.")
     inspect.add_argument("--head", default="3", metavar="N", help="How many records to show (default: 3).")
 
-    verify = command("verify", "Check every shard, and that no picture or group lies in two splits.")
+    verify = command("verify")
     verify.add_argument("dataset", metavar="DIR")
 
-    diff = command("diff", "Name the records that were added, removed, changed, relabelled, moved or renamed.")
+    diff = command("diff")
     diff.add_argument("old", metavar="OLD", help="A version, such as DIR/v1.")
     diff.add_argument("new", metavar="NEW", help="Another, or DIR for the current one.")
     diff.add_argument("--head", default="10", metavar="N", help="How many of each kind to name (default: 10).")
     diff.add_switch("--csv", "Print every difference as CSV.")
 
-    restore = command("restore", "Turn records back into image files.")
+    restore = command("restore")
     restore.add_argument("records", nargs="+", metavar="DIR", help=_RECORDS)
     restore.add_argument("folder", metavar="FOLDER")
     restore.add_argument("--split", help="Restore this split only.")
@@ -114,6 +115,13 @@ def _run(words: list[str], owns_process: bool) -> int:
         words[place : place + 2] = ["=".join(words[place : place + 2])]
     cloud_labels = [word for word in words if _CLOUD_LABELS.fullmatch(word)]
     arguments, others = _parser().parse_known_args([word for word in words if word not in cloud_labels])
+    if arguments.command == "predict" and not (
+        arguments.model and arguments.output and (arguments.input or arguments.recipe)
+    ):
+        refuse_unknown([word for word in others if word[:2] == "--" and not named_runners(others)], vars(arguments))
+        raise UsageError(f"predict takes a run and some images, or an export, an input and an output:\n{_TO_PREDICT}")
+    if arguments.command in ("build", "predict") and not named_runners(others):
+        refuse_unknown(others, vars(arguments), NEEDS_A_RUNNER)
     if run_pipeline := {"build": _build, "predict": _predict}.get(arguments.command):
         if owns_process and not arguments.verbose and runner_kind(others) is RunnerKind.OTHER:
             log.silence_runner()
@@ -127,7 +135,6 @@ def _run(words: list[str], owns_process: bool) -> int:
 def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
     began = time.monotonic()
     if not (arguments.output or arguments.preview):
-        refuse_unknown(beam_args if arguments.input else [], ["input", "output"])
         raise UsageError("build needs --input and --output. See `shardmill build --help`.")
     flags = BuildOptions.given({name: getattr(arguments, name) for name in BuildOptions.names()})
     if arguments.preview:
@@ -151,8 +158,6 @@ def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bo
 
 def _predict(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
     options = PredictOptions.pick(vars(arguments))
-    if not (arguments.input or options.recipe):
-        raise UsageError("predict needs --input or --recipe. See `shardmill predict --help`.")
     with log.to_stderr(shown=arguments.verbose):
         from beam_pipeline.launch import predict
         from beam_pipeline.prediction import publishing
@@ -169,6 +174,10 @@ def _night(arguments: argparse.Namespace, flags: list[str]) -> int:
     from beam_pipeline.night.workspace import Workspace
 
     build_flags, train_flags = route_flags(flags)
+    if not named_runners(flags):
+        known = [*BuildOptions.names(), *TRAIN_FLAGS]
+        unknown = [word for word in flags if word.startswith("--") and word[2:].partition("=")[0] not in known]
+        refuse_unknown(unknown, [*known, *vars(arguments)], NEEDS_A_RUNNER)
     options = NightOptions(
         arguments.input or (),
         build_flags,

@@ -244,7 +244,7 @@ class Request:
         for name, (before, after) in compared.items():
             if before != after:
                 raise UsageError(
-                    f"--{name} is {after}, but version {previous.version} was built with {before}. Pictures keep "
+                    f"--{name} is {after}, but version {previous.version} was built with {before}. Images keep "
                     "their split between versions, so repeat the earlier option, or add --resplit to split afresh."
                 )
 

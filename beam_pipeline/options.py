@@ -155,14 +155,14 @@ class BuildOptions(ImageOptions):
     near_duplicates: bool = option(
         True,
         switch,
-        "Keep resized, cropped and tilted copies in one split. With false, only identical pictures are.",
+        "Keep resized, cropped and tilted copies in one split. With false, only identical images are.",
         rare=True,
     )
     duplicates: str = option(
         "auto",
         one_of("auto", "keep", "drop"),
         "auto drops from train the confirmed copies and the groups of held-out images. keep drops nothing. "
-        "drop also keeps only one of any pictures whose pixels confirm that they are copies.",
+        "drop also keeps only one of any images whose pixels confirm that they are copies.",
     )
     corrections: str | list[str] | None = option(
         None,
@@ -331,12 +331,12 @@ class PredictOptions(Options):
         None, function_name, "The function that the model's dataset was built with, as module:function."
     )
     date_order: str | None = _date_order()
-    features: bool = option(False, switch, "Also write each picture's vector of features.")
+    features: bool = option(False, switch, "Also write each image's vector of features.")
     top: int = option(3, whole_number(1, 1000), "How many of the likeliest labels to write.")
     labelled: str | list[str] | None = option(
         None,
         storage.normalise,
-        "Saved labels or a dataset, whose pictures the page does not offer again. It may be repeated.",
+        "Saved labels or a dataset, whose images the page does not offer again. It may be repeated.",
         repeatable=True,
     )
     path_column: str | None = option(None, str, "A table's column of image paths.", rare=True)

@@ -19,7 +19,8 @@ _PER_FOLDER, _SIDE, _CORES = 5000, 16, 16
 def _fill(home: Path, folder: int) -> str:
     """Writes one folder of images and one of their boxes, and returns their rows of the table."""
     images, labels = (home / name / f"{folder:04}" for name in ("table/images", "boxes/labels"))
-    images.mkdir(parents=True), labels.mkdir(parents=True)
+    images.mkdir(parents=True)
+    labels.mkdir(parents=True)
     pixels, rows = np.random.default_rng(folder).integers(0, 256, (_PER_FOLDER, _SIDE, _SIDE, 3), np.uint8), []
     for number, image in enumerate(pixels, folder * _PER_FOLDER):
         (images / f"{number}.jpg").write_bytes(cv2.imencode(".jpg", image)[1])
@@ -32,7 +33,8 @@ def grow(home: Path, count: int) -> None:
     """Adds images until the inputs `table` and `boxes`, which share them, have so many."""
     first = len(list(home.glob("table/images/*")))
     if not first:
-        (home / "table").mkdir(parents=True), (home / "boxes").mkdir()
+        (home / "table").mkdir(parents=True)
+        (home / "boxes").mkdir()
         (home / "table/labels.csv").write_text("path,label,site\n")
         (home / "boxes/classes.txt").write_text("".join(f"class{number}\n" for number in range(10)))
         (home / "boxes/images").symlink_to(home / "table/images")

@@ -75,7 +75,9 @@ def average_precision_50(model: torch.nn.Module, data: Arrays, classes: int) -> 
     truth.createIndex()
     found = [one for row in rows for one in annotations(row, model(pixels(data["images"][[row]]))[0])]
     judge = COCOeval(truth, truth.loadRes(found), "bbox")
-    judge.evaluate(), judge.accumulate(), judge.summarize()
+    judge.evaluate()
+    judge.accumulate()
+    judge.summarize()
     return float(judge.stats[1])
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up .venv and runs the tests. Arguments go to pytest.
+# Sets up .venv and runs the tests. Arguments go to pytest, and --quick leaves only the tests of logic.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/install.sh test demo heic pretrained litert onnx s3

@@ -10,11 +10,13 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from shardmill import interrupts
+from shardmill import commands, interrupts
 from shardmill.errors import ShardmillError, UsageError, suggestion
 from shardmill.options import Options, parsed, switch
 
 REFUSED, INTERRUPTED = 3, 130  # Exit statuses. The first is for a model that the gate does not pass.
+# A line that begins so is advice for whoever typed the command. A night leaves it out.
+HINT, NEXT = "Hint: ", "Next: "
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,6 +29,26 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
+    @functools.cached_property
+    def _verbs(self) -> Any:
+        return self.add_subparsers(dest="command", required=True, metavar="VERB", prog=self.prog)
+
+    def add_verb(self, name: str, note: str = "") -> "Parser":
+        """Adds one of the verbs of `shardmill`, whose help begins with its examples."""
+        summary, examples = commands.VERBS[name].summary, commands.examples(name)
+        return self._verbs.add_parser(
+            name,
+            help=summary,
+            usage=argparse.SUPPRESS,
+            description="\n".join(["Examples:" if examples[1:] else "Example:", *examples, "", summary, note]),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    @functools.cached_property
+    def less_common(self) -> "argparse._ArgumentGroup":
+        """The flags that the help lists last."""
+        return self.add_argument_group("less common options")
+
     def add_switch(self, flag: str, help: str, group: "argparse._ArgumentGroup | None" = None) -> None:
         """Adds a switch that also takes `=true`, which is all that a Flex Template can pass."""
         checked = functools.partial(parsed, flag.removeprefix("--"), parse=switch)
@@ -35,9 +57,8 @@ class Parser(argparse.ArgumentParser):
 
     def add_options(self, options: type[Options]) -> None:
         """Adds a flag for each option. The values stay text here, and the options' class checks them."""
-        less_common = self.add_argument_group("less common options")
         for field in dataclasses.fields(options):
-            group = less_common if field.metadata["rare"] else None
+            group = self.less_common if field.metadata["rare"] else None
             text = field.metadata["help"].replace("%", "%%")
             if field.metadata["parse"] is switch:
                 self.add_switch(f"--{field.name}", text, group)
@@ -56,11 +77,15 @@ class Parser(argparse.ArgumentParser):
         return super().parse_known_args(words, namespace)
 
 
-def refuse_unknown(words: list[str], known: Iterable[str]) -> None:
-    """Fails on the first word that no parser took. `known` holds option names without dashes."""
+def refuse_unknown(words: list[str], known: Iterable[str], otherwise: str = "") -> None:
+    """Fails on the first word that no parser took. `known` holds option names without dashes.
+
+    The message ends with the nearest of those, and with the text `otherwise`.
+    """
     if words:
         word = words[0].partition("=")[0]
-        raise UsageError(f"Unknown argument {word}.{suggestion(word, (f'--{name}' for name in known))}")
+        flags = (f"--{name}" for name in known if name != "command")
+        raise UsageError(f"Unknown argument {word}.{suggestion(word, flags)}{otherwise}")
 
 
 def exit_status(command: Callable[[], int], ends_process: bool) -> int:

@@ -21,7 +21,7 @@ SIDE, CROP_SIDE = 480, 160
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 _GOLDEN = 0.381966  # Of the circle of hues. Steps of this size keep any number of them far apart.
 _SHADES = ((0.95, 0.9), (0.95, 0.55), (0.5, 1.0))
-_MOST_IN_LEGEND, _LONGEST_NAME = 12, 24
+_MOST_IN_LEGEND, _LONGEST_NAME, _MARK_GAP = 12, 24, 7
 
 
 def colour(class_id: int) -> tuple[int, ...]:
@@ -77,9 +77,13 @@ def thumbnail(
             _tinted(shown, mask[top:bottom, left:right]),
             _legend(mask[top:bottom, left:right], class_names, font),
         )
-    for box in marks:
-        shapes += [_rectangle(placed(box), "#000", 5), _rectangle(placed(box), "#fff", 3, "7 5")]
-        shapes.append(_label(placed(box), box.name, "#000", font * 1.1, across))
+    # A mark stands off from what it points at, beneath the boxes and their names, with its own name below it.
+    rings = [((np.add(placed(box), np.multiply((-1, -1, 1, 1), _MARK_GAP))).tolist(), box.name) for box in marks]
+    under = [_rectangle(ring, *style) for ring, _ in rings for style in (("#000", 3.5), ("#fff", 2, "7 5"))]
+    for (ring_left, _, _, ring_bottom), name in rings:
+        x = max(0, min(ring_left, across - 0.62 * font * len(name[:_LONGEST_NAME])))
+        under.append(_text(x, min(ring_bottom + font + 2, down - 3), name, "#000", font))
+    shapes = under + shapes
     photo = pages.thumbnail(np.ascontiguousarray(shown), side)
     svg = (
         f"<svg xmlns='http://www.w3.org/2000/svg' width='{across:.0f}' height='{down:.0f}' viewBox='0 0 {across:.0f} "

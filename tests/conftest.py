@@ -2,6 +2,7 @@ import gc
 import os
 import runpy
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,6 @@ from helpers import (
     command,
     label_folders,
     listed_rows,
-    offers,
     put,
     striped_folder,
     stripes,
@@ -24,20 +24,38 @@ import trainer
 from beam_pipeline.engine import fast_start
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import planning
+from beam_pipeline.sources.detect.proposals import Doubt, as_typed
 from shardmill import ShardmillError
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 collect_ignore = [] if os.environ.get("SHARDMILL_RUNNERS") else ["runners"]
+QUICK = """annotation_formats binary_sets corrections_files diff folders gate images inventory layouts perceptual_hash
+plan quotas reconcile splits statistics tables tfrecord""".split()
+SLOW_FIXTURES = {"trained", "backbones", "page", "window", "gcs_server", "s3_server"}
 GUARD = Path(__file__).parent / "loopback_only"
 runpy.run_path(str(GUARD / "sitecustomize.py"))
-os.environ["PYTHONPATH"] = os.pathsep.join([str(GUARD), str(ROOT)])
+os.environ["PYTHONPATH"] = os.pathsep.join([str(GUARD), str(ROOT), str(ROOT / "tests")])
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
     os.environ.pop(name, None)
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Run only the tests of logic, which train nothing.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_test = collection_path.name.startswith("test_") and collection_path.suffix == ".py"
+    return (config.getoption("quick") and is_test and collection_path.stem.removeprefix("test_") not in QUICK) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = [item for item in items if SLOW_FIXTURES.isdisjoint(item.fixturenames)]
 
 
 def pytest_collection_finish():
@@ -59,8 +77,9 @@ def advice_is_followed(monkeypatch, tmp_path_factory):
     def following(inputs, output, given, previous):
         try:
             return plan(inputs, output, given, previous)
-        except ShardmillError as error:
-            for flags, _ in offers(error) if len(inputs) == 1 else ():
+        except Doubt as error:
+            for flags in (as_typed(offer.flags) for offer in error.offers if len(inputs) == 1):
+                assert flags in str(error)
                 other_inputs, keywords = as_options(flags)
                 try:
                     source = plan(other_inputs or inputs, output, given | BuildOptions.given(keywords), previous).source
@@ -100,6 +119,28 @@ def page():
         yield opened
         browser.close()
         assert not errors
+
+
+@pytest.fixture
+def window():
+    """A page in a real window, and a function that presses real keys in it."""
+    if not (BROWSER and shutil.which("Xvfb") and shutil.which("xdotool")):
+        pytest.skip("Chromium, Xvfb and xdotool are not all on PATH.")
+    words = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "1280x900x24"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
+        try:
+            env = os.environ | {"DISPLAY": f":{server.stdout.readline().strip()}"}
+            browser = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE, headless=False, env=env)
+            opened = browser.new_page()
+
+            def xdotool(*words):
+                # Without a window manager, keys go to the window under the pointer.
+                subprocess.run(["xdotool", "mousemove", "5", "400", *words], env=env, check=True)
+
+            yield opened, xdotool
+            browser.close()
+        finally:
+            server.terminate()
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The command line of `python -m trainer`. TensorFlow loads only once the arguments are known to be good."""
+"""The verbs of `shardmill` that use a model. TensorFlow loads only once the arguments are known to be good."""
 
 import argparse
 import json
@@ -17,24 +17,25 @@ from trainer.training import advice
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="shardmill-trainer", description="Trains and uses a model on a Shardmill dataset.")
-    commands = parser.add_subparsers(dest="command", required=True)
+    parser = Parser(prog="shardmill", description="Trains and uses a model on a Shardmill dataset.")
 
-    def command(name: str, help: str, of_a_run: bool = True) -> Parser:
-        added = commands.add_parser(name, help=help, description=help)
+    def command(name: str, of_a_run: bool = True, note: str = "") -> Parser:
+        added = parser.add_verb(name, note)
         if of_a_run:
             added.add_argument("--run", required=True, help="The run's folder.")
-        added.add_argument("--device", default="auto", choices=api.DEVICES, help="By default a GPU if seen.")
-        added.add_switch("--json", "Print the result as JSON.")
-        added.add_switch("--verbose", "Show TensorFlow's log.")
+        added.less_common.add_argument(
+            "--device", default="auto", choices=api.DEVICES, help="By default a GPU if seen."
+        )
+        added.add_switch("--json", "Print the result as JSON.", added.less_common)
+        added.add_switch("--verbose", "Show TensorFlow's log.", added.less_common)
         return added
 
-    train = command("train", "Train a model, or resume the run, and then evaluate it.")
+    train = command("train")
     train.add_argument("--data", required=True, metavar="DIR", help="A dataset, or one version such as DIR/v3.")
     train.add_options(TrainOptions)
     train.add_argument("--folds", metavar="K", help="Also give a score by K-fold cross-validation.")
 
-    evaluate = command("evaluate", "Measure a finished run.")
+    evaluate = command("evaluate")
     evaluate.add_argument("--data", metavar="DIR", help="By default the version that the run was trained on.")
     evaluate.add_argument("--split", default="eval", help="(default: eval)")
     evaluate.add_argument(
@@ -44,21 +45,21 @@ def _parser() -> Parser:
         help="Also score by a field, or by group, folder or part. It may be repeated.",
     )
 
-    predict = command("predict", "Label image files.")
+    predict = command("predict", note="These are the options for a run. For an export, see `shardmill predict --help`.")
     predict.add_argument("images", nargs="+", metavar="IMAGE", help="Files or folders.")
     predict.add_argument("--top", metavar="N", help="Labels to show for each image (default: 3, and in CSV 1).")
     predict.add_argument("--min_confidence", metavar="P", help='Answer "not sure" below this, such as 0.8.')
     predict.add_argument("--transform", metavar="MODULE:FUNCTION", help="The one that the dataset was built with.")
     predict.add_switch("--csv", "Print the result as CSV.")
 
-    audit = command("audit", "Rank a dataset's images by how likely their labels are wrong.", of_a_run=False)
+    audit = command("audit", of_a_run=False)
     audit.add_argument("--data", required=True, metavar="DIR", help="A dataset, or one version such as DIR/v3.")
     audit.add_argument("--output", required=True, metavar="FOLDER", help="For corrections.csv and report.html.")
     audit.add_argument(
         "--model", help="photo, default or a pretrained backbone. By default chosen by the images' size."
     )
 
-    compare = command("compare", "Put finished runs side by side.", of_a_run=False)
+    compare = command("compare", of_a_run=False)
     compare.add_argument("runs", nargs="+", metavar="RUN", help="Each is tested against the first.")
     compare.add_argument("--split", help="Judge all the runs on this split of the last run's version.")
     compare.add_argument(
@@ -67,7 +68,7 @@ def _parser() -> Parser:
         help="Exit with 3 unless the last run can replace the first. It may be worse by D, such as 0.01.",
     )
 
-    export = command("export", "Write the model for TF Serving, LiteRT or ONNX Runtime, and check it there.")
+    export = command("export")
     export.add_argument(
         "--output", metavar="PATH", help="A new folder, or a .tflite or .onnx file (default: in RUN/export)."
     )
@@ -88,7 +89,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str] | None) -> int:
     arguments, others = _parser().parse_known_args(argv)
-    refuse_unknown(others, vars(arguments))
+    of_export = " To write predictions.parquet, give an export as --model in place of --run."
+    refuse_unknown(others, vars(arguments), of_export * (arguments.command == "predict"))
     commands = {
         "train": _train,
         "evaluate": _evaluate,
@@ -118,7 +120,7 @@ def _train(arguments: argparse.Namespace) -> None:
         lines = advice.after_training(
             result.training, run.record, Dataset.open(result.data).manifest, not result.failure
         )
-        print(summary.as_text(result), *lines, sep="\n")
+        print(summary.as_text(result, run.record.options["model"]), *lines, sep="\n")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
@@ -126,8 +128,8 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     with api.on_device(arguments.device):
         from trainer.evaluation import evaluate
 
-        result = evaluate.evaluate(runs.Run(arguments.run), arguments.data, arguments.split, arguments.by or ())
-    print(json.dumps(result.as_json()) if arguments.json else summary.as_text(result))
+        result = evaluate.evaluate(run := runs.Run(arguments.run), arguments.data, arguments.split, arguments.by or ())
+    print(json.dumps(result.as_json()) if arguments.json else summary.as_text(result, run.record.options["model"]))
 
 
 def _predict(arguments: argparse.Namespace) -> int:

@@ -49,7 +49,7 @@ class TrainOptions(Options):
         None,
         one_of("none", "shift", "flip", "strong"),
         "none, shift, flip, which also shifts, or strong, which also crops, rotates, changes colours and mixes "
-        "pictures. Flips ruin digits and text.",
+        "images. Flips ruin digits and text.",
     )
     seed: int = option(0, whole_number(0), "Decides the first weights, the order and the augmentation.")
 

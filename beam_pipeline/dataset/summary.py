@@ -3,6 +3,7 @@
 import shlex
 from typing import NamedTuple
 
+from shardmill.cli import HINT, NEXT
 from shardmill.format.inventory import HIDDEN, Inventory
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.targets import TARGETS, AnnotatedTarget
@@ -117,10 +118,12 @@ def build_summary(dataset: Dataset, is_new: bool, opening: list[str], seconds: f
         and not (manifest.options["size"] or is_annotated)
         and max(manifest.shape_range["max"]) > _LARGE_SIDE
     ):
-        lines.append("These images are large. Building with --size=224 makes the dataset smaller and training faster.")
+        lines.append(
+            f"{HINT}These images are large. Building with --size=224 makes the dataset smaller and training faster."
+        )
     folder = shlex.quote(dataset.root)
-    train = f"python -m trainer train --data {folder} --run {shlex.quote(dataset.root + '-run')}"
+    train = f"shardmill train --data {folder} --run {shlex.quote(dataset.root + '-run')}"
     train += " --model=photo" if manifest.has_large_images and not is_annotated else ""
     trainable = manifest.has_images and manifest.has_labels and "train" in manifest.splits
-    following = train if trainable else f"python -m beam_pipeline inspect {folder}"
-    return "\n".join([*lines, f"Report: {dataset.folder}/report.html", f"Next: {following}"])
+    following = train if trainable else f"shardmill inspect {folder}"
+    return "\n".join([*lines, f"Report: {dataset.folder}/report.html", NEXT + following])

@@ -12,6 +12,7 @@ class RunnerKind(enum.Enum):
     OTHER = enum.auto()
 
 
+NEEDS_A_RUNNER = " An option of Beam is taken only together with --runner."
 _BY_NAME = {
     **dict.fromkeys(("direct", "fnapi", "switchingdirect"), RunnerKind.LOCAL),
     "dataflow": RunnerKind.DATAFLOW,
@@ -23,6 +24,11 @@ def runner_kind(beam_args: list[str]) -> RunnerKind:
 
     Beam takes a runner's name in any case, with or without `Runner`, or its class with the module's path.
     """
+    name = (named_runners(beam_args) or ["direct"])[-1]
+    return _BY_NAME.get(name.rpartition(".")[2].lower().removesuffix("runner"), RunnerKind.OTHER)
+
+
+def named_runners(beam_args: list[str]) -> list[str]:
+    """Returns each value of --runner."""
     words = [piece for word in beam_args for piece in word.split("=", 1)]
-    named = [value for flag, value in itertools.pairwise(words) if flag == "--runner"] or ["direct"]
-    return _BY_NAME.get(named[-1].rpartition(".")[2].lower().removesuffix("runner"), RunnerKind.OTHER)
+    return [value for flag, value in itertools.pairwise(words) if flag == "--runner"]

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import IO
 
+from shardmill.cli import HINT, NEXT
 from shardmill.errors import ShardmillError, UsageError
 
 _LINES_OF_A_CRASH = 10
@@ -45,15 +46,15 @@ class Commands:
             try:
                 for line in process.stdout or ():
                     lines.append(line.rstrip("\n"))
-                    self.say(lines[-1])
+                    self.say(lines[-1], is_for_people=not lines[-1].startswith(('{"', HINT, NEXT)))
             except BaseException:
                 process.terminate()
                 process.communicate()
                 raise
         return process.returncode, lines
 
-    def say(self, line: str) -> None:
-        """Adds a line to the log."""
+    def say(self, line: str, is_for_people: bool = True) -> None:
+        """Adds a line to the log. JSON and the hints of a step go only there."""
         print(line, file=self.log, flush=True)
-        if self.is_shown:
+        if self.is_shown and is_for_people:
             print(line, flush=True)

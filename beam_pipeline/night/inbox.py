@@ -55,7 +55,7 @@ def shares(latest: Arrivals, earlier: Sequence[Arrivals]) -> Iterator[Share]:
     if latest.unfamiliar is not None:
         told = [one for one in earlier if one.unfamiliar is not None]
         before = sum(one.unfamiliar or 0 for one in told), sum(one.pictures for one in told)
-        yield _share("Unfamiliar pictures", latest.unfamiliar, latest.pictures, *before)
+        yield _share("Unfamiliar images", latest.unfamiliar, latest.pictures, *before)
     counts = sum((collections.Counter(one.classes) for one in earlier), collections.Counter[str]())
     for name in sorted({*counts, *latest.classes}):
         yield _share(

@@ -85,7 +85,7 @@ def _check_are_apart(workspace: Workspace, options: NightOptions) -> None:
     for path, inner in itertools.product(inputs, inboxes):
         if inner.startswith(f"{path}/"):
             raise UsageError(
-                f"--inbox={inner} lies in --input={path}, so its pictures would be learnt from too, perhaps as a class "
+                f"--inbox={inner} lies in --input={path}, so its images would be learnt from too, perhaps as a class "
                 "of their own. Move it out of the input."
             )
 

@@ -150,7 +150,7 @@ def _passed_over(source: Reader[Any]) -> str:
     loose = filter(image_names.has_image_extension, source.unlisted_paths()) if source.lists_every_file else ()
     names = [*loose, *filter(archives.SUFFIX.search, source.sampled_other_files())]
     warning = (
-        f"{source.root} holds both loose pictures and archives, and these were not read: {abbreviate(names)}. "
+        f"{source.root} holds both loose images and archives, and these were not read: {abbreviate(names)}. "
         "Unpack the archives, or move them to a folder of their own and give that as a further input."
     )
     return warning if names else ""
@@ -172,6 +172,7 @@ def labelled_digests(paths: Iterable[str]) -> frozenset[str]:
         elif store.stat(path) or os.path.isdir(path) or any(store.children(path)):
             # A label whose picture has been moved is of no use to a build, so the picture is offered again.
             digests.update(one.digest for one, file in saved_labels.at(path) if file)
+            digests.update(saved_labels.dropped_at(path))
         else:
             raise UsageError(f"--labelled={path} does not exist. Give saved labels, a folder of them, or a dataset.")
     return frozenset(digests)

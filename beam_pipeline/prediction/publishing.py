@@ -90,7 +90,7 @@ def as_text(summary: dict[str, Any]) -> str:
         lines.append(f"{summary['unchanged']:,} unchanged ones keep their predictions. In all:")
     lines += [aligned(table)] if table else []
     lines.append(
-        "This model cannot detect unfamiliar pictures."
+        "This model cannot detect unfamiliar images."
         if unfamiliar is None
         else f"Unfamiliar: {unfamiliar:,} ({unfamiliar / max(1, answered):.1%})."
     )

@@ -14,7 +14,7 @@ SUBSETS = {
 IMAGES = frozenset("image images img imgs".split())
 DATA = frozenset("data dataset datasets".split())
 PIECES = frozenset("part batch chunk shard archive".split())
-FILLER = IMAGES | DATA | PIECES | frozenset("set split all files photos pictures pics raw jpg jpeg png v".split())
+FILLER = IMAGES | DATA | PIECES | frozenset("set split all files photos images pics raw jpg jpeg png v".split())
 MASKS = frozenset(
     "mask masks label labels annot annotation annotations gt truth segmentation segmentations trimaps".split()
 )

@@ -9,7 +9,7 @@ from beam_pipeline.staging.row_types import Kind
 from beam_pipeline.staging.rows import Mask, Rows
 from shardmill.images import sketches
 
-_OTHER_PICTURE = "the file now holds another picture than the one that its row has the digest of"
+_OTHER_PICTURE = "the file now holds another image than the one that its row has the digest of"
 
 
 def is_input(table: Rows) -> Mask:

@@ -155,7 +155,7 @@ def read(path: str, columns: Sequence[str] | None = None) -> pa.Table:
         table = file.read(wanted.names if is_complete else None)
     except (OSError, pa.ArrowException) as error:
         raise ShardmillError(
-            f"The index file {path} cannot be read ({error}). It records each picture's split: restore it from a "
+            f"The index file {path} cannot be read ({error}). It records each image's split: restore it from a "
             "backup, or build into a new folder."
         ) from None
     return table if is_complete else upgrade.index_columns(table, SCHEMA).select(wanted.names)

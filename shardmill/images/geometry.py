@@ -53,7 +53,7 @@ class Geometry(NamedTuple):
         """
         if drawn_on != self.original_size and (self.orientation <= 4 or drawn_on[::-1] != self.original_size):
             sizes = ("x".join(map(str, size)) for size in (drawn_on, self.original_size))
-            raise Rejected("its annotation is for {} pixels, and the picture has {}".format(*sizes))
+            raise Rejected("its annotation is for {} pixels, and the image has {}".format(*sizes))
         return drawn_on != self.original_size
 
     def turned_box(self, left: float, top: float, right: float, bottom: float) -> tuple[float, float, float, float]:

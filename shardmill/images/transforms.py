@@ -88,7 +88,7 @@ class Transform:
         except Skip as reason:
             raise Skip(f"the transform skipped it: {str(reason)[:500] or 'it gave no reason'}") from None
         except (Exception, SystemExit) as error:
-            has = f" The picture has the fields: {', '.join(fields) or 'none'}." if isinstance(error, KeyError) else ""
+            has = f" The image has the fields: {', '.join(fields) or 'none'}." if isinstance(error, KeyError) else ""
             raise ShardmillError(
                 f"The transform {self.name} failed on {name}{_described(error, self._files)}{has}"
             ) from None
@@ -143,7 +143,7 @@ def for_model(options: ImageOptions, given: "str | Function | Transform | None",
         return None
     if not given:
         raise UsageError(
-            f"{model} was trained on pictures that went through the transform {options.transform}. Give it as "
+            f"{model} was trained on images that went through the transform {options.transform}. Give it as "
             f"--transform={options.transform}, or from Python as transform=FUNCTION."
         )
     transform = given if isinstance(given, Transform) else Transform(given)

@@ -69,7 +69,7 @@ def runtime_for(path: str) -> type[Onnx] | type[LiteRt]:
     """Returns the runtime that a model file's extension names."""
     if not path.lower().endswith((".onnx", ".tflite")):
         raise UsageError(
-            f"{path} is neither an .onnx nor a .tflite file. Make one with: shardmill-trainer export --run RUN "
+            f"{path} is neither an .onnx nor a .tflite file. Make one with: shardmill export --run RUN "
             "--output model.onnx"
         )
     return Onnx if path.lower().endswith(".onnx") else LiteRt

@@ -27,6 +27,7 @@ class Card(NamedTuple):
     suggestion: str = ""
     has_two_labels: bool = False  # Whether a copy of the picture has another label.
     fields: Mapping[str, Any] = {}  # They are saved with its label.
+    doubted: Sequence[str] = ()  # The classes that an audit's finding is about, which the image may lack.
 
 
 class Review(NamedTuple):

@@ -38,9 +38,9 @@ const stored = kind => [...memory].filter(([name]) => name.startsWith(`${kind} `
 const decisionOf = card => memory.get(`decision ${card.key}`) ?? {};
 
 // Returns the action, the new label and any group that a decision comes to. Keeping a picture leaves its correction as
-// it is. Of a prediction only a label is saved, so dropping it is the same as leaving it alone.
+// it is. Of a prediction, only a label or a drop is saved.
 function effect({ key, action, newLabel, group }) {
-  if (settings.savesLabels) return action === "relabel" ? [action, newLabel, group ?? ""] : ["keep", ""];
+  if (settings.savesLabels && action === "relabel") return [action, newLabel, group ?? ""];
   if (action === "drop" || action === "relabel") return [action, newLabel];
   return (action !== "undo" && inUse.get(key)) || ["keep", ""];
 }
@@ -48,6 +48,10 @@ function effect({ key, action, newLabel, group }) {
 // Keeping is saved only if it is a change, so it never takes back what someone else has decided. A new drop or label is
 // always saved, since another page may have taken an equal one back.
 const isUnsaved = one => (one.isNew && effect(one)[0] === one.action && one.action !== "keep") || String(effect(one)) !== String(one.saved);
+
+// A decision about an image that has left the page is not saved, since someone else may have decided about it since.
+const keys = new Set(cards.map(card => card.key));
+const toSave = () => stored("decision").filter(one => keys.has(one.key) && isUnsaved(one));
 
 const undoable = [];  // Each entry is a card and the decision that it had before.
 let edited = null;  // The entry of the box that is being typed in. All its letters count as one decision.
@@ -120,7 +124,7 @@ function showCard(card) {
   const isAccepted = decision.action === "relabel" && decision.newLabel === card.suggestion;
   if (decision.action) element.dataset.action = decision.action;
   else delete element.dataset.action;
-  for (const button of element.querySelectorAll("button")) {
+  for (const button of element.querySelectorAll(":scope > button")) {
     button.setAttribute("aria-pressed", button.value === (isAccepted ? "accept" : decision.action));
   }
   if (input && input !== document.activeElement && (decision.action || isValid(input.value.trim()))) {
@@ -133,11 +137,11 @@ function showCard(card) {
 
 function show() {
   cards.forEach(showCard);
-  const keys = new Set(cards.map(card => card.key));
   const seen = [...keys].filter(key => decisionOf({ key }).action).length;
-  const unsaved = stored("decision").filter(isUnsaved);
+  const unsaved = toSave(), elsewhere = stored("decision").filter(isUnsaved).length - unsaved.length;
+  const others = elsewhere ? ` This page does not save your ${elsewhere} about images that are not on it.` : "";
   const risk = isRemembered ? "" : " This browser cannot remember them, so save before you leave.";
-  byId("progress").textContent = `${seen} of ${keys.size} looked at, ${unsaved.length} to save.${risk}`;
+  byId("progress").textContent = `${seen} of ${keys.size} looked at, ${unsaved.length} to save.${others}${risk}`;
   byId("save").disabled = !unsaved.length;
   byId("new-labels").textContent = [...new Set(unsaved.flatMap(newClasses))].slice(0, 3).map(noticeAbout).join(" ");
   const files = stored("file").sort((one, other) => one.name.localeCompare(other.name));
@@ -149,7 +153,7 @@ function show() {
   }));
 }
 
-const classesOf = card => classesIn(card.label || card.suggestion);
+const classesOf = card => [...classesIn(card.label), ...classesIn(card.suggestion), ...card.doubted];
 
 const filters = ["class-filter", "split-filter", "open-filter", "two-labels-filter"].map(byId);
 const stateOf = control => control.type === "checkbox" ? "checked" : "value";
@@ -179,7 +183,10 @@ function labelsFile(time, decisions) {
   const value = { class: String, tags: classesIn, number: Number }[settings.target];
   const rows = decisions.map(({ source, digest, fields, action, newLabel, group }) => (
     // A label of null takes an earlier one back.
-    { path: source, digest, label: action === "relabel" ? value(newLabel) : null, ...fields, group: group || fields?.group }
+    {
+      path: source, digest, label: action === "relabel" ? value(newLabel) : null, ...fields,
+      group: group || fields?.group, dropped: action === "drop" || undefined,
+    }
   ));
   // ASCII reads the same under any --table_encoding that another input needs, except UTF-16.
   const escaped = character => "\\u" + character.charCodeAt(0).toString(16).padStart(4, "0");
@@ -196,7 +203,7 @@ function download({ name, text }) {
 
 // Files apply in the order of their names, so the name is the time in UTC.
 function save() {
-  const time = new Date().toISOString().replace(/[-:.]/g, ""), decisions = stored("decision").filter(isUnsaved);
+  const time = new Date().toISOString().replace(/[-:.]/g, ""), decisions = toSave();
   if (!decisions.length) return;
   const file = (settings.savesLabels ? labelsFile : correctionsFile)(time, decisions);
   download(file);
@@ -238,7 +245,7 @@ function neighbour(card, step) {
 
 // Only one card is in the order of Tab, so the bar is a few presses away.
 function setTabStops(card, isCurrent) {
-  for (const control of [card.element, ...card.element.querySelectorAll("button, input")]) control.tabIndex = isCurrent ? 0 : -1;
+  for (const control of [card.element, ...card.element.querySelectorAll(":scope > button, input")]) control.tabIndex = isCurrent ? 0 : -1;
 }
 
 let current = cards[0];
@@ -253,46 +260,69 @@ function choose(card, action) {
   else decide(card, action);
 }
 
-const ACTION_KEYS = { a: "accept", k: "keep", d: "drop", t: "undo" };
-
-// After Enter the focus stays in a box, so that the next label's letters are not taken for shortcuts.
-function pressedInBox(card, event) {
-  if (event.key === "Escape") {
-    if (edited?.card === card) undo();
-    else focus(card);
-  } else if (event.key === "Enter" && !event.repeat) {
-    const next = neighbour(card, 1);
-    edited = null;
-    focus(next);
-    (event.target === card.groupInput ? next.groupInput : next.input)?.select();
-  } else return;
-  event.preventDefault();
+// The page completes a label itself, because the browser's own list would take Escape and Enter for itself.
+let completions = [];
+function complete(card, text) {
+  const start = settings.target === "tags" ? text.replace(/[^,;|]*$/, "").replace(/.$/, "$& ") : "";
+  const last = text.slice(start.trimEnd().length).trim().toLowerCase();
+  const found = last ? settings.labels.filter(label => label.toLowerCase().includes(last)) : [];
+  found.sort((one, other) => one.toLowerCase().indexOf(last) - other.toLowerCase().indexOf(last));
+  completions = found.slice(0, 5).map(label => start + label);
+  byId("completions").replaceChildren(...completions.map((label, place) => {
+    const button = Object.assign(document.createElement("button"), { textContent: found[place], tabIndex: -1 });
+    button.onpointerdown = event => event.preventDefault();  // The box keeps the focus.
+    button.onclick = () => fill(card, label);
+    return button;
+  }));
+  if (completions.length) card.input.after(byId("completions"));
 }
 
+function fill(card, label) {
+  card.input.value = label;
+  typed(card, card.input);
+}
+
+// A key that types a character never decides anything: it goes into the card's box. So every command needs Ctrl.
 function pressed(card, event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (event.target.matches("input")) return pressedInBox(card, event);
-  const key = event.key.toLowerCase();
-  const button = card.element.querySelector(`button[value=${ACTION_KEYS[key] ?? "none"}]:not([hidden])`);
-  if (button) {
-    if (!event.repeat) {  // A key that is held down decides once.
-      choose(card, button.value);
-      focus(neighbour(card, 1));
-    }
-  } else if (key === "arrowright" || key === "arrowleft") focus(neighbour(card, key === "arrowright" ? 1 : -1));
-  else if (key === "r" && card.input) card.input.select();
-  else if (key === "enter" && event.target === card.element) enlarge(card);
+  if (isCommand(event) || event.isComposing) return;
+  const { key, target } = event, isInBox = target.matches("input");
+  if (!isInBox && ([...key].length === 1 && key !== " " || ["Dead", "Process"].includes(key))) return card.input?.select();
+  if (key === "Escape" && isInBox) {
+    if (edited?.card === card) undo();
+    else focus(card);
+  } else if (key === "Enter" && isInBox) {
+    if (!event.repeat) goOn(card, target === card.groupInput ? "groupInput" : "input");
+  } else if (key === "Enter" && target === card.element) enlarge(card);
+  else if (key === "ArrowDown" && target === card.input && completions.length) {
+    fill(card, completions[(completions.indexOf(target.value) + 1) % completions.length]);
+  } else if (!isInBox && (key === "ArrowRight" || key === "ArrowLeft")) focus(neighbour(card, key === "ArrowRight" ? 1 : -1));
   else return;
   event.preventDefault();
 }
 
-// The browser's own undo would cut a letter off whichever label was typed last.
+function goOn(card, box) {
+  const next = neighbour(card, 1);
+  edited = null;
+  focus(next);
+  next[box]?.select();
+}
+
+const isCommand = event => (event.ctrlKey || event.metaKey) && !event.altKey;  // AltGr, which types, is Ctrl with Alt.
+const ACTION_KEYS = { enter: "accept", k: "keep", d: "drop", b: "undo" };
+
 function pressedAnywhere(event) {
-  const key = event.key.toLowerCase();
-  if (!(event.ctrlKey || event.metaKey) || event.altKey || !["z", "y", "s"].includes(key)) return;
+  // On a layout without Latin letters, the key's place says which letter is meant.
+  const key = (/^[a-z]+$/i.test(event.key) ? event.key : event.code.replace("Key", "")).toLowerCase();
+  if (!isCommand(event) || !(key in ACTION_KEYS || key === "z" || key === "s")) return;
   event.preventDefault();
+  if (event.repeat || event.shiftKey || byId("enlarged").open) return;  // A key that is held down decides once.
   if (key === "s") save();
-  else if (key === "z" && !event.shiftKey && !event.repeat) undo();
+  else if (key === "z") undo();
+  else if (current?.element.contains(event.target) && current.element.querySelector(`[value=${ACTION_KEYS[key]}]:not([hidden])`)) {
+    focus(current);
+    choose(current, ACTION_KEYS[key]);
+    goOn(current);
+  }
 }
 
 for (const card of cards) {
@@ -300,29 +330,40 @@ for (const card of cards) {
   if (action) element.querySelector(".in-use").textContent = action === "drop" ? "Dropped" : `Relabelled as ${newLabel}`;
   element.querySelector("[value=undo]").hidden = !action;
   for (const button of element.querySelectorAll("button")) {  // A second click clears a decision that is not saved yet.
-    button.onclick = () => choose(card, button.getAttribute("aria-pressed") === "true" && decisionOf(card).isNew ? "" : button.value);
+    button.onclick = () => {
+      focus(card);  // On the button, a space in the next label would click it again.
+      choose(card, button.getAttribute("aria-pressed") === "true" && decisionOf(card).isNew ? "" : button.value);
+    };
   }
   for (const box of element.querySelectorAll("input")) {
-    box.addEventListener("input", () => typed(card, box));
-    box.addEventListener("blur", () => edited = null);
-    box.addEventListener("keydown", event => event.repeat && event.key === "r" && !edited && event.preventDefault());
+    box.addEventListener("input", () => {
+      typed(card, box);
+      if (box === card.input) complete(card, box.value);
+    });
+    box.addEventListener("blur", () => {
+      edited = null;
+      completions = [];
+    });
   }
   element.querySelector("img")?.addEventListener("click", () => enlarge(card));
   element.addEventListener("keydown", event => pressed(card, event));
   element.addEventListener("focusin", () => {
+    byId("completions").replaceChildren();
     makeCurrent(card);
     if (element.matches(":focus-visible, :has(:focus-visible)")) element.scrollIntoView({ block: "nearest" });
   });
   setTabStops(card, card === current);
 }
 
-for (const [id, names] of [["labels", known], ["class-filter", cards.flatMap(classesOf)], ["split-filter", cards.map(card => card.split)]]) {
+for (const [id, names] of [["class-filter", cards.flatMap(classesOf)], ["split-filter", cards.map(card => card.split)]]) {
   const options = [...new Set(names)].filter(Boolean).sort().map(name => new Option(name, name));
   byId(id).append(...options);
   byId(id).hidden = !options.length;
 }
 for (const control of filters) control.addEventListener("change", filter);
 addEventListener("keydown", pressedAnywhere);
+// The browser's own undo, however it is asked for, would cut a letter off whichever label was typed last.
+addEventListener("beforeinput", event => event.inputType.startsWith("history") && event.preventDefault());
 byId("save").addEventListener("click", save);
 addEventListener("storage", () => { load(); show(); });
 addEventListener("beforeunload", event => !isRemembered && !byId("save").disabled && event.preventDefault());

@@ -50,7 +50,7 @@ class AnnotatedTarget(Target):
     largest_default_side = 1024  # Small objects would vanish at the size that suits classes.
     may_relabel_one_image = False
     predicted_type = pa.list_(pa.string())
-    disagreement = "the same picture appears with two different annotations"
+    disagreement = "the same image appears with two different annotations"
 
     @abc.abstractmethod
     def fit(self, annotation: Any, geometry: Geometry, vocabulary: Vocabulary) -> Fitted:

@@ -49,7 +49,7 @@ class Target(abc.ABC):
     largest_default_side: ClassVar[int] = shapes.LARGEST_DEFAULT_SIDE  # Readers scale larger pictures down to it.
     may_relabel_one_image: ClassVar[bool] = True
     unit: ClassVar[str] = ""  # What the histogram by class counts, such as objects. Empty if there is none.
-    disagreement: ClassVar[str] = "the same picture, or nearly the same, appears under two labels"
+    disagreement: ClassVar[str] = "the same image, or nearly the same, appears under two labels"
     predicted_type: ClassVar[pa.DataType] = pa.string()  # Of the column `predicted` in a table of predictions.
     predicted_columns: ClassVar[dict[str, pa.DataType]] = {}  # The further ones of this target.
     decoding_steps: ClassVar[Sequence[str]] = ()  # What `prediction` does, if that is more than taking the likeliest.

@@ -14,15 +14,15 @@ LEAST_SCORE, MOST_CANDIDATES, MOST_OVERLAP, MOST_BOXES = 0.01, 3000, 0.5, 300
 BOX_STEPS = [  # An export's JSON file states these, for programs that do not use Shardmill.
     "each cell of the output is a candidate: xmin, ymin, xmax and ymax as shares of the input, then each label's score",
     f"of the pairs of a candidate and a label that score at least {LEAST_SCORE}, take the best {MOST_CANDIDATES}",
-    "undo the padding, the crop and the resizing, clip the corners to the picture, and drop boxes with no area",
+    "undo the padding, the crop and the resizing, clip the corners to the image, and drop boxes with no area",
     f"from the highest score down, keep a box unless its IoU with a kept box of its label is above {MOST_OVERLAP}",
     "move each kept box to the mean of itself and the boxes that it suppressed, weighted by their squared scores",
     f"keep the best {MOST_BOXES} boxes, and of those the ones whose score is at least box_threshold",
 ]
 MASK_STEPS = [
     "the output is a grid over the whole input, with a probability for each label in each cell",
-    "give each cell whose centre lies in the padding the probabilities of the nearest cell on the picture",
-    "undo the padding and the resizing, enlarging each label's probabilities bilinearly to the picture's pixels",
+    "give each cell whose centre lies in the padding the probabilities of the nearest cell on the image",
+    "undo the padding and the resizing, enlarging each label's probabilities bilinearly to the image's pixels",
     f"give each pixel the id of its likeliest label, or {IGNORE} if a crop cut it off",
 ]
 

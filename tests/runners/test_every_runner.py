@@ -60,7 +60,7 @@ def test_boxes(runner, src, out, tmp_path):
 
 
 def test_predictions(runner, exported, src, out, tmp_path):
-    put(striped_folder(src) / "rows/broken.png", b"no picture")
+    put(striped_folder(src) / "rows/broken.png", b"no image")
     found = shardmill("predict", f"--model={exported}", f"--input={src}", f"--output={out}", *runner)
     expected = beam_pipeline.predict(exported, src, tmp_path / "local")
     assert pq.read_table(found["predictions"]) == pq.read_table(expected["predictions"]) and found["errors"] == 1
@@ -84,7 +84,7 @@ def test_the_transforms_in_a_users_pipeline(runner, exported, src, out, tmp_path
 
 
 def test_a_refusal_is_the_local_one(runner, pets, out):
-    put(pets / "cat/broken é.png", b"no picture")
+    put(pets / "cat/broken é.png", b"no image")
     words = ["-m", "beam_pipeline", "build", f"--input={pets}", f"--output={out}", "--max_rejected=0"]
     there, here = command(*words, *runner), command(*words)
     assert (there.returncode, there.stderr) == (1, here.stderr) and "broken é.png" in here.stderr
@@ -127,7 +127,8 @@ def test_conditions_a_limit_and_a_transform_that_the_workers_cannot_import(runne
         tmp_path / "code/own.py", "import helper\ndef cut(pixels, fields):\n    return helper.upper_half(pixels)"
     )
     for n in range(6):  # Large enough for sketches, and each with a cropped copy.
-        put(src / f"{100 + n}.png", photo(("large", n))), put(src / f"{200 + n}.png", photo(("large", n))[8:, 10:])
+        put(src / f"{100 + n}.png", photo(("large", n)))
+        put(src / f"{200 + n}.png", photo(("large", n))[8:, 10:])
     more = "".join(f"\n{src}/{start + n}.png,a,own{n}" for start in (100, 200) for n in range(6))
     table = put(src / "table.csv", table_of(src, 60).read_text() + more)
     options = {"where": "owner != '3'", "holdout": "owner IN ('4', '5')", "limit": 18, "group": "none"}

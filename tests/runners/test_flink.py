@@ -59,7 +59,7 @@ def test_a_job_outlives_its_launcher_and_keeps_its_claim(flink, worker_pool, pet
         launcher.wait()
         with pytest.raises(ShardmillError, match="could not be used|rejected"):  # It gets as far as clearing leftovers.
             broken = label_folders(tmp_path / "broken", a=1, b=1)
-            (broken / "a/0.png").write_bytes(b"no picture")
+            (broken / "a/0.png").write_bytes(b"no image")
             build_on_beam(broken, out, max_rejected=0)
         for attempt in tenacity.Retrying(wait=tenacity.wait_fixed(0.5), stop=tenacity.stop_after_delay(300)):
             with attempt:

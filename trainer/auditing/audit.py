@@ -136,9 +136,8 @@ def _card(dataset: Dataset, row: Row, dispute: LabelIssue, thumbnail: str) -> Ca
     details = f"suggested: {dispute.new_label} {dispute.note}"
     if dispute.finding:
         details = f"{dispute.finding}. To correct it, edit {row['annotation_file'] or 'its annotation'}"
-    return Card(
-        row["source"], row["digest"], row["label"], row["split"], details, thumbnail, original, dispute.new_label
-    )
+    card = Card(row["source"], row["digest"], row["label"], row["split"], details, thumbnail, original)
+    return card._replace(suggestion=dispute.new_label, doubted=[box.name.removesuffix("?") for box in dispute.marks])
 
 
 def _with_earlier(ranked: list[Row], earlier: list[Correction]) -> list[Row]:

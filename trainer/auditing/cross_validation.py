@@ -33,7 +33,7 @@ def cross_validate(run: runs.Run, dataset: Dataset, count: int, devices: Devices
             answers.append(objective.judge(block.outputs, stored)[0])
         scores.append(objective.value(targets[np.concatenate(places)], np.concatenate(answers)))
     if len(scores) < 2:
-        raise ShardmillError(f"The groups of {dataset.folder} share their pictures, so it cannot be cut into folds.")
+        raise ShardmillError(f"The groups of {dataset.folder} share their images, so it cannot be cut into folds.")
     found = {"metric": objective.metric, "folds": count, "examples": len(rows), "scores": scores}
     found |= {"mean": float(np.mean(scores)), "std": float(np.std(scores, ddof=1))}
     run.write_json(runs.CROSS_VALIDATION, found)

@@ -41,7 +41,7 @@ def predict(
     """Cuts these rows of the index into `count` folds, and trains a model for each. `shape` is that of the images."""
     manifest, fold_of = dataset.manifest, folds.assign_folds(rows, count)
     if len(set(fold_of.tolist())) < 2:
-        raise ShardmillError(f"All of {dataset.folder} is one group or one picture, so nothing is left to judge it by.")
+        raise ShardmillError(f"All of {dataset.folder} is one group or one image, so nothing is left to judge it by.")
     architecture, kind = models.FAMILIES[manifest.target].architecture(options), inputs.kind_for(options)
     devices = kind.suited(devices, options)
     whole = architecture.recipe(starting.task_for(manifest, rows, shape), options)

@@ -187,7 +187,7 @@ def _conclusion(pair: dict[str, Any], objective: Objective) -> str:
     clusters = f", in {pair['clusters']:,} clusters" if pair["clusters"] < pair["shared"] else ""
     seen = f" {pair['left_out_as_seen']:,} that a run has seen are left out." if pair["left_out_as_seen"] else ""
     scores = (
-        f"On {pair['shared']:,} shared pictures{clusters}, {first} scores {objective.format(pair['first_score'])} and "
+        f"On {pair['shared']:,} shared images{clusters}, {first} scores {objective.format(pair['first_score'])} and "
         f"{second} {objective.format(pair['second_score'])}.{seen}"
     )
     if pair["p_value"] >= _CHANCE:

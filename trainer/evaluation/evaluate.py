@@ -80,7 +80,7 @@ def _checked(record: runs.RunConfig, dataset: Dataset, split: str) -> tuple[Spli
     if not record.has_the_transform_of(dataset.manifest):
         own, other = (options["transform"] or "none" for options in (record.image_options, dataset.manifest.options))
         raise ShardmillError(
-            f"The model learnt from pictures with the transform {own}, and {dataset.folder} has "
+            f"The model learnt from images with the transform {own}, and {dataset.folder} has "
             f"{'other code for it' if own == other else other}. Build that with the model's transform."
         )
     records = SplitReader(dataset, split)
@@ -99,7 +99,7 @@ def _warnings(record: runs.RunConfig, dataset: Dataset, result: Evaluation, unkn
         yield f"{result.failure} Check the labels in the dataset's report, or try more epochs or another learning rate."
     if not result.unseen.examples:
         yield (
-            "The model was trained on all of these pictures, their near-duplicates or their groups, so this "
+            "The model was trained on all of these images, their near-duplicates or their groups, so this "
             f"{result.objective.title} says nothing about new images."
         )
     if unknown:

@@ -74,10 +74,10 @@ def _lack_of_evidence(pair: Pair | None, shared: set[str]) -> str:
     if not new.objective.is_informative(new.targets, new.answers):
         return (
             f"A useless model would score as well as a good one, since the labels of the {pair.pictures:,} held-out "
-            "pictures are all alike or empty. Add pictures of each class."
+            "images are all alike or empty. Add images of each class."
         )
     if new.objective.names and shared.isdisjoint(new.class_values()):
-        return "None of the held-out pictures has a class that both models know."
+        return "None of the held-out images has a class that both models know."
     return ""
 
 
@@ -97,7 +97,7 @@ def _forgotten(pair: Pair, is_earlier: Array, max_drop: float) -> Iterator[Findi
     ) < _CHANCE_FOR_A_NEW_MODEL:
         yield Finding(
             "worse",
-            f"On the {len(old.digests):,} pictures that the old model's version had too, the new model scores "
+            f"On the {len(old.digests):,} images that the old model's version had too, the new model scores "
             f"{objective.format(after)}, and the old one {objective.format(before)}.",
         )
 
@@ -119,7 +119,7 @@ def _changed_labels(target: str, pair: Pair) -> Iterator[Finding]:
     if fallen or (is_large and _p_value(drop, then.clusters, then.clusters) < _CHANCE):
         yield Finding(
             "labels_changed",
-            f"The old model scored {objective.format(before)} on {pair.pictures:,} pictures, and scores "
+            f"The old model scored {objective.format(before)} on {pair.pictures:,} images, and scores "
             f"{objective.format(after)} on the labels that they have today{fallen and f': {fallen}'}. Were labels "
             "swapped or rewritten by mistake?",
         )

@@ -39,7 +39,7 @@ def explain(run: runs.Run, suffix: str, pair: Pair, earlier: Outcomes | None) ->
     if not (is_added.any() and (~is_added).any()):
         return
     added, others = _scores(pair, is_added), _scores(pair, ~is_added)
-    yield f"On the newly added pictures, the score goes {added}. On the earlier ones it goes {others}."
+    yield f"On the newly added images, the score goes {added}. On the earlier ones it goes {others}."
     # Labels that were swapped in a new batch show as mistakes of the old model, which has not learnt them.
     if _excess(old, is_added) > _STANDARD_ERRORS:
         suspect = _standing_out(old, names, is_added)[:1]
@@ -47,7 +47,7 @@ def explain(run: runs.Run, suffix: str, pair: Pair, earlier: Outcomes | None) ->
         worst_first = np.flatnonzero(chosen)[np.argsort(-old[chosen], kind="stable")][:3]
         place = f", most of all where {suspect[0].name}" if suspect else ""
         yield (
-            f"The old model disagrees with the labels of the new pictures far more than with the others{place}. "
+            f"The old model disagrees with the labels of the new images far more than with the others{place}. "
             f"Check labels such as those of {abbreviate(table['source'].take(worst_first).to_pylist(), 3)}."
         )
 

@@ -63,7 +63,7 @@ def _nearest(
     count = _MOST_SEARCHED if isinstance(model, saved.Frozen) else min(_MOST_SEARCHED, _MOST_VALUES // math.prod(shape))
     split = "all" if "all" in own.manifest.splits else "train"
     known = index.split_rows(own, split, [*features.COLUMNS, "source", "label", "digest"])[:count]
-    with Progress("Finding the nearest training pictures"):
+    with Progress("Finding the nearest training images"):
         cosines = vectors(dataset, rows, "float32") @ vectors(own, known, record.feature_precision).T
     cosines[rows["digest"].to_numpy()[:, None] == known["digest"].to_numpy()] = -np.inf  # It is not its own neighbour.
     best, describe = np.argsort(-cosines, axis=1, kind="stable")[:, :SHOWN].tolist(), TARGETS[record.target].describe

@@ -9,8 +9,8 @@ from trainer.objectives import Objective
 _SLICES_SHOWN = 20
 
 
-def as_text(result: Evaluation) -> str:
-    """Returns what `train` and `evaluate` print."""
+def as_text(result: Evaluation, model: str) -> str:
+    """Returns what `train` and `evaluate` print. As its tutorials do, the tutorial model shows a few answers."""
     score, everything, shown = result.score, result.with_seen, result.objective.format
     interval = " to ".join(map(shown, score.confidence_interval or []))
     lines = [
@@ -23,7 +23,8 @@ def as_text(result: Evaluation) -> str:
             f"would be {shown(everything.value)}."
         )
     lines += [cross_validation_line(result.objective, result.cross_validation)] if result.cross_validation else []
-    lines += [*result.metrics.headline(), *result.metrics.tables(), *(_slices(result, name) for name in result.slices)]
+    lines += [*result.metrics.headline(), *result.metrics.first_answers() * (model == "tutorial")]
+    lines += [*result.metrics.tables(), *(_slices(result, name) for name in result.slices)]
     warnings, first = [printable(f"Warning: {warning}") for warning in result.warnings], int(bool(result.failure))
     return "\n".join([*warnings[:first], *lines, *warnings[first:], printable(f"Report: {result.report}")])
 

@@ -68,7 +68,7 @@ def cached_features(
 
     def read(place: int) -> NDArray[Any]:
         with explaining_errors(path):
-            (stored,) = cache.execute("SELECT vector FROM features WHERE picture = ?", [keys[place]]).fetchone()
+            (stored,) = cache.execute("SELECT vector FROM features WHERE image = ?", [keys[place]]).fetchone()
             return np.frombuffer(_checked(stored, keys[place]), dtype).reshape(shape)
 
     weakref.finalize(read, cache.close)
@@ -100,9 +100,9 @@ def _opened_with_room(
         )
     path.parent.mkdir(parents=True, exist_ok=True)
     cache = sqlite3.connect(path, timeout=_WAIT_SECONDS, check_same_thread=False)
-    cache.execute("CREATE TABLE IF NOT EXISTS features (picture INTEGER PRIMARY KEY, vector BLOB)")
+    cache.execute("CREATE TABLE IF NOT EXISTS features (image INTEGER PRIMARY KEY, vector BLOB)")
     path.touch()
-    query = "SELECT 1 FROM features WHERE picture = ?"
+    query = "SELECT 1 FROM features WHERE image = ?"
     missing = [place for place, key in enumerate(keys) if not cache.execute(query, [key]).fetchone()]
     files = sorted(path.parent.glob("features-*.sqlite"), key=lambda file: (file == path, file.stat().st_mtime))
     while missing and files and sum(file.stat().st_size for file in files) + len(missing) * row_bytes > bound:

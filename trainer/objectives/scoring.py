@@ -81,6 +81,10 @@ class Metrics(msgspec.Struct):
         """Returns the lines that follow the main score in the summary."""
         return []
 
+    def first_answers(self) -> list[str]:
+        """Returns lines with the first few labels, above what the model made of them."""
+        return []
+
     def tables(self) -> list[str]:
         """Returns the summary's tables."""
         return []

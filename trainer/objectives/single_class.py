@@ -48,17 +48,16 @@ class ClassMetrics(Metrics):
     first_true: list[str]
     first_predicted: list[str]
 
+    def first_answers(self) -> list[str]:
+        widths = [max(map(len, pair)) for pair in zip(self.first_true, self.first_predicted, strict=True)]
+        rows = {"True:      ": self.first_true, "Predicted: ": self.first_predicted}
+        return [printable(title + " ".join(map(str.ljust, names, widths))) for title, names in rows.items()]
+
     def headline(self) -> list[str]:
         tested = sorted((row.recall or 0, label, row.examples) for label, row in self.per_class.items() if row.examples)
         worst = [f"{label} {recall:.0%} of {count:,}" for recall, label, count in tested[:_WORST_SHOWN] if recall < 1]
-        widths = [max(map(len, pair)) for pair in zip(self.first_true, self.first_predicted, strict=True)]
-        lines = [
-            f"Balanced accuracy: {self.balanced_accuracy:.2%}"
-            + (f". Worst classes: {', '.join(worst)}" if worst else ""),
-            "True:      " + " ".join(map(str.ljust, self.first_true, widths)),
-            "Predicted: " + " ".join(map(str.ljust, self.first_predicted, widths)),
-        ]
-        return list(map(printable, lines))
+        ending = f". Worst classes: {', '.join(worst)}" if worst else ""
+        return [printable(f"Balanced accuracy: {self.balanced_accuracy:.2%}{ending}")]
 
     def tables(self) -> list[str]:
         rows, error = self.calibration.thresholds, self.calibration.error

@@ -31,7 +31,7 @@ def describe(run: runs.Run, has_features: bool, familiarity: Familiarity | None)
     record, objective = run.record, run.objective()
     main, fitted = objective.output_meaning, objective.calibration.thresholds
     outputs = {objective.output_name: main} | (
-        {"features": "a vector that describes the picture"} if has_features else {}
+        {"features": "a vector that describes the image"} if has_features else {}
     )
     if familiarity:
         outputs["similarity"] = "the cosine between the features and the nearest class mean of the training data"

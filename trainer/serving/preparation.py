@@ -1,6 +1,6 @@
 """What `build` does to an image file, in TensorFlow's own operations, because a server cannot call Python.
 
-This is the second copy of the rules in `shardmill.images`. tests/test_serving.py runs both on the same files.
+This is the second copy of the rules in `shardmill.images`. test_serving.py runs both on the same files.
 """
 
 import tensorflow as tf

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from shardmill.cli import HINT
 from shardmill.format.manifest import Manifest
 from trainer.objectives import OBJECTIVES
 from trainer.options import TrainOptions
@@ -23,14 +24,19 @@ def after_training(speed: Training, record: RunConfig, manifest: Manifest, has_l
         return
     if speed.best_step:
         yield f"Kept the weights of step {speed.best_step:,}, which had the lowest validation loss."
-    is_frozen = TrainOptions.pick(options).is_frozen
-    if is_frozen:
+    if TrainOptions.pick(options).is_frozen:
         yield (
             f"Loaded the backbone and its {record.feature_precision} features in {speed.preparing_seconds:.0f} s, and "
             f"trained the head for {speed.seconds:.0f} s on {speed.device}. The features are cached for the next run."
         )
     else:
         yield f"Trained for {speed.seconds:.0f} s at {rate:,.{int(rate < 10)}f} images/s on {speed.device}."
+    yield from (HINT + hint for hint in _hints(speed, record, manifest, has_learnt))
+
+
+def _hints(speed: Training, record: RunConfig, manifest: Manifest, has_learnt: bool) -> Iterator[str]:
+    options, is_frozen = record.options, TrainOptions.pick(record.options).is_frozen
+    if not is_frozen:
         yield _LIMITS[speed.limit]
     is_colour = record.input_shape[2] == 3
     if is_colour and has_learnt and not (options["augment"] or is_frozen):

@@ -27,7 +27,7 @@ def check(
     fits = {other: sum(_fits(conventions.box("", own, other), size) for own, size in boxes) for other in FORMATS}
     misfits, nearly_all = len(boxes) - fits[numbers], [one for one in FORMATS if fits[one] >= 0.97 * len(boxes) > 0]
     if misfits >= max(_FEWEST_MISFITS, 0.15 * len(boxes)) and nearly_all:
-        problem = f"{misfits} of {len(boxes)} sampled boxes would reach past their pictures or have no area"
+        problem = f"{misfits} of {len(boxes)} sampled boxes would reach past their images or have no area"
     elif not is_declared and "xyxy" in nearly_all and numbers != "xyxy":
         problem = "they might fit, but so they do as two corners"
     else:

@@ -53,14 +53,14 @@ class Result(NamedTuple):
 Attempt = Callable[[Flags], Result]  # Reads the input with further flags. Raises ShardmillError if they fail.
 
 
-def question(doubt: Doubt, attempt: Attempt) -> ShardmillError:
+def question(doubt: Doubt, attempt: Attempt) -> Doubt:
     """Returns the error to show: the problem, and each offer that works with the parts that it stands for."""
-    lines = []
-    for (flags, meaning, _), result in _working(doubt.offers, attempt):
+    lines, working = [], _working(doubt.offers, attempt)
+    for (flags, meaning, _), result in working:
         lines.append(f"  {as_typed(flags)}   {f'{meaning}. It' if meaning else 'This'} gives {result}.")
         lines += [f"      - {recipe_file.in_one_line(part)}" for part in result.parts[:_MOST_PARTS_SHOWN]]
     ending = " Below each flag are the parts of its recipe. Give one of these:" if lines else ""
-    return ShardmillError("\n".join(map(printable, [doubt.problem + ending, *lines])))
+    return Doubt("\n".join(map(printable, [doubt.problem + ending, *lines])), (one for one, _ in working))
 
 
 def warning(doubt: Doubt, attempt: Attempt) -> str:

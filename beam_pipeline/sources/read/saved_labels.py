@@ -27,17 +27,18 @@ from shardmill.targets import tags
 from shardmill.text import abbreviate
 
 PICTURES = "pictures/"  # Beside the files: copies that stand in for the originals, which may come and go.
-NEEDED, FIELDS = {"path", "label"}, {"path", "label", "digest", "group"}
+NEEDED, FIELDS = {"path", "label"}, {"path", "label", "digest", "group", "dropped"}
 
 
 class SavedLabel(NamedTuple):
-    """One row. A label of None takes an earlier one back."""
+    """One row. A label of None takes an earlier one back, and may say that the image is of no use."""
 
     path: str
     digest: str
     label: Any
     group: str
     fields: dict[str, Any]  # Those that its picture had where it was predicted.
+    is_dropped: bool = False
 
     @property
     def copy_folder(self) -> str:
@@ -57,6 +58,10 @@ def files_in(folder: str) -> list[str]:
 
 def read(files: Tree, names: list[str]) -> list[SavedLabel]:
     """Returns the labels that hold after all these files, where the later of two rows about a picture wins."""
+    return [one for one in _latest(files, names) if one.label is not None]
+
+
+def _latest(files: Tree, names: list[str]) -> list[SavedLabel]:
     latest: dict[str, SavedLabel] = {}
     for name in names:
         for chunk in table_files.read(files, name, Dialect()):
@@ -65,8 +70,10 @@ def read(files: Tree, names: list[str]) -> list[SavedLabel]:
             for row, path, digest, group in zip(chunk.to_pylist(), *columns, strict=True):
                 latest.pop(path, None)  # A row of an earlier release is known by its path.
                 others = {name: cell for name, cell in row.items() if name not in FIELDS and cell is not None}
-                latest[digest or path] = SavedLabel(path, digest, row["label"], base.label_name(group), others)
-    return [one for one in latest.values() if one.label is not None]
+                latest[digest or path] = SavedLabel(
+                    path, digest, row["label"], base.label_name(group), others, row.get("dropped") is True
+                )
+    return list(latest.values())
 
 
 def _check_fields(files: Tree, name: str, chunk: pa.Table) -> None:
@@ -79,9 +86,18 @@ def _check_fields(files: Tree, name: str, chunk: pa.Table) -> None:
 
 def at(path: str) -> list[tuple[SavedLabel, File | None]]:
     """Returns the labels of one file or of a folder, each with its picture if that is still there."""
-    folder, name = posixpath.split(path)
-    files, names = (Tree(folder, ""), [name]) if storage.at(path).stat(path) else (Tree(path, ""), files_in(path))
+    files, names = _files_at(path)
     return _with_pictures(files, read(files, names))
+
+
+def dropped_at(path: str) -> list[str]:
+    """Returns the digest of each picture that one file or a folder of them drops."""
+    return [one.digest for one in _latest(*_files_at(path)) if one.is_dropped]
+
+
+def _files_at(path: str) -> tuple[Tree, list[str]]:
+    folder, name = posixpath.split(path)
+    return (Tree(folder, ""), [name]) if storage.at(path).stat(path) else (Tree(path, ""), files_in(path))
 
 
 def _with_pictures(files: Tree, labels: list[SavedLabel]) -> list[tuple[SavedLabel, File | None]]:
@@ -167,7 +183,7 @@ class SavedLabelsReader(reader.Reader[int]):
         for chunk in base.chunks(enumerate(found), base.CHUNK_ROWS):
             positions, pairs = zip(*chunk, strict=True)
             saved = [one for one, _ in pairs]
-            files = [file or File(one.path, problem="its picture is no longer there") for one, file in pairs]
+            files = [file or File(one.path, problem="its image is no longer there") for one, file in pairs]
             labels, reasons = zip(*map(self._labelled, saved), strict=True)
             columns: dict[str, Any] = tree.columns(files) | {
                 "problem": tuple(file.problem or reason for file, reason in zip(files, reasons, strict=True))

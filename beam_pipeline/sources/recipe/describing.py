@@ -37,7 +37,7 @@ def described(parts: Sequence[Part], kind: str, target: str, splits: Mapping[str
         *(["the split in their folders"] if splits and first.split == BY_FOLDER else []),
         *([f"the split in {abbreviate(list(first.split_lists), 3)}"] if splits and first.split_lists else []),
         *([f"groups in {_named(first.group)}"] if first.group else []),
-        *(["each picture checked against its digest"] if first.digest else []),
+        *(["each image checked against its digest"] if first.digest else []),
         *(["the copies of one source as a group"] if first.group_copies else []),
     ]
     return ", ".join(facts)

@@ -76,7 +76,7 @@ def no_class_vanishes(job: Job, stats: Statistics) -> None:
     lost = stats.changes["removed"] + max(0, stats.rejected - previous.rejected)
     if (gone := [name for name in gone if before[name] <= lost]) and job.has_same_parts(previous) is not False:
         raise ShardmillError(
-            f"No picture is left of {abbreviate(gone)}, which version {previous.version} has. Is all of "
+            f"No image is left of {abbreviate(gone)}, which version {previous.version} has. Is all of "
             f"{job.source.root} there? If the loss is meant, add --force. Nothing was published."
         )
 

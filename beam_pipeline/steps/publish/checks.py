@@ -20,7 +20,7 @@ _LEAST_KEPT = 0.64  # A square crop of a 3:2 photo keeps a little more, and draw
 _REPAIRS = {
     "swapped_corners": "Corners in the wrong order were put right",
     "clipped_boxes": "Boxes that reached past the edge were clipped",
-    "empty_boxes": "Boxes with no area within the picture were dropped",
+    "empty_boxes": "Boxes with no area within the image were dropped",
     "cropped_boxes": "Boxes that the crop removed were dropped",
     "doubled_boxes": "The same box is given twice, and both are kept",
     "turned_annotation": "The annotation ignored the EXIF orientation, and was turned to fit",
@@ -32,7 +32,7 @@ _REPAIRS = {
 def _conflicts(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     texts = {
         "two_labels": plan.target.disagreement,
-        "moved": "a picture changed split, as the input's own split, --holdout or the order demands",
+        "moved": "an image changed split, as the input's own split, --holdout or the order demands",
     }
     for kind, count in plan.stats.counts(texts).items():
         yield f"In {count:,} of the records {texts[kind]}. For example: {plan.stats.example(kind)}."
@@ -42,7 +42,7 @@ def _cut_chains(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     for kind, count in plan.stats.counts(["in_cut_chain"]).items():
         yield (
             f"{count:,} records, such as {plan.stats.example(kind)}, form chains of near-duplicates that are too long "
-            "to keep in one split. The chains were cut, so alike pictures may lie in two splits. If they are frames "
+            "to keep in one split. The chains were cut, so alike images may lie in two splits. If they are frames "
             "of videos, make each video a group."
         )
 
@@ -125,8 +125,8 @@ def _cropped_away(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
             kept[min(aspect * height / width, width / height / aspect)] += count
         if (typical := flags.median(kept)) < _LEAST_KEPT:
             yield (
-                f"Cropping to {options.size} cuts off {1 - typical:.0%} of the typical picture. To keep all of it, "
-                "give --fit=pad or --fit=stretch, or a --size of the pictures' own shape."
+                f"Cropping to {options.size} cuts off {1 - typical:.0%} of the typical image. To keep all of it, "
+                "give --fit=pad or --fit=stretch, or a --size of the images' own shape."
             )
 
 
@@ -141,8 +141,8 @@ def _stale_columns(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
     if names and plan.stats.encodings and (options.size or plan.stats.turned):
         yield (
             f"The columns {abbreviate(names)} look like boxes or masks. They are stored as they are, and no longer fit "
-            f"the pictures, which were {'resized' if options.size else 'turned upright'}. With --target=boxes or "
-            "--target=mask they follow their picture."
+            f"the images, which were {'resized' if options.size else 'turned upright'}. With --target=boxes or "
+            "--target=mask they follow their image."
         )
 
 

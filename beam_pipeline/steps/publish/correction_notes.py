@@ -56,7 +56,7 @@ def _unmatched(job: Job, input_labels: set[str], outcome: Outcome) -> list[str]:
     names = abbreviate(list(map(str, unmatched)), 10)
     warning = (
         f"These rows of {corrections_file.files_of(unmatched)} match nothing: {names}. "
-        "Spell a source as the report does, and a label as the input does. A row with a digest needs that picture, "
+        "Spell a source as the report does, and a label as the input does. A row with a digest needs that image, "
         "unedited."
     )
     return [warning] if unmatched else []

@@ -8,7 +8,7 @@ from shardmill.format.manifest import Leak
 _CAUSES = {
     "input": "The input's own split put them there. To split afresh, give --split=70/30 --resplit.",
     "order": "--split_by=order put them there. Leave it out, and give --resplit.",
-    "history": "They were there in an earlier version, and no picture moves. To split afresh, give --resplit.",
+    "history": "They were there in an earlier version, and no image moves. To split afresh, give --resplit.",
     "groups": "They are in different groups, and groups stay whole. Join those groups in the input, with --resplit.",
 }
 _FIX_BY_DROPPING = " --duplicates=auto drops the confirmed copies and the groups of held-out images from train."

@@ -22,7 +22,7 @@ _HEADINGS = {
     "two_labels": "Copies under two labels",
     ADDED: "New in this version",
     "near_duplicate": "Near-duplicates",
-    "duplicate": "Identical pictures",
+    "duplicate": "Identical images",
 }
 
 

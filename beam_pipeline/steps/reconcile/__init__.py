@@ -1,4 +1,4 @@
-"""Decides what a version holds. docs/versions.md has the table of transitions, which tests/test_reconcile.py runs.
+"""Decides what a version holds. The tests have a table of every transition, in transitions.md, which they run.
 
 The records and their labels follow from today's inputs, options and corrections alone. The last version decides only
 what need not be read again, and which split a picture has. The modules run in this order:

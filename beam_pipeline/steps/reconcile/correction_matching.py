@@ -101,7 +101,7 @@ def match(
     winners = {row: number for number, found in images.items() for row in found}
     outcome = _outcome(entries, images, set(winners.values()))
     if followed:
-        outcome.notes.append(f"These corrections followed their picture to a new name: {abbreviate(followed)}.")
+        outcome.notes.append(f"These corrections followed their image to a new name: {abbreviate(followed)}.")
     return {row: number for row, number in (remembered | winners).items() if numbered[number].action != KEEP}, outcome
 
 
@@ -134,9 +134,9 @@ def _names_mean_other_pictures(replaced: list[tuple[CorrectionEntry, Candidate, 
     ]
     return ShardmillError(
         f"{len(replaced):,} rows of {files_of(entry for entry, *_ in replaced)} name a file that now holds another "
-        "picture. Nothing was published.\n"
+        "image. Nothing was published.\n"
         + "\n".join(lines)
-        + "\nAdd a column `digest`, and give each row the digest of the picture that it is about. Or delete the row."
+        + "\nAdd a column `digest`, and give each row the digest of the image that it is about. Or delete the row."
     )
 
 
@@ -165,6 +165,6 @@ def _outcome(entries: list[CorrectionEntry], images: dict[int, list[Candidate]],
         names = abbreviate(list(map(str, mislabelled)), _ROWS_NAMED)
         outcome.warnings.append(
             f"These rows of {files_of(mislabelled)} were applied, but give another label than their image has, "
-            f"so the name may have come to mean another picture: {names}."
+            f"so the name may have come to mean another image: {names}."
         )
     return outcome

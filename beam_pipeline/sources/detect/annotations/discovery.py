@@ -88,7 +88,7 @@ def _proposal(scope: Scope, found: Found, *other_formats: Found) -> Proposal:
     if folders := found.image_folders:
         offered = folders if len(set(map(posixpath.dirname, folders))) == 1 else []  # The flag names only one folder.
         raise Doubt(
-            f"The {found.title} of {sample.path} fit the names of the pictures in several folders: "
+            f"The {found.title} of {sample.path} fit the names of the images in several folders: "
             f"{abbreviate(folders)}. The build would prefer a folder that is called `images`.",
             [offer("takes the images there", image_root=sample.tree.path(one)) for one in offered],
         )

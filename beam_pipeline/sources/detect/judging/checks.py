@@ -72,7 +72,7 @@ def _flat_namesakes(trial: Trial) -> Iterator[Doubt]:
     flat = list(itertools.compress(pairs, mask_content.are_masks(trial.sample.tree, ([pair] for pair in pairs))))
     for photo, mask in flat[1:2]:  # One such pair may be chance.
         yield Doubt(
-            f"{mask} is a flat picture with the name and the size of {photo}, and so seems to be its mask. It would be "
+            f"{mask} is a flat image with the name and the size of {photo}, and so seems to be its mask. It would be "
             "stored as a photo. Write a recipe that pairs them, or that excludes the masks."
         )
 

@@ -130,8 +130,8 @@ def proposal(sample: Sample, candidates: Sequence[Candidate]) -> Proposal:
             for part, (one, _) in zip(parts, chosen, strict=True)
         ]
         warnings += [
-            "No picture that was tried has the `digest` in its row. The column was taken for another kind of hash, and "
-            "is only stored. If it is from Shardmill, the files have been replaced by other pictures."
+            "No image that was tried has the `digest` in its row. The column was taken for another kind of hash, and "
+            "is only stored. If it is from Shardmill, the files have been replaced by other images."
         ] * (not are_ours)
     return Proposal(parts, list(map(Doubt, warnings)))
 

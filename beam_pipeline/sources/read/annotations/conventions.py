@@ -54,7 +54,7 @@ def stated_size(width: object, height: object) -> Size:
     if math.isnan(across + down):
         return 0, 0
     if not (0 <= across <= image_names.MAX_PIXELS and 0 <= down <= image_names.MAX_PIXELS):
-        raise ValueError(f"no picture has {across:g}x{down:g} pixels")
+        raise ValueError(f"no image has {across:g}x{down:g} pixels")
     return round(across), round(down)
 
 
@@ -84,4 +84,4 @@ def assumption(found: Iterable[BoxAnnotation], box_format: str | None) -> str:
         if any(all(one.stated_size) for one in annotations)
         else ""
     )
-    return f"{form}, in {units} of the picture after its EXIF rotation{unless}."
+    return f"{form}, in {units} of the image after its EXIF rotation{unless}."

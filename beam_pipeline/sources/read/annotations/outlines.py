@@ -97,7 +97,7 @@ def _draw(objects: list[tuple[int, Any]], is_relative: bool, size: Size) -> Ids:
 def _inside(polygons: list[Polygon], is_relative: bool, size: Size) -> Any:
     shapes = [np.reshape(one, (-1, 2)) * (size if is_relative else 1) for one in polygons if len(one) >= 6]
     if not all((np.abs(points) <= 4 * max(size)).all() for points in shapes):  # Each pixel of an edge costs memory.
-        raise ValueError("a point lies far outside the picture")
+        raise ValueError("a point lies far outside the image")
     if sum(np.abs(np.diff(points, axis=0)).max(axis=1).sum() for points in shapes) > _LONGEST_OUTLINE:
         raise ValueError(f"it is over {_LONGEST_OUTLINE:,} pixels long")
     if not shapes:
@@ -108,10 +108,10 @@ def _inside(polygons: list[Polygon], is_relative: bool, size: Size) -> Any:
 def _run_lengths(outline: dict[str, Any], size: Size) -> Any:
     """Runs go down the columns, and the first is of the background. They come as a list or as compressed text."""
     if list(outline["size"]) != list(size[::-1]):
-        raise ValueError("its run lengths are for another size than the picture's")
+        raise ValueError("its run lengths are for another size than the image's")
     counts = _unpacked(outline["counts"]) if isinstance(outline["counts"], str) else outline["counts"]
     if sum(counts) != math.prod(size) or min(counts) < 0:
-        raise ValueError("its run lengths do not add up to the picture")
+        raise ValueError("its run lengths do not add up to the image")
     return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(size).T
 
 

@@ -165,7 +165,7 @@ class IdxReader(BinaryReader):
             raise ShardmillError(f"{path} holds no images: its header counts 0. Download it again.")
         height, width, channels = whole = (*shape, 1)[:3]
         if channels not in (1, 3) or not 0 < height * width <= image_names.MAX_PIXELS:
-            raise ShardmillError(f"{path} has images of shape {shape}, which is not a grey or RGB picture.")
+            raise ShardmillError(f"{path} has images of shape {shape}, which is not a grey or RGB image.")
         return RecordFile(
             path, part, entry.stamp, count, 8 + 4 * len(shape), math.prod(shape), whole, f"{folder}/{labels}"
         )

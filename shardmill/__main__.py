@@ -1,0 +1,5 @@
+import sys
+
+from shardmill.commands import main
+
+sys.exit(main())
