@@ -14,9 +14,10 @@ smaller commands.
 Write a flag as `--size 224` or `--size=224`. A switch may stand alone, or take `=true` or `=false`. Every command
 takes `--json`, which prints its result for a program to read. Results go to stdout, and progress goes to stderr.
 """
-BUILD = """`build` needs `--input` and `--output`. Any Beam option passes through, and `--verbose` shows a line for each
-phase. Each option below is also a keyword of `beam_pipeline.build`, `BuildDataset` and `WriteDataset`."""
-PREDICT = """`shardmill predict` needs `--model`, `--input` and `--output`. Any Beam option passes through. Each option
+BUILD = """A first `build` needs `--input` and `--output`, and `--preview` writes nothing. The value `auto`
+returns a stored option to its default. With `--runner`, any option of Beam passes through.
+`--verbose` shows a line for each phase. Each option below is also a keyword of `beam_pipeline.build`, `BuildDataset` and `WriteDataset`."""
+PREDICT = """For an export, `predict` needs `--model`, `--input` and `--output`. Each option
 below is also a keyword of `beam_pipeline.predict` and `PredictImages`."""
 NIGHT = """## night
 

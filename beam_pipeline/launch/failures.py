@@ -62,7 +62,7 @@ def lost_job_error(name: str, state: str | None, error: Exception) -> ShardmillE
         if state == PipelineState.CANCELLING
         else f"Contact with the {name} job was lost ({state or _cause(str(error))})"
     )
-    billed, where = (" and billed", "as shown above") if name == "Dataflow" else ("", "on the cluster")
+    billed, where = (" and billed", "as shown above") if name == "Dataflow" else ("", "with the runner's own tools")
     return ShardmillError(
         f"{cause}. It may still be running{billed}, and it publishes by itself if it finishes. Watch or cancel it "
         f"{where} before you start another."
@@ -75,7 +75,7 @@ def after_interrupt(name: str, may_be_running: bool) -> str:
         return "The job has ended with this command. Run the same command to try again."
     return (
         f"The job may go on for as long as {name}'s server and workers do, and publishes by itself if it finishes. To "
-        "stop it, cancel it on the cluster. Running this command again would start a second one."
+        "stop it, cancel it with the runner's own tools. Running this command again would start a second one."
     )
 
 

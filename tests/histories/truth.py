@@ -1,4 +1,4 @@
-"""What a version must hold, worked out from the model by the rules in docs/versions.md and docs/cleaning.md."""
+"""What a version must hold, worked out from the model by the rules in docs/updating.md and docs/cleaning.md."""
 
 import collections
 

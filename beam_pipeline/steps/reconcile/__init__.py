@@ -6,6 +6,6 @@ what need not be read again, and which split a picture has. The modules run in t
 1. `reuse` fills in unchanged files from the last index, before ingest. It is only a cache.
 2. `corrections` matches each correction with an image, after ingest, when every digest is known.
 3. `duplicates` keeps one of each picture's copies, once they have met in one partition.
-4. `verdicts` turns the facts and the results of 2 and 3 into a status and a label.
+4. `row_status` turns the facts and the results of 2 and 3 into a status and a label.
 5. `history` gives each picture its earlier split, and names what has changed.
 """
