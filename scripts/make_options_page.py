@@ -14,11 +14,11 @@ smaller commands.
 Write a flag as `--size 224` or `--size=224`. A switch may stand alone, or take `=true` or `=false`. Every command
 takes `--json`, which prints its result for a program to read. Results go to stdout, and progress goes to stderr.
 """
-BUILD = """A first `build` needs `--input` and `--output`, and `--preview` writes nothing. The value `auto`
-returns a stored option to its default. With `--runner`, any option of Beam passes through.
-`--verbose` shows a line for each phase. Each option below is also a keyword of `beam_pipeline.build`, `BuildDataset` and `WriteDataset`."""
-PREDICT = """For an export, `predict` needs `--model`, `--input` and `--output`. Each option
-below is also a keyword of `beam_pipeline.predict` and `PredictImages`."""
+BUILD = """A first `build` needs `--input` and `--output`, and `--preview` writes nothing. The value `auto` returns
+a stored option to its default. With `--runner`, any option of Beam passes through. `--verbose` shows a line for
+each phase. Each option below is also a keyword of `beam_pipeline.build`, `BuildDataset` and `WriteDataset`."""
+PREDICT = """For an export, `predict` needs `--model`, `--input` and `--output`. Each option below is also a keyword
+of `beam_pipeline.predict` and `PredictImages`."""
 NIGHT = """## night
 
 `shardmill night` needs `--input` and `--workspace`, and takes the options of `build` and of `train`.

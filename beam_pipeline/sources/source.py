@@ -99,10 +99,15 @@ class Source:
         self.columns = self._named([column for column in self.fields if column.name in stored])
         self.date_orders: set[str | None] = set()  # Those of all the fields of times.
         for reader in readers:
-            condition_checks.check(reader, self.fields)
-            orders = reader.survey.date_orders(reader.options.date_order)
-            self.date_orders.update(orders.values())
-            reader.use_fields(FieldUse(self.columns, self.fields, orders, reader.options))
+            try:
+                condition_checks.check(reader, self.fields)
+                orders = reader.survey.date_orders(reader.options.date_order)
+                self.date_orders.update(orders.values())
+                reader.use_fields(FieldUse(self.columns, self.fields, orders, reader.options))
+            except ShardmillError:
+                if self.is_surveyed:
+                    raise
+                reader.field_use = None  # Later rows may settle the matter. If not, `settled` raises.
 
     def _named(self, columns: list[Column]) -> list[Column]:
         own = {"source", *(self.target.image_features if self.has_images else ())}

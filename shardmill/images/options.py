@@ -54,7 +54,7 @@ class ImageOptions(Options):
         16, whole_number(8, 16), "How many bits of a 16-bit image are in use, such as 12.", rare=True
     )
     transform: str | None = option(
-        None, function_name, "Your own module:function, which gets each image and its fields before the resize."
+        None, function_name, "Your own file.py:function, which gets each image and its fields before the resize."
     )
     transform_hash: str | None = option(None, str, "A hash of the transform's code. Each build sets it.", rare=True)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import build, build_on_beam, encoded, index, listed, listed_rows, noise, put, sizes
+from test_containers import packed
 
 import beam_pipeline
 from beam_pipeline.engine.pool import TaskQueue
@@ -56,10 +57,10 @@ def table(root, count):
 
 def archive(root, count):
     root.mkdir()
-    with zipfile.ZipFile(root / "all.zip", "w") as packed:
-        packed.writestr("labels.csv", lines("id,label", "{0},c{1}", range(count)))
+    with zipfile.ZipFile(root / "all.zip", "w") as file:
+        file.writestr("labels.csv", lines("id,label", "{0},c{1}", range(count)))
         for number in range(count):
-            packed.writestr(f"{number}.png", encoded(noise(number, 16, 16)))
+            file.writestr(f"{number}.png", encoded(noise(number, 16, 16)))
     return {"table": "all/labels.csv", "image": "all/{id}.png", "label": "{label}"}
 
 
@@ -79,11 +80,11 @@ def sidecars(root, count):
 
 
 def lists(root, count):
-    images(root, count)
+    images(root, count, "images/train_{}.png")
     for number in range(count):
-        annotated.voc_file(root / f"xml/{number}.xml", [("red", 1, 1, 9, 9)], (16, 16))
-    put(root / "train.txt", lines("0", "{}", range(1, count - 5)))
-    put(root / "val.txt", lines("", "{}", range(count - 5, count - 1)))
+        annotated.voc_file(root / f"xml/train_{number}.xml", [("red", 1, 1, 9, 9)], (16, 16))
+    put(root / "train.txt", lines("train_0", "train_{}", range(1, count - 5)))
+    put(root / "val.txt", lines("", "images/train_{}.png", range(count - 5, count - 1)))
     boxes = {"format": "voc", "file": "xml/{id}.xml"}
     return {"files": "images/{id}.png", "boxes": boxes, "split_lists": {"train.txt": "train", "val.txt": "eval"}}
 
@@ -145,6 +146,33 @@ def test_the_last_rows_of_a_large_table_decide_its_types_and_splits(form, src, o
     assert build(path, out).version == 1
     with pytest.raises(UsageError, match="--seed"):
         build(path, out, seed=1)
+
+
+def test_late_rows_settle_what_the_first_ones_leave_open(src, out, monkeypatch):
+    shrink_limits(monkeypatch, 16)
+    rows = [*(f"{one},{one % 2},01/02/2026," for one in range(40)), "40,1.0,13/02/2026,7", "41,0,01/02/2026,2"]
+    path = put(src / "rows.csv", "id,label,day,score\n" + "\r".join(rows))
+    manifest = build(path, out, where="score IS NULL OR score > 5")
+    assert (manifest.labels, manifest.records) == (["0", "1"], 41)
+
+
+@pytest.mark.parametrize("items", [{"files": "{subset}/{id}.png"}, {"table": "all.csv", "image": "{subset}/{id}.png"}])
+def test_a_split_counts_though_its_labels_lie_late_in_a_joined_table(items, src, out, monkeypatch):
+    shrink_limits(monkeypatch, 16)
+    subsets = ["train"] * 30 + ["val"] * 6 + ["test"] * 4
+    for number, subset in enumerate(subsets):
+        put(src / f"{subset}/{number}.png")
+    put(src / "all.csv", "\n".join(["id,subset", *(f"{number},{subset}" for number, subset in enumerate(subsets))]))
+    put(src / "labels.csv", lines("id,label", "{0},c{1}", range(40)))
+    part = items | {"join": [{"table": "labels.csv", "key": "id"}], "label": "{label}", "split": "{subset}"}
+    assert sizes(build(None, out, recipe=recipe(src, part))) == {"train": 30, "eval": 6, "test": 4}
+
+
+def test_a_row_that_names_no_image_in_a_compressed_archive_is_rejected(src, out):
+    members = {f"{one}.png": encoded(noise(one)) for one in range(12)} | {"._a.png": b"x"}
+    members["labels.csv"] = (lines("path,label", "{0}.png,c{1}", range(12)) + "\n._a.png,c0").encode()
+    manifest = build(put(src / "all.tgz", packed(".tgz", members)), out)
+    assert (manifest.records, manifest.rejected) == (12, 1)
 
 
 def test_a_fault_late_in_a_large_table_is_named_by_its_line(src, out, monkeypatch):

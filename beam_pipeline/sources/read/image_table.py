@@ -56,8 +56,8 @@ class ImageTableReader(TableReader):
         for chunk in base.chunks(found, base.CHUNK_ROWS):
             inside = [file for file in chunk if self.files.holds(file.source)]
             outside = [file for file in chunk if not self.files.holds(file.source)] if chunk != inside else []
-            yield from _offered(inside, f"{own.root}/", Claim.LISTED)
-            yield from _offered(outside, f"{own.root}/", Claim.NEARBY)
+            yield from _offered(inside, f"{own.root}/", Claim.LISTED, bool(own.containers))
+            yield from _offered(outside, f"{own.root}/", Claim.NEARBY, bool(own.containers))
 
     def with_all_fields(self, number: int, table: int, items: Fields) -> Iterator[Rows | Keyed]:
         blocks = fields.row_numbers(items) // batches.BATCH_ROWS  # Neighbours stay together, and so in their order.
@@ -124,11 +124,14 @@ class ImageTableReader(TableReader):
         return ()
 
 
-def _offered(files: list[File], start: str, claim: Claim) -> Iterator[Keyed]:
+def _offered(files: list[File], start: str, claim: Claim, are_members: bool = False) -> Iterator[Keyed]:
     """Sends listed files, whose paths have this start, to the rows that ask for them."""
     paths = [start + file.source for file in files]
     hashes = file_joins.keys(paths)
-    yield Keyed(FILES, ("files",), rows.put(tree.as_rows(files), source=paths), hashes)
+    table = rows.put(tree.as_rows(files), source=paths)
+    # Of a compressed archive, only the members that may be images have been copied to where they can be read.
+    is_usable = ~rows.are_empty(table, "container") | (not are_members)
+    yield Keyed(FILES, ("files",), table.filter(is_usable), hashes[is_usable])
     yield file_joins.claims(paths, claim, hashes=hashes)
 
 

@@ -17,6 +17,8 @@ from beam_pipeline.sources.tables.delimited import Dialect
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.text import abbreviate
 
+NO_ROW = "it has no row in"
+
 
 def keys_of_items(join: Join, items: Fields) -> list[str]:
     """Returns the key by which each item seeks its row."""
@@ -89,7 +91,7 @@ class JoinedTable:
             items = items.append_column(field, column)
         needed = {*part.fields_in(items.schema.names), *part.label_columns, *(one.key for one in part.join)}
         if None in found and needed.intersection(rows.column_names):
-            return fields.with_problem(items, f"it has no row in {self._join.table}", (row is None for row in found))
+            return fields.with_problem(items, f"{NO_ROW} {self._join.table}", (row is None for row in found))
         return items
 
     def _rows_of(self, items: Fields) -> list[int | None]:

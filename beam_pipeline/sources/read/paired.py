@@ -183,8 +183,8 @@ class PairedReader(TableReader):
         lists, names = self.parts[number].split_lists, listed["source"].to_pylist()
         if not (lists and names):
             return [True] * len(names), listed
-        lines = pairs.lines(number)
-        named = split_lists.subsets(lines, [*names, *filter(image_names.has_image_extension, pairs.listing.files)])
+        lines = pairs.lines(number, images := [*names, *pairs.images()])
+        named = split_lists.subsets(lines, images)
         covered = {"", *(line.subset for line in lines), *map(words.subset, lists.values())}
         own = listed["input_split"].to_pylist()
         subsets = [named.get(name) or subset * (subset not in covered) for name, subset in zip(names, own, strict=True)]

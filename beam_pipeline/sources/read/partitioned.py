@@ -70,7 +70,8 @@ class PartitionedReader(PairedReader):
         vague = [as_list(one.image) for one in self.parts if as_list(one.image)[1:] or "*" in str(one.image)]
         stems = [set(map(pairing_keys.stem, texts)) for texts in vague]
         is_stem_in_doubt = any(len(own) > 1 or "*" in min(own) for own in stems) and bool(by_ends or self.parts[1:])
-        lines = (split_lists.lines(self.files.tree, one.split_lists, self.options.table_encoding) for one in self.parts)
+        lists = (dict([one]) for part in self.parts for one in part.split_lists.items())
+        lines = (split_lists.lines(self.files.tree, one, self.options.table_encoding) for one in lists)
         firsts = (line for own in lines for line in itertools.islice(own, _LINES_LOOKED_AT))
         if is_stem_in_doubt or any(len(set(map(pairing_keys.stem, _names_in(line)))) > 1 for line in firsts):
             return "nothing"
@@ -119,8 +120,8 @@ class PartitionedReader(PairedReader):
                 FILES, ("files",), tree.as_rows(own), file_joins.keys(key(base.label_name(one.source)) for one in own)
             )
         if any(part.split_lists for part in self.parts):  # A line may mean any namesake of an item's image.
-            own = [file for file in files if image_names.has_image_extension(file.source)]
-            yield Keyed(ITEMS, ("files",), tree.as_rows(own), self._homes(file.source for file in own))
+            names = [file.source for file in files if image_names.has_image_extension(file.source)]
+            yield Keyed(ITEMS, ("images",), _named(names), self._homes(names))
         for number in (number for number, part in enumerate(self.parts) if part.files):
             items, own = self.matched(number, files)
             yield from self.onward(number, OF_FILES, fields.with_files(items, own)) if own else ()
@@ -171,9 +172,7 @@ class PartitionedReader(PairedReader):
             homes = asked["home"].to_numpy()[np.array([row for row, _ in found], np.int64)]
             yield Keyed(ITEMS, ("files",), tree.as_rows([file for _, file in found]), homes)
             if is_annotation and part.mask:
-                yield Keyed(
-                    ITEMS, ("masks", number), pa.table([pa.array(names, pa.string())], ["source"]), self._homes(names)
-                )
+                yield Keyed(ITEMS, ("masks", number), _named(names), self._homes(names))
             elif is_annotation and part.boxes and part.boxes.format == "yolo":
                 yield file_joins.folder_marks(ITEMS, (number,), names)
 
@@ -248,7 +247,10 @@ class _OfPartition(Pairing):
         self._read.add((number, name))
         return Document([], _unpacked(self.received.tables.get(("entries", number, name), ()), Entry))
 
-    def lines(self, number: int) -> list[split_lists.Line]:
+    def images(self) -> Iterable[str]:
+        return (name for _, table in self.received.of("images") for name in table["source"].to_pylist())
+
+    def lines(self, number: int, images: list[str]) -> list[split_lists.Line]:
         tables = self.received.tables.get(("lines", repr(self.parsers[number].part.split_lists)), ())
         return list(_unpacked(tables, split_lists.Line))
 
@@ -257,6 +259,10 @@ class _OfPartition(Pairing):
             for entry in self.document(number, name).entries:
                 self._have_images.setdefault(f"{entry.name} in {name}", False)
         return super().without_image()
+
+
+def _named(names: list[str]) -> pa.Table:
+    return pa.table([pa.array(names, pa.string())], ["source"])
 
 
 def _packed(numbered: list[tuple[int, Any]]) -> pa.Table:
@@ -274,7 +280,9 @@ def _has_documents(part: Part) -> bool:
 
 
 def _names_in(line: split_lists.Line) -> list[str]:
-    return [fields.tidy(path) for path in line.paths if path and not words.is_subset(path)]
+    """Returns the cells that may name an image. Beside another cell, `train` is the line's split."""
+    paths = list(filter(None, map(fields.tidy, line.paths)))
+    return [path for path in paths if path.lower() not in words.SUBSETS] or paths
 
 
 def _that_may_fit(files: list[File], texts: list[str]) -> list[File]:

@@ -80,7 +80,8 @@ class Reader(abc.ABC, Generic[Task]):
         self._look()
         usable = self.sample.filter(rows.are_empty(self.sample, "problem"))
         stated = (part.split for number, part in enumerate(self.parts) if number not in self.empty_parts)
-        self.subsets |= {
+        self.survey.see_unjoined(rows.tuples(self.sample, "input_split", "problem"))
+        self.subsets |= self.survey.subsets | {
             *usable["input_split"].to_pylist(),
             *filter(None, (words.subset(one) for one in stated if one and "{" not in one)),
         }

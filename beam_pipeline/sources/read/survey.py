@@ -2,13 +2,14 @@
 
 import collections
 import dataclasses
-import re
+import functools
 from collections.abc import Iterable, Iterator
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.read import fields
 from beam_pipeline.sources.read import roles as role_values
 from beam_pipeline.sources.read.fields import Fields
+from beam_pipeline.sources.read.joined_tables import NO_ROW
 from beam_pipeline.sources.read.roles import WHOLE, WHOLE_FLOAT, Roles
 from beam_pipeline.sources.recipe.parts import BY_FOLDER, ROW_FORMATS, Part
 from beam_pipeline.sources.tables import chunking, column_types, in_memory
@@ -25,6 +26,7 @@ class Survey:
     where: str
     wants_all_fields: bool = False  # Otherwise only those that are stored get a type.
     stores_columns: bool = True  # Otherwise only the fields of paths are stored by default.
+    lacks_joined_rows: bool = False  # Whether an item that has no row may have one further down a joined table.
     subsets: set[str] = dataclasses.field(default_factory=set)
     classes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # The first few.
     _types: dict[str, column_types.ColumnType] = dataclasses.field(default_factory=dict)
@@ -32,7 +34,7 @@ class Survey:
     _as_text: set[str] = dataclasses.field(default_factory=set)
     _dtypes: dict[str, str] = dataclasses.field(default_factory=dict)
     _unusable: dict[str, str] = dataclasses.field(default_factory=dict)
-    _spellings: set[tuple[str, re.Pattern[str]]] = dataclasses.field(default_factory=set)
+    _spellings: set[tuple[str, str]] = dataclasses.field(default_factory=set)
     _tag_cells: set[tuple[str, str]] = dataclasses.field(default_factory=set)
 
     def see(self, roles: Roles, items: Fields) -> None:
@@ -42,7 +44,9 @@ class Survey:
             self.classes.update(base.count_values(roles.target, (label for label, _ in roles.labels(items))))
         for role, template in (("label", None if part.keep_decimals else part.label), ("group", part.group)):
             values = set(fields.rendered(items, template))
-            self._spellings |= {(role, form) for form in (WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, values))}
+            self._spellings |= {
+                (role, form.pattern) for form in (WHOLE, WHOLE_FLOAT) if any(map(form.fullmatch, values))
+            }
         self.see_splits(roles, items)
         if roles.target.name == "tags":
             self._see_tag_columns(part.label_columns, items)
@@ -67,6 +71,12 @@ class Survey:
         else:
             are_labelled = [not reason for _, reason in roles.labels(items)]
         self.subsets.update(roles.subset(name) or "" for name, has in set(zip(names, are_labelled, strict=True)) if has)
+        self.see_unjoined(zip(map(functools.cache(roles.subset), names), fields.problems(items), strict=True))
+
+    def see_unjoined(self, items: Iterable[tuple[str | None, str]]) -> None:
+        """Takes the subset and the problem of some items, and counts the subset of one whose row is yet to be seen."""
+        if self.lacks_joined_rows:
+            self.subsets.update(subset for subset, problem in items if subset and problem.startswith(NO_ROW))
 
     def _see_tag_columns(self, names: Iterable[str], items: Fields) -> None:
         for name in names:
@@ -146,9 +156,8 @@ class Survey:
     @property
     def whole_numbers(self) -> frozenset[str]:
         """The roles that have both 1 and 1.0."""
-        return frozenset(
-            role for role, form in self._spellings if form is WHOLE and (role, WHOLE_FLOAT) in self._spellings
-        )
+        whole = (role for role, form in self._spellings if form == WHOLE.pattern)
+        return frozenset(role for role in whole if (role, WHOLE_FLOAT.pattern) in self._spellings)
 
     def warnings(self) -> Iterator[str]:
         """Yields what a user should know about how the columns are read."""

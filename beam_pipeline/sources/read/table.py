@@ -105,6 +105,7 @@ class TableReader(reader.Reader[Any]):
             if column and self.has_images and not roles.part.classes:
                 roles.classes = Classes(base.distinct_names(table_files.class_names(self.files.tree, name, column)))
             roles.has_lists = roles.are_lists(first) or bool(roles.classes.names)
+        survey.lacks_joined_rows = not all(one.is_whole for tables in self.joined_tables for one in tables)
         # Opening a table in an archive may cost a pass through that, and a DataFrame is in memory already.
         is_bounded = not self.files.tree.containers and self.files.file != in_memory.DATAFRAME
         limit = 1 if self.is_trial else None
@@ -118,8 +119,7 @@ class TableReader(reader.Reader[Any]):
         for table, (number, step) in self._joined.items():
             if self.parts[number].files:
                 self._see_joined(survey, table, self.joined_tables[number][step])
-        are_whole = all(one.is_whole for tables in self.joined_tables for one in tables)
-        self.is_surveyed = are_whole and next(own, None) is None
+        self.is_surveyed = not survey.lacks_joined_rows and next(own, None) is None
         self._conclude()
         if self.target.name == "tags":
             self.class_list = self.parts[0].label_columns or self.roles[0].classes.by_position

@@ -29,7 +29,7 @@ class Section:
 
     def text(self, file: IO[bytes]) -> Iterator[str]:
         """Yields the lines from the start on, and counts them and their bytes."""
-        if self.start:
+        if self.start and not self.lines_before:  # It is still a guess.
             file.seek(self.start - 1)
             self.start += len(file.readline()) - 1
         file.seek(self.start)

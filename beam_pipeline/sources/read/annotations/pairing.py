@@ -89,10 +89,14 @@ class Pairing:
         read = coco.read if parser.part.boxes.format == "coco" else cvat.read
         return read(self.listing.tree, name, parser.part.boxes.numbers, parser.draws_masks)
 
-    def lines(self, number: int) -> list[split_lists.Line]:
-        """Returns the lines of a part's lists that may be about these files, and at least one for each split."""
+    def images(self) -> Iterable[str]:
+        """Returns the listed images, whether or not they are items."""
+        return filter(image_names.has_image_extension, self.listing.files)
+
+    def lines(self, number: int, images: list[str]) -> list[split_lists.Line]:
+        """Returns the lines of a part's lists that may be about these images, and at least one for each split."""
         lists, tree = self.parsers[number].part.split_lists, self.listing.tree
-        stems, subsets = set(map(pairing_keys.stem, self.listing.files)), set[str]()
+        stems, subsets = {pairing_keys.stem(base.label_name(name)) for name in images}, set[str]()
 
         def wanted() -> Iterator[split_lists.Line]:
             for line in split_lists.lines(tree, lists, self.encoding):
