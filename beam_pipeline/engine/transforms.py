@@ -124,6 +124,10 @@ class _RunStep(_DoFn):
     def __init__(self, step: Step, inputs: Callable[..., Iterable[Any]], pool: Shared | None, carried: Any) -> None:
         self._step, self._inputs, self._pool, self._carried = step, inputs, pool, carried
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Dask sends a step on from one worker to another if a side input depends on it."""
+        return {name: value for name, value in vars(self).items() if name != "_queue"}
+
     def start_bundle(self) -> None:
         self._queue = TaskQueue(self._pool.acquire(Pool) if self._pool else Pool(), self._step)
 

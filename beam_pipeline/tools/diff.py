@@ -118,7 +118,7 @@ def _differences(old: Record, new: Record) -> Iterator[Change]:
         if getattr(old, field) != getattr(new, field):
             yield Change(kind, new.source, getattr(old, field), getattr(new, field))
     parts = {
-        "digest": "picture",
+        "digest": "image",
         "payload_hash": "stored image",
         "values_hash": "columns or annotation",
         "group": "group",

@@ -65,7 +65,7 @@ def verify(folder: str) -> Verification:
     result.warnings += [leak.message for leak in manifest.leaks]
     try:
         for shared, what, conflict in (
-            ("set", "picture" if manifest.has_images else "row", Conflict.picture_in_two_splits),
+            ("set", "image" if manifest.has_images else "row", Conflict.picture_in_two_splits),
             ("group", "group", Conflict.group_in_two_splits),
         ):
             _check_leaks(dataset, shared, what, conflict, result)
@@ -77,9 +77,9 @@ def verify(folder: str) -> Verification:
 
 def _what_is_checked(manifest: Manifest) -> str:
     copies = (
-        "cluster of near-duplicates"
+        "duplicate set"
         if manifest.searched_for_near_duplicates
-        else "picture"
+        else "image"
         if manifest.has_images
         else "row"
     )

@@ -67,7 +67,7 @@ def _lack_of_evidence(pair: Pair | None, shared: set[str]) -> str:
         return "The old model knows none of today's classes, so the two cannot be compared."
     if pair.pictures < FEWEST_TO_JUDGE:
         return (
-            f"The gate cannot judge by {counted(pair.pictures, 'picture')} that neither model has seen, since it needs "
+            f"The gate cannot judge by {counted(pair.pictures, 'image')} that neither model has seen, since it needs "
             f"{FEWEST_TO_JUDGE}. Was the dataset split afresh? Add new images, or judge on another split."
         )
     new = pair.second

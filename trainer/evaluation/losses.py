@@ -88,4 +88,4 @@ def _excess(losses: Array, chosen: Array) -> float:
 
 def _scores(pair: Pair, chosen: Array) -> str:
     before, after = (pair.second.objective.format(one.chosen(chosen).value()) for one in pair[:2])
-    return f"from {before} to {after} on {counted(int(chosen.sum()), 'picture')}"
+    return f"from {before} to {after} on {counted(int(chosen.sum()), 'image')}"

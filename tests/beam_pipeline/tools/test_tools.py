@@ -111,7 +111,7 @@ def test_the_report_shows_users_text_as_text(pets, out):
     put(pets / "dog/<b>.jpg", b"")
     build(pets, out)
     page = (out / "v1/report.html").read_text()
-    assert '<script>"' not in page and "dog/&lt;b&gt;.jpg<td>the file is empty" in page
+    assert '<script>"' not in page and 'dog/&lt;b&gt;.jpg<td class="path">the file is empty' in page
     assert "Copies under two labels (2 records)" in page
     assert page.count('src="data:image/') == page.count("src=") == 19
 
