@@ -1,9 +1,11 @@
 """Ends a build early if its files, its recipe and its corrections are those of the last build."""
 
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Iterable
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import xxhash
@@ -22,6 +24,7 @@ from shardmill.format.manifest import Listing, Manifest
 # The launcher lists no more files than this, on a disk and in a bucket. Beyond it, the workers find the changes.
 MOST_FILES = {False: 1_000_000, True: 200_000}
 _OF_THE_MOMENT = re.compile("now|current|today|random", re.IGNORECASE)  # Such a condition may choose other items.
+Listings = dict[str, Future[tuple[int, int]]]  # By path.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,12 +48,25 @@ class UpToDate:
         return storage.join(self.output, f"v{self.version}")
 
 
-def make_request(data: Any, output: str | os.PathLike[str] | None, flags: Flags) -> Request | UpToDate:
-    """Returns the build for one input, a list of them or those of the recipe, or UpToDate if there is nothing to do."""
+def begin_listing(executor: Executor | None, inputs: list[Any], output: str | os.PathLike[str] | None) -> Listings:
+    """Has the pool list the inputs of a first build, which cannot end early. The caller may load Beam meanwhile."""
+    if not (executor and output) or versions.current(folder := as_output(output)):
+        return {}
+    paths = (storage.normalise(one) for one in inputs if isinstance(one, str | os.PathLike))
+    return {path: executor.submit(_sum_and_count, path, folder, MOST_FILES[storage.is_remote(path)]) for path in paths}
+
+
+def make_request(
+    data: Any, output: str | os.PathLike[str] | None, flags: Flags, begun: Listings | None = None
+) -> Request | UpToDate:
+    """Returns the build for one input, a list of them or those of the recipe, or UpToDate if there is nothing to do.
+
+    It waits for any listings that have been `begun`.
+    """
     inputs, output = as_inputs(data), as_output(output)
     settings = Settings.of(inputs, output, flags, previous := versions.current(output))
     last = (stamps.listing(output, previous) or previous.source_info.listing) if previous else None
-    hashes = _Hashes(output)
+    hashes = _Hashes(output, begun or {})
     found = hashes.of(last.paths if last else [])
     if previous and last and found == last.hash and _is_repeated(settings, output, previous):
         info = previous.source_info
@@ -67,8 +83,8 @@ def make_request(data: Any, output: str | os.PathLike[str] | None, flags: Flags)
 class _Hashes:
     """Hashes the name, the size and the stamp of each file at some paths. Each path is listed once."""
 
-    def __init__(self, output: str) -> None:
-        self._output, self._sums, self._count = output, dict[str, int | None](), 0
+    def __init__(self, output: str, begun: Listings) -> None:
+        self._output, self._begun, self._sums, self._count = output, begun, dict[str, int | None](), 0
 
     def of(self, paths: Iterable[str]) -> str | None:
         """Returns None if there are too many files. Another release may read them differently, so that counts too."""
@@ -79,14 +95,18 @@ class _Hashes:
 
     def _sum(self, path: str) -> int | None:
         if path not in self._sums:
-            store, total, most = storage.at(path), 0, MOST_FILES[storage.is_remote(path)]
-            for entry in [file] if (file := store.stat(path)) else store.walk(path, self._output):
-                total += xxhash.xxh3_128_intdigest(b"%a %d %d %d %d" % entry)
-                self._count += 1
-                if self._count > most:
-                    return None
-            self._sums[path] = total
+            room, begun = MOST_FILES[storage.is_remote(path)] - self._count, self._begun.get(path)
+            total, count = begun.result() if begun else _sum_and_count(path, self._output, room)
+            self._sums[path], self._count = total if count <= room else None, self._count + count
         return self._sums[path]
+
+
+def _sum_and_count(path: str, output: str, most: int) -> tuple[int, int]:
+    """Adds up the hashes of the files at a path. It stops once it has counted more than `most`."""
+    store, total, count = storage.at(path), 0, 0
+    for entry in itertools.islice([file] if (file := store.stat(path)) else store.walk(path, output), max(0, most) + 1):
+        total, count = total + xxhash.xxh3_128_intdigest(b"%a %d %d %d %d" % entry), count + 1
+    return total, count
 
 
 def _watched_paths(request: Request) -> list[str]:

@@ -83,7 +83,7 @@ class TaskQueue:
             yield from self._step(job, task)
             self._pool.progress.done(task)
             return
-        with _explaining_death():
+        with explaining_death():
             self._pending[self._pool.executor.submit(self._step, job, task)] = task
         yield from self.drain(down_to=2 * self._pool.processes - 1)
 
@@ -91,14 +91,15 @@ class TaskQueue:
         """Yields results until only `down_to` tasks are still under way."""
         while len(self._pending) > down_to:
             for finished in futures.wait(self._pending, return_when=futures.FIRST_COMPLETED).done:
-                with _explaining_death():
+                with explaining_death():
                     results = finished.result()
                 self._pool.progress.done(self._pending.pop(finished))
                 yield from results
 
 
 @contextlib.contextmanager
-def _explaining_death() -> Iterator[None]:
+def explaining_death() -> Iterator[None]:
+    """Turns the death of a worker into an error for the user."""
     try:
         yield
     except loky.BrokenProcessPool:

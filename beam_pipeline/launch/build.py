@@ -10,7 +10,7 @@ import loky
 
 from beam_pipeline.dataset import versions
 from beam_pipeline.engine import fast_start
-from beam_pipeline.engine.pool import Pool
+from beam_pipeline.engine.pool import Pool, explaining_death
 from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
 from beam_pipeline.options import BuildOptions, Flags
 from shardmill import storage
@@ -49,19 +49,21 @@ def run(
     processes = (flags.get("workers") or loky.cpu_count()) if kind is RunnerKind.LOCAL else 1
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(Pool(processes, show_progress=owns_process).running(_WORKERS_PRELOAD))
+        stack.enter_context(explaining_death())
         # Any Beam option may need the whole of Beam.
         if is_slim := owns_process and not beam_args:
             fast_start.never_load_pandas()
         # The input is looked at while the pool starts.
         from beam_pipeline.steps.publish import unused_files
-        from beam_pipeline.up_to_date import UpToDate, as_inputs, make_request, paths_in_the_recipe
+        from beam_pipeline.up_to_date import UpToDate, as_inputs, begin_listing, make_request, paths_in_the_recipe
 
         inputs = as_inputs(data)
         paths = [*(("input", one) for one in inputs), ("output", output), ("image_root", flags.get("image_root"))]
         if kind is RunnerKind.DATAFLOW and not any(word.startswith("--dry_run") for word in beam_args):
             paths += paths_in_the_recipe(inputs, output, flags)
         # Beam's flags are checked first. Without any, a build that has nothing to do need not load Beam.
-        request = None if beam_args else make_request(data, output, flags)
+        begun = {} if beam_args else begin_listing(pool.executor, inputs, output)
+        request = None if beam_args or begun else make_request(data, output, flags)
         if isinstance(request, UpToDate):
             return _confirmed(request, holds_lock=True)
         with fast_start.without_beam_extras() if is_slim else contextlib.nullcontext():
@@ -75,7 +77,7 @@ def run(
             runner.run(build_pipeline, runners.dry_run_request(inputs, output or "", flags), pool)
             return None
 
-        request = request or make_request(data, output, flags)
+        request = request or make_request(data, output, flags, begun)
         if isinstance(request, UpToDate):
             if runner.is_detached:  # A template launch must give a job.
                 runner.run(build_pipeline, request, pool)

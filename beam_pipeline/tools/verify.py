@@ -76,13 +76,7 @@ def verify(folder: str) -> Verification:
 
 
 def _what_is_checked(manifest: Manifest) -> str:
-    copies = (
-        "duplicate set"
-        if manifest.searched_for_near_duplicates
-        else "image"
-        if manifest.has_images
-        else "row"
-    )
+    copies = "duplicate set" if manifest.searched_for_near_duplicates else "image" if manifest.has_images else "row"
     groups = f", and none of the {sum(manifest.groups.values()):,} groups," if manifest.groups else ""
     unsearched = manifest.has_images and not manifest.searched_for_near_duplicates
     return f"No {copies}{groups} lies in two splits." + (

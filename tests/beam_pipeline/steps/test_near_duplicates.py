@@ -40,7 +40,7 @@ def test_copies_share_a_split_and_the_totals_stay_exact(with_copies, out):
     manifest = build(with_copies, out)
     assert not leaks(splits(out))
     assert (sizes(manifest), manifest.conflicts) == ({"train": 28, "eval": 12}, {"near_duplicate": 28})
-    assert "No cluster of near-duplicates lies in two splits." in verify.verify(str(out)).as_text()
+    assert "No duplicate set lies in two splits." in verify.verify(str(out)).as_text()
     assert build(with_copies, out).version == 1
 
     without = build(with_copies, out, near_duplicates=False, resplit=True)
