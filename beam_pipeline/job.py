@@ -122,7 +122,7 @@ class Request:
     @property
     def opening_line(self) -> str:
         """One sentence on how the input is read."""
-        return f"Read {self.source.root} as {self.source.description}."
+        return opening_line(self.source.root, self.source.description)
 
     @property
     def warnings(self) -> list[str]:
@@ -315,6 +315,11 @@ class Job(Request):
     def path(self, relative: str) -> str:
         """Returns the full form of a path within the output."""
         return storage.join(self.output, relative)
+
+
+def opening_line(path: str, description: str) -> str:
+    """Returns the sentence with which a summary says how the input is read."""
+    return f"Read {path} as {description}."
 
 
 def can_reuse(output: str, options: BuildOptions, previous: Manifest) -> bool:

@@ -70,7 +70,7 @@ def make_request(
     found = hashes.of(last.paths if last else [])
     if previous and last and found == last.hash and _is_repeated(settings, output, previous):
         info = previous.source_info
-        opening = [f"Read {info.path} as {info.description}.", *(f"Warning: {text}" for text in last.warnings)]
+        opening = [job.opening_line(info.path, info.description), *(f"Warning: {text}" for text in last.warnings)]
         return UpToDate(output, previous.version, settings.options.keep, opening)
     # Before the input is read, so that a file that changes meanwhile counts as a change next time.
     hashes.of(one for one in settings.inputs if isinstance(one, str) and not last)

@@ -81,8 +81,8 @@ def thumbnail(
     rings = [((np.add(placed(box), np.multiply((-1, -1, 1, 1), _MARK_GAP))).tolist(), box.name) for box in marks]
     under = [_rectangle(ring, *style) for ring, _ in rings for style in (("#000", 3.5), ("#fff", 2, "7 5"))]
     for (ring_left, _, _, ring_bottom), name in rings:
-        x = max(0, min(ring_left, across - 0.62 * font * len(name[:_LONGEST_NAME])))
-        under.append(_text(x, min(ring_bottom + font + 2, down - 3), name, "#000", font))
+        x, y = _start_of_name(ring_left, name, font, across), min(ring_bottom + font + 2, down - 3)
+        under.append(_text(x, y, name, "#000", font))
     shapes = under + shapes
     photo = pages.thumbnail(np.ascontiguousarray(shown), side)
     svg = (
@@ -108,8 +108,13 @@ def _label(corners: list[float], name: str, ink: str, font: float, across: float
     left, top, right, bottom = corners
     if right <= 0 or left >= across:
         return ""
-    x = max(0, min(left, across - 0.62 * font * len(name[:_LONGEST_NAME])))
+    x = _start_of_name(left, name, font, across)
     return _text(x, top - 3 if top > font + 3 else bottom + font, name, ink, font)
+
+
+def _start_of_name(left: float, name: str, font: float, across: float) -> float:
+    """Moves a name to the left if it would reach past the picture's edge."""
+    return max(0, min(left, across - 0.62 * font * len(name[:_LONGEST_NAME])))
 
 
 def _text(x: float, y: float, name: str, ink: str, font: float) -> str:

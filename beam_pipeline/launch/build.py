@@ -54,6 +54,7 @@ def run(
         if is_slim := owns_process and not beam_args:
             fast_start.never_load_pandas()
         # The input is looked at while the pool starts.
+        from beam_pipeline.job import opening_line
         from beam_pipeline.steps.publish import unused_files
         from beam_pipeline.up_to_date import UpToDate, as_inputs, begin_listing, make_request, paths_in_the_recipe
 
@@ -105,7 +106,7 @@ def run(
         )
         # The launcher has seen only the start of a large table.
         info = dataset.manifest.source_info
-        opening = job.opening_line if job.source.is_surveyed else f"Read {info.path} as {info.description}."
+        opening = job.opening_line if job.source.is_surveyed else opening_line(info.path, info.description)
         return Outcome(dataset, is_new, [opening, *(dataset.manifest.notes if is_new else job.notes), *repeated])
 
 

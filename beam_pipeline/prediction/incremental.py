@@ -32,7 +32,7 @@ _ROW_GROUPS_PER_TASK = 16
 
 @dataclasses.dataclass(frozen=True)
 class SendTask:
-    """Batches of today's rows, and row groups of the earlier result."""
+    """Batches of today's rows, or else row groups of the earlier result."""
 
     batches: list[Range]
     row_groups: list[int]
@@ -55,7 +55,9 @@ def send(job: PredictJob, task: SendTask) -> list[Listed]:
     """Gives the rows of one task their keys."""
 
     def tables() -> Iterator[tuple[str, Rows]]:
-        yield "today", job.staging.load(InputRow, task.batches)
+        if task.batches:
+            yield "today", job.staging.load(InputRow, task.batches)
+            return
         with _earlier(job) as file:
             for group in task.row_groups:
                 table = file.read_row_group(group, [*_SAME_FILE, "error"], use_threads=False)
@@ -64,7 +66,7 @@ def send(job: PredictJob, task: SendTask) -> list[Listed]:
                 yield "earlier", table.filter(table["error"].is_null()).drop_columns("error")  # It is tried again.
 
     keyed = (Keyed(_BY_SOURCE, (role,), one, rows.hashes(one["source"].to_pylist())) for role, one in tables())
-    return joins.staged(job.staging, keyed, lambda none: list(none))
+    return _staged(job, keyed)
 
 
 def join(job: PredictJob, partition: Partition) -> list[Listed | Part]:
@@ -72,11 +74,11 @@ def join(job: PredictJob, partition: Partition) -> list[Listed | Part]:
     (received,) = joins.received(job.staging, partition)
     if received.join == _BY_ROW_GROUP:
         return [*_kept(job, received)]
+    return [*_staged(job, _divided(job, received))]
 
-    def save(tables: Iterable[Rows]) -> list[RowBatch]:
-        return batches.save(job.staging, tables, with_sample=True)
 
-    return [*joins.staged(job.staging, _divided(job, received), save)]
+def _staged(job: PredictJob, results: Iterable[Rows | Keyed]) -> list[Listed]:
+    return joins.staged(job.staging, results, lambda tables: batches.save(job.staging, tables, with_sample=True))
 
 
 def _divided(job: PredictJob, received: Received) -> Iterator[Rows | Keyed]:

@@ -121,7 +121,7 @@ class Tree:
             if path == self.output:
                 continue
             yield File(folder)
-            if not image_names.is_hidden(folder.replace("../", "")):
+            if not is_hidden(folder):
                 entries = store.walk(path, self.output) if walk.deep else store.children(path)
                 yield from (
                     File(folder + one.name, one.size, file_stamps.of(one)) for one in entries if not one.is_folder
@@ -233,6 +233,11 @@ def as_rows(files: Sequence[File]) -> Rows:
 def from_rows(table: Rows) -> Iterator[File]:
     """Yields the file of each FileRow."""
     return map(File._make, rows.tuples(table, *File._fields))
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a name is hidden, though it may begin by leaving its tree."""
+    return image_names.is_hidden(name.replace("../", ""))
 
 
 def lies_in(folder: str, other: str) -> bool:

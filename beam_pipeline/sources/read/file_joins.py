@@ -24,7 +24,6 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.joins import Keyed, Received
 from beam_pipeline.staging.row_types import FileRow
 from beam_pipeline.staging.rows import Ints, Rows
-from shardmill.images import image_names
 
 FOLDERS, FILES, ITEMS, NAMES = range(1000, 1004)
 
@@ -46,12 +45,7 @@ def walks(files: Tree, tops: list[str]) -> list[Walk]:
 
 def is_a_file(name: str) -> bool:
     """Whether a listed name counts as a file. A hidden folder is not entered, and counts as one."""
-    return name[-1:] not in "/" or is_hidden(name)
-
-
-def is_hidden(name: str) -> bool:
-    """Whether a name is hidden, though it may begin by leaving its tree."""
-    return image_names.is_hidden(name.replace("../", ""))
+    return name[-1:] not in "/" or tree.is_hidden(name)
 
 
 def keys(names: Iterable[str]) -> Ints:

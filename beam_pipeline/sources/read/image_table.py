@@ -55,7 +55,7 @@ class ImageTableReader(TableReader):
         found = (reader.with_valid_name(one) for one in own.files(task, staging) if file_joins.is_a_file(one.source))
         for chunk in base.chunks(found, base.CHUNK_ROWS):
             inside = [file for file in chunk if self.files.holds(file.source)]
-            outside = [file for file in chunk if not self.files.holds(file.source)] if chunk != inside else []
+            outside = [file for file in chunk if not self.files.holds(file.source)]
             yield from _offered(inside, f"{own.root}/", Claim.LISTED, bool(own.containers))
             yield from _offered(outside, f"{own.root}/", Claim.NEARBY, bool(own.containers))
 

@@ -8,13 +8,12 @@ from typing import Any
 
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files import patterns
-from beam_pipeline.sources.files.tree import File, Tree, lies_in
+from beam_pipeline.sources.files.tree import File, Tree, is_hidden, lies_in
 from beam_pipeline.sources.read import folder, reader, split_lists
 from beam_pipeline.sources.read.annotations import pairing, parsing
 from beam_pipeline.sources.read.annotations.pairing import Pairing
 from beam_pipeline.sources.read.annotations.parsing import Item, Parser
 from beam_pipeline.sources.read.fields import Fields, Finder
-from beam_pipeline.sources.read.file_joins import is_hidden
 from beam_pipeline.sources.read.listing import Listing
 from beam_pipeline.sources.read.table import TableReader
 from beam_pipeline.sources.recipe import templates
@@ -90,7 +89,7 @@ class PairedReader(TableReader):
     def _sampled_listing(self) -> Listing:
         """The classes that the paths of masks give must all be known, so such an input is listed in full."""
         tree, names = self.files.tree, list[str]()
-        is_whole = any(f"{{{templates.CLASS}}}" in text for part in self.parts for text in part.annotation_files)
+        is_whole = any(part.has_class_in_paths for part in self.parts)
         for start in self.folders:
             if is_whole or start.startswith("../"):
                 names += itertools.islice(tree.names_under(start), None if is_whole else 10 * _ITEMS_SAMPLED)

@@ -55,8 +55,7 @@ class PartitionedReader(PairedReader):
         super().prepare()
         self._wanted = []
         for number, part in enumerate(self.parts):
-            has_class = any(f"{{{templates.CLASS}}}" in text for text in part.annotation_files)
-            own = self.sampled_fields(number).schema.names if has_class else []
+            own = self.sampled_fields(number).schema.names if part.has_class_in_paths else []
             images = [(text, False, [templates.CLASS]) for text in as_list(part.image)]
             for text, is_annotation, known in [*images, *((text, True, own) for text in part.annotation_files)]:
                 self._wanted.append(
@@ -107,7 +106,7 @@ class PartitionedReader(PairedReader):
 
     def _of_files(self, files: list[File]) -> Iterator[Rows | Keyed]:
         yield file_joins.claims([file.source for file in files], Claim.LISTED)
-        files = [file for file in files if not file_joins.is_hidden(file.source)]
+        files = [file for file in files if not tree.is_hidden(file.source)]
         exact = [one.template for one in self._wanted if one.known is None]
         own = _that_may_fit(files, exact)
         yield Keyed(FILES, ("files",), tree.as_rows(own), file_joins.keys(file.source for file in own))
@@ -217,7 +216,7 @@ class PartitionedReader(PairedReader):
         yield reader.other_rows(list(unused))
 
     def _why_unused(self, name: str) -> str:
-        if file_joins.is_hidden(name):
+        if tree.is_hidden(name):
             return inventory.HIDDEN
         if any(reader.is_excluded(part, name) for part in self.parts):
             return inventory.LEFT_OUT

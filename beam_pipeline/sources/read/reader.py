@@ -42,9 +42,8 @@ class Reader(abc.ABC, Generic[Task]):
     """Executes the parts of one input, whose paths start at its tree. It travels in the job graph, so it lists nothing.
 
     The pipeline calls `tasks` once, `scan` for each task, `join` for each partition of each of the `joins`, and `read`
-    for the rows that are new or changed. An image
-    that lies inside a larger file has that file as its `container`. If the container can be read only in one pass,
-    `scan` copies the bytes to staging and names the copy instead.
+    for the rows that are new or changed. An image that lies inside a larger file has that file as its `container`. If
+    the container can be read only in one pass, `scan` copies the bytes to staging and names the copy instead.
     """
 
     kind: str

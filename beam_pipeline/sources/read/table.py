@@ -136,7 +136,7 @@ class TableReader(reader.Reader[Any]):
         """For each part, no items, but with the fields that they have before each of its joins."""
         found = []
         for number, part in enumerate(self.parts):
-            table = next((table for table, (own, _) in enumerate(self.tables) if own == number), None)
+            table = self._first_table_of(number)
             if part.join and table is not None:
                 items = self._with_captures(table, table_files.first_chunk(*self._source_of(table)))
             else:
@@ -154,7 +154,7 @@ class TableReader(reader.Reader[Any]):
 
     def unsurveyed(self) -> Iterator[Piece]:
         """Cuts the tables into the pieces that the workers are to survey."""
-        for table in () if self.is_surveyed else [*range(len(self.tables)), *self._joined]:
+        for table in range(len(self.tables) + len(self._joined)):
             tree, name, dialect, _ = self._source_of(table)
             yield from (
                 Piece(table, one) for one in ([None] if tree.containers else table_files.cut(tree, name, dialect))
@@ -204,6 +204,9 @@ class TableReader(reader.Reader[Any]):
         """The first table of each part."""
         return sorted({number: table for table, (number, _) in reversed(list(enumerate(self.tables)))}.values())
 
+    def _first_table_of(self, number: int) -> int | None:
+        return next((table for table, (own, _) in enumerate(self.tables) if own == number), None)
+
     def _source_of(self, table: int) -> tuple[Tree, str, Dialect, str | None]:
         if place := self._joined.get(table):
             join = self.parts[place[0]].join[place[1]]
@@ -234,7 +237,7 @@ class TableReader(reader.Reader[Any]):
         return (self._completed(table, chunk) for chunk in self._chunks_of(Piece(table)))
 
     def sampled_fields(self, number: int) -> Fields:
-        table = next((table for table, (own, _) in enumerate(self.tables) if own == number), None)
+        table = self._first_table_of(number)
         return fields.blank(0) if table is None else self.first_items(table)
 
     def _sampled(self) -> Iterator[Rows]:
@@ -254,7 +257,7 @@ class TableReader(reader.Reader[Any]):
 
     def tasks(self, staging: Staging) -> Iterable[Any]:
         """A task is a list of pieces. Tables that the launcher could survey are small, and make one task."""
-        whole = list(map(Piece, [*range(len(self.tables)), *self._joined]))
+        whole = list(map(Piece, range(len(self.tables) + len(self._joined))))
         return [[piece] for piece in self._pieces] or [whole] * bool(whole)
 
     def scan(self, task: Any, staging: Staging) -> Iterator[Rows | Keyed]:

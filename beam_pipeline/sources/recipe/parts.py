@@ -108,6 +108,11 @@ class Part(_Keys, frozen=True):
         """The templates for the files of its masks or boxes."""
         return [] if self.records else as_list(self.boxes.file if self.boxes else self.mask)
 
+    @property
+    def has_class_in_paths(self) -> bool:
+        """Whether a template for those files has the field `class`."""
+        return any(templates.of_field(templates.CLASS) in text for text in self.annotation_files)
+
     def with_paths(self, of_images: Callable[[str], str], of_others: Callable[[str], str]) -> "Part":
         """Returns the part with each path changed by one of two functions."""
 
