@@ -144,7 +144,7 @@ def test_the_cache_makes_room_by_deleting_what_was_used_longest_ago(tmp_path, mo
     assert {path.stem for path in tmp_path.iterdir()} == {"features-newer", "features-own", "notes"}
 
 
-def test_an_audit_names_the_image_and_the_file_to_edit(src, out, tmp_path, backbones, monkeypatch):
+def test_an_audit_names_the_image_and_the_file_to_edit(src, out, tmp_path, backbones, monkeypatch, page):
     from trainer.models import dense as model
 
     annotated.voc(src, range(36))
@@ -155,4 +155,6 @@ def test_an_audit_names_the_image_and_the_file_to_edit(src, out, tmp_path, backb
     found = trainer.audit(out, tmp_path / "audit", model=str(backbones / "dino"))
     first = (tmp_path / "audit/corrections.csv").read_text().splitlines()[1]
     assert first.startswith("JPEGImages/6.jpg") and "a missing box of blue" in first and found["disagreements"]
-    assert "edit Annotations/6.xml" in (tmp_path / "audit/report.html").read_text()
+    page.goto((tmp_path / "audit/report.html").as_uri())
+    page.select_option("#class-filter", "blue")  # The image has no box of that class.
+    assert "edit Annotations/6.xml" in page.locator(".card:visible").first.inner_text()

@@ -232,3 +232,10 @@ def test_a_model_of_which_timm_has_cached_only_the_weights_is_completed(backbone
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert load("hf://timm/tiny")[1] == ([0.01, 0.02, 0.03], -1.0) and revision("hf://timm/tiny") == "abc"
+
+
+def test_only_the_tutorial_model_prints_its_first_answers(trained, src, out, tmp_path, capsys):
+    build(striped_folder(src, 30), out, size=16)
+    printed = run(capsys, "train", "--data", out, "--run", tmp_path / "run", "--model=tutorial", "--steps=1")[1]
+    answers = [line.split()[1:] for line in printed.splitlines() if line.startswith(("True:", "Predicted:"))]
+    assert list(map(len, answers)) == [15, 15] and "True:" not in trained[1].stdout

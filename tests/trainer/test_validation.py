@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -167,3 +169,14 @@ def test_tensorboard_and_the_page_show_pictures(trained, page):
     page.goto(f"file://{trained[0]}/run/report.html")
     # The one mistake is a picture of columns that is labelled as rows.
     assert page.locator("#worst .neighbours > span").all_inner_texts() == ["columns"] * 3
+
+
+def test_a_damaged_train_shard_costs_the_neighbours_and_not_the_score(trained, tmp_path):
+    data, run = (shutil.copytree(trained[0] / name, tmp_path / name) for name in ("data", "run"))
+    put(run / "run.json", json.dumps(json.loads((run / "run.json").read_text()) | {"data": str(data)}))
+    for shard in data.glob("v1/train/*"):
+        shard.write_bytes(bytes(shard.stat().st_size))
+    found = trainer.evaluate(run)
+    assert found["accuracy"] == json.loads((trained[0] / "run/metrics.json").read_text())["accuracy"]
+    assert 'class="neighbours"' in (trained[0] / "run/report.html").read_text()
+    assert 'class="neighbours"' not in Path(found["report"]).read_text()

@@ -155,7 +155,7 @@ def test_a_fortnight(src, tmp_path, capsys, in_this_process):
     assert "<navy>" not in (space / "report.html").read_text()
 
 
-def test_losses_that_add_up(src, tmp_path, monkeypatch, capsys, in_this_process):
+def test_losses_that_add_up(src, tmp_path, monkeypatch, capsys, in_this_process, page):
     def night(*flags):
         return beam_pipeline.cli.main(
             ["night", f"--input={src}", f"--workspace={tmp_path}/space", *BUILD, *TRAIN, *flags]
@@ -180,7 +180,27 @@ def test_losses_that_add_up(src, tmp_path, monkeypatch, capsys, in_this_process)
         assert night() == status
     assert "Small losses have added up" in capsys.readouterr().err
     assert link.resolve().stem == "v3"
-    assert (night("--max_drop=0.02"), link.resolve().stem) == (0, "v4")
+    put(tmp_path / "inbox.yaml", "input: unmounted")
+    assert night("--max_drop=0.02", f"--inbox={tmp_path}/inbox.yaml") and link.resolve().stem == "v4"
+
+    page.goto((tmp_path / "space/report.html").as_uri())
+    table = page.locator(".wide").last
+    assert "exported, and then a later step failed" in table.inner_text()
+    assert "Small losses have added up" in table.inner_text()
+    name = table.locator("td").first
+    before = name.bounding_box()
+    assert table.evaluate("table => { table.scrollLeft = 1000; return table.scrollLeft }") > 100
+    assert name.bounding_box() == before
+
+
+def test_verbose_shows_neither_json_nor_the_hints_of_a_step(src, tmp_path, capsys):
+    add_pictures(src, range(3))
+    with open(tmp_path / "log", "w") as log:
+        commands = Commands(log, log.fileno(), is_shown=True)
+        commands.run("beam_pipeline", "build", f"--input={src}", f"--output={tmp_path}/data", *BUILD)
+        commands.run("beam_pipeline", "verify", f"{tmp_path}/data", "--json")
+    shown, logged = capsys.readouterr().out, (tmp_path / "log").read_text()
+    assert "Report: " in shown and all(text in logged and text not in shown for text in ("Next: ", '{"'))
 
 
 def test_a_useless_first_model_is_not_put_in_use(src, tmp_path, capsys, in_this_process):
