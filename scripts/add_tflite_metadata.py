@@ -1,6 +1,10 @@
 """Copies a classifier's .tflite export, with the metadata that ML Kit asks for: add_tflite_metadata.py MODEL COPY
 
-It needs tflite-support, in an environment without TensorFlow.
+The copy has the labels inside, and only the probabilities as output. tflite-support needs an older protobuf than
+TensorFlow does, so give it an environment of its own:
+
+    python3.11 -m venv metadata && metadata/bin/pip install tflite-support==0.4.4 "numpy<2"
+    metadata/bin/python scripts/add_tflite_metadata.py pets.tflite pets-mlkit.tflite
 """
 
 import json

@@ -13,12 +13,17 @@ smaller commands.
 
 Write a flag as `--size 224` or `--size=224`. A switch may stand alone, or take `=true` or `=false`. Every command
 takes `--json`, which prints its result for a program to read. Results go to stdout, and progress goes to stderr.
+
+The exit status is 1 if the data or the run failed, 2 for wrong usage, 3 if `compare --max_drop` or a night
+[refuses a model](scheduling.md#when-a-model-is-refused), and 130 after Ctrl-C or SIGTERM. Every error names the
+value at fault and what to do.
 """
 BUILD = """A first `build` needs `--input` and `--output`, and `--preview` writes nothing. The value `auto` returns
 a stored option to its default. With `--runner`, any option of Beam passes through. `--verbose` shows a line for
 each phase. Each option below is also a keyword of `beam_pipeline.build`, `BuildDataset` and `WriteDataset`."""
-PREDICT = """For an export, `predict` needs `--model`, `--input` and `--output`. Each option below is also a keyword
-of `beam_pipeline.predict` and `PredictImages`."""
+PREDICT = """For a run, `predict` takes `--run`, files or folders, and `--top`, `--min_confidence` and `--csv`.
+For an export, it needs `--model`, `--input` and `--output`. Each option below is also a keyword of
+`beam_pipeline.predict` and `PredictImages`."""
 NIGHT = """## night
 
 `shardmill night` needs `--input` and `--workspace`, and takes the options of `build` and of `train`.

@@ -37,7 +37,7 @@ function remember(name, value) {
 const stored = kind => [...memory].filter(([name]) => name.startsWith(`${kind} `)).map(([, value]) => value);
 const decisionOf = card => memory.get(`decision ${card.key}`) ?? {};
 
-// Returns the action, the new label and any group that a decision comes to. Keeping a picture leaves its correction as
+// Returns the action, the new label and any group that a decision comes to. Keeping an image leaves its correction as
 // it is. Of a prediction, only a label or a drop is saved.
 function effect({ key, action, newLabel, group }) {
   if (settings.savesLabels && action === "relabel") return [action, newLabel, group ?? ""];
@@ -158,7 +158,7 @@ const classesOf = card => [...classesIn(card.label), ...classesIn(card.suggestio
 const filters = ["class-filter", "split-filter", "open-filter", "two-labels-filter"].map(byId);
 const stateOf = control => control.type === "checkbox" ? "checked" : "value";
 
-// A cluster stays whole if any of its pictures passes, since they are judged side by side.
+// A duplicate set stays whole if any of its images passes, since they are judged side by side.
 function filter() {
   const choices = filters.map(control => control[stateOf(control)]), [name, split, onlyOpen, onlyTwoLabels] = choices;
   remember(`filters ${location.pathname}`, choices);

@@ -211,7 +211,7 @@ def test_each_record_is_pictured_or_counted_once_and_two_labels_can_be_found(pag
     build(src, out, near_duplicates=False, duplicates="keep")
     page.goto((out / "v1/report.html").as_uri())
     text = page.inner_text("body")
-    assert re.findall(r"(\d+) of these records are pictured under", text) == ["4", "60"] and "left out" not in text
+    assert re.findall(r"(\d+) of these records are shown under", text) == ["4", "60"] and "left out" not in text
     page.check("#two-labels-filter")
     page.reload()
     assert page.locator(".card:visible").count() == 4
