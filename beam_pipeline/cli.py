@@ -7,11 +7,11 @@ import json
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from beam_pipeline.engine import fast_start, log
-from beam_pipeline.launch.runner_kinds import NEEDS_A_RUNNER, RunnerKind, named_runners, runner_kind
-from beam_pipeline.night.options import DEFAULT_MAX_DROP, TRAIN_FLAGS, NightOptions, route_flags
+from beam_pipeline.launch.runner_kinds import RunnerKind, named_runners, runner_kind
+from beam_pipeline.night.options import DEFAULT_MAX_DROP, TRAIN_FLAGS, NightOptions, flag_name, route_flags
 from beam_pipeline.options import BuildOptions, Flags, PredictOptions
 from shardmill import commands
 from shardmill.cli import Parser, exit_status, refuse_unknown
@@ -115,21 +115,26 @@ def _run(words: list[str], owns_process: bool) -> int:
         words[place : place + 2] = ["=".join(words[place : place + 2])]
     cloud_labels = [word for word in words if _CLOUD_LABELS.fullmatch(word)]
     arguments, others = _parser().parse_known_args([word for word in words if word not in cloud_labels])
-    if arguments.command == "predict" and not (
-        arguments.model and arguments.output and (arguments.input or arguments.recipe)
-    ):
-        refuse_unknown([word for word in others if word[:2] == "--" and not named_runners(others)], vars(arguments))
-        raise UsageError(f"predict takes a run and some images, or an export, an input and an output:\n{_TO_PREDICT}")
-    if arguments.command in ("build", "predict") and not named_runners(others):
-        refuse_unknown(others, vars(arguments), NEEDS_A_RUNNER)
-    if run_pipeline := {"build": _build, "predict": _predict}.get(arguments.command):
-        if owns_process and not arguments.verbose and runner_kind(others) is RunnerKind.OTHER:
-            log.silence_runner()
-        return run_pipeline(arguments, others + cloud_labels, owns_process)
     if arguments.command == "night":
         return _night(arguments, others + cloud_labels)
-    refuse_unknown(others, vars(arguments))
-    return {"inspect": _inspect, "verify": _verify, "diff": _diff, "restore": _restore}[arguments.command](arguments)
+    if tool := {"inspect": _inspect, "verify": _verify, "diff": _diff, "restore": _restore}.get(arguments.command):
+        refuse_unknown(others, vars(arguments))
+        return tool(arguments)
+    is_predict = arguments.command == "predict"
+    is_incomplete = is_predict and not (arguments.model and arguments.output and (arguments.input or arguments.recipe))
+    _refuse_without_runner(others, vars(arguments), only_flags=is_incomplete)  # Other words may be images for a run.
+    if is_incomplete:
+        raise UsageError(f"predict takes a run and some images, or an export, an input and an output:\n{_TO_PREDICT}")
+    if owns_process and not arguments.verbose and runner_kind(others) is RunnerKind.OTHER:
+        log.silence_runner()
+    return (_predict if is_predict else _build)(arguments, others + cloud_labels, owns_process)
+
+
+def _refuse_without_runner(words: list[str], known: Iterable[str], only_flags: bool) -> None:
+    """Fails on the first of some words that are not ours. With --runner they may be Beam's, which are checked later."""
+    if not named_runners(words):
+        unknown = [word for word in words if word.startswith("--") or not only_flags]
+        refuse_unknown(unknown, known, " An option of Beam is taken only together with --runner.")
 
 
 def _build(arguments: argparse.Namespace, beam_args: list[str], owns_process: bool) -> int:
@@ -174,10 +179,9 @@ def _night(arguments: argparse.Namespace, flags: list[str]) -> int:
     from beam_pipeline.night.workspace import Workspace
 
     build_flags, train_flags = route_flags(flags)
-    if not named_runners(flags):
-        known = [*BuildOptions.names(), *TRAIN_FLAGS]
-        unknown = [word for word in flags if word.startswith("--") and word[2:].partition("=")[0] not in known]
-        refuse_unknown(unknown, [*known, *vars(arguments)], NEEDS_A_RUNNER)
+    known = [*BuildOptions.names(), *TRAIN_FLAGS]
+    others = [word for word in flags if flag_name(word) not in known]
+    _refuse_without_runner(others, [*known, *vars(arguments)], only_flags=True)
     options = NightOptions(
         arguments.input or (),
         build_flags,

@@ -8,13 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from beam_pipeline.night.options import divide_flags, names_a_model
 from shardmill import storage
 from shardmill.format.manifest import Dataset, Manifest
 from shardmill.targets import TARGETS, AnnotatedTarget
-from trainer.options import PHOTO_BACKBONE, PHOTO_REVISION, TrainOptions
-
-_SHARED = {"seed", "verbose"}
-_OF_TRAIN = {*TrainOptions.names(), "device", "folds", "run"} | _SHARED
+from trainer.options import PHOTO_BACKBONE, PHOTO_REVISION
 
 
 def write_digits(folder: Path) -> None:
@@ -28,22 +26,10 @@ def write_digits(folder: Path) -> None:
     unfinished.rename(folder)
 
 
-def route_flags(words: list[str]) -> tuple[list[str], list[str]]:
-    """The words for `build`, and those for `train`. A value goes with the flag before it."""
-    for_build, for_train, flag = [], [], ""
-    for word in words:
-        flag = word[2:].partition("=")[0] if word.startswith("--") else flag
-        if flag in _OF_TRAIN:
-            for_train.append(word)
-        if flag not in _OF_TRAIN or flag in _SHARED:
-            for_build.append(word)
-    return for_build, for_train
-
-
 def model_for(manifest: Manifest, for_train: list[str]) -> list[str]:
     """The flag for photos, unless the user chose a model or the backbone cannot be had. Boxes and masks need none."""
-    is_chosen = any(word.partition("=")[0] in ("--model", "--init") for word in for_train)
-    if is_chosen or not manifest.has_large_images or isinstance(TARGETS[manifest.target], AnnotatedTarget):
+    is_annotated = isinstance(TARGETS[manifest.target], AnnotatedTarget)
+    if names_a_model(for_train) or not manifest.has_large_images or is_annotated:
         return []
     try:
         importlib.metadata.version("keras-hub")
@@ -79,7 +65,7 @@ def main(out: Path, words: list[str]) -> None:
         images = str(home / "digits")
         if not Path(images).exists():
             write_digits(Path(images))
-    for_build, for_train = route_flags(words)
+    for_build, for_train = divide_flags(words)
     run("beam_pipeline", "build", "--input", images, "--output", home / "data", *for_build)
     # Other data or other options make a new run, and the same ones resume or re-evaluate the old one.
     manifest = Dataset.open(home / "data").manifest

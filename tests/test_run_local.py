@@ -10,8 +10,9 @@ from helpers import ROOT, put
 
 
 def test_options_go_to_the_command_that_knows_them():
-    route_flags = runpy.run_path(str(ROOT / "scripts/whole_job.py"))["route_flags"]
-    assert route_flags(["--size", "32", "--model=tutorial", "--seed", "3", "--steps", "5", "--force"]) == (
+    divide_flags = runpy.run_path(str(ROOT / "scripts/whole_job.py"))["divide_flags"]
+    assert divide_flags(["--verbose", "--run", "r"]) == (["--verbose"], ["--verbose", "--run", "r"])
+    assert divide_flags(["--size", "32", "--model=tutorial", "--seed", "3", "--steps", "5", "--force"]) == (
         ["--size", "32", "--seed", "3", "--force"],
         ["--model=tutorial", "--seed", "3", "--steps", "5"],
     )

@@ -12,7 +12,6 @@ class RunnerKind(enum.Enum):
     OTHER = enum.auto()
 
 
-NEEDS_A_RUNNER = " An option of Beam is taken only together with --runner."
 _BY_NAME = {
     **dict.fromkeys(("direct", "fnapi", "switchingdirect"), RunnerKind.LOCAL),
     "dataflow": RunnerKind.DATAFLOW,

@@ -38,14 +38,31 @@ class NightOptions:
         return [f"--device={parser.parse_known_args(self.train_flags)[0].device}"]
 
 
-def route_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
+def flag_name(word: str) -> str:
+    """Returns the name in --name or --name=value. It is empty for a word that is no flag."""
+    return word[2:].partition("=")[0] if word.startswith("--") else ""
+
+
+def divide_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """Returns the words for `build`, and those for `train`. A value goes with its flag, and Beam's go to `build`."""
-    for_build, for_train, names, name = [], [], set(), ""
+    for_build, for_train, name = [], [], ""
     for word in words:
-        name = word[2:].partition("=")[0] if word.startswith("--") else name
-        names.add(name)
-        for_train += [word] if name in TRAIN_FLAGS else []
-        for_build += [word] if name not in TRAIN_FLAGS or name in BuildOptions.names() else []
-    for name in sorted(names & {"output", "data", "run", "preview"}):
+        name = flag_name(word) or name
+        is_for_train = name in (*TRAIN_FLAGS, "run", "verbose")
+        if is_for_train:
+            for_train.append(word)
+        if not is_for_train or name in (*BuildOptions.names(), "verbose"):
+            for_build.append(word)
+    return for_build, for_train
+
+
+def names_a_model(words: Sequence[str]) -> bool:
+    """Whether some flags say what is to be trained."""
+    return any(flag_name(word) in ("model", "init") for word in words)
+
+
+def route_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Divides the flags of a night, which chooses its folders itself and has a default model of its own."""
+    for name in sorted(set(map(flag_name, words)) & {"output", "data", "run", "preview"}):
         raise UsageError(f"--{name} does not apply to a night, which keeps its dataset and its runs in --workspace.")
-    return for_build, for_train + ([] if names & {"model", "init"} else [f"--model={DEFAULT_MODEL}"])
+    return divide_flags(words if names_a_model(words) else [*words, f"--model={DEFAULT_MODEL}"])

@@ -114,6 +114,23 @@ def test_wrong_usage(pets, out, capsys, flag, message):
     assert not out.exists()
 
 
+@pytest.mark.parametrize(
+    "words, message",
+    [
+        ("predict cat.jpg", "predict takes a run and some images"),
+        ("predict --runner=direct --num_workers=2", "predict takes a run and some images"),
+        ("predict --modle m.onnx", "Unknown argument --modle. Did you mean --model?"),
+        ("predict --model=m.onnx --input=a --output=b stray", "Unknown argument stray"),
+        ("night --workspace=w --steps 3 --epoch 2", "Unknown argument --epoch. Did you mean --epochs? An option of"),
+        ("night --workspace=w --output=b", "--output does not apply to a night"),
+        ("verify a --runner=direct", "Unknown argument --runner."),
+    ],
+)
+def test_wrong_usage_of_the_other_verbs(capsys, words, message):
+    assert main(words.split()) == 2
+    assert message in capsys.readouterr().err
+
+
 def test_an_ascii_terminal(src, out):
     put(src / "猫/0.png")
     words = ["-m", "beam_pipeline", "build", "--input", src, "--output", out, "--workers=1"]
