@@ -1,25 +1,14 @@
 """`nights.json`: what each night did. The workspace's report is made from it."""
 
 import datetime
-import enum
 
 import msgspec
 
-from beam_pipeline.night.state import read_json, write_json
+from beam_pipeline.night.state import Outcome, read_json, write_json
 from beam_pipeline.night.workspace import Workspace
 from shardmill import cli
 
 _MOST_NIGHTS = 400
-
-
-class Outcome(enum.StrEnum):
-    """What a night did about the model."""
-
-    UNFINISHED = "unfinished"
-    UNCHANGED = "unchanged"
-    EXPORTED = "exported"
-    ACCEPTED = "accepted"
-    REFUSED = "refused"
 
 
 class Arrivals(msgspec.Struct):

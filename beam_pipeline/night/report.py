@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from beam_pipeline.dataset import versions
 from beam_pipeline.night import history, inbox
 from beam_pipeline.night.history import NightRecord
-from beam_pipeline.night.state import REFUSED, read_json
+from beam_pipeline.night.state import Outcome, read_json
 from beam_pipeline.night.workspace import REPORT_TITLE, Workspace
 from shardmill import pages, storage
 from shardmill.errors import ShardmillError
@@ -21,7 +21,7 @@ def write(workspace: Workspace, nights: Sequence[NightRecord]) -> None:
     in_use, manifest, waiting = workspace.in_use, None, None
     with contextlib.suppress(ShardmillError):  # The night's own error says what is wrong with the dataset.
         manifest = versions.current(str(workspace.data))
-    if manifest and workspace.outcome(name := workspace.name_for(manifest)) == REFUSED:
+    if manifest and workspace.outcome(name := workspace.name_for(manifest)) == Outcome.REFUSED:
         waiting = name
     dated = [(night.began, night.arrivals) for night in nights if night.arrivals and night.arrivals.pictures]
     compared = [arrivals for _, arrivals in dated[-inbox.NIGHTS_COMPARED - 1 : -1]]

@@ -1,9 +1,10 @@
 """`state.json`: which model is in use, and what the gate found about each. It is always replaced whole."""
 
 import contextlib
+import enum
 import json
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,10 +12,17 @@ from shardmill import storage
 from shardmill.format.upgrade import Format
 
 T = TypeVar("T")
-Conclusion = Literal["exported", "refused"]
-EXPORTED: Conclusion = "exported"
-REFUSED: Conclusion = "refused"
 _FORMAT = Format()
+
+
+class Outcome(enum.StrEnum):
+    """What a night did about the model."""
+
+    UNFINISHED = "unfinished"
+    UNCHANGED = "unchanged"
+    EXPORTED = "exported"
+    ACCEPTED = "accepted"
+    REFUSED = "refused"
 
 
 class Finding(msgspec.Struct):
@@ -33,7 +41,7 @@ class Verdict(msgspec.Struct):
     total_drop: float = 0  # How far it lies below the best model since a person last accepted one.
     is_accepted: bool = False
     max_drop: float | None = None
-    outcome: Conclusion | None = None  # Until there is one, each night takes the version up again.
+    outcome: Outcome | None = None  # Exported or refused. Until then, each night takes the version up again.
     export_checksum: str = ""
 
 
@@ -58,7 +66,9 @@ def earlier_verdicts(folder: Path) -> dict[str, Verdict]:
     for name in sorted({path.stem for path in folder.glob("v*")}):
         verdicts[name] = read_json(folder / f"{name}.json", Verdict) or Verdict()
         word = (folder / name).read_bytes().strip() if (folder / name).is_file() else b""
-        verdicts[name].outcome = next((one for one in (EXPORTED, REFUSED) if one.encode() == word), None)
+        verdicts[name].outcome = next(
+            (one for one in (Outcome.EXPORTED, Outcome.REFUSED) if one.encode() == word), None
+        )
     return verdicts
 
 

@@ -11,9 +11,9 @@ import msgspec
 from beam_pipeline.dataset import versions
 from beam_pipeline.night import history, inbox, report
 from beam_pipeline.night.commands import Commands
-from beam_pipeline.night.history import NightRecord, Outcome
+from beam_pipeline.night.history import NightRecord
 from beam_pipeline.night.options import DEFAULT_SIZE, NightOptions
-from beam_pipeline.night.state import REFUSED, Finding, Verdict
+from beam_pipeline.night.state import Finding, Outcome, Verdict
 from beam_pipeline.night.workspace import Workspace
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.prediction.job import PREDICTIONS
@@ -105,14 +105,14 @@ class _Night:
             self._export(in_use)
         # A person accepts the model that they have looked at, and not whatever has arrived since.
         last = versions.current(str(workspace.data)) if may_accept else None
-        if last and workspace.outcome(name := workspace.name_for(last)) == REFUSED:
+        if last and workspace.outcome(name := workspace.name_for(last)) == Outcome.REFUSED:
             self._publish(name, workspace.verdict(name), True)
             may_accept = False
         self._build()
         dataset = Dataset.open(workspace.data)  # The night keeps to this version, whatever is built meanwhile.
         record.model, record.records = workspace.name_for(dataset.manifest), dataset.manifest.records
         outcome, judged_by = workspace.outcome(record.model), workspace.verdict(record.model).max_drop
-        if not outcome or (outcome == REFUSED and judged_by not in (None, self._options.max_drop)):
+        if not outcome or (outcome == Outcome.REFUSED and judged_by not in (None, self._options.max_drop)):
             self._renew_model(record.model, dataset, may_accept)
         elif record.outcome == Outcome.UNFINISHED:
             record.outcome = Outcome.UNCHANGED
@@ -136,7 +136,7 @@ class _Night:
             self._train(name, dataset)
         workspace.record(name, verdict := self._judge(name, dataset))
         if verdict.findings and not may_accept:
-            workspace.record(name, msgspec.structs.replace(verdict, outcome=REFUSED))
+            workspace.record(name, msgspec.structs.replace(verdict, outcome=Outcome.REFUSED))
             self._note(name, Outcome.REFUSED, verdict)
         else:
             self._publish(name, verdict, is_accepted=bool(verdict.findings))

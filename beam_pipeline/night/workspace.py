@@ -11,7 +11,7 @@ import xxhash
 
 from beam_pipeline.dataset import versions
 from beam_pipeline.night import state
-from beam_pipeline.night.state import EXPORTED, REFUSED, Conclusion, State, Verdict
+from beam_pipeline.night.state import Outcome, State, Verdict
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import Manifest
@@ -133,10 +133,10 @@ class Workspace:
     def _export_files(self, name: str) -> tuple[Path, Path]:
         return self.model(name), Path(f"{self.model(name)}.json")
 
-    def outcome(self, name: str) -> Conclusion | None:
+    def outcome(self, name: str) -> Outcome | None:
         """Returns what became of a model. One of which nothing usable is left has no outcome any more."""
         outcome = self.verdict(name).outcome
-        is_lost = not self.has_run(name) and (outcome == REFUSED or not self.has_whole_export(name))
+        is_lost = not self.has_run(name) and (outcome == Outcome.REFUSED or not self.has_whole_export(name))
         return None if is_lost else outcome
 
     def verdict(self, name: str) -> Verdict:
@@ -152,7 +152,7 @@ class Workspace:
         """Replaces each link in one step, so that a reader always finds a model and its JSON file."""
         self._link_to(name)
         verdict, self._state.in_use = self.verdict(name), name
-        verdict.outcome, verdict.fingerprint = EXPORTED, self._fingerprint(name) or ""
+        verdict.outcome, verdict.fingerprint = Outcome.EXPORTED, self._fingerprint(name) or ""
         if is_new_export or not verdict.export_checksum:
             verdict.export_checksum = self._export_checksum(name)
         self.record(name, verdict)
