@@ -15,7 +15,7 @@ LARGE_SIDE = 200  # For pictures that a person is to judge.
 GALLERY_SIDE = 330  # For the samples of a dataset that is not shown class by class.
 
 
-def thumbnail(pixels: Pixels, side: int = THUMBNAIL_SIDE) -> str:
+def thumbnail(pixels: Pixels, side: int) -> str:
     """Returns a data URI. Small images keep their exact pixels, so that the page shows what the model sees."""
     height, width = pixels.shape[:2]
     scale = min(1, side / max(height, width))

@@ -73,7 +73,7 @@ def run(
         if is_slim:
             fast_start.end_stages_promptly()
 
-        runner = stack.enter_context(runners.chosen(kind, beam_args, paths))
+        runner = stack.enter_context(runners.chosen(beam_args, paths))
         if runner.is_dry_run:
             runner.run(build_pipeline, runners.dry_run_request(inputs, output or "", flags), pool)
             return None

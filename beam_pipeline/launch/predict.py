@@ -7,11 +7,11 @@ from typing import Any
 
 from beam_pipeline.engine.pool import Pool
 from beam_pipeline.launch import runners
-from beam_pipeline.launch.runner_kinds import runner_kind
 from beam_pipeline.options import PredictOptions
 from beam_pipeline.prediction import publishing
 from beam_pipeline.prediction.job import LOCK, PredictJob
 from beam_pipeline.prediction.pipeline import predict_pipeline
+from beam_pipeline.up_to_date import as_inputs
 from shardmill import storage
 from shardmill.options import as_list
 from shardmill.prediction import runtimes
@@ -42,18 +42,15 @@ def run(
     transform: Any = None,
 ) -> dict[str, Any] | None:
     """Does the work of `predict`. A local run has threads and no processes, since the runtimes release the GIL."""
-    kind, inputs = runner_kind(beam_args), data if isinstance(data, list | tuple) else [data]
     paths = [
         ("model", model),
-        *(("input", one) for one in inputs),
+        *(("input", one) for one in as_inputs(data)),
         ("output", output),
         ("image_root", options.image_root),
         *(("labelled", one) for one in as_list(options.labelled)),
     ]
     with contextlib.ExitStack() as stack:
-        runner = stack.enter_context(
-            runners.chosen(kind, beam_args, paths, [runtimes.runtime_for(os.fspath(model)).package])
-        )
+        runner = stack.enter_context(runners.chosen(beam_args, paths, [runtimes.runtime_for(os.fspath(model)).package]))
         job = PredictJob.from_inputs(model, data, output, options, transform).with_new_id()
         if not storage.is_remote(job.output):
             stack.enter_context(

@@ -25,7 +25,7 @@ from apache_beam.utils.shared import Shared
 from beam_pipeline.engine.pool import Pool
 from beam_pipeline.job import Request
 from beam_pipeline.launch import failures
-from beam_pipeline.launch.runner_kinds import RunnerKind
+from beam_pipeline.launch.runner_kinds import RunnerKind, runner_kind
 from beam_pipeline.options import BuildOptions, Flags, PredictOptions
 from beam_pipeline.sources.files.inputs import Input
 from beam_pipeline.sources.files.tree import Tree
@@ -119,13 +119,12 @@ class Runner:
 
 
 @contextlib.contextmanager
-def chosen(
-    kind: RunnerKind, beam_args: list[str], paths: list[tuple[str, Any]], packages: Sequence[str] = ()
-) -> Iterator[Runner]:
+def chosen(beam_args: list[str], paths: list[tuple[str, Any]], packages: Sequence[str] = ()) -> Iterator[Runner]:
     """Returns the runner that Beam's arguments ask for.
 
     The workers must be able to reach the `paths`, which come by option. Dataflow installs the `packages`.
     """
+    kind = runner_kind(beam_args)
     check_flags(beam_args, allows_server_flags=kind is RunnerKind.OTHER)
     options = _Options(beam_args, pipeline_type_check=False)
     engine = _local_engine(options) if kind is RunnerKind.LOCAL else _named_engine(options)

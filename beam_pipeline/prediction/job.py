@@ -22,6 +22,7 @@ from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.source import Source
 from beam_pipeline.staging import shared_paths
 from beam_pipeline.staging.files import Staging
+from beam_pipeline.up_to_date import as_inputs
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format import fields, index
@@ -61,11 +62,7 @@ class PredictJob:
         checked, output = Model.at(model, options, transform), storage.normalise(output)
         check_output(output)
         labelled_digests(as_list(options.labelled))  # A wrong path fails now.
-        source = planning.for_listing(
-            list(data) if isinstance(data, list | tuple) else [] if data is None else [data],
-            output,
-            options.for_listing(),
-        )
+        source = planning.for_listing(as_inputs(data), output, options.for_listing())
         if not source.has_images:
             raise UsageError(f"{source.root} is a table that names no images. If a column does, give --path_column.")
         source.warnings += filter(None, map(_passed_over, source.inputs.values()))

@@ -14,7 +14,7 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import InputRow
 from shardmill import overlays, pages, storage
 from shardmill.errors import Rejected
-from shardmill.images import pictures
+from shardmill.images import decoding, pictures
 from shardmill.images.options import ImageOptions
 from shardmill.review import cards
 from shardmill.review.cards import Card, Review
@@ -52,22 +52,17 @@ def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple
     by_batch: dict[storage.Range, dict[str, Any]] = collections.defaultdict(dict)
     for candidate in candidates:
         by_batch[candidate.where][candidate.source] = candidate.row
-    thumbnail_options = ImageOptions.pick(
-        {
-            "size": overlays.SIDE if isinstance(target, AnnotatedTarget) else pages.LARGE_SIDE,
-            "fit": "pad",
-            "encoding": "raw",
-            "bit_depth": job.description.image_options.bit_depth,
-        }
-    )
+    side = overlays.SIDE if isinstance(target, AnnotatedTarget) else pages.LARGE_SIDE
+    bit_depth = job.description.image_options.bit_depth
+    thumbnail_options = ImageOptions(size=str(side), fit="pad", encoding="raw", bit_depth=bit_depth)
     for where, answers in by_batch.items():
         table = rows.select(job.staging.load(InputRow, [where]), "source", *answers)
         for (source, container), image in zip(
             rows.tuples(table, "source", "container"), job.source.read(table), strict=True
         ):
+            if isinstance(image, Rejected):
+                continue
             try:
-                if isinstance(image, Rejected):
-                    raise image
                 picture = pictures.prepare(image, thumbnail_options)
             except Rejected:
                 continue
@@ -82,20 +77,8 @@ def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple
             path = ("" if container else cards.original_path(info, source)) or _copied(job, image, picture)
             details = ", ".join(map("{} {:.0%}".format, answer["top_labels"][:2], answer["top_probabilities"]))
             details = details if path.endswith(source) else f"{details} ({source})"
-            yield (
-                source,
-                Card(
-                    path,
-                    answer["digest"],
-                    "",
-                    "",
-                    details,
-                    thumbnail,
-                    cards.url_of(path),
-                    answer["predicted_text"],
-                    fields=_as_saved(job, answer),
-                ),
-            )
+            card = Card(path, answer["digest"], "", details=details, thumbnail=thumbnail, original=cards.url_of(path))
+            yield source, card._replace(suggestion=answer["predicted_text"], fields=_as_saved(job, answer))
 
 
 def _as_saved(job: PredictJob, answer: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +92,7 @@ def _as_saved(job: PredictJob, answer: dict[str, Any]) -> dict[str, Any]:
 
 def _copied(job: PredictJob, image: Any, picture: pictures.Picture) -> str:
     """Saves a picture in the output under the same digest, and returns its path. Saved labels may come to name it."""
-    is_jpeg = isinstance(image, bytes) and image.startswith(b"\xff\xd8")
+    is_jpeg = isinstance(image, bytes) and image.startswith(decoding.JPEG_START)
     path = job.path(f"{IMAGES}/{picture.digest}.{'jpg' if is_jpeg else 'png'}")
     if not storage.at(path).stat(path):
         is_kept = is_jpeg or picture.deep_bits  # Encoding it again would leave only 8 bits.

@@ -1,4 +1,4 @@
-"""`verify`: is every shard whole, and is every duplicate cluster and every group in one split?"""
+"""`verify`: is every shard whole, and is every duplicate set and every group in one split?"""
 
 import collections
 import dataclasses
@@ -47,7 +47,7 @@ class Verification:
 
 
 class _Member(NamedTuple):
-    """A record of a cluster or of a group."""
+    """A record of a duplicate set or of a group."""
 
     source: str
     split: str
@@ -64,11 +64,8 @@ def verify(folder: str) -> Verification:
     result.is_damaged, result.checked = bool(result.problems), _what_is_checked(manifest)
     result.warnings += [leak.message for leak in manifest.leaks]
     try:
-        for shared, what, conflict in (
-            ("set", "image" if manifest.has_images else "row", Conflict.picture_in_two_splits),
-            ("group", "group", Conflict.group_in_two_splits),
-        ):
-            _check_leaks(dataset, shared, what, conflict, result)
+        _check_leaks(dataset, "set", "image" if manifest.has_images else "row", Conflict.picture_in_two_splits, result)
+        _check_leaks(dataset, "group", "group", Conflict.group_in_two_splits, result)
     except ShardmillError as error:
         result.problems.append(str(error))
         result.is_damaged = True

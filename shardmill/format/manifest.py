@@ -289,12 +289,9 @@ class Dataset:
         if found.size != shard.bytes:
             return f"it has {found.size:,} bytes, not {shard.bytes:,}"
         if checksum:
-            sha256 = hashlib.sha256()
             with storage.at(path).open(path) as file:
-                while block := file.read(1 << 20):
-                    sha256.update(block)
-            if sha256.hexdigest() != shard.sha256:
-                return "its SHA-256 checksum differs"
+                if hashlib.file_digest(file, "sha256").hexdigest() != shard.sha256:  # type: ignore[call-overload]
+                    return "its SHA-256 checksum differs"
         return None
 
 

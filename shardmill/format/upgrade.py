@@ -110,10 +110,15 @@ def first_release_parts(folders: list[str], by_folder: bool, labels: Collection[
 
 
 def index_columns(table: Any, schema: Any) -> Any:
-    """Returns an older index file with the schema's columns."""
-    import pyarrow.compute as pc  # Not needed by `--help`, which imports this module.
+    """Returns an older index file with exactly the schema's columns. Those that it lacked are empty or zero."""
+    import pyarrow as pa  # Not needed by `--help`, which imports this module.
+    import pyarrow.compute as pc
 
-    stored, table = table.schema.names, columns(table, schema)
+    def blank(kind: Any) -> Any:
+        return pa.repeat(pa.scalar(0 if pa.types.is_integer(kind) else "", kind), len(table))
+
+    stored = table.schema.names
+    table = pa.table([table[one.name] if one.name in stored else blank(one.type) for one in schema], schema=schema)
     if "cluster" not in stored:
         picture = pc.if_else(pc.equal(table["set"], ""), table["digest"], table["set"])
         group = pc.binary_join_element_wise("group", table["group"], " ")
@@ -131,15 +136,3 @@ def is_partly_read(rows: Any, format_version: int) -> Any:
     is_whole = (original_width == width) & (rows["original_height"].to_numpy() == rows["height"].to_numpy())
     may_have_tags = is_whole & (rows["encoding"].to_numpy() != "raw") & (format_version < 3)
     return (width > 0) & ((original_width == 0) | may_have_tags)
-
-
-def columns(table: Any, schema: Any) -> Any:
-    """Returns an Arrow table with exactly the schema's columns. Those that it lacked are empty or zero."""
-    import pyarrow as pa
-
-    def column(field: Any) -> Any:
-        if field.name in table.schema.names:
-            return table[field.name]
-        return pa.repeat(pa.scalar(0 if pa.types.is_integer(field.type) else "", field.type), len(table))
-
-    return pa.table([column(field) for field in schema], schema=schema)

@@ -56,8 +56,12 @@ class Predictor:
                 "image. Copy it too, or export again."
             )
         # A file that holds its own checksum has been checked already.
-        if runtimes.OWN_CHECKSUM not in metadata and data and b'"model_xxh3_128"' in data:
-            self._check_is_named_in(data, beside)
+        is_unchecked = runtimes.OWN_CHECKSUM not in metadata
+        if is_unchecked and data and b'"model_xxh3_128"' in data and self.checksum.encode() not in data:
+            raise ShardmillError(
+                f"{beside} describes another model than {self._path}, or that file is damaged. Copy both files of one "
+                "export again."
+            )
         where = f"The description in {self._path}" if "preparation" in metadata else beside
         try:
             inside = {name: metadata[name] for name in Description.__struct_fields__ if name in metadata}
@@ -68,13 +72,6 @@ class Predictor:
         except Exception as error:  # Each runtime has errors of its own for an input of the wrong shape.
             raise ShardmillError(f"{where} is damaged or does not fit the model ({error}). Export again.") from None
         return description
-
-    def _check_is_named_in(self, description: bytes, path: str) -> None:
-        if self.checksum.encode() not in description:
-            raise ShardmillError(
-                f"{path} describes another model than {self._path}, or that file is damaged. Copy both files of one "
-                "export again."
-            )
 
     @property
     def class_names(self) -> list[str]:
