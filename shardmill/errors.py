@@ -25,7 +25,7 @@ class Unavailable(Rejected):
 
 
 class Skip(Exception):
-    """A transform raises this to leave a picture out. The message is the reason."""
+    """A transform raises this to leave an image out. The message is the reason."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

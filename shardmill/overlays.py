@@ -1,4 +1,4 @@
-"""A picture with its boxes or its mask, as an SVG image, whose lines and names stay sharp when it is enlarged."""
+"""An image with its boxes or its mask, as SVG, whose lines and names stay sharp when it is enlarged."""
 
 import colorsys
 import urllib.parse
@@ -15,7 +15,7 @@ from shardmill.targets.boxes import Box
 from shardmill.targets.decoding import IGNORE
 from shardmill.targets.mask import Ids
 
-Annotation = list[Box] | Ids  # The corners of a box are shares of the picture.
+Annotation = list[Box] | Ids  # The corners of a box are shares of the image.
 Corners = tuple[float, float, float, float]
 SIDE, CROP_SIDE = 480, 160
 WHOLE = (0.0, 0.0, 1.0, 1.0)
@@ -32,7 +32,7 @@ def colour(class_id: int) -> tuple[int, ...]:
 
 
 def around(corners: Sequence[float]) -> Corners:
-    """Returns the part of a picture that shows a small object with its surroundings, or all of it for a large one."""
+    """Returns the part of an image that shows a small object with its surroundings, or all of it for a large one."""
     left, top, right, bottom = corners
     side = min(1.0, max(0.12, 2.5 * max(right - left, bottom - top)))
     x, y = (min(max((low + high - side) / 2, 0.0), 1 - side) for low, high in ((left, right), (top, bottom)))
@@ -40,7 +40,7 @@ def around(corners: Sequence[float]) -> Corners:
 
 
 def around_class(annotation: Annotation, name: str, class_names: Sequence[str]) -> Corners:
-    """Returns the part of a picture that shows one object of a class, or the pixels of that class."""
+    """Returns the part of an image that shows one object of a class, or the pixels of that class."""
     if isinstance(annotation, list):
         return next((around(box[1:5]) for box in annotation if box.name == name), WHOLE)
     rows, columns = np.nonzero(annotation == class_names.index(name))
@@ -56,7 +56,7 @@ def thumbnail(
     part: Corners = WHOLE,
     side: int = SIDE,
 ) -> str:
-    """Returns a data URI of a `part` of the picture. The `marks` are dashed boxes that point at something."""
+    """Returns a data URI of a `part` of the image. The `marks` are dashed boxes that point at something."""
     height, width = pixels.shape[:2]
     left, top, right, bottom = np.round(np.multiply(part, (width, height) * 2)).astype(int).tolist()
     right, bottom = max(right, left + 1), max(bottom, top + 1)
@@ -113,7 +113,7 @@ def _label(corners: list[float], name: str, ink: str, font: float, across: float
 
 
 def _start_of_name(left: float, name: str, font: float, across: float) -> float:
-    """Moves a name to the left if it would reach past the picture's edge."""
+    """Moves a name to the left if it would reach past the image's edge."""
     return max(0, min(left, across - 0.62 * font * len(name[:_LONGEST_NAME])))
 
 

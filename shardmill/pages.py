@@ -11,7 +11,7 @@ from shardmill.images.decoding import Pixels
 from shardmill.text import percent, size_text
 
 THUMBNAIL_SIDE = 96
-LARGE_SIDE = 200  # For pictures that a person is to judge.
+LARGE_SIDE = 200  # For images that a person is to judge.
 GALLERY_SIDE = 330  # For the samples of a dataset that is not shown class by class.
 
 

@@ -12,7 +12,7 @@ _MOST_NIGHTS = 400
 
 
 class Arrivals(msgspec.Struct):
-    """What the model in use made of the pictures that were new in the inbox."""
+    """What the model in use made of the images that were new in the inbox."""
 
     pictures: int
     classes: dict[str, int]
@@ -30,7 +30,7 @@ class NightRecord(msgspec.Struct):
     outcome: Outcome = Outcome.UNFINISHED
     model: str | None = None
     records: int | None = None
-    score: float | None = None  # Of that model, on the unseen pictures of its own eval split.
+    score: float | None = None  # Of that model, on the unseen images of its own eval split.
     metric: str | None = None
     findings: list[str] = []
     accepted: str | None = None  # A refused model that --accept put in use, perhaps before a newer one was judged.
@@ -56,5 +56,5 @@ def write(workspace: Workspace, nights: list[NightRecord]) -> None:
 
 
 def score_of(workspace: Workspace, name: str) -> tuple[str | None, float | None]:
-    """Returns the main metric of a run, and its value on the pictures that the model has not seen."""
+    """Returns the main metric of a run, and its value on the images that the model has not seen."""
     return next(iter(workspace.of_run(name, "metrics.json").get("unseen", {}).items()), (None, None))

@@ -1,4 +1,4 @@
-"""Counts the pictures that are new in the inbox, and notices when they differ from those of the nights before."""
+"""Counts the images that are new in the inbox, and notices when they differ from those of the nights before."""
 
 import collections
 import math
@@ -15,12 +15,12 @@ from shardmill import storage
 from shardmill.images import image_names
 
 NIGHTS_COMPARED = 14
-_NOTES = (".txt", ".md", ".log", ".db", ".ini")  # Windows leaves the last two in folders of pictures.
+_NOTES = (".txt", ".md", ".log", ".db", ".ini")  # Windows leaves the last two in folders of images.
 _LEAST_SHIFT, _LEAST_STANDARD_ERRORS = 0.1, 3
 
 
 class Share(NamedTuple):
-    """The share of the new pictures that one class has, or that is unfamiliar."""
+    """The share of the new images that one class has, or that is unfamiliar."""
 
     name: str
     now: float
@@ -37,7 +37,7 @@ def is_empty(inbox: str) -> bool:
 
 
 def predicted(path: Path) -> pa.Table | None:
-    """Returns the digest and the answer of each readable picture in a file of predictions, if there is one."""
+    """Returns the digest and the answer of each readable image in a file of predictions, if there is one."""
     if not stored.origin_of(str(path)).job_id:
         return None
     with stored.opened(str(path)) as file:
@@ -45,13 +45,13 @@ def predicted(path: Path) -> pa.Table | None:
 
 
 def arrivals(before: pa.Table | None, now: pa.Table) -> Arrivals:
-    """Counts the pictures that the earlier predictions lack, whichever model made those."""
+    """Counts the images that the earlier predictions lack, whichever model made those."""
     new = now.filter(pc.invert(pc.is_in(now["digest"], before["digest"].combine_chunks()))) if before else now
     return Arrivals(len(new), dict(parts.count_classes(new["predicted"])), pc.sum(new["unfamiliar"]).as_py())
 
 
 def shares(latest: Arrivals, earlier: Sequence[Arrivals]) -> Iterator[Share]:
-    """Holds one night's new pictures against those of earlier nights together."""
+    """Holds one night's new images against those of earlier nights together."""
     if latest.unfamiliar is not None:
         told = [one for one in earlier if one.unfamiliar is not None]
         before = sum(one.unfamiliar or 0 for one in told), sum(one.pictures for one in told)

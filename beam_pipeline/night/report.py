@@ -40,7 +40,7 @@ def write(workspace: Workspace, nights: Sequence[NightRecord]) -> None:
         chart=_chart(nights),
         latest_arrivals=dated[-1] if dated else None,
         shares=sorted(shares, key=lambda share: (not share.has_shifted, -share.now))[:_CLASSES_SHOWN],
-        # The pictures of an inbox that has been emptied can no longer be labelled.
+        # The images of an inbox that has been emptied can no longer be labelled.
         predictions=None if nights[-1].is_inbox_empty else read_json(workspace.predictions / "summary.json", dict),
         shown=_shown,
     )

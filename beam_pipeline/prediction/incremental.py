@@ -89,7 +89,7 @@ def _divided(job: PredictJob, received: Received) -> Iterator[Rows | Keyed]:
     is_matched, earlier = _matches(today, rows.ordered(pa.concat_tables(tables), "group", "row"))
     held, unseen = rows.partition(today, is_matched)
     yield from batches.for_reading(unseen)
-    # The page needs the InputRow of each picture that it shows.
+    # The page needs the InputRow of each image that it shows.
     places = job.staging.save(held.slice(at, batches.BATCH_ROWS) for at in range(0, len(held), batches.BATCH_ROWS))
     if places:
         where = pa.table(list(zip(*places, strict=True)), Range._fields).take(

@@ -143,7 +143,7 @@ class PredictJob:
 
 
 def _passed_over(source: Reader[Any]) -> str:
-    """Returns a warning if a folder holds both loose pictures and archives, since only one kind is read."""
+    """Returns a warning if a folder holds both loose images and archives, since only one kind is read."""
     loose = filter(image_names.has_image_extension, source.unlisted_paths()) if source.lists_every_file else ()
     names = [*loose, *filter(archives.SUFFIX.search, source.sampled_other_files())]
     warning = (
@@ -154,7 +154,7 @@ def _passed_over(source: Reader[Any]) -> str:
 
 
 def labelled_digests(paths: Iterable[str]) -> frozenset[str]:
-    """Returns the digest of each picture that these datasets and saved labels have a label or a decision for."""
+    """Returns the digest of each image that these datasets and saved labels have a label or a decision for."""
     digests: set[str] = set()
     for path in paths:
         store = storage.at(path)
@@ -163,11 +163,11 @@ def labelled_digests(paths: Iterable[str]) -> frozenset[str]:
             for part in dataset.manifest.index if dataset.manifest.has_labels else ():
                 table = index.read(dataset.path(part), ["status", "reason", "digest"])
                 is_decided = pc.field("status").isin([index.PRESENT, index.DROPPED])
-                # A picture of a dropped class, such as "unsure", still lacks a label that can be used.
+                # An image of a dropped class, such as "unsure", still lacks a label that can be used.
                 is_decided &= pc.field("reason") != index.CLASS_DROPPED
                 digests.update(table.filter(is_decided)["digest"].to_pylist())
         elif store.stat(path) or os.path.isdir(path) or any(store.children(path)):
-            # A label whose picture has been moved is of no use to a build, so the picture is offered again.
+            # A label whose image has been moved is of no use to a build, so the image is offered again.
             digests.update(one.digest for one, file in saved_labels.at(path) if file)
             digests.update(saved_labels.dropped_at(path))
         else:

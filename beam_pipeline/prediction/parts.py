@@ -20,11 +20,11 @@ from shardmill import storage
 from shardmill.options import as_list
 from shardmill.storage import Range
 
-MOST_SHOWN = {False: 500, True: 200}  # On the page: of the familiar pictures, and of the unfamiliar ones.
+MOST_SHOWN = {False: 500, True: 200}  # On the page: of the familiar images, and of the unfamiliar ones.
 
 
 class ReviewCandidate(NamedTuple):
-    """A picture that the page may show. The least certain comes first."""
+    """An image that the page may show. The least certain comes first."""
 
     certainty: float
     source: str

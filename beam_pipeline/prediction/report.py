@@ -1,4 +1,4 @@
-"""The `report.html` of a prediction, on which a person labels the pictures that the model is least sure of."""
+"""The `report.html` of a prediction, on which a person labels the images that the model is least sure of."""
 
 import collections
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _MOST_DRAWN = 120
 
 
 def page(job: PredictJob, summary: dict[str, Any], candidates: list[ReviewCandidate]) -> bytes:
-    """Returns the whole page. The pictures that it shows are copied out of containers, so a table can name them."""
+    """Returns the whole page. The images that it shows are copied out of containers, so a table can name them."""
     is_drawn = isinstance(TARGETS[job.description.target], AnnotatedTarget)  # Then there is no label to type.
     found = dict(_cards(job, candidates[:_MOST_DRAWN] if is_drawn else candidates))
     familiar, unfamiliar = (
@@ -47,7 +47,7 @@ def page(job: PredictJob, summary: dict[str, Any], candidates: list[ReviewCandid
 
 
 def _cards(job: PredictJob, candidates: list[ReviewCandidate]) -> Iterator[tuple[str, Card]]:
-    """Reads the pictures again, and yields the card of each by its source. One that has gone since is left out."""
+    """Reads the images again, and yields the card of each by its source. One that has gone since is left out."""
     info, target = job.source.recorded(), TARGETS[job.description.target]
     by_batch: dict[storage.Range, dict[str, Any]] = collections.defaultdict(dict)
     for candidate in candidates:
@@ -91,7 +91,7 @@ def _as_saved(job: PredictJob, answer: dict[str, Any]) -> dict[str, Any]:
 
 
 def _copied(job: PredictJob, image: Any, picture: pictures.Picture) -> str:
-    """Saves a picture in the output under the same digest, and returns its path. Saved labels may come to name it."""
+    """Saves an image in the output under the same digest, and returns its path. Saved labels may come to name it."""
     is_jpeg = isinstance(image, bytes) and image.startswith(decoding.JPEG_START)
     path = job.path(f"{IMAGES}/{picture.digest}.{'jpg' if is_jpeg else 'png'}")
     if not storage.at(path).stat(path):

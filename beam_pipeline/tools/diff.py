@@ -44,7 +44,7 @@ class Change(NamedTuple):
 
 
 def changes(old: Dataset, new: Dataset) -> Iterator[Change]:
-    """Yields every difference, in no particular order. Records are paired by their picture, and else by their name."""
+    """Yields every difference, in no particular order. Records are paired by their image, and else by their name."""
     count = math.ceil((old.manifest.records + new.manifest.records) / PARTITION_ROWS) or 1
     records = (record for is_new, dataset in ((False, old), (True, new)) for record in _records(dataset, is_new, new))
     with tempfile.TemporaryDirectory() as folder:

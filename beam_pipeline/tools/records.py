@@ -36,7 +36,7 @@ class RecordFiles:
 
     @property
     def target(self) -> Target:
-        """What the records say about their pictures."""
+        """What the records say about their images."""
         return TARGETS[self.dataset.manifest.target if self.dataset else "class"]
 
     def label(self, features: Features) -> str | None:

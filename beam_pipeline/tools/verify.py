@@ -128,12 +128,12 @@ def _check_leaks(dataset: Dataset, shared: str, what: str, conflict: Conflict, r
 
 
 def _is_tolerated(manifest: Manifest, shared: str, members: list[_Member]) -> bool:
-    """Whether the user asked for this leak, or it spares train, or its pictures only look alike."""
+    """Whether the user asked for this leak, or it spares train, or its images only look alike."""
     learnt = {one.digest for one in members if one.split == "train"}
     if BuildOptions.recorded_in(manifest)["duplicates"] == "keep" or not learnt:
         return True
     if shared == "group":
         return False
     is_identical = any(one.digest in learnt for one in members if one.split != "train")
-    # Up to format version 2, no build had compared the pixels of such pictures.
+    # Up to format version 2, no build had compared the pixels of such images.
     return not manifest.has_images or (manifest.format_version > 2 and not is_identical)

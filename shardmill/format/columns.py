@@ -25,7 +25,7 @@ def chosen(manifest: Manifest, wanted: Wanted) -> dict[str, str]:
     if wanted is None:
         return {name: name for name in (own if manifest.has_images else manifest.schema)}
     known = {column.name: column.feature for column in manifest.columns}
-    # Stored boxes and masks would not fit a picture that a reader has resized.
+    # Stored boxes and masks would not fit an image that a reader has resized.
     hidden = {"image", "image/encoded", *target.features} if manifest.has_images else set()
     known |= {name: name for name in (*own, *(name for name in manifest.schema if name not in hidden))}
     names = [wanted] if isinstance(wanted, str) else wanted

@@ -1,4 +1,4 @@
-"""A version's index: one Parquet row for each input. It is also the memory of which split each picture is in."""
+"""A version's index: one Parquet row for each input. It is also the memory of which split each image is in."""
 
 import enum
 import typing
@@ -69,7 +69,7 @@ class ImageColumns:
 
     image_problem: str  # Why it cannot be decoded.
     skipped_for: str  # Why the transform left it out.
-    digest: str  # Identifies the picture, or the row of a plain table.
+    digest: str  # Identifies the image, or the row of a plain table.
     original_width: int
     original_height: int
     orientation: int  # The EXIF orientation that was applied.
@@ -86,7 +86,7 @@ class ImageColumns:
 
 
 class AnnotationColumns:
-    """What fitting the boxes or the mask to the picture finds out."""
+    """What fitting the boxes or the mask to the image finds out."""
 
     annotation_counts: str  # What they add to the histograms, as JSON.
     repairs: int  # Bits of `targets.annotated.Repair`.
@@ -100,11 +100,11 @@ class DecidedColumns:
     label: str
     values_hash: int  # Of the stored fields, plus that of the boxes or the mask.
     values_size: int
-    same_as: str  # Under --duplicates=drop, pictures that are the same beyond doubt share this key.
+    same_as: str  # Under --duplicates=drop, images that are the same beyond doubt share this key.
     kept_instead: str  # The source of the copy for which it is dropped.
-    altered_copies: str  # The pictures that its sketch has matched, each named as a set is, with spaces between them.
-    set: str  # Names the picture's set of near-duplicates, if it is in one.
-    cluster: str  # Rows that belong together: a group, or else a picture with its near-duplicates.
+    altered_copies: str  # The images that its sketch has matched, each named as a set is, with spaces between them.
+    set: str  # Names the image's set of near-duplicates, if it is in one.
+    cluster: str  # Rows that belong together: a group, or else an image with its near-duplicates.
     split: str
     flags: int
     conflicts: int

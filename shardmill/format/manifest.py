@@ -68,7 +68,7 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Leak:
-    """The pictures or the groups that one cause has put in two splits."""
+    """The images or the groups that one cause has put in two splits."""
 
     of: str  # pictures or groups
     cause: str  # input, order, groups or history
@@ -169,7 +169,7 @@ class Manifest:
     histograms: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
     repairs: dict[str, int] = dataclasses.field(default_factory=dict)
     inventory: Inventory | None = None
-    sketches: dict[str, int] | None = None  # The size of each file of them. None if any picture lacks its sketch.
+    sketches: dict[str, int] | None = None  # The size of each file of them. None if any image lacks its sketch.
     format_version: int = 1
 
     @functools.cached_property

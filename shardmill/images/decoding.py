@@ -55,10 +55,10 @@ _OUR_LIMIT = _PillowsLimitLifted()
 
 
 class Decoded(NamedTuple):
-    """An upright 8-bit picture."""
+    """An upright 8-bit image."""
 
     pixels: Pixels
-    reusable: bool  # Whether TensorFlow would decode the file's own bytes to the same picture.
+    reusable: bool  # Whether TensorFlow would decode the file's own bytes to the same image.
     orientation: int  # The EXIF orientation that was applied.
     deep: NDArray[Any] | None = None  # Of a 16-bit image, the values that `pixels` are the upper half of.
 
@@ -214,7 +214,7 @@ def _what_it_is(data: bytes) -> str:
 
 
 def check_size(width: int, height: int) -> None:
-    """Raises Rejected for a picture that is too large to decode."""
+    """Raises Rejected for an image that is too large to decode."""
     if width * height > MAX_PIXELS:
         raise Rejected(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
 
@@ -246,7 +246,7 @@ def _jpeg_orientation(image: Image.Image) -> int:
     try:
         exif.load(image.info.get("exif", b""))
         orientation = exif.get(ExifTags.Base.Orientation, 1)
-    except Exception:  # Viewers show a picture whose EXIF is broken.
+    except Exception:  # Viewers show an image whose EXIF is broken.
         return 1
     return int(orientation) if orientation in range(1, 9) else 1
 
@@ -270,7 +270,7 @@ def _eight_bit(image: Image.Image, data: bytes) -> Pixels:
 
 
 def _opaque(image: Image.Image, may_have_bands: bool) -> Image.Image:
-    """Lays a picture over white, or over black if it is itself all white.
+    """Lays an image over white, or over black if it is itself all white.
 
     A fourth band that varies, and is hardly anywhere clear or opaque, is a measurement such as infrared.
     """
@@ -285,7 +285,7 @@ def _opaque(image: Image.Image, may_have_bands: bool) -> Image.Image:
 
 def _channels_by_header(image: Image.Image) -> int:
     if image.mode == "P" and image.palette:
-        # `getpalette` would decode the picture, so a one-pixel image is asked about the same palette.
+        # `getpalette` would decode the file, so a one-pixel image is asked about the same palette.
         palette, image = image.palette, Image.new("P", (1, 1))
         image.putpalette(palette.palette, palette.rawmode or palette.mode)
     return 1 if _is_grey(image) else 3

@@ -1,4 +1,4 @@
-"""The turn, scale, crop and padding that preparing a picture applies, so that its annotations can follow."""
+"""The turn, scale, crop and padding that preparing an image applies, so that its annotations can follow."""
 
 from typing import Any, NamedTuple
 
@@ -21,9 +21,9 @@ class Geometry(NamedTuple):
 
     @property
     def placement(self) -> tuple[float, float, float, float]:
-        """The left, top, width and height of the whole original within the stored picture, in its pixels.
+        """The left, top, width and height of the whole original within the stored image, in its pixels.
 
-        Padding leaves it smaller than the stored picture, and a crop makes it reach past two of the edges.
+        Padding leaves it smaller than the stored image, and a crop makes it reach past two of the edges.
         """
         (own_width, own_height), (width, height) = self.original_size, self.size
         if self.fit == "pad":
@@ -42,7 +42,7 @@ class Geometry(NamedTuple):
 
     @property
     def region(self) -> "Region":
-        """The `placement` in shares of the stored picture."""
+        """The `placement` in shares of the stored image."""
         (left, top, across, down), (width, height) = self.placement, self.size
         return Region(left / width, top / height, across / width, down / height, self.original_size)
 
@@ -57,7 +57,7 @@ class Geometry(NamedTuple):
         return drawn_on != self.original_size
 
     def turned_box(self, left: float, top: float, right: float, bottom: float) -> tuple[float, float, float, float]:
-        """Applies the orientation to a box whose edges are shares of the picture."""
+        """Applies the orientation to a box whose edges are shares of the image."""
         if self.orientation > 4:
             left, top, right, bottom = top, left, bottom, right
         if self.orientation in _FLIP_ROWS:
@@ -68,7 +68,7 @@ class Geometry(NamedTuple):
 
 
 class Region(NamedTuple):
-    """Where a whole picture of `size` pixels lies within another, in shares of that other."""
+    """Where a whole image of `size` pixels lies within another, in shares of that other."""
 
     left: float
     top: float
@@ -77,12 +77,12 @@ class Region(NamedTuple):
     size: Size
 
     def inside(self, outer: "Region") -> "Region":
-        """Returns where the picture lies once the other has itself been placed at `outer`."""
+        """Returns where the image lies once the other has itself been placed at `outer`."""
         left, top = outer.left + self.left * outer.width, outer.top + self.top * outer.height
         return Region(left, top, self.width * outer.width, self.height * outer.height, self.size)
 
     def to_pixels(self, corners: NDArray[Any]) -> NDArray[Any]:
-        """Takes rows of xmin, ymin, xmax and ymax in shares of the other picture. Returns them in its own pixels."""
+        """Takes rows of xmin, ymin, xmax and ymax in shares of the other image. Returns them in its own pixels."""
         shares = (corners - np.array([self.left, self.top] * 2)) / np.array([self.width, self.height] * 2)
         return shares.clip(0, 1) * np.array(self.size * 2)
 

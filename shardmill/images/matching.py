@@ -1,6 +1,6 @@
-"""Finds the pictures whose perceptual hashes are close, by locality-sensitive hashing.
+"""Finds the images whose perceptual hashes are close, by locality-sensitive hashing.
 
-A band is a few of the 256 bits. Pictures that agree in all the bits of a band share a bucket, and only these are
+A band is a few of the 256 bits. Images that agree in all the bits of a band share a bucket, and only these are
 compared. A copy differs from its original in few bits, so the two almost surely share a bucket in one of the bands.
 """
 
@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from shardmill.images import perceptual_hash
 from shardmill.images.perceptual_hash import Words
 
-MATCH_BITS = 32  # Two pictures are near-duplicates if their perceptual hashes differ in no more bits than this.
+MATCH_BITS = 32  # Two images are near-duplicates if their perceptual hashes differ in no more bits than this.
 BANDS = 32
-_NEIGHBOURS = 16  # In a crowded bucket a picture meets only so many others, which keeps the search linear.
+_NEIGHBOURS = 16  # In a crowded bucket an image meets only so many others, which keeps the search linear.
 _FEW_PICTURES = 8000  # Up to here fuller buckets cost little, and find more of the weakest matches.
 _FEWEST_BITS = 10  # With fewer, several poses tie, and a turned copy may take another one than its original.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it spreads all of a number's bits into the upper ones.
@@ -32,7 +32,7 @@ class Band(NamedTuple):
 
 
 class Matches(NamedTuple):
-    """Pairs of near-duplicates, each by the places of its two pictures."""
+    """Pairs of near-duplicates, each by the places of its two images."""
 
     first: NDArray[np.int64]
     second: NDArray[np.int64]
@@ -40,9 +40,9 @@ class Matches(NamedTuple):
 
 
 def buckets(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
-    """Returns each picture's bucket, and the pose that gave it. `turned` is `straight`, transposed.
+    """Returns each image's bucket, and the pose that gave it. `turned` is `straight`, transposed.
 
-    Of its 8 poses a picture takes the one whose band is lowest, so a mirrored or turned copy lands beside it.
+    Of its 8 poses an image takes the one whose band is lowest, so a mirrored or turned copy lands beside it.
     """
     mask = _mask(band)
     sides = [np.bitwise_or.reduce(side & mask) for side in (straight, turned)]
@@ -54,7 +54,7 @@ def buckets(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint
 
 @functools.lru_cache(maxsize=BANDS)
 def _mask(band: Band) -> Words:
-    """Returns enough bits for about one picture in a bucket, or for a dozen where there are few.
+    """Returns enough bits for about one image in a bucket, or for a dozen where there are few.
 
     They are symmetric, so that every pose has the same ones. No two have the same place in their words, so that the
     four words can be laid over each other.
@@ -72,9 +72,9 @@ def _mask(band: Band) -> Words:
 
 
 def in_band(band: Band, straight: Words, turned: Words) -> Matches:
-    """Returns, for each picture, the closest of the near-duplicates that follow it in its bucket."""
+    """Returns, for each image, the closest of the near-duplicates that follow it in its bucket."""
     bucket, posed = _posed(band, straight, turned)
-    # A few more bits put alike pictures next to each other in a crowded bucket. The place rides in the lowest bits.
+    # A few more bits put alike images next to each other in a crowded bucket. The place rides in the lowest bits.
     hint = posed[band.number % 4] >> band.number & (1 << _HINT_BITS) - 1
     place_bits = 64 - _BUCKET_BITS - _HINT_BITS
     keys = (bucket << _HINT_BITS | hint) << place_bits
@@ -93,7 +93,7 @@ def in_band(band: Band, straight: Words, turned: Words) -> Matches:
 
 
 def has_match(pictures: Words, others: Words) -> NDArray[np.bool_]:
-    """Returns a mask of the pictures that have a near-duplicate among the others."""
+    """Returns a mask of the images that have a near-duplicate among the others."""
     poses = [(words, perceptual_hash.transposed(words)) for words in (pictures, others)]
     found = np.zeros(pictures.shape[1], bool)
     for number in range(BANDS):
@@ -108,7 +108,7 @@ def has_match(pictures: Words, others: Words) -> NDArray[np.bool_]:
 
 
 def _posed(band: Band, straight: Words, turned: Words) -> tuple[NDArray[np.uint64], Words]:
-    """Returns each picture's bucket, and its hash in the pose that gave it."""
+    """Returns each image's bucket, and its hash in the pose that gave it."""
     bucket, pose = buckets(band, straight, turned)
     return bucket, np.where(pose < 4, straight, turned) ^ perceptual_hash.MIRRORS[..., 0].T.take(pose & 3, axis=1)
 

@@ -10,7 +10,7 @@ _PNG_CHUNKS = frozenset(b"IHDR PLTE IDAT IEND tRNS gAMA cHRM sRGB iCCP sBIT pHYs
 
 
 def jpeg_without_tags(data: bytes) -> bytes:
-    """Takes a JPEG that decodes. What follows its end goes too, as a phone's second picture or video does."""
+    """Takes a JPEG that decodes. What follows its end goes too, as a phone's second image or video does."""
     kept, start, place = list[bytes](), 0, 2
     while marker := _JPEG_MARKER.search(data, place):
         kind, at = marker[0][1], marker.end()

@@ -1,4 +1,4 @@
-"""A perceptual hash: 256 bits that stay nearly the same when a picture is resized, saved again or brightened.
+"""A perceptual hash: 256 bits that stay nearly the same when an image is resized, saved again or brightened.
 
 Each bit is the sign of one low-frequency DCT coefficient. Indexes store these in the column `likeness`, so a change to
 how they are made would stop new copies from finding their old originals.
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from shardmill.images.decoding import Pixels
 
-THUMBNAIL_SIDE = 32  # A thumbnail is the picture shrunk to at most this many pixels each way.
+THUMBNAIL_SIDE = 32  # A thumbnail is the image shrunk to at most this many pixels each way.
 BYTES = 32
 BLANK_CONTRAST = 6  # Grey levels between the darkest and the brightest pixel of a thumbnail.
 _FREQUENCIES = 16
@@ -22,20 +22,20 @@ _MIN_COEFFICIENT = 0.05  # Below this a coefficient's sign is a rounding error.
 _AT_ONCE = 64  # thumbnails, so that they stay in the processor's cache.
 GREY = np.array([0.299, 0.587, 0.114], np.float32)
 
-# Perceptual hashes as 4 rows of 64-bit words, with a column for each picture.
+# Perceptual hashes as 4 rows of 64-bit words, with a column for each image.
 Words = NDArray[np.uint64]
 
 
 class Appearance(NamedTuple):
-    """Columns of the index, with a value for each picture."""
+    """Columns of the index, with a value for each image."""
 
-    likeness: NDArray[np.object_]  # Empty bytes for a picture that is too small or too plain to be recognised.
+    likeness: NDArray[np.object_]  # Empty bytes for an image that is too small or too plain to be recognised.
     darkest: NDArray[np.int64]
     brightest: NDArray[np.int64]
 
 
 def appearance(thumbnails: Sequence[Pixels | None]) -> Appearance:
-    """Describes many pictures at once, which is far faster than one at a time."""
+    """Describes many images at once, which is far faster than one at a time."""
     found = Appearance(np.full(len(thumbnails), b"", object), *np.zeros((2, len(thumbnails)), np.int64))
     by_shape = collections.defaultdict(list)
     for place, thumbnail in enumerate(thumbnails):
@@ -80,7 +80,7 @@ def words_of_grid(bits: NDArray[np.bool_]) -> Words:
 
 
 def transposed(hashes: Words) -> Words:
-    """Returns the perceptual hashes of the same pictures with their rows and columns swapped."""
+    """Returns the perceptual hashes of the same images with their rows and columns swapped."""
     rows = np.ascontiguousarray(np.ascontiguousarray(hashes.T).view(">u2").T).astype(np.uint16)
     for side, mask in ((8, 0x00FF), (4, 0x0F0F), (2, 0x3333), (1, 0x5555)):  # Swaps ever smaller blocks of bits.
         upper, lower = rows.reshape(_FREQUENCIES // 2 // side, 2, side, rows.shape[1]).swapaxes(0, 1)
@@ -90,7 +90,7 @@ def transposed(hashes: Words) -> Words:
     return words(rows.T.astype(">u2").tobytes())
 
 
-# Mirroring a picture changes the sign of its odd frequencies. With `transposed`, these give all 8 poses.
+# Mirroring an image changes the sign of its odd frequencies. With `transposed`, these give all 8 poses.
 _ODD = np.arange(1, _FREQUENCIES + 1) % 2 == 1
 MIRRORS = np.array(
     [words_of_grid((_ODD & down)[:, None] ^ (_ODD & across)) for down in (False, True) for across in (False, True)]

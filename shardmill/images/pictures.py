@@ -58,7 +58,7 @@ class Picture(NamedTuple):
 
 
 def pixel_digest(pixels: Pixels) -> str:
-    """Identifies a picture that is not a JPEG. Changing this would move pictures between splits.
+    """Identifies an image that is not a JPEG. Changing this would move images between splits.
 
     Grey pixels count as one channel however they were saved, since WebP, for one, has no grey mode.
     """
@@ -164,7 +164,7 @@ def shrunk(picture: Picture, width: int, height: int) -> Pixels:
 
 
 def encoding_for(options: ImageOptions, area: int, lossy: bool) -> str:
-    """Returns how a picture of `area` pixels is stored. `lossy` is about the file that it came from."""
+    """Returns how an image of `area` pixels is stored. `lossy` is about the file that it came from."""
     if options.encoding != "auto":
         return options.encoding
     return "raw" if area <= MAX_RAW_PIXELS and options.may_store_raw else "jpeg" if lossy else "png"
@@ -198,7 +198,7 @@ def _check_storable(options: ImageOptions, width: int, height: int, channels: in
 
 
 def with_channels(pixels: Pixels, channels: int) -> Pixels:
-    """Returns the picture in grey (1) or in colour (3)."""
+    """Returns the image in grey (1) or in colour (3)."""
     if pixels.shape[2] == channels:
         return pixels
     return (

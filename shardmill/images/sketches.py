@@ -1,7 +1,7 @@
-"""A sketch: what is kept of a picture in order to recognise its cropped, tilted and shifted copies.
+"""A sketch: what is kept of an image in order to recognise its cropped, tilted and shifted copies.
 
-It holds the picture's strongest keypoints, a binary descriptor of the patch around each, and a coarse map of its edges.
-Two pictures that share descriptors are candidates. They are copies if one affine transform takes the keypoints of the
+It holds the image's strongest keypoints, a binary descriptor of the patch around each, and a coarse map of its edges.
+Two images that share descriptors are candidates. They are copies if one affine transform takes the keypoints of the
 one to those of the other, and their edges then agree.
 
 OpenCV's ORB takes three times as long, since it has to describe the mirror image too.
@@ -20,8 +20,8 @@ from shardmill.images.pictures import Picture
 
 cv2.setNumThreads(1)  # Each core has a process of its own.
 
-LEAST_SIDE = 100  # A smaller picture gets no sketch, which would cost several times as much as the rest of its work.
-AREA = 80 * 80  # Every picture is shrunk to about so many pixels, in its own proportions.
+LEAST_SIDE = 100  # A smaller image gets no sketch, which would cost several times as much as the rest of its work.
+AREA = 80 * 80  # Every image is shrunk to about so many pixels, in its own proportions.
 KEYPOINTS = 56
 # The radii at which each keypoint is described. A copy may be enlarged by as much as the largest exceeds the smallest.
 _RADII = np.float32(9.5) * np.float32(1.08) ** np.arange(5, dtype=np.float32)
@@ -41,7 +41,7 @@ SKETCH = np.dtype(
     [
         ("shape", np.uint16, 2),
         ("keypoints", np.float16, (KEYPOINTS, 2)),
-        ("descriptors", np.uint32, (KEYPOINTS, len(_RADII))),  # 0 where the picture has too few keypoints.
+        ("descriptors", np.uint32, (KEYPOINTS, len(_RADII))),  # 0 where the image has too few keypoints.
         ("edges", np.uint8, AREA // 2),  # Four bits for each pixel.
     ]
 )
@@ -90,7 +90,7 @@ def shrunk_grey(picture: Picture, area: int = AREA) -> NDArray[np.uint8]:
 
 
 def keys(sketches: NDArray[np.void] | np.void) -> NDArray[np.uint32]:
-    """Returns the descriptors in the form that a picture and its mirror image share."""
+    """Returns the descriptors in the form that an image and its mirror image share."""
     return sketches["descriptors"] & ~_MIRRORED
 
 
@@ -131,7 +131,7 @@ def _patches(smooth: Values, frames: Values) -> Values:
 
 
 def edges(grey: Values) -> Values:
-    """Returns the picture without its noise and without its shading."""
+    """Returns the image without its noise and without its shading."""
     return _blurred(grey, 0.8) - _blurred(grey, 2.3)
 
 
@@ -154,7 +154,7 @@ def _unpacked_edges(one: np.void) -> Values:
 
 
 def are_copies(one: np.void, other: np.void) -> bool:
-    """Whether two sketches show one picture, which may be cropped, tilted, shifted, mirrored or brightened."""
+    """Whether two sketches show one image, which may be cropped, tilted, shifted, mirrored or brightened."""
     if not (found := alignment(one, other)):
         return False
     correlation, share = agreement(_unpacked_edges(one), _unpacked_edges(other), found.transform)
@@ -162,7 +162,7 @@ def are_copies(one: np.void, other: np.void) -> bool:
 
 
 def alignment(one: np.void, other: np.void) -> Alignment | None:
-    """Returns the transform from one picture to the other that most of their matching keypoints follow, if any."""
+    """Returns the transform from one image to the other that most of their matching keypoints follow, if any."""
     ours, theirs = one["descriptors"].ravel(), other["descriptors"].ravel()
     are_close = np.bitwise_count((ours >> 1)[:, None] ^ theirs >> 1) <= _MOST_BITS_APART
     first, second = np.divmod(np.flatnonzero(are_close), len(theirs))
@@ -177,7 +177,7 @@ def alignment(one: np.void, other: np.void) -> Alignment | None:
 
 
 def _fitted(points: NDArray[np.float16], targets: NDArray[np.float16]) -> Alignment | None:
-    """Fits an affine transform by RANSAC. It must keep the picture's size and shape roughly."""
+    """Fits an affine transform by RANSAC. It must keep the image's size and shape roughly."""
     transform, inliers = cv2.estimateAffine2D(
         points.astype(np.float32), targets.astype(np.float32), ransacReprojThreshold=1.5, maxIters=40, refineIters=3
     )

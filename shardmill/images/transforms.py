@@ -1,4 +1,4 @@
-"""`--transform`: a user's function that gets each upright picture and its fields, before the resize."""
+"""`--transform`: a user's function that gets each upright image and its fields, before the resize."""
 
 import functools
 import linecache

@@ -11,7 +11,7 @@ from shardmill.prediction import inputs
 from shardmill.prediction.description import Description, Outputs
 from shardmill.targets import TARGETS, AnnotatedTarget
 
-Model = Callable[[list[Picture]], Iterable[Outputs]]  # Takes pictures as a build would store them.
+Model = Callable[[list[Picture]], Iterable[Outputs]]  # Takes images as a build would store them.
 Fields = Mapping[str, Any]
 
 

@@ -73,7 +73,7 @@ class Description(msgspec.Struct, dict=True):
         return ImageOptions.pick(self.preparation["build_options"])
 
     def answer(self, outputs: Outputs, geometry: Geometry, top: int, features: bool) -> dict[str, Any]:
-        """Returns what the outputs say about a picture that was prepared by `geometry`.
+        """Returns what the outputs say about an image that was prepared by `geometry`.
 
         `unfamiliar` is None if the model cannot tell.
         """

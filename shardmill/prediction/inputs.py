@@ -1,4 +1,4 @@
-"""Paths, bytes, PIL images and arrays, as the pictures that `build` would store for them."""
+"""Turns paths, bytes, PIL images and arrays into what `build` would store for them."""
 
 import io
 import os

@@ -82,7 +82,7 @@ class Predictor:
         """Returns a dict for one image, and a list of them for a list or a batch.
 
         An image is a path, a file's bytes, a PIL image or a uint8 array. Its dict has the `label`, its `probability`,
-        the `top` labels, `unfamiliar` and the picture's `digest`, or else an `error`. Tags add `tags`, and a number
+        the `top` labels, `unfamiliar` and the image's `digest`, or else an `error`. Tags add `tags`, and a number
         has `number`. A detector gives `boxes` and a segmenter a `mask`, in the pixels of the upright original. With
         `features` it also has that vector. `fields` is the dict that a transform gets, or a list of them.
         """

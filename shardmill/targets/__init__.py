@@ -1,4 +1,4 @@
-"""What a record says about its picture. A new kind is a module here, and an entry in TARGETS."""
+"""What a record says about its image. A new kind is a module here, and an entry in TARGETS."""
 
 from shardmill.targets.annotated import AnnotatedTarget
 from shardmill.targets.base import Target

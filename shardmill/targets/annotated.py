@@ -1,4 +1,4 @@
-"""Targets that lie within the picture, and so have to follow its geometry."""
+"""Targets that lie within the image, and so have to follow its geometry."""
 
 import abc
 import enum
@@ -26,7 +26,7 @@ class Repair(enum.IntFlag):
 
 
 class Fitted(NamedTuple):
-    """An annotation that has followed its picture. Only `label` is as it was before corrections."""
+    """An annotation that has followed its image. Only `label` is as it was before corrections."""
 
     value: bytes  # What `encode` takes.
     label: str
@@ -54,7 +54,7 @@ class AnnotatedTarget(Target):
 
     @abc.abstractmethod
     def fit(self, annotation: Any, geometry: Geometry, vocabulary: Vocabulary) -> Fitted:
-        """Checks what a reader gave, and moves it as the picture was moved. Raises Rejected."""
+        """Checks what a reader gave, and moves it as the image was moved. Raises Rejected."""
 
     @abc.abstractmethod
     def agree(self, first: bytes, second: bytes, size: Size, is_resized: bool) -> bool:
@@ -66,7 +66,7 @@ class AnnotatedTarget(Target):
 
     @abc.abstractmethod
     def from_cells(self, cells: dict[str, Any], geometry: Geometry) -> Any:
-        """Takes what `predicted_cells` gave, and returns it as `unpacked` would for the fitted picture."""
+        """Takes what `predicted_cells` gave, and returns it as `unpacked` would for the fitted image."""
 
     def predicted_classes(self, prediction: dict[str, Any]) -> list[str]:
         return prediction["classes"]
@@ -88,5 +88,5 @@ def counts_text(counts: Counts) -> str:
 
 
 def stored_size(features: Features) -> Size:
-    """Returns the width and height of a record's picture."""
+    """Returns the width and height of a record's image."""
     return int(features["image/width"][0]), int(features["image/height"][0])

@@ -46,7 +46,7 @@ class Target(abc.ABC):
     }
     is_one_class: ClassVar[bool] = False  # Whether the label is itself the name of the record's only class.
     default_fit: ClassVar[str] = "stretch"
-    largest_default_side: ClassVar[int] = shapes.LARGEST_DEFAULT_SIDE  # Readers scale larger pictures down to it.
+    largest_default_side: ClassVar[int] = shapes.LARGEST_DEFAULT_SIDE  # Readers scale larger images down to it.
     may_relabel_one_image: ClassVar[bool] = True
     unit: ClassVar[str] = ""  # What the histogram by class counts, such as objects. Empty if there is none.
     disagreement: ClassVar[str] = "the same image, or nearly the same, appears under two labels"

@@ -45,8 +45,8 @@ class BoxAnnotation(msgspec.Struct, array_like=True, gc=False):
     """The boxes of one image, as its input gives them."""
 
     boxes: list[Box] = []
-    stated_size: Size = (0, 0)  # Of the picture that they were drawn on, if the input says.
-    is_relative: bool = False  # Whether the corners are shares of the picture, rather than pixels.
+    stated_size: Size = (0, 0)  # Of the image that they were drawn on, if the input says.
+    is_relative: bool = False  # Whether the corners are shares of the image, rather than pixels.
     problem: str = ""  # Why it cannot be used.
     repairs: int = 0
     # If a mask is to be drawn: for each box, its polygons as lists of x and y, or COCO's run lengths, or None.
@@ -65,7 +65,7 @@ _DECODER = msgspec.msgpack.Decoder(list[Box])
 
 
 class Boxes(AnnotatedTarget):
-    """A value is a list of Box, whose corners are shares of the stored picture."""
+    """A value is a list of Box, whose corners are shares of the stored image."""
 
     name = key = "boxes"
     unit = "objects"
@@ -235,7 +235,7 @@ def _within_original(
 
 
 def _placed(box: Box, geometry: Geometry) -> Box | None:
-    """Takes a box in shares of the original to shares of the stored picture. None if a crop leaves under a pixel."""
+    """Takes a box in shares of the original to shares of the stored image. None if a crop leaves under a pixel."""
     (left, top, across, down), (width, height) = geometry.placement, geometry.size
     whole = left + box.xmin * across, top + box.ymin * down, left + box.xmax * across, top + box.ymax * down
     xmin, ymin, xmax, ymax = max(whole[0], 0), max(whole[1], 0), min(whole[2], width), min(whole[3], height)

@@ -57,7 +57,7 @@ def ious(first: Array, second: Array) -> Array:
 
 
 def detections(outputs: Array, region: Region) -> Detections:
-    """Follows BOX_STEPS, but for the threshold. `region` is where the picture lies in the model's input."""
+    """Follows BOX_STEPS, but for the threshold. `region` is where the image lies in the model's input."""
     outputs = outputs.reshape(-1, outputs.shape[-1])
     cells, classes = np.nonzero(outputs[:, 4:] >= LEAST_SCORE)
     scores = outputs[cells, classes + 4]
@@ -74,7 +74,7 @@ def detections(outputs: Array, region: Region) -> Detections:
 
 
 def cells_on_picture(grid: Array, region: Region) -> tuple[slice, slice]:
-    """Returns the rows and the columns of a grid whose centres lie on the picture. There is at least one of each."""
+    """Returns the rows and the columns of a grid whose centres lie on the image. There is at least one of each."""
 
     def along(cells: int, start: float, length: float) -> slice:
         distances = np.abs((np.arange(cells) + 0.5) / cells - start - length / 2)
@@ -85,14 +85,14 @@ def cells_on_picture(grid: Array, region: Region) -> tuple[slice, slice]:
 
 
 def without_padding(grid: Array, region: Region) -> Array:
-    """Repeats the picture's edge over the padding, where a segmenter has learnt nothing and may answer anything."""
+    """Repeats the image's edge over the padding, where a segmenter has learnt nothing and may answer anything."""
     rows, columns = cells_on_picture(grid, region)
     margins = [(rows.start, grid.shape[0] - rows.stop), (columns.start, grid.shape[1] - columns.stop), (0, 0)]
     return np.pad(grid[rows, columns], margins, "edge")
 
 
 def mask(probabilities: Array, region: Region) -> NDArray[np.uint8]:
-    """Follows MASK_STEPS. `region` is where the picture lies in the model's input."""
+    """Follows MASK_STEPS. `region` is where the image lies in the model's input."""
     probabilities = without_padding(probabilities, region)
     start, length, size = np.array(region[:2]), np.array(region[2:4]), np.array(region.size)
     first, last = (np.round((edge - start) / length * size).clip(0, size).astype(int) for edge in (0, 1))

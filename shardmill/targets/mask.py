@@ -25,7 +25,7 @@ Ids = NDArray[np.uint8]  # height x width
 
 
 class Drawing(NamedTuple):
-    """A mask that is yet to be drawn, since its size may be known only from its picture."""
+    """A mask that is yet to be drawn, since its size may be known only from its image."""
 
     draw: Callable[[Size], Ids]  # Raises Rejected.
     stated_size: Size = (0, 0)
@@ -101,7 +101,7 @@ class Mask(AnnotatedTarget):
         return _ids(value)
 
     def prediction(self, outputs: Any, decoding: Decoding) -> dict[str, Any]:
-        """Its `probability` is the mean over the picture of that of the likeliest class."""
+        """Its `probability` is the mean over the image of that of the likeliest class."""
         ids, names = mask(outputs, decoding.region), decoding.class_names
         pixels = collections.Counter(dict(zip(names, Image.fromarray(ids).histogram(), strict=False)))
         label = ", ".join(f"{name} {count / ids.size:.0%}" for name, count in (+pixels).most_common())
@@ -123,7 +123,7 @@ def _ids(png: bytes) -> Ids:
 
 
 def _at_full_scale(ids: Ids, geometry: Geometry) -> Ids:
-    """Gives a mask the size of its picture, if it is that shape at another scale, to within a pixel of the smaller."""
+    """Gives a mask the size of its image, if it is that shape at another scale, to within a pixel of the smaller."""
     own, (width, height) = ids.shape[::-1], geometry.original_size
     sizes = [(width, height), *([(height, width)] if geometry.orientation > 4 else [])]
     fitting = (size for size in sizes if abs(own[0] * size[1] - own[1] * size[0]) < max(*own, *size))
