@@ -11,7 +11,7 @@ from shardmill.format.manifest import Dataset
 from shardmill.options import one_of, parsed, probability, whole_number
 from trainer.evaluation.results import Evaluation
 from trainer.options import TrainOptions
-from trainer.run import runs
+from trainer.run import runs, splits
 
 Path = str | os.PathLike[str]
 DEVICES = ("auto", "cpu", "gpu")
@@ -35,8 +35,8 @@ def train(data: Path, run: Path, *, device: str = "auto", folds: int | None = No
 
 def not_evaluated(run: runs.Run) -> dict[str, Any]:
     """Returns the result of a run whose dataset has no eval records."""
-    folds = {"cross_validation": run.read_json(runs.CROSS_VALIDATION)} if run.has(runs.CROSS_VALIDATION) else {}
-    return {run.objective().metric: None, "examples": 0} | folds
+    folds = run.cross_validation()
+    return {run.objective().metric: None, "examples": 0} | ({"cross_validation": folds} if folds else {})
 
 
 def train_and_evaluate(
@@ -58,8 +58,8 @@ def train_and_evaluate(
         dataset, model = train.train(os.fspath(data), run, options, devices)
         if count:
             cross_validation.cross_validate(run, dataset, count, devices)
-        held_out = dataset.manifest.splits.get("eval")
-        return evaluate.evaluate(run, dataset.folder, "eval", model=model) if held_out and held_out.records else None
+        has_eval = splits.has_records(dataset.manifest, "eval")
+        return evaluate.evaluate(run, dataset.folder, "eval", model=model) if has_eval else None
 
 
 def evaluate(

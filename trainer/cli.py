@@ -114,8 +114,8 @@ def _train(arguments: argparse.Namespace) -> None:
         print(json.dumps(result.as_json() if result else api.not_evaluated(run)))
     elif result is None:
         print(f"Saved {run.path(runs.MODEL)}. It was not evaluated, as the dataset has no eval records.")
-        if run.has(runs.CROSS_VALIDATION):
-            print(summary.cross_validation_line(run.objective(), run.read_json(runs.CROSS_VALIDATION)))
+        if folds := run.cross_validation():
+            print(summary.cross_validation_line(run.objective(), folds))
     else:
         lines = advice.after_training(
             result.training, run.record, Dataset.open(result.data).manifest, not result.failure

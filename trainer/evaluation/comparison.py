@@ -12,7 +12,7 @@ from shardmill.text import aligned, printable
 from trainer.evaluation import gate, losses, outcomes
 from trainer.objectives import OBJECTIVES, Objective
 from trainer.objectives.head import Array
-from trainer.run import runs
+from trainer.run import runs, splits
 from trainer.statistics import intervals
 
 _CHANCE = 0.05
@@ -71,8 +71,8 @@ def _evaluated(run: runs.Run, dataset: Dataset, split: str, evaluate: Evaluator)
 
 def _as_trained(run: runs.Run, split: str, evaluate: Evaluator) -> outcomes.Outcomes | None:
     """Returns a run's outcomes on its own version. If that version is gone, those that it has stored must do."""
-    dataset = run.record.version_in(run.record.data)
-    if dataset and split in dataset.manifest.splits and dataset.split(split).records:
+    dataset = run.record.own_version()
+    if dataset and splits.has_records(dataset.manifest, split):
         return outcomes.read(run, _evaluated(run, dataset, split, evaluate))
     return outcomes.read(run, f"-{split}") or outcomes.read(run, "")
 

@@ -54,7 +54,7 @@ def evaluate(
         predictions=path,
         report=run.path(f"report{suffix}.html"),
         training=training,
-        cross_validation=run.read_json(runs.CROSS_VALIDATION) if run.has(runs.CROSS_VALIDATION) else None,
+        cross_validation=run.cross_validation(),
         failure=objective.failure(scored.targets, scored.answers) if len(scored.targets) >= FEWEST_TO_JUDGE else None,
         slices={name: slices.score_by(dataset, name, scored, objective) for name in by},
     )

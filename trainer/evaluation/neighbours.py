@@ -12,12 +12,12 @@ import tensorflow as tf
 from shardmill.errors import ShardmillError
 from shardmill.format import index
 from shardmill.format.manifest import Dataset
-from shardmill.images.shapes import Shape
 from shardmill.targets import TARGETS
 from trainer.input import batching, features, thumbnails
 from trainer.models import inference, saved
 from trainer.objectives.head import Array
 from trainer.progress import Progress
+from trainer.run import splits
 from trainer.run.runs import RunConfig
 
 SHOWN = 3
@@ -38,7 +38,7 @@ def nearest(record: RunConfig, model: saved.EndToEnd, dataset: Dataset, rows: pa
 
     There are none if the model gives no features, or if its own version of the data is gone or damaged.
     """
-    own, both = record.version_in(record.data), model.with_features()
+    own, both = record.own_version(), model.with_features()
     if own and both and len(rows):
         # The scores need no training picture, so they must not be lost for one.
         with contextlib.suppress(ShardmillError, OSError, tf.errors.OpError):
@@ -50,7 +50,7 @@ def _nearest(
     record: RunConfig, model: saved.EndToEnd, both: keras.Model, own: Dataset, dataset: Dataset, rows: pa.Table
 ) -> list[list[Neighbour]]:
     only_features = keras.Model(both.inputs[0], both.outputs[1])  # The mirror image is not needed.
-    shape, fit = Shape(*record.input_shape), record.image_options["fit"]
+    shape, fit = record.shape, record.fit
 
     def vectors(of: Dataset, chosen: pa.Table, precision: str) -> Array:
         if isinstance(model, saved.Frozen):
@@ -61,7 +61,7 @@ def _nearest(
         return found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
 
     count = _MOST_SEARCHED if isinstance(model, saved.Frozen) else min(_MOST_SEARCHED, _MOST_VALUES // math.prod(shape))
-    split = "all" if "all" in own.manifest.splits else "train"
+    split = splits.for_training(own.manifest)
     known = index.split_rows(own, split, [*features.COLUMNS, "source", "label", "digest"])[:count]
     with Progress("Finding the nearest training images"):
         cosines = vectors(dataset, rows, "float32") @ vectors(own, known, record.feature_precision).T

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill.format import index
-from shardmill.targets import TARGETS
 from trainer.objectives import Objective
 from trainer.objectives.head import Array
 from trainer.run import runs, upgrade
@@ -52,8 +51,7 @@ def read(run: runs.Run, suffix: str) -> Outcomes | None:
             return file.read([name])[name]
 
         labels = column("label")
-        classes = {name for label in labels.unique().to_pylist() for name in TARGETS[run.record.target].classes(label)}
-        objective = run.objective(sorted(classes.difference(run.record.labels)))
+        objective = run.objective_for(labels)
         has_clusters = "cluster" in file.schema_arrow.names
         clusters = column("cluster") if has_clusters else upgrade.clusters(run.record, column("source"))
         return Outcomes(

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 
 from shardmill import storage
 from shardmill.format import index
-from shardmill.images.shapes import Shape
 from trainer.input import batching, features, fields, truths
 from trainer.input.shards import SplitReader
 from trainer.models import inference, saved
@@ -58,7 +57,7 @@ def write(run: runs.Run, records: SplitReader, objective: Objective, path: str, 
     rows = index.split_rows(records.dataset, records.name, _COLUMNS)
     seen = overlap.seen(run, records.dataset, rows)
     known = rows.select(["source", "label", "digest", "cluster"]).append_column("seen", pa.array(seen))
-    stored = truths.read(records.dataset, rows, Shape(*run.record.input_shape), run.record.image_options["fit"])
+    stored = truths.read(records.dataset, rows, run.record.shape, run.record.fit)
     answers, sample, done = [], list[Array](), 0
     with storage.at(path).create(path) as file, contextlib.ExitStack() as stack, records.naming_damage():
         for outputs in _in_blocks(_outputs(run, model, records, rows)):
@@ -90,7 +89,7 @@ def _batch_size(input_values: int) -> int:
 def _outputs(run: runs.Run, model: saved.EndToEnd, records: SplitReader, rows: pa.Table) -> Iterator[Array]:
     """Yields the model's outputs for these rows of the index, in batches."""
     record = run.record
-    shape, fit = Shape(*record.input_shape), record.image_options["fit"]
+    shape, fit = record.shape, record.fit
     if isinstance(model, saved.Frozen):
         vectors = features.cached_features(model.backbone, "float32", records.dataset, rows, fit)
         size = _batch_size(vectors[0].size)

@@ -39,7 +39,7 @@ def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | No
 
 def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
     """Returns a mask of the rows whose picture, a near-duplicate of it, or whose group the run was trained on."""
-    found = np.isin(_digests(rows), _load(run, runs.PICTURES))
+    found = _is_trained_on(run, rows)
     has_hash = np.array([bool(one) for one in rows["likeness"].to_pylist()])
     found[has_hash] |= matching.has_match(_hashes(rows), _training_hashes(run, dataset))
     is_linked = np.array([bool(names) for names in rows["altered_copies"].to_pylist()], bool)
@@ -49,6 +49,10 @@ def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
     if is_grouped.any():
         found[is_grouped] |= np.isin(_groups(rows), _training_groups(run, dataset))
     return found
+
+
+def _is_trained_on(run: runs.Run, rows: pa.Table) -> NDArray[np.bool_]:
+    return np.isin(_digests(rows), _load(run, runs.PICTURES))
 
 
 def _training_hashes(run: runs.Run, dataset: Dataset) -> Words:
@@ -62,7 +66,7 @@ def _training_sets(run: runs.Run, dataset: Dataset) -> pa.Array:
     """Returns this dataset's clusters of near-duplicates that hold a training picture, be it a record or not."""
     parts = (index.read(dataset.path(part), ["digest", "set"]) for part in dataset.manifest.index)
     rows = pa.concat_tables(part.filter(pc.not_equal(part["set"], "")) for part in parts)
-    return rows["set"].filter(np.isin(_digests(rows), _load(run, runs.PICTURES))).combine_chunks()
+    return rows["set"].filter(_is_trained_on(run, rows)).combine_chunks()
 
 
 def _training_groups(run: runs.Run, dataset: Dataset) -> NDArray[np.uint64]:
@@ -73,7 +77,7 @@ def _training_groups(run: runs.Run, dataset: Dataset) -> NDArray[np.uint64]:
 
 def _training_rows(run: runs.Run, dataset: Dataset) -> pa.Table:
     rows = index.split_rows(dataset, None, COLUMNS)
-    return rows.filter(np.isin(_digests(rows), _load(run, runs.PICTURES)))
+    return rows.filter(_is_trained_on(run, rows))
 
 
 def _groups(rows: pa.Table) -> NDArray[np.uint64]:

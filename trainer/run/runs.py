@@ -14,14 +14,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from shardmill import storage
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.format.manifest import MANIFEST, Dataset, Manifest
+from shardmill.images.shapes import Shape
 from shardmill.storage.local import UNFINISHED_FILE, locked
+from shardmill.targets import TARGETS
 from shardmill.text import abbreviate
 from trainer.objectives import OBJECTIVES, Objective
 from trainer.objectives.head import Calibration
+from trainer.options import TrainOptions
 from trainer.run import upgrade
 
 RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
@@ -49,15 +53,29 @@ class RunConfig:
     as_first_released: bool = False  # Only upgrade.py reads it.
     format_version: int = 1
 
+    @property
+    def shape(self) -> Shape:
+        """The shape of the model's input."""
+        return Shape(*self.input_shape)
+
+    @property
+    def fit(self) -> str:
+        """How an image of other proportions is brought to that shape."""
+        return self.image_options["fit"]
+
+    @property
+    def train_options(self) -> TrainOptions:
+        return TrainOptions.pick(self.options)
+
     def learnt_labels(self) -> list[str]:
         """Returns the classes that it had training records of."""
         unlearnt = upgrade.unlearnt_labels(self) if self.unlearnt_labels is None else self.unlearnt_labels
         return [label for label in self.labels if label not in unlearnt]
 
-    def version_in(self, root: str) -> Dataset | None:
-        """Returns the version that the run was started on, if the dataset in this folder has it."""
+    def own_version(self, root: str | None = None) -> Dataset | None:
+        """Returns the version that the run was started on, if its dataset still has it, or the dataset at `root`."""
         with contextlib.suppress(ShardmillError):
-            dataset = Dataset.open(storage.join(root, f"v{self.version}"))
+            dataset = Dataset.open(storage.join(root or self.data, f"v{self.version}"))
             return dataset if self.is_of(dataset.manifest) else None
         return None
 
@@ -77,7 +95,7 @@ class RunConfig:
 
     def dataset(self) -> Dataset:
         """Returns the version that the run was started on."""
-        if not storage.at(self.data).stat(storage.join(self.data, MANIFEST)) and not self.version_in(self.data):
+        if not storage.at(self.data).stat(storage.join(self.data, MANIFEST)) and not self.own_version():
             raise ShardmillError(
                 f"The run's dataset is no longer at {self.data}. If it has moved, name it with --data."
             )
@@ -143,6 +161,16 @@ class Run:
         """Returns the objective of a finished run, with its calibration. `more_names` are classes that it lacks."""
         return OBJECTIVES[self.record.target]([*self.record.labels, *more_names], self.read_json(HISTORY, Calibration))
 
+    def objective_for(self, labels: pa.ChunkedArray) -> Objective:
+        """Returns the objective, with those classes of these labels that the run lacks."""
+        target = TARGETS[self.record.target]
+        classes = {name for label in labels.unique().to_pylist() for name in target.classes(label)}
+        return self.objective(sorted(classes.difference(self.record.labels)))
+
+    def cross_validation(self) -> dict[str, Any] | None:
+        """Returns the result of `train --folds`, if there is one."""
+        return self.read_json(CROSS_VALIDATION) if self.has(CROSS_VALIDATION) else None
+
     @functools.cached_property
     def record(self) -> RunConfig:
         """What the run was started with, whichever release started it."""
@@ -158,7 +186,7 @@ class Run:
     def follow(self, named: Dataset) -> None:
         """Notes the new place of the run's dataset, if it has moved to where this one is."""
         record = self.record
-        if named.root != record.data and record.version_in(named.root) and not record.version_in(record.data):
+        if named.root != record.data and record.own_version(named.root) and not record.own_version():
             self.write_json(RECORD, self.read_json(RECORD) | {"data": named.root})
             del self.record
 

@@ -13,7 +13,6 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from trainer import models
 from trainer.models import saved
-from trainer.options import TrainOptions
 from trainer.progress import say
 from trainer.run import provenance, runs
 from trainer.run.history import LogEntry
@@ -69,7 +68,7 @@ def read_model(run: runs.Run) -> saved.EndToEnd:
         say(
             f"Warning: {record.options['model']} has changed since {run.folder} was trained. The run has the old model."
         )
-    form = models.FAMILIES[record.target].saved_as(TrainOptions.pick(record.options), record.recipe["augment"])
+    form = models.FAMILIES[record.target].saved_as(record.train_options, record.recipe["augment"])
     with run.local_copy(runs.MODEL) as path:
         try:
             return form(keras.saving.load_model(path, compile=False))

@@ -5,6 +5,7 @@ from typing import Any
 from shardmill.format import upgrade
 from shardmill.images.options import ImageOptions
 from trainer.options import TrainOptions
+from trainer.run import splits
 
 FORMAT = upgrade.Format((dict,))  # Version 2 only added the targets other than `class`.
 
@@ -28,10 +29,10 @@ def is_calibrated(record: Any) -> bool:
 
 def unlearnt_labels(record: Any) -> list[str]:
     """Returns the classes that a run had no training records of, if its dataset is still there to say."""
-    if not (dataset := record.version_in(record.data)):
+    if not (dataset := record.own_version()):
         return []
-    splits = dataset.manifest.splits
-    return [label for label in record.labels if not (splits.get("train") or splits["all"]).classes[label]]
+    counts = dataset.split(splits.for_training(dataset.manifest)).classes
+    return [label for label in record.labels if not counts[label]]
 
 
 def architecture(record: Any, today: Any) -> Any:
@@ -66,7 +67,7 @@ def clusters(record: Any, sources: Any) -> Any:
 
     from shardmill.format import index
 
-    if not (dataset := record.version_in(record.data)):
+    if not (dataset := record.own_version()):
         return sources
     rows = index.split_rows(dataset, None, ["source", "cluster"])
     return pc.coalesce(rows["cluster"].take(pc.index_in(sources, rows["source"].combine_chunks())), sources)

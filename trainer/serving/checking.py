@@ -9,14 +9,12 @@ import pyarrow as pa
 from shardmill.errors import ShardmillError
 from shardmill.format import index
 from shardmill.format.manifest import Dataset
-from shardmill.images.shapes import Shape
-from shardmill.targets import TARGETS
 from trainer.input import batching, truths
 from trainer.models import inference
-from trainer.objectives import OBJECTIVES, Objective
+from trainer.objectives import Objective
 from trainer.objectives.scoring import Truth
 from trainer.progress import say
-from trainer.run import runs
+from trainer.run import runs, splits
 from trainer.serving.served import Served
 
 Runtime = Callable[[Any], dict[str, Any]]  # From a batch of uint8 images to the model's outputs by name.
@@ -27,14 +25,12 @@ _MOST_LOSS, _MOST_ERROR_GROWTH = 0.02, 0.1  # Of a quantized export: the drop of
 
 def compared(served: Served, runtime: Runtime, data: str | None, is_exact: bool) -> dict[str, Any]:
     """Returns how well the two agree. An export that should be exact and is not, or that loses much, is an error."""
-    run, record = served.run, served.run.record
-    budget = OBJECTIVES[record.target].budget
+    run, budget = served.run, served.objective.budget
     count = budget.export_check * (1 if is_exact else _MORE_IF_QUANTIZED)
     batches, labels, records = _sample(run, data, count, budget.export_check_batch)
     pairs = [(inference.predict_batch(served.model, images), served.checked(runtime(images))) for images in batches]
     expected, found = map(np.concatenate, zip(*pairs, strict=True))
-    classes = {name for label in labels.to_pylist() for name in TARGETS[record.target].classes(label)}
-    objective = run.objective(sorted(classes.difference(record.labels)))
+    objective = run.objective_for(labels)
     difference = float(np.abs(expected - found).max())
     if not difference <= (_MOST_DIFFERENCE * objective.scale(expected) if is_exact else np.inf):
         raise ShardmillError(
@@ -72,8 +68,8 @@ def _sample(
     run: runs.Run, data: str | None, count: int, batch_size: int
 ) -> tuple[Iterable[Any], pa.ChunkedArray, Callable[[], Iterator[Truth]]]:
     """Returns batches of eval images, their labels and their records. A run whose dataset is gone gets noise."""
-    record, shape = run.record, Shape(*run.record.input_shape)
-    dataset = Dataset.open(data) if data else record.version_in(record.data)
+    record, shape = run.record, run.record.shape
+    dataset = Dataset.open(data) if data else record.own_version()
     if dataset is None:
         say(
             f"Warning: {record.data}/v{record.version} is gone, so the export is checked on noise. --data names images."
@@ -85,10 +81,8 @@ def _sample(
         raise ShardmillError(
             f"{dataset.folder} has no images with the run's kind of label to check the export on. Give another --data."
         )
-    split = next(
-        name for name in ("eval", *manifest.splits) if name in manifest.splits and manifest.splits[name].records
-    )
+    split = next(name for name in ("eval", *manifest.splits) if splits.has_records(manifest, name))
     dataset.checked_split(split)
-    rows, fit = index.split_rows(dataset, split, [*truths.COLUMNS, "label"])[:count], record.image_options["fit"]
-    batches = batching.images_at(dataset, rows, shape, fit, batch_size)
-    return batches, rows["label"], lambda: truths.read(dataset, rows, shape, fit)
+    rows = index.split_rows(dataset, split, [*truths.COLUMNS, "label"])[:count]
+    batches = batching.images_at(dataset, rows, shape, record.fit, batch_size)
+    return batches, rows["label"], lambda: truths.read(dataset, rows, shape, record.fit)

@@ -9,7 +9,6 @@ import tensorflow as tf
 from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.images import pictures
-from shardmill.images.shapes import Shape
 from trainer.input import tf_images
 from trainer.progress import say
 from trainer.serving import description, graphs, preparation
@@ -22,7 +21,7 @@ _FILES_PER_BATCH, _MOST_DIFFERENCE = 2, 0.05
 def write(served: Served, folder: str) -> None:
     """Writes the SavedModel, with one signature for image files and one for pixels."""
     record, objective = served.run.record, served.objective
-    options, shape = description.image_options(record), Shape(*record.input_shape)
+    options, shape = description.image_options(record), record.shape
 
     def from_pixels(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs = served.outputs(tf.cast(pixels, tf.float32))
@@ -54,7 +53,7 @@ def runtime(folder: str, served: Served) -> Runtime:
     It also sends the first images to `serving_default` as files, and raises if that answers otherwise.
     """
     loaded, objective = tf.saved_model.load(folder), served.objective
-    options, shape = description.image_options(served.run.record), Shape(*served.run.record.input_shape)
+    options, shape = description.image_options(served.run.record), served.run.record.shape
 
     def predict(images: Any, signature: str = "pixels") -> Any:
         (name,) = loaded.signatures[signature].structured_input_signature[1]

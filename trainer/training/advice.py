@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from shardmill.cli import HINT
 from shardmill.format.manifest import Manifest
 from trainer.objectives import OBJECTIVES
-from trainer.options import TrainOptions
 from trainer.run.history import Training
 from trainer.run.runs import RunConfig
 
@@ -19,12 +18,12 @@ _LIMITS = {
 
 def after_training(speed: Training, record: RunConfig, manifest: Manifest, has_learnt: bool) -> Iterator[str]:
     """Yields the lines that follow the score. A model that has not learnt gets no advice on small gains."""
-    rate, options = speed.images_per_second, record.options
+    rate = speed.images_per_second
     if not record.recipe["steps"]:
         return
     if speed.best_step:
         yield f"Kept the weights of step {speed.best_step:,}, which had the lowest validation loss."
-    if TrainOptions.pick(options).is_frozen:
+    if record.train_options.is_frozen:
         yield (
             f"Loaded the backbone and its {record.feature_precision} features in {speed.preparing_seconds:.0f} s, and "
             f"trained the head for {speed.seconds:.0f} s on {speed.device}. The features are cached for the next run."
@@ -35,13 +34,13 @@ def after_training(speed: Training, record: RunConfig, manifest: Manifest, has_l
 
 
 def _hints(speed: Training, record: RunConfig, manifest: Manifest, has_learnt: bool) -> Iterator[str]:
-    options, is_frozen = record.options, TrainOptions.pick(record.options).is_frozen
-    if not is_frozen:
+    options = record.train_options
+    if not options.is_frozen:
         yield _LIMITS[speed.limit]
-    is_colour = record.input_shape[2] == 3
-    if is_colour and has_learnt and not (options["augment"] or is_frozen):
+    is_colour = record.shape.channels == 3
+    if is_colour and has_learnt and not (options.augment or options.is_frozen):
         yield "If a mirror image keeps its label, as in most photos, --augment=flip should do better."
-    if options["model"] == "default" and manifest.records < (
+    if options.model == "default" and manifest.records < (
         _FEW_LARGE if manifest.has_large_images else _FEW_SMALL * is_colour
     ):
         yield (
@@ -50,7 +49,7 @@ def _hints(speed: Training, record: RunConfig, manifest: Manifest, has_learnt: b
         )
     sizes = [size for size in manifest.splits["train"].classes.values() if size]
     can_balance = not OBJECTIVES[record.target](record.labels).problem(balance=True)
-    if sizes and max(sizes) >= _SKEW * min(sizes) and can_balance and not options["balance"]:
+    if sizes and max(sizes) >= _SKEW * min(sizes) and can_balance and not options.balance:
         yield (
             f"The classes have from {min(sizes):,} to {max(sizes):,} images. If the rare ones matter as much, give "
             "--balance, in a new --run."

@@ -40,7 +40,7 @@ def dataset_for(run: runs.Run, folder: str, options: TrainOptions) -> Dataset:
     record = run.record
     if record.is_of(named.manifest):
         return named
-    own = record.version_in(named.root)
+    own = record.own_version(named.root)
     if run.has(runs.MODEL) or storage.normalise(folder) != named.root or not (own or named.root == record.data):
         raise run.refusal(f"was trained on {record.data}/v{record.version}, and {named.folder} holds other data")
     return own or record.dataset()

@@ -15,7 +15,6 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format import index
 from shardmill.format.manifest import Dataset
-from shardmill.images.shapes import Shape
 from shardmill.targets import TARGETS
 from trainer import models
 from trainer.devices import Devices
@@ -25,7 +24,7 @@ from trainer.models.recipe import Recipe
 from trainer.objectives.head import Array, Calibration
 from trainer.options import TrainOptions
 from trainer.progress import Progress, say
-from trainer.run import overlap, runs, saving, upgrade
+from trainer.run import overlap, runs, saving, splits, upgrade
 from trainer.run.history import LogEntry, Training
 from trainer.statistics import familiarity
 from trainer.training import inputs, loop, reporting, starting, stopping, warm_start
@@ -54,8 +53,8 @@ class _Training:
         self._architecture = architecture = models.FAMILIES[manifest.target].architecture(options)
         if run.has(runs.RECORD):
             architecture = upgrade.architecture(run.record, architecture)
-        splits, split = manifest.splits, "all" if "all" in manifest.splits else "train"
-        self._held_out = SplitReader(dataset, "eval") if "eval" in splits and splits["eval"].records else None
+        split = splits.for_training(manifest)
+        self._held_out = SplitReader(dataset, "eval") if splits.has_records(manifest, "eval") else None
         with Progress("Loading the model"):
             with devices.strategy.scope():
                 self._earlier = earlier = warm_start.InitRun(options.init, manifest.target) if options.init else None
@@ -90,7 +89,7 @@ class _Training:
         if self._earlier:
             recipe = self._earlier.continued(recipe)
         if self._run.has(runs.RECORD):  # The release that began it may have had other defaults.
-            task = recipe.task._replace(shape=Shape(*self._run.record.input_shape))
+            task = recipe.task._replace(shape=self._run.record.shape)
             recipe = dataclasses.replace(recipe, task=task, **self._run.record.recipe)
         if recipe.options.patience:  # The validation loss comes with each report.
             recipe = dataclasses.replace(recipe, steps_per_report=recipe.steps_per_epoch)

@@ -6,7 +6,6 @@ import keras
 import numpy as np
 
 from shardmill.errors import UsageError
-from shardmill.images.shapes import Shape
 from shardmill.text import abbreviate
 from trainer import models
 from trainer.models.recipe import Recipe
@@ -20,7 +19,7 @@ def resolved_options(options: TrainOptions, run: runs.Run, family: models.WholeI
     if not options.init:
         return family.resolved(options)
     is_repeated = run.has(runs.RECORD) and run.record.options["init"] == options.init  # That run may be gone by now.
-    earlier = TrainOptions.pick((run if is_repeated else runs.Run(options.init)).record.options)
+    earlier = (run if is_repeated else runs.Run(options.init)).record.train_options
     differs = {
         "model": options.model != "default" and options.backbone != earlier.backbone,
         "image_size": options.image_size not in (None, earlier.image_size),
@@ -54,7 +53,7 @@ class InitRun:
         """Returns the recipe with what follows from this run's network: its input, and what its outputs mean."""
         record = self.run.record
         kept = {name: record.recipe[name] for name in ("keeps_loss", "activation")}
-        return dataclasses.replace(recipe, task=recipe.task._replace(shape=Shape(*record.input_shape)), **kept)
+        return dataclasses.replace(recipe, task=recipe.task._replace(shape=record.shape), **kept)
 
     def network(self, labels: list[str]) -> keras.Model:
         """Returns its network for these labels. A known class keeps its weights, and a new one gets their mean."""
