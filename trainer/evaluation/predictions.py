@@ -90,7 +90,7 @@ def _outputs(run: runs.Run, model: saved.EndToEnd, records: SplitReader, rows: p
     """Yields the model's outputs for these rows of the index, in batches."""
     record = run.record
     shape, fit = record.shape, record.fit
-    if isinstance(model, saved.Frozen):
+    if isinstance(model, saved.BackboneAndHead) and record.train_options.is_frozen:
         vectors = features.cached_features(model.backbone, "float32", records.dataset, rows, fit)
         size = _batch_size(vectors[0].size)
         for start in range(0, len(rows), size):

@@ -105,7 +105,7 @@ class DenseModels(WholeImageModels):
         return dense.backbone(recipe)
 
     def saved_as(self, options: TrainOptions, augment: str) -> type[saved.EndToEnd]:
-        return saved.FrozenDense if options.is_frozen else saved.FineTunedDense
+        return saved.DenseModel
 
 
 FAMILIES = dict.fromkeys(("class", "tags", "number"), WholeImageModels()) | dict.fromkeys(

@@ -49,7 +49,7 @@ class FineTuning:
         return saved.joined(features, _head(recipe, features.output_shape[1:]))
 
     def compile(self, model: keras.Model, recipe: Recipe, jit: bool) -> None:
-        rate, pretrained = schedule.WarmupLinearDecay(recipe, _WARMUP_SHARE), saved.FineTunedDense(model).backbone
+        rate, pretrained = schedule.WarmupLinearDecay(recipe, _WARMUP_SHARE), saved.DenseModel(model).backbone
         backbones.prepare_for_fine_tuning(pretrained)
         share = _BACKBONE_SHARES[backbones.has_transformer(pretrained)]
         recipe.compile(model, _SlowBackbone(rate, pretrained.trainable_weights, share), 0, jit)

@@ -22,7 +22,8 @@ class EndToEnd:
     @classmethod
     def of(cls, network: keras.Model, recipe: Recipe, temperature: float, backbone: keras.Model | None) -> Self:
         """Takes what was trained, and the frozen backbone whose features it took, if there was one."""
-        return cls(cls.for_prediction(network, recipe, temperature))
+        model = cls.for_prediction(network, recipe, temperature)
+        return cls(model if backbone is None else joined(backbone, model))
 
     @classmethod
     def for_prediction(cls, network: keras.Model, recipe: Recipe, temperature: float = 1.0) -> keras.Model:
@@ -110,11 +111,7 @@ class BackboneAndHead(EndToEnd):
 
 
 class Frozen(BackboneAndHead):
-    """Only the head has learnt, so the backbone's features can be cached."""
-
-    @classmethod
-    def of(cls, network: keras.Model, recipe: Recipe, temperature: float, backbone: keras.Model | None) -> Self:
-        return cls(joined(backbone, cls.for_prediction(network, recipe, temperature)))
+    """A linear head on a backbone that has not learnt."""
 
     def fine_tuning(self, network: keras.Model) -> keras.Model:
         pixels = keras.Input(self.model.input_shape[1:])
@@ -130,8 +127,8 @@ class Frozen(BackboneAndHead):
         return keras.Model(pixels, [self.head(features), features])
 
 
-class FineTunedDense(BackboneAndHead):
-    """A detector or a segmenter whose backbone has learnt too."""
+class DenseModel(BackboneAndHead):
+    """A detector or a segmenter, whose backbone may have learnt too."""
 
     def fine_tuning(self, network: keras.Model) -> keras.Model:
         return joined(self.backbone, network)
@@ -141,10 +138,6 @@ class FineTunedDense(BackboneAndHead):
 
     def with_features(self) -> keras.Model | None:
         return None
-
-
-class FrozenDense(FineTunedDense, Frozen):
-    """A detector or a segmenter on a frozen backbone."""
 
 
 def joined(backbone: keras.Model, head: keras.Model) -> keras.Model:

@@ -116,7 +116,7 @@ class Features(Pixels):
         if recipe.options.augment not in (None, "none"):
             say("Warning: --augment has no effect, since a frozen backbone sees each image once.")
         family = models.FAMILIES[dataset.manifest.target]
-        backbone = cast(saved.Frozen, earlier.saved).backbone if earlier else family.backbone(recipe)
+        backbone = cast(saved.BackboneAndHead, earlier.saved).backbone if earlier else family.backbone(recipe)
         return cls(recipe, backbone, features.precision_for(recipe.options, dataset, devices.is_gpu))
 
     @staticmethod
