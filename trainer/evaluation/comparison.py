@@ -11,7 +11,6 @@ from shardmill.options import non_negative_number, parsed
 from shardmill.text import aligned, printable
 from trainer.evaluation import gate, losses, outcomes
 from trainer.objectives import OBJECTIVES, Objective
-from trainer.objectives.head import Array
 from trainer.run import runs, splits
 from trainer.statistics import intervals
 
@@ -129,15 +128,11 @@ def _tested(pair: outcomes.Pair) -> dict[str, Any]:
     found: dict[str, Any] = {"shared": pair.pictures, "left_out_as_seen": left_out}
     if not pair.pictures:
         return found | {"only_first_right": 0, "only_second_right": 0, "p_value": 1.0}
-
-    def difference(chosen: Array) -> float:
-        return first.chosen(chosen).value() - second.chosen(chosen).value()
-
     one, other = (side.objective.record_scores(side.targets, side.answers) for side in (first, second))
     if one is not None and other is not None:
         p_value = intervals.sign_flip_test(one - other, first.clusters)
     else:
-        gap = intervals.jackknife(difference, first.clusters)
+        gap = intervals.jackknife(pair.drop, first.clusters)
         p_value = gap.p_value() if gap else 1.0
     one, other = (side.objective.errors(side.targets, side.answers) == 0 for side in (first, second))
     return found | {

@@ -83,21 +83,16 @@ def _lack_of_evidence(pair: Pair | None, shared: set[str]) -> str:
 
 def _forgotten(pair: Pair, is_earlier: Array, max_drop: float) -> Iterator[Finding]:
     """A large batch of wrong labels can make a model win in all, and lose on the pictures that were there before."""
-    old, new = pair.first.chosen(is_earlier), pair.second.chosen(is_earlier)
-    if is_earlier.all() or len(old.digests) < FEWEST_TO_JUDGE:
+    old, new, _ = earlier = pair.chosen(is_earlier)
+    if is_earlier.all() or earlier.pictures < FEWEST_TO_JUDGE:
         return
     objective, before, after = new.objective, old.value(), new.value()
-
-    def drop(chosen: Array) -> float:
-        return (old.chosen(chosen).value() - new.chosen(chosen).value()) * objective.direction
-
     large = max(max_drop, _LARGE_CLASS_DROP if objective.names else _LARGE_ERROR_GROWTH * before)
-    if (before - after) * objective.direction > large and _p_value(
-        drop, new.clusters, new.clusters
-    ) < _CHANCE_FOR_A_NEW_MODEL:
+    is_large = (before - after) * objective.direction > large
+    if is_large and _p_value(earlier.drop, new.clusters, new.clusters) < _CHANCE_FOR_A_NEW_MODEL:
         yield Finding(
             "worse",
-            f"On the {len(old.digests):,} images that the old model's version had too, the new model scores "
+            f"On the {earlier.pictures:,} images that the old model's version had too, the new model scores "
             f"{objective.format(after)}, and the old one {objective.format(before)}.",
         )
 
@@ -108,15 +103,10 @@ def _changed_labels(target: str, pair: Pair) -> Iterator[Finding]:
         return
     (then, today, _), objective = pair, pair.first.objective
     before, after = then.value(), today.value()
-
-    def drop(chosen: Array) -> float:
-        return (then.chosen(chosen).value() - today.chosen(chosen).value()) * objective.direction
-
-    is_large = (before - after) * objective.direction > (
-        _LARGE_DROP if objective.names else _LARGE_ERROR_GROWTH * before
-    )
+    large = _LARGE_DROP if objective.names else _LARGE_ERROR_GROWTH * before
+    is_large = (before - after) * objective.direction > large
     fallen = _fallen_classes(target, pair, set(today.class_values()), _LARGE_CLASS_DROP, _CHANCE)
-    if fallen or (is_large and _p_value(drop, then.clusters, then.clusters) < _CHANCE):
+    if fallen or (is_large and _p_value(pair.drop, then.clusters, then.clusters) < _CHANCE):
         yield Finding(
             "labels_changed",
             f"The old model scored {objective.format(before)} on {pair.pictures:,} images, and scores "

@@ -19,10 +19,11 @@ from trainer.objectives.head import Array
 from trainer.progress import Progress
 from trainer.run import splits
 from trainer.run.runs import RunConfig
+from trainer.statistics.familiarity import unit
 
 SHOWN = 3
 # The search is among the first records, which are a fair sample. Features that are not cached cost by their pixels.
-_MOST_SEARCHED, _MOST_VALUES, _BATCH_VALUES = 5000, 100_000_000, 2_500_000
+_MOST_SEARCHED, _MOST_VALUES = 5000, 100_000_000
 
 
 class Neighbour(NamedTuple):
@@ -56,9 +57,9 @@ def _nearest(
         if isinstance(model, saved.Frozen):
             found = np.array(features.cached_features(model.backbone, precision, of, chosen, fit)[:])
         else:
-            batches = batching.images_at(of, chosen, shape, fit, max(1, _BATCH_VALUES // math.prod(shape)))
+            batches = batching.images_at(of, chosen, shape, fit, inference.batch_size(shape))
             found = np.concatenate([inference.predict_batch(only_features, images) for images in batches])
-        return found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-12)
+        return unit(found)
 
     count = _MOST_SEARCHED if isinstance(model, saved.Frozen) else min(_MOST_SEARCHED, _MOST_VALUES // math.prod(shape))
     split = splits.for_training(own.manifest)

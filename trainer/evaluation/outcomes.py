@@ -76,6 +76,15 @@ class Pair(NamedTuple):
     def pictures(self) -> int:
         return len(self.first.digests)
 
+    def chosen(self, rows: Array) -> "Pair":
+        """Returns the images that a mask chooses."""
+        return self._replace(first=self.first.chosen(rows), second=self.second.chosen(rows))
+
+    def drop(self, rows: Array) -> float:
+        """Returns by how much the second scores worse than the first, on the images that a mask chooses."""
+        first, second, _ = self.chosen(rows)
+        return (first.value() - second.value()) * second.objective.direction
+
 
 def paired(first: Outcomes, second: Outcomes, labels_may_differ: bool = False) -> Pair:
     """Pairs the pictures that both runs evaluated. Unless `labels_may_differ`, the labels must match too."""

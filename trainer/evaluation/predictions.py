@@ -22,7 +22,6 @@ from trainer.statistics import intervals
 
 _COLUMNS = [*features.COLUMNS, *overlap.COLUMNS, "source", "label", "cluster"]  # Of the index.
 _SAMPLE_VALUES = 2_000_000
-_BATCH_VALUES, _LARGEST_BATCH = 2_500_000, 256
 _ROWS_PER_WRITE = 8192
 
 
@@ -81,24 +80,18 @@ def write(run: runs.Run, records: SplitReader, objective: Objective, path: str, 
     return Predictions(rows, targets, np.concatenate(answers), seen, clusters, np.concatenate(sample))
 
 
-def _batch_size(input_values: int) -> int:
-    """Returns how many inputs to predict at once, if each has so many values."""
-    return max(1, min(_LARGEST_BATCH, _BATCH_VALUES // input_values))
-
-
 def _outputs(run: runs.Run, model: saved.EndToEnd, records: SplitReader, rows: pa.Table) -> Iterator[Array]:
     """Yields the model's outputs for these rows of the index, in batches."""
     record = run.record
-    shape, fit = record.shape, record.fit
     if isinstance(model, saved.BackboneAndHead) and record.train_options.is_frozen:
-        vectors = features.cached_features(model.backbone, "float32", records.dataset, rows, fit)
-        size = _batch_size(vectors[0].size)
+        vectors = features.cached_features(model.backbone, "float32", records.dataset, rows, record.fit)
+        size = inference.batch_size(vectors[0].shape)
         for start in range(0, len(rows), size):
             yield model.head(np.array(vectors[start : start + size], np.float32), training=False).numpy()
         return
-    size = _batch_size(int(np.prod(shape)))
+    size = inference.batch_size(record.shape)
     with Progress("Evaluating", len(rows)) as progress:
-        for images in batching.images_at(records.dataset, rows, shape, fit, size):
+        for images in batching.images_at(records.dataset, rows, record.shape, record.fit, size):
             yield inference.predict_batch(model.model, images)
             progress.advance(len(images))
 

@@ -33,16 +33,21 @@ _OF_THE_SOURCE = ("folder", "part")
 _PART = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id|idation)?|eval|dev)(?![a-z])", re.IGNORECASE)
 
 
+def _folders(source: str) -> list[str]:
+    """Returns the folders above an image. A file of records counts as one."""
+    return re.sub(r"#[0-9]+$", "/", source).split("/")[:-1]
+
+
 def top_folders(sources: list[str]) -> list[str]:
     """Returns the first folder or file of records in which the sources differ."""
-    places = [re.sub(r"#[0-9]+$", "/", source).split("/")[:-1] for source in sources]
+    places = list(map(_folders, sources))
     shared = len(posixpath.commonprefix(places))
     return [(place[shared:] or place[-1:] or [_NO_VALUE])[0] for place in places]
 
 
 def _parts(sources: list[str], labels: list[str]) -> list[str]:
     """Returns the folder or file of records that names a predefined split, such as `Training`."""
-    places = (re.sub(r"#[0-9]+$", "/", source).split("/")[:-1] for source in sources)
+    places = map(_folders, sources)
     # A class may be called `train` too.
     above_class = (place[:-1] if place[-1:] == [label] else place for place, label in zip(places, labels, strict=True))
     names = [next(filter(_PART.search, reversed(place)), _NO_VALUE) for place in above_class]

@@ -85,15 +85,16 @@ def in_order(records: SplitReader, recipe: Recipe, batch_size: int, count: int =
 
 def _training_parser(records: SplitReader, recipe: Recipe) -> Callable[[tf.Tensor], tuple[Any, ...]]:
     objective, shape, manifest = recipe.task.objective, recipe.task.shape, records.dataset.manifest
+    fit = manifest.options["fit"]
     if not isinstance(objective, DensePrediction):
-        return _parser(records.dataset, shape, None, TARGETS[manifest.target].key)
+        return _parser(manifest, shape, fit, TARGETS[manifest.target].key)
 
     def targets(batch: Any) -> Any:
-        return objective.training_targets(list(map(examples.decode, batch)), shape[1::-1], manifest.options["fit"])
+        return objective.training_targets(list(map(examples.decode, batch)), shape[1::-1], fit)
 
     def parse(batch: tf.Tensor) -> tuple[Any, ...]:
         found = tf.ensure_shape(tf.numpy_function(targets, [batch], empty.dtype), [None, *empty.shape[1:]])
-        return *_parser(records.dataset, shape, None)(batch), found
+        return *_parser(manifest, shape, fit)(batch), found
 
     empty = targets([])
     return parse
@@ -107,7 +108,7 @@ def images_at(dataset: Dataset, rows: pa.Table, shape: Shape, fit: str, batch_si
         return iter(lambda: list(itertools.islice(records, batch_size)), [])
 
     found = tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec([None], tf.string))
-    return (images for (images,) in _mapped(found, _parser(dataset, shape, fit)).as_numpy_iterator())
+    return (images for (images,) in _mapped(found, _parser(dataset.manifest, shape, fit)).as_numpy_iterator())
 
 
 def _mapped(batches: tf.data.Dataset, parse: Any) -> tf.data.Dataset:
@@ -124,9 +125,9 @@ def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def _parser(dataset: Dataset, shape: Shape, fit: str | None, *features: str) -> Callable[[tf.Tensor], tuple[Any, ...]]:
+def _parser(manifest: Manifest, shape: Shape, fit: str, *features: str) -> Callable[[tf.Tensor], tuple[Any, ...]]:
     def parse(batch: tf.Tensor) -> tuple[Any, ...]:
-        images, found = _parse(batch, dataset.manifest, shape, fit or dataset.manifest.options["fit"], *features)
+        images, found = _parse(batch, manifest, shape, fit, *features)
         return images, *found
 
     return parse

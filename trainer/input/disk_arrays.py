@@ -9,7 +9,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,8 +38,7 @@ class Rows:
 def written(rows: Iterable[NDArray[Any]]) -> Rows:
     """Returns rows of one shape, which are kept in a file that vanishes with them."""
     with explaining_errors(cache_folder()):
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        file, count = tempfile.TemporaryFile(dir=cache_folder()), 0  # noqa: SIM115
+        file, count = _temporary_file(), 0
         for row in rows:
             file.write(row.tobytes())
             count += 1
@@ -60,14 +59,17 @@ def cache_folder() -> Path:
 
 def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Returns an array that may be larger than memory. Its file vanishes with it."""
-    with explaining_errors(cache_folder()):
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=cache_folder()) as file:
-            # On a full disk, writing to a hole in a mapped file would kill the process by SIGBUS.
-            size = math.prod(shape) * np.dtype(dtype).itemsize
-            file.writelines(bytes(min(_BLOCK, size - start)) for start in range(0, size, _BLOCK))
-            file.flush()
-            return np.memmap(file, dtype, "r+", shape=shape)
+    with explaining_errors(cache_folder()), _temporary_file() as file:
+        # On a full disk, writing to a hole in a mapped file would kill the process by SIGBUS.
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        file.writelines(bytes(min(_BLOCK, size - start)) for start in range(0, size, _BLOCK))
+        file.flush()
+        return np.memmap(file, dtype, "r+", shape=shape)
+
+
+def _temporary_file() -> IO[bytes]:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=cache_folder())
 
 
 @contextlib.contextmanager

@@ -128,24 +128,24 @@ def folder_of(name: str, needed: tuple[str, ...] = _NEEDED) -> str:
         return name
     import huggingface_hub
 
-    repository, pinned = name.removeprefix(_HUGGING_FACE), _REVISIONS.get(name)
-    # timm caches the weights alone.
-    cached = [huggingface_hub.try_to_load_from_cache(repository, file, revision=pinned) for file in needed]
-    if all(isinstance(path, str) for path in cached):
-        return os.path.dirname(str(cached[0]))
-    return huggingface_hub.snapshot_download(repository, revision=pinned, allow_patterns=_FILES)
+    return _cached_folder(name, needed) or huggingface_hub.snapshot_download(
+        name.removeprefix(_HUGGING_FACE), revision=_REVISIONS.get(name), allow_patterns=_FILES
+    )
 
 
 def revision(name: str) -> str | None:
     """Returns the commit of a model from Hugging Face, if it has been downloaded."""
-    if not name.startswith(_HUGGING_FACE):
-        return None
+    folder = _cached_folder(name, _NEEDED[:1]) if name.startswith(_HUGGING_FACE) else None
+    return folder and os.path.basename(folder)
+
+
+def _cached_folder(name: str, needed: tuple[str, ...]) -> str | None:
+    """Returns a model's folder in Hugging Face's cache, if it has all these files. timm caches the weights alone."""
     import huggingface_hub
 
-    path = huggingface_hub.try_to_load_from_cache(
-        name.removeprefix(_HUGGING_FACE), _NEEDED[0], revision=_REVISIONS.get(name)
-    )
-    return os.path.basename(os.path.dirname(path)) if isinstance(path, str) else None
+    repository, pinned = name.removeprefix(_HUGGING_FACE), _REVISIONS.get(name)
+    paths = [huggingface_hub.try_to_load_from_cache(repository, file, revision=pinned) for file in needed]
+    return os.path.dirname(str(paths[0])) if all(isinstance(path, str) for path in paths) else None
 
 
 @contextlib.contextmanager

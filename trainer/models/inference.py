@@ -1,8 +1,17 @@
 """Runs a trained model on any machine."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+
+_BATCH_VALUES = 2_500_000
+
+
+def batch_size(input_shape: Sequence[int], most: int = 256) -> int:
+    """Returns how many inputs of this shape to predict at once."""
+    return max(1, min(most, _BATCH_VALUES // math.prod(input_shape)))
 
 
 def predict_batch(model: keras.Model, images: Any) -> Any:

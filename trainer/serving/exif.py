@@ -75,15 +75,10 @@ def _in_png(file: tf.Tensor) -> tf.Tensor:
 
 
 def _in_webp(file: tf.Tensor) -> tf.Tensor:
-    at = webp_chunk(file, b"EXIF")
-    return piece(file, at + 8, number(file, at + 4, 4, False))
+    def size(at: tf.Tensor) -> tf.Tensor:
+        return number(file, at + 4, 4, False)
 
-
-def webp_chunk(file: tf.Tensor, name: bytes) -> tf.Tensor:
-    """Returns the offset of a WebP file's chunk of this name, or of the file's end."""
-
-    def length(at: tf.Tensor) -> tf.Tensor:
-        size = number(file, at + 4, 4, False)
-        return 8 + size + size % 2
-
-    return _walk(12, lambda at: tf.reduce_any(piece(file, at, 4) == [name, b""]), length)
+    at = _walk(
+        12, lambda at: tf.reduce_any(piece(file, at, 4) == [b"EXIF", b""]), lambda at: 8 + size(at) + size(at) % 2
+    )
+    return piece(file, at + 8, size(at))

@@ -1,7 +1,6 @@
 """`predict`: images to labels, prepared by the same code and options as the dataset was."""
 
 import functools
-import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -19,10 +18,11 @@ from shardmill.prediction import core, inputs
 from shardmill.prediction.description import Description, Outputs
 from shardmill.text import natural_key
 from trainer.input import tf_images
+from trainer.models import inference
 from trainer.run import runs
 from trainer.serving.served import Served
 
-BATCH_SIZE, _BATCH_VALUES = 64, 2_500_000
+_LARGEST_BATCH = 64
 NOT_SURE = "not sure"
 _RECORD = [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.string), tf.TensorSpec([3], tf.int64)]
 
@@ -72,7 +72,7 @@ def predict(
         batch = tf.nest.map_structure(np.asarray, model(pixels.astype(np.float32)))
         return [{name: values[row] for name, values in batch.items()} for row in range(len(stored))]
 
-    size = max(1, min(BATCH_SIZE, _BATCH_VALUES // math.prod(description.shape)))
+    size = inference.batch_size(description.shape, _LARGEST_BATCH)
     for start in range(0, len(images), size):
         for result in core.answers(description, outputs, checked, asked[start : start + size], top):
             if min_confidence is not None and "error" not in result:

@@ -1,15 +1,14 @@
 """COCO's average precision, from statistics of single images. It agrees with pycocotools over all areas."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardmill.targets import decoding
 from shardmill.targets.decoding import Detections
+from trainer.statistics.intervals import Array
 
-Array = NDArray[Any]
 IOUS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 _MOST_OF_A_CLASS = 100  # Detections in one image.
 FALSE, FOUND, IGNORED = 0, 1, 2

@@ -25,13 +25,14 @@ def fit(features: Array, strata: list[list[str]], held_out: Array) -> Familiarit
         return None
     sums: dict[str, Array] = collections.defaultdict(lambda: np.zeros(features.shape[1]))
     for start in range(0, len(features), _BLOCK):
-        for vector, names in zip(_unit(features[start : start + _BLOCK]), strata[start : start + _BLOCK], strict=True):
+        for vector, names in zip(unit(features[start : start + _BLOCK]), strata[start : start + _BLOCK], strict=True):
             for name in names or [""]:
                 sums[name] += vector
-    means = _unit(np.stack(list(sums.values()))).astype(np.float32)
-    similarities = np.sort((_unit(held_out) @ means.T).max(axis=1))
+    means = unit(np.stack(list(sums.values()))).astype(np.float32)
+    similarities = np.sort((unit(held_out) @ means.T).max(axis=1))
     return Familiarity(means, float(similarities[max(0, int(_FLAGGED_SHARE * (len(held_out) + 1)) - 1)]))
 
 
-def _unit(vectors: Array) -> Array:
+def unit(vectors: Array) -> Array:
+    """Returns each row at a length of 1, so that the product of two is their cosine."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
