@@ -65,9 +65,9 @@ def audit(folder: str, output: str, model: str | None, devices: Devices) -> dict
         "unjudged": len(rows) - len(disputes),
         "earlier_corrections": len(earlier),
     }
-    chosen = disputed[: OBJECTIVES[dataset.manifest.target].budget.audit_pictures]
+    chosen = disputed[: OBJECTIVES[dataset.manifest.target].budget.audit_images]
     pictures = {
-        place: thumbnails.data_uri(dataset, record, _on_stored_picture(dataset, record, disputes[place].marks, shape))
+        place: thumbnails.data_uri(dataset, record, _on_stored_image(dataset, record, disputes[place].marks, shape))
         for place, record in thumbnails.records_at(dataset, table, chosen)
     }
     shown = [_card(dataset, rows[place], disputes[place], pictures[place]) for place in chosen]
@@ -112,8 +112,8 @@ def _judge(
     return disputes, f"{what} at {shape.width}x{shape.height}, in {count} folds", shape
 
 
-def _on_stored_picture(dataset: Dataset, record: Features, marks: Sequence[Box], shape: shapes.Shape) -> list[Box]:
-    """Takes boxes in shares of the model's input, and returns them in shares of a record's picture."""
+def _on_stored_image(dataset: Dataset, record: Features, marks: Sequence[Box], shape: shapes.Shape) -> list[Box]:
+    """Takes boxes in shares of the model's input, and returns them in shares of a record's image."""
     if not marks:
         return []
     size = annotated.stored_size(record)

@@ -45,7 +45,7 @@ def compare(folders: list[str], split: str | None, max_drop: object, evaluate: E
     old = old._replace(as_trained=_as_trained(found[0], split, evaluate))
     verdict = gate.judge(compared["target"], old, new, allowed)
     pair = outcomes.paired(old.today, new.today) if verdict["findings"] and old.today and new.today else None
-    has_loss = pair and pair.pictures and any(one["cause"] in ("worse", "class_fell") for one in verdict["findings"])
+    has_loss = pair and pair.images and any(one["cause"] in ("worse", "class_fell") for one in verdict["findings"])
     where = list(losses.explain(found[-1], suffixes[-1], pair, old.as_trained)) if pair and has_loss else []
     return compared | {"gate": verdict | {"where": where}}
 
@@ -58,7 +58,7 @@ def _knows_a_class(run: runs.Run, dataset: Dataset, split: str) -> bool:
 def _evaluated(run: runs.Run, dataset: Dataset, split: str, evaluate: Evaluator) -> str:
     """Evaluates a run on a split unless it has those results, and returns their suffix.
 
-    A run with another transform is judged on its own version, where the same pictures went through its own.
+    A run with another transform is judged on its own version, where the same images went through its own.
     """
     if not run.record.has_the_transform_of(dataset.manifest):
         dataset = run.record.dataset()
@@ -125,8 +125,8 @@ def _scores(run: runs.Run, file: str) -> dict[str, Any]:
 def _tested(pair: outcomes.Pair) -> dict[str, Any]:
     """Tests two runs against each other."""
     first, second, left_out = pair
-    found: dict[str, Any] = {"shared": pair.pictures, "left_out_as_seen": left_out}
-    if not pair.pictures:
+    found: dict[str, Any] = {"shared": pair.images, "left_out_as_seen": left_out}
+    if not pair.images:
         return found | {"only_first_right": 0, "only_second_right": 0, "p_value": 1.0}
     one, other = (side.objective.record_scores(side.targets, side.answers) for side in (first, second))
     if one is not None and other is not None:

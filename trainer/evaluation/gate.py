@@ -62,18 +62,18 @@ def judge(target: str, old: Model, new: Model, max_drop: float) -> dict[str, Any
 
 
 def _lack_of_evidence(pair: Pair | None, shared: set[str]) -> str:
-    """Returns why these pictures cannot tell a good model from a useless one, or nothing."""
+    """Returns why these images cannot tell a good model from a useless one, or nothing."""
     if pair is None:
         return "The old model knows none of today's classes, so the two cannot be compared."
-    if pair.pictures < FEWEST_TO_JUDGE:
+    if pair.images < FEWEST_TO_JUDGE:
         return (
-            f"The gate cannot judge by {counted(pair.pictures, 'image')} that neither model has seen, since it needs "
+            f"The gate cannot judge by {counted(pair.images, 'image')} that neither model has seen, since it needs "
             f"{FEWEST_TO_JUDGE}. Was the dataset split afresh? Add new images, or judge on another split."
         )
     new = pair.second
     if not new.objective.is_informative(new.targets, new.answers):
         return (
-            f"A useless model would score as well as a good one, since the labels of the {pair.pictures:,} held-out "
+            f"A useless model would score as well as a good one, since the labels of the {pair.images:,} held-out "
             "images are all alike or empty. Add images of each class."
         )
     if new.objective.names and shared.isdisjoint(new.class_values()):
@@ -82,9 +82,9 @@ def _lack_of_evidence(pair: Pair | None, shared: set[str]) -> str:
 
 
 def _forgotten(pair: Pair, is_earlier: Array, max_drop: float) -> Iterator[Finding]:
-    """A large batch of wrong labels can make a model win in all, and lose on the pictures that were there before."""
+    """A large batch of wrong labels can make a model win in all, and lose on the images that were there before."""
     old, new, _ = earlier = pair.chosen(is_earlier)
-    if is_earlier.all() or earlier.pictures < FEWEST_TO_JUDGE:
+    if is_earlier.all() or earlier.images < FEWEST_TO_JUDGE:
         return
     objective, before, after = new.objective, old.value(), new.value()
     large = max(max_drop, _LARGE_CLASS_DROP if objective.names else _LARGE_ERROR_GROWTH * before)
@@ -92,14 +92,14 @@ def _forgotten(pair: Pair, is_earlier: Array, max_drop: float) -> Iterator[Findi
     if is_large and _p_value(earlier.drop, new.clusters, new.clusters) < _CHANCE_FOR_A_NEW_MODEL:
         yield Finding(
             "worse",
-            f"On the {earlier.pictures:,} images that the old model's version had too, the new model scores "
+            f"On the {earlier.images:,} images that the old model's version had too, the new model scores "
             f"{objective.format(after)}, and the old one {objective.format(before)}.",
         )
 
 
 def _changed_labels(target: str, pair: Pair) -> Iterator[Finding]:
-    """Takes the old model's outcomes on the labels that some pictures had, and on those that they have today."""
-    if not pair.pictures:
+    """Takes the old model's outcomes on the labels that some images had, and on those that they have today."""
+    if not pair.images:
         return
     (then, today, _), objective = pair, pair.first.objective
     before, after = then.value(), today.value()
@@ -109,7 +109,7 @@ def _changed_labels(target: str, pair: Pair) -> Iterator[Finding]:
     if fallen or (is_large and _p_value(pair.drop, then.clusters, then.clusters) < _CHANCE):
         yield Finding(
             "labels_changed",
-            f"The old model scored {objective.format(before)} on {pair.pictures:,} images, and scores "
+            f"The old model scored {objective.format(before)} on {pair.images:,} images, and scores "
             f"{objective.format(after)} on the labels that they have today{fallen and f': {fallen}'}. Were labels "
             "swapped or rewritten by mistake?",
         )
@@ -127,7 +127,7 @@ def _fallen_classes(target: str, pair: Pair, names: set[str], least_drop: float,
         before, after = values(chosen.tobytes())
         return before[name] - after[name] if name in before and name in after else 0.0
 
-    everything = np.ones(pair.pictures, bool)
+    everything = np.ones(pair.images, bool)
     before, after = values(everything.tobytes())
     tested, fallen = sorted(names & before.keys() & after.keys()), []
     for name in (name for name in tested if drop(name, everything) >= least_drop):

@@ -1,4 +1,4 @@
-"""Says where a refused model's loss lies: in which slices, and whether among the pictures that were added since."""
+"""Says where a refused model's loss lies: in which slices, and whether among the images that were added since."""
 
 import collections
 from collections.abc import Iterator
@@ -14,12 +14,12 @@ from trainer.evaluation.outcomes import Outcomes, Pair
 from trainer.objectives.head import Array
 from trainer.run import runs
 
-_FEWEST_PICTURES, _MOST_VALUES, _SLICES_NAMED = 5, 200, 3
-_STANDARD_ERRORS = 2  # By which a slice must stand out from the other pictures.
+_FEWEST_IMAGES, _MOST_VALUES, _SLICES_NAMED = 5, 200, 3
+_STANDARD_ERRORS = 2  # By which a slice must stand out from the other images.
 
 
 class _Slice(NamedTuple):
-    """Some of the pictures, and how far their loss exceeds that of the others."""
+    """Some of the images, and how far their loss exceeds that of the others."""
 
     excess: float  # In standard errors.
     name: str
@@ -32,7 +32,7 @@ def explain(run: runs.Run, suffix: str, pair: Pair, earlier: Outcomes | None) ->
     names = {name: slices.as_names(table[name].to_pylist()) for name in fields.names_in(table.schema)}
     names.setdefault("folder", slices.top_folders(table["source"].to_pylist()))
     old, new = _losses(pair.first), _losses(pair.second)
-    everything = np.ones(pair.pictures, bool)
+    everything = np.ones(pair.images, bool)
     if worst := _standing_out(new - old, names, everything):
         yield f"The loss lies mostly in: {'; '.join(f'{one.name}, {_scores(pair, one.chosen)}' for one in worst)}."
     is_added = ~np.isin(pair.second.digests, earlier.digests) if earlier else ~everything
@@ -59,7 +59,7 @@ def _losses(outcomes: Outcomes) -> Array:
 
 
 def _rows_of(run: runs.Run, suffix: str, digests: Array) -> pa.Table:
-    """Returns the name and the fields of each of these pictures."""
+    """Returns the name and the fields of each of these images."""
     with run.reading(f"predictions{suffix}.parquet") as data:
         file = index.open_parquet(data)
         table = file.read(["source", "digest", *fields.names_in(file.schema_arrow)])
@@ -68,7 +68,7 @@ def _rows_of(run: runs.Run, suffix: str, digests: Array) -> pa.Table:
 
 
 def _standing_out(losses: Array, names: dict[str, list[str]], among: Array) -> list[_Slice]:
-    """Returns the slices of some pictures whose losses exceed those of all the others most surely, one for a field."""
+    """Returns the slices of some images whose losses exceed those of all the others most surely, one for a field."""
     found = []
     for field, values in names.items():
         counts, column = collections.Counter(np.compress(among, values).tolist()), np.array(values)
@@ -79,9 +79,9 @@ def _standing_out(losses: Array, names: dict[str, list[str]], among: Array) -> l
 
 
 def _excess(losses: Array, chosen: Array) -> float:
-    """Returns by how many standard errors the mean loss of some pictures exceeds that of the others."""
+    """Returns by how many standard errors the mean loss of some images exceeds that of the others."""
     inside, outside = losses[chosen], losses[~chosen]
-    if len(inside) < _FEWEST_PICTURES or not len(outside) or not losses.std():
+    if len(inside) < _FEWEST_IMAGES or not len(outside) or not losses.std():
         return 0
     return float((inside.mean() - outside.mean()) / losses.std() / np.sqrt(1 / len(inside) + 1 / len(outside)))
 

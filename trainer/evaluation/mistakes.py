@@ -1,4 +1,4 @@
-"""Chooses the mistakes that a run's page shows, and makes their pictures."""
+"""Chooses the mistakes that a run's page shows, and makes their thumbnails."""
 
 import collections
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,7 @@ _WORST = MistakeKind("", "The worst mistakes", lambda targets, answers: np.ones(
 
 
 class Mistake(NamedTuple):
-    """A wrong prediction. It has two pictures if the truth and the prediction are drawn."""
+    """A wrong prediction. It has two thumbnails if the truth and the prediction are drawn."""
 
     source: str
     true: str
@@ -58,7 +58,7 @@ def collect(
 ) -> list[Mistakes]:
     """Returns the worst mistakes, and then a few of each kind.
 
-    `path` is that of the predictions, and `nearest` finds the training pictures for some rows of the index.
+    `path` is that of the predictions, and `nearest` finds the training images for some rows of the index.
     """
     errors = objective.errors(found.targets, found.answers) * found.is_scored
     wrong = np.argsort(-errors, kind="stable")[: np.count_nonzero(errors)]

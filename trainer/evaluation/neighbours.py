@@ -1,4 +1,4 @@
-"""Finds the training pictures that a model takes to be most like some others."""
+"""Finds the training images that a model takes to be most like some others."""
 
 import contextlib
 import math
@@ -27,7 +27,7 @@ _MOST_SEARCHED, _MOST_VALUES = 5000, 100_000_000
 
 
 class Neighbour(NamedTuple):
-    """A training picture, as a page shows it."""
+    """A training image, as a page shows it."""
 
     source: str
     label: str
@@ -41,7 +41,7 @@ def nearest(record: RunConfig, model: saved.EndToEnd, dataset: Dataset, rows: pa
     """
     own, both = record.own_version(), model.with_features()
     if own and both and len(rows):
-        # The scores need no training picture, so they must not be lost for one.
+        # The scores need no training image, so they must not be lost for one.
         with contextlib.suppress(ShardmillError, OSError, tf.errors.OpError):
             return _nearest(record, model, both, own, dataset, rows)
     return [[] for _ in range(len(rows))]

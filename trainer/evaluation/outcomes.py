@@ -1,4 +1,4 @@
-"""A run's stored predictions, and pairing them picture by picture with another run's."""
+"""A run's stored predictions, and pairing them image by image with another run's."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -66,14 +66,14 @@ def read(run: runs.Run, suffix: str) -> Outcomes | None:
 
 
 class Pair(NamedTuple):
-    """Two sets of outcomes on the same unseen pictures, in the same order and with the same numbered clusters."""
+    """Two sets of outcomes on the same unseen images, in the same order and with the same numbered clusters."""
 
     first: Outcomes
     second: Outcomes
     left_out_as_seen: int
 
     @property
-    def pictures(self) -> int:
+    def images(self) -> int:
         return len(self.first.digests)
 
     def chosen(self, rows: Array) -> "Pair":
@@ -87,7 +87,7 @@ class Pair(NamedTuple):
 
 
 def paired(first: Outcomes, second: Outcomes, labels_may_differ: bool = False) -> Pair:
-    """Pairs the pictures that both runs evaluated. Unless `labels_may_differ`, the labels must match too."""
+    """Pairs the images that both runs evaluated. Unless `labels_may_differ`, the labels must match too."""
     own, other = (
         {key: row for row, key in enumerate(zip(one.digests, one.labels, strict=True))} for one in (first, second)
     )

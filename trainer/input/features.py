@@ -1,4 +1,4 @@
-"""A frozen backbone's features of each picture, which are computed once and then kept on disk."""
+"""A frozen backbone's features of each image, which are computed once and then kept on disk."""
 
 import json
 import math

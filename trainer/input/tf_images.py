@@ -33,7 +33,7 @@ def conformed(pixels: tf.Tensor, shape: Shape, fit: str) -> tf.Tensor:
 
 
 def with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
-    """Returns the picture in grey (1) or in colour (3)."""
+    """Returns the image in grey (1) or in colour (3)."""
 
     def converted() -> tf.Tensor:
         if channels == 3:

@@ -1,4 +1,4 @@
-"""Small pictures of particular records, for a page."""
+"""Thumbnails of particular records, for a page."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -20,7 +20,7 @@ def records_at(dataset: Dataset, rows: pa.Table, chosen: Iterable[int]) -> Itera
 
 
 def data_uri(dataset: Dataset, record: Features, marks: Sequence[Box] = ()) -> str:
-    """Returns a record's picture. Boxes or a mask are drawn on it, with the `marks`."""
+    """Returns a record's image. Boxes or a mask are drawn on it, with the `marks`."""
     target, picture = TARGETS[dataset.manifest.target], examples.picture(record)
     if not isinstance(target, AnnotatedTarget):
         return pages.thumbnail(picture.pixels(pages.LARGE_SIDE), pages.LARGE_SIDE)

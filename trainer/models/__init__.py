@@ -78,7 +78,7 @@ class WholeImageModels:
 
 
 class DenseModels(WholeImageModels):
-    """The models that answer for each place in the picture. Each is a head on a backbone."""
+    """The models that answer for each place in the image. Each is a head on a backbone."""
 
     def resolved(self, options: TrainOptions) -> TrainOptions:
         model = "photo" if options.model == "default" else options.model
@@ -94,7 +94,7 @@ class DenseModels(WholeImageModels):
         return dense.FrozenBackbone() if options.is_frozen else dense.FineTuning()
 
     def shape(self, manifest: Manifest, image_size: str | None) -> shapes.Shape:
-        """Starts from the commonest shape. One side asks for so many pixels, in the pictures' own proportions."""
+        """Starts from the commonest shape. One side asks for so many pixels, in the images' own proportions."""
         usual = shapes.Shape(*map(int, next(iter(manifest.shapes)).split("x")))
         width, height = width_and_height(image_size) if image_size else usual[1::-1]
         if image_size and width == height:

@@ -58,7 +58,7 @@ def recipe(task: Task, options: TrainOptions) -> Recipe:
 
 
 def network(recipe: Recipe, sample: Images) -> keras.Model:
-    """Returns the CNN: whitening, and then three blocks that each halve the picture."""
+    """Returns the CNN: whitening, and then three blocks that each halve the image."""
     preset, classes = PRESETS[recipe.options.preset], recipe.task.classes
     pixels = keras.Input(tuple(recipe.task.shape))
     x = _whitened(pixels, sample)

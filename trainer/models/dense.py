@@ -56,7 +56,7 @@ class FineTuning:
 
 
 def _recipe(task: Task, options: TrainOptions) -> Recipe:
-    """Returns the recipe, at a size of about the pictures' own that keeps their proportions."""
+    """Returns the recipe, at a size of about the images' own that keeps their proportions."""
     side = shapes.mean_side(task.shape)
     scale = 1 if options.image_size else min(SIDE, max(LEAST_SIDE, side)) / side
     height, width = (max(2, round(own * scale / _PATCH)) * _PATCH for own in task.shape[:2])
@@ -84,7 +84,7 @@ def _head(recipe: Recipe, shape: tuple[int, ...]) -> keras.Model:
     features, pixels = feature_maps.separated(grid)
     x = _convolved(layers.SpatialDropout2D(_DROPOUT)(features), _WIDTH, 1)
     x = layers.Add()([x, _convolved(x, _WIDTH, 3)])
-    # Two halvings let each cell see most of the picture, as a large object needs.
+    # Two halvings let each cell see most of the image, as a large object needs.
     wide = _convolved(_convolved(_convolved(x, _WIDTH, 3, stride=2), _WIDTH, 3, stride=2), _WIDTH, 3)
     x = layers.Add()([x, backbones.resized(wide, shape[:2])])
     coarse = layers.Add()([x, _convolved(x, _WIDTH, 3)])

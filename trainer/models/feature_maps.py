@@ -1,4 +1,4 @@
-"""A backbone's features for each cell of a grid over the picture, as a detector or a segmenter needs them.
+"""A backbone's features for each cell of a grid over the image, as a detector or a segmenter needs them.
 
 Each cell also holds its own pixels, shrunk. So one array for each image is all that the cache and the head need.
 """

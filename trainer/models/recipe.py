@@ -110,7 +110,7 @@ class Recipe:
 
     @property
     def mixes(self) -> bool:
-        """Whether pictures and their targets are blended. A user's own loss may not take blended targets."""
+        """Whether images and their targets are blended. A user's own loss may not take blended targets."""
         return self.augment == "strong" and self.task.objective.can_mix and not self.keeps_loss
 
     @property

@@ -62,9 +62,9 @@ class EndToEnd:
         return last if isinstance(last, layers.Dense) else None
 
     def with_features(self) -> keras.Model | None:
-        """Returns the model with a second output, which is a vector that describes the picture.
+        """Returns the model with a second output, which is a vector that describes the image.
 
-        None if that lies inside a user's own model, or if the model answers for each place in the picture.
+        None if that lies inside a user's own model, or if the model answers for each place in the image.
         """
         return _with_last_input(self.model)
 

@@ -1,4 +1,4 @@
-"""What the objectives share whose model answers for each place in the picture."""
+"""What the objectives share whose model answers for each place in the image."""
 
 import abc
 import collections
@@ -22,10 +22,10 @@ STATISTICS = "statistics"  # The column of `predictions.parquet` from which `com
 
 
 class Movement(NamedTuple):
-    """How augmentation has moved each picture of a batch."""
+    """How augmentation has moved each image of a batch."""
 
     apply: Callable[[Any, float], Any]  # Moves a batch of images likewise, and fills what was outside with a value.
-    matrices: Any  # For each picture, the 2x3 affine map from an old place to the new one, as x and y in shares.
+    matrices: Any  # For each image, the 2x3 affine map from an old place to the new one, as x and y in shares.
 
 
 class DensePrediction(Objective):
@@ -43,7 +43,7 @@ class DensePrediction(Objective):
         mistakes_on_page=150,
         mistakes_of_a_kind=12,
         audit_folds=3,
-        audit_pictures=250,
+        audit_images=250,
         export_check=10,
         export_check_batch=2,
     )
@@ -61,14 +61,14 @@ class DensePrediction(Objective):
 
     @abc.abstractmethod
     def training_targets(self, records: list[Features], size: Size, fit: str) -> Array:
-        """Returns what the loss takes, for records whose pictures are fitted to `size`."""
+        """Returns what the loss takes, for records whose images are fitted to `size`."""
 
     @abc.abstractmethod
     def moved(self, targets: Any, movement: Movement) -> Any:
-        """Returns a batch of targets once their pictures have been moved, in Keras's operations."""
+        """Returns a batch of targets once their images have been moved, in Keras's operations."""
 
     def marks(self, answer: Any) -> list[tuple[str, Box]]:
-        """Returns each kind of mistake in one record with its place, in shares of the stored picture."""
+        """Returns each kind of mistake in one record with its place, in shares of the stored image."""
         return []
 
     @abc.abstractmethod

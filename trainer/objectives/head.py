@@ -32,7 +32,7 @@ class Budget(NamedTuple):
     mistakes_on_page: int = 900
     mistakes_of_a_kind: int = 24
     audit_folds: int = 5
-    audit_pictures: int = 1000
+    audit_images: int = 1000
     export_check: int = 200
     export_check_batch: int = 20
 
@@ -46,7 +46,7 @@ class Head(abc.ABC):
     has_softmax: ClassVar[bool] = False  # If so, the saved model has a temperature and masks absent classes.
     output_name: ClassVar[str] = "probabilities"  # In an export.
     output_meaning: ClassVar[str] = "the probability of each of the labels"
-    can_mix: ClassVar[bool] = False  # Whether a blend of two pictures has the blend of their targets.
+    can_mix: ClassVar[bool] = False  # Whether a blend of two images has the blend of their targets.
     needs_validation: ClassVar[bool] = False  # Whether `calibrate` needs images that the model has not learnt from.
     budget: ClassVar[Budget] = Budget()
 

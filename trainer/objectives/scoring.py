@@ -27,12 +27,12 @@ class Truth(NamedTuple):
 
     features: Features
     class_names: list[str]  # Those of its dataset.
-    geometry: Geometry  # From the original to the stored picture.
-    region: Region  # Where the stored picture lies in the model's input.
+    geometry: Geometry  # From the original to the stored image.
+    region: Region  # Where the stored image lies in the model's input.
 
     @property
     def original_region(self) -> Region:
-        """Where the original picture lies in the model's input."""
+        """Where the original image lies in the model's input."""
         return self.geometry.region.inside(self.region)
 
 

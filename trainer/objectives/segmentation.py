@@ -21,7 +21,7 @@ from trainer.objectives.segmentation_head import SegmentationHead, at_centres
 _RIGHT, _TRUE, _CLAIMED = range(3)  # The rows of an answer, which has a column of pixel counts for each class.
 _IN_SUMMARY, _ON_PAGE = 15, 30
 _EDGE_CELLS = 2  # How far the edge of a mask may lie from where the model sees it.
-_DISPUTED, _STRONGLY_DISPUTED = 0.05, 0.2  # Limits on the square root of the share of the picture that is disputed.
+_DISPUTED, _STRONGLY_DISPUTED = 0.05, 0.2  # Limits on the square root of the share of the image that is disputed.
 
 
 class ClassScore(msgspec.Struct):

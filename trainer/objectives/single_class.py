@@ -120,7 +120,7 @@ class Classification(base.WholeImage):
         return None if are_probabilities else "softmax"
 
     def as_outputs(self, targets: Any, count: int) -> Any:
-        """Takes class ids, or the shares of the classes in blended pictures."""
+        """Takes class ids, or the shares of the classes in blended images."""
         from keras import ops
 
         if len(targets.shape) == 2 and targets.shape[1] == count:

@@ -1,4 +1,4 @@
-"""Remembers which pictures and groups a run was trained on, to notice them and near-duplicates even after pruning."""
+"""Remembers which images and groups a run was trained on, to notice them and near-duplicates even after pruning."""
 
 import io
 from typing import Any
@@ -20,17 +20,17 @@ COLUMNS = ["digest", "likeness", "group", "set", "altered_copies"]  # Of the ind
 
 
 def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | None) -> None:
-    """Stores the pictures of a split in the run, with those of the run that it goes on from."""
+    """Stores the images of a split in the run, with those of the run that it goes on from."""
     rows = index.split_rows(dataset, split, COLUMNS)
     digests, hashes, groups = [_digests(rows)], [_hashes(rows)], [_groups(rows)]
     if earlier:
-        digests.append(_load(earlier, runs.PICTURES))
+        digests.append(_load(earlier, runs.DIGESTS))
         hashes.append(_training_hashes(earlier, dataset))
         groups.append(_training_groups(earlier, dataset))
     stored = {
         runs.GROUPS: np.unique(np.hstack(groups)),
         runs.PERCEPTUAL_HASHES: np.unique(np.hstack(hashes), axis=1),
-        runs.PICTURES: np.unique(np.hstack(digests)),
+        runs.DIGESTS: np.unique(np.hstack(digests)),
     }
     for name, array in stored.items():
         with storage.at(run.folder).create(run.path(name)) as file:
@@ -38,7 +38,7 @@ def remember(run: runs.Run, dataset: Dataset, split: str, earlier: runs.Run | No
 
 
 def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
-    """Returns a mask of the rows whose picture, a near-duplicate of it, or whose group the run was trained on."""
+    """Returns a mask of the rows whose image, a near-duplicate of it, or whose group the run was trained on."""
     found = _is_trained_on(run, rows)
     has_hash = np.array([bool(one) for one in rows["likeness"].to_pylist()])
     found[has_hash] |= matching.has_match(_hashes(rows), _training_hashes(run, dataset))
@@ -52,25 +52,25 @@ def seen(run: runs.Run, dataset: Dataset, rows: pa.Table) -> NDArray[np.bool_]:
 
 
 def _is_trained_on(run: runs.Run, rows: pa.Table) -> NDArray[np.bool_]:
-    return np.isin(_digests(rows), _load(run, runs.PICTURES))
+    return np.isin(_digests(rows), _load(run, runs.DIGESTS))
 
 
 def _training_hashes(run: runs.Run, dataset: Dataset) -> Words:
-    """Returns the perceptual hashes of the training pictures. If the run stored none, they come from this dataset."""
+    """Returns the perceptual hashes of the training images. If the run stored none, they come from this dataset."""
     if run.has(runs.PERCEPTUAL_HASHES) and (stored := _load(run, runs.PERCEPTUAL_HASHES)).size:
         return stored
     return _hashes(_training_rows(run, dataset))
 
 
 def _training_sets(run: runs.Run, dataset: Dataset) -> pa.Array:
-    """Returns this dataset's clusters of near-duplicates that hold a training picture, be it a record or not."""
+    """Returns this dataset's clusters of near-duplicates that hold a training image, be it a record or not."""
     parts = (index.read(dataset.path(part), ["digest", "set"]) for part in dataset.manifest.index)
     rows = pa.concat_tables(part.filter(pc.not_equal(part["set"], "")) for part in parts)
     return rows["set"].filter(_is_trained_on(run, rows)).combine_chunks()
 
 
 def _training_groups(run: runs.Run, dataset: Dataset) -> NDArray[np.uint64]:
-    """Returns the groups that the run stored, and those that this dataset gives its training pictures."""
+    """Returns the groups that the run stored, and those that this dataset gives its training images."""
     stored = [_load(run, runs.GROUPS)] if run.has(runs.GROUPS) else []
     return np.hstack([*stored, _groups(_training_rows(run, dataset))])
 

@@ -29,7 +29,7 @@ from trainer.options import TrainOptions
 from trainer.run import upgrade
 
 RECORD, CHECKPOINT, MODEL = "run.json", "checkpoint.npz", "model.keras"
-HISTORY, PICTURES, PERCEPTUAL_HASHES, LOCK = "history.json", "trained_on.npy", "trained_on_likenesses.npy", ".lock"
+HISTORY, DIGESTS, PERCEPTUAL_HASHES, LOCK = "history.json", "trained_on.npy", "trained_on_likenesses.npy", ".lock"
 GROUPS, CROSS_VALIDATION, FAMILIARITY = "trained_on_groups.npy", "cross_validation.json", "familiarity.npz"
 
 
@@ -84,7 +84,7 @@ class RunConfig:
         return (manifest.fingerprint, manifest.labels) == (self.fingerprint, self.labels)
 
     def has_the_transform_of(self, manifest: Manifest) -> bool:
-        """Whether a dataset's pictures went through the same code as those that the model learnt from."""
+        """Whether a dataset's images went through the same code as those that the model learnt from."""
         return self.image_options["transform_hash"] == manifest.options["transform_hash"]
 
     def results_suffix(self, manifest: Manifest, split: str) -> str:

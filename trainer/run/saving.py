@@ -82,13 +82,13 @@ def read_model(run: runs.Run) -> saved.EndToEnd:
 
 
 def write_familiarity(run: runs.Run, fitted: Familiarity) -> None:
-    """Stores what tells an unfamiliar picture."""
+    """Stores what tells an unfamiliar image."""
     with storage.at(run.folder).create(run.path(runs.FAMILIARITY)) as file:
         np.savez(file, **fitted._asdict())
 
 
 def read_familiarity(run: runs.Run) -> Familiarity | None:
-    """Returns what tells an unfamiliar picture, if the run can."""
+    """Returns what tells an unfamiliar image, if the run can."""
     if not run.has(runs.FAMILIARITY):
         return None
     with run.reading(runs.FAMILIARITY) as data, np.load(io.BytesIO(data)) as stored:

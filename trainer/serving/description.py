@@ -22,7 +22,7 @@ _CHANNELS = {1: "convert it to grey, as 0.299 R + 0.587 G + 0.114 B", 3: "conver
 
 
 def image_options(record: runs.RunConfig) -> ImageOptions:
-    """Returns how an export prepares a picture. That is as in the build, but without the loss of storing a JPEG."""
+    """Returns how an export prepares an image. That is as in the build, but without the loss of storing a JPEG."""
     return ImageOptions(**provenance.without_local_paths(record.image_options) | {"encoding": "raw"})
 
 

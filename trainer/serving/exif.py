@@ -38,7 +38,7 @@ def orientation(file: tf.Tensor) -> tf.Tensor:
     )
     tiff = piece(exif, tf.where(piece(exif, 0, 6) == _EXIF_PREFIX, 6, 0), tf.strings.length(exif))
     is_big_endian = piece(tiff, 0, 2) == b"MM"
-    # Only the first directory is the picture's own. The second is its thumbnail's.
+    # Only the first directory is the image's own. The second is its thumbnail's.
     directory = number(tiff, 4, 4, is_big_endian)
     end = directory + 2 + _ENTRY_BYTES * number(tiff, directory, 2, is_big_endian)
     entry = _walk(

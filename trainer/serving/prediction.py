@@ -46,7 +46,7 @@ def _files_at(place: str | os.PathLike[str]) -> list[str]:
 
 @functools.lru_cache(maxsize=1)
 def _loaded(folder: str, model_file: storage.Entry | None, device: str) -> tuple[Description, Any, Any]:
-    """Returns a run's description, its model, and its way from a stored picture to the model's input.
+    """Returns a run's description, its model, and its way from a stored image to the model's input.
 
     The other arguments only tell the cache when to load it again.
     """

@@ -61,7 +61,7 @@ def runtime(folder: str, served: Served) -> Runtime:
 
     def checked(images: Any) -> Any:
         outputs = predict(images)
-        # Stored pictures need no resizing, which TensorFlow would round differently.
+        # Stored images need no resizing, which TensorFlow would round differently.
         stored = [pictures.prepare(image, options) for image in images[:_FILES_PER_BATCH]]
         files, main = [pictures.encode(one.pixels(), "png") for one in stored], objective.output_name
         expected = predict(np.stack([tf_images.conformed(one.pixels(), shape, options.fit) for one in stored]))

@@ -1,4 +1,4 @@
-"""Tells pictures that are unlike the training data, by the cosine between their features and the nearest class mean."""
+"""Tells images that are unlike the training data, by the cosine between their features and the nearest class mean."""
 
 import collections
 from typing import NamedTuple
@@ -7,13 +7,13 @@ import numpy as np
 
 from trainer.statistics.intervals import Array
 
-FEWEST_HELD_OUT = 20  # With fewer, even the lowest of them would flag over 5% of ordinary pictures.
+FEWEST_HELD_OUT = 20  # With fewer, even the lowest of them would flag over 5% of ordinary images.
 _FLAGGED_SHARE = 0.02
 _BLOCK = 4096
 
 
 class Familiarity(NamedTuple):
-    """A picture is unfamiliar if its cosine to each of the `means`, which have unit length, is below the threshold."""
+    """An image is unfamiliar if its cosine to each of the `means`, which have unit length, is below the threshold."""
 
     means: Array
     threshold: float

@@ -1,4 +1,4 @@
-"""Random changes to the training pictures. A few numbers are drawn for each image, and the device applies them."""
+"""Random changes to the training images. A few numbers are drawn for each image, and the device applies them."""
 
 import functools
 from typing import Any
@@ -82,14 +82,14 @@ def augmented(images: Any, targets: Any, numbers: Any, recipe: Recipe) -> tuple[
 
 
 def _sources(maps: Any, height: int, width: int) -> tuple[Any, Any]:
-    """Returns the row and the column that each new pixel comes from. They need not be whole, nor inside the picture."""
+    """Returns the row and the column that each new pixel comes from. They need not be whole, nor inside the image."""
     x, y = np.arange(width, dtype=np.float32) + 0.5, np.arange(height, dtype=np.float32)[:, None] + 0.5
     xx, xy, across, yx, yy, down = (column[:, None, None] for column in ops.unstack(maps, axis=1))
     return yx * x + yy * y + down - 0.5, xx * x + xy * y + across - 0.5
 
 
 def _nearest(batch: Any, rows: Any, columns: Any) -> Any:
-    """Returns the pixels at these places. Beyond an edge the picture is reflected."""
+    """Returns the pixels at these places. Beyond an edge the image is reflected."""
     count, height, width, channels = batch.shape
     rows, columns = (
         ops.cast(ops.maximum(size - 1 - ops.abs(size - 1 - ops.abs(ops.round(places))), 0.0), "int32")
@@ -109,7 +109,7 @@ def _bilinear(images: Any, rows: Any, columns: Any) -> Any:
 
 
 def _filled(rows: Any, columns: Any, batch: Any, fill: float) -> Any:
-    """Fills the pixels whose source lies outside the picture."""
+    """Fills the pixels whose source lies outside the image."""
     height, width = batch.shape[1:3]
     is_inside = (ops.abs(rows + (1 - height) / 2) < height / 2) & (ops.abs(columns + (1 - width) / 2) < width / 2)
     return ops.where(is_inside[..., None], batch, fill)

@@ -1,4 +1,4 @@
-"""Cuts a dataset into folds, so that no picture is judged by a model that has learnt from its copy or its group."""
+"""Cuts a dataset into folds, so that no image is judged by a model that has learnt from its copy or its group."""
 
 import collections
 
@@ -27,7 +27,7 @@ def assign_folds(rows: pa.Table, count: int) -> NDArray[np.int64]:
 
 
 def training_rows(rows: pa.Table, is_held_out: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """Returns the rows outside a fold, less the copies of its pictures that other groups hold."""
-    pictures = pc.if_else(pc.equal(rows["set"], ""), rows["digest"], rows["set"])
-    has_copy = pc.is_in(pictures, pictures.filter(is_held_out).combine_chunks()).to_numpy()
+    """Returns the rows outside a fold, less the copies of its images that other groups hold."""
+    images = pc.if_else(pc.equal(rows["set"], ""), rows["digest"], rows["set"])
+    has_copy = pc.is_in(images, images.filter(is_held_out).combine_chunks()).to_numpy()
     return np.flatnonzero(~is_held_out & ~has_copy)

@@ -24,7 +24,7 @@ from trainer.training.feeding import Chunk, LabelledArrays
 from trainer.training.warm_start import InitRun
 
 COLUMNS = [*features.COLUMNS, "label"]  # Of the index.
-_BATCH_VALUES, _SAMPLE_BYTES, _PICTURES_SHOWN = 2_000_000, 4_000_000, 16
+_BATCH_VALUES, _SAMPLE_BYTES, _IMAGES_SHOWN = 2_000_000, 4_000_000, 16
 
 
 class Pixels:
@@ -64,8 +64,8 @@ class Pixels:
             memory.check(model, self._recipe)
 
     def preview(self, sample: LabelledArrays) -> Images | None:
-        """Returns a few pictures as the network sees them in training."""
-        numbers = augment.augmentations(self._recipe, range(1))[0, : min(_PICTURES_SHOWN, len(sample.inputs))]
+        """Returns a few images as the network sees them in training."""
+        numbers = augment.augmentations(self._recipe, range(1))[0, : min(_IMAGES_SHOWN, len(sample.inputs))]
         images, targets = (array[: len(numbers)].astype(np.float32) for array in sample)
         return np.asarray(augment.augmented(images, targets, numbers, self._recipe)[0]).round().astype(np.uint8)
 

@@ -91,7 +91,7 @@ def logged(
 
 
 def _grid(images: Images) -> dict[str, Any]:
-    """Returns one picture with the images side by side, in TensorBoard's form."""
+    """Returns the images side by side as one, in TensorBoard's form."""
     across = math.ceil(math.sqrt(len(images)))
     filled = np.pad(images, [(0, -len(images) % across), (1, 1), (1, 1), (0, 0)])
     grid = np.vstack([np.hstack(row) for row in filled.reshape(-1, across, *filled.shape[1:])])

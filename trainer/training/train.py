@@ -102,7 +102,7 @@ class _Training:
             if not run.has(runs.RECORD):
                 record = starting.record_of(dataset, self._recipe, self._inputs.precision, self._validation_records)
                 run.write_json(runs.RECORD, dataclasses.asdict(record))
-            if not run.has(runs.PICTURES):
+            if not run.has(runs.DIGESTS):
                 overlap.remember(run, dataset, self._records.name, self._earlier.run if self._earlier else None)
             sample = self._inputs.first(self._held_out, objective.budget.sample) if self._held_out else None
             preparing = time.monotonic() - self._began
@@ -122,7 +122,7 @@ class _Training:
                 reports = [report.as_json(objective.training_metric) for report in history]
                 run.write_json(runs.HISTORY, msgspec.to_builtins(training) | {"reports": reports})
                 whole = self._form.of(network, self._recipe, fitted.temperature or 1, self._inputs.backbone)
-                # Only these features are known to tell an unfamiliar picture.
+                # Only these features are known to tell an unfamiliar image.
                 if sample and self._architecture is photo:
                     self._fit_familiarity(sample.inputs)
                 saving.write_model(run, whole.model)

@@ -18,7 +18,7 @@ _SHARE, _SMALLEST = 0.1, 10
 
 
 class Slice(NamedTuple):
-    """Masks over the train split. What is `left_out` of training is the slice, and the copies of its pictures."""
+    """Masks over the train split. What is `left_out` of training is the slice, and the copies of its images."""
 
     chosen: NDArray[np.bool_]
     left_out: NDArray[np.bool_]
