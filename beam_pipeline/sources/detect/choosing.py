@@ -8,7 +8,7 @@ from beam_pipeline.sources.detect import binary_sets, saved_labels, shards, side
 from beam_pipeline.sources.detect.annotations import discovery, unknown_formats
 from beam_pipeline.sources.detect.annotations import tables as annotation_tables
 from beam_pipeline.sources.detect.folders import layouts
-from beam_pipeline.sources.detect.proposals import AS_CLASSES, Doubt, Proposal, are_all_different, offer
+from beam_pipeline.sources.detect.proposals import AS_CLASSES, Doubt, Offer, Proposal, are_all_different, offer
 from beam_pipeline.sources.detect.sample import Sample
 from beam_pipeline.sources.detect.tables import selection
 from beam_pipeline.sources.files import patterns
@@ -107,9 +107,9 @@ def _folders_or_tables(sample: Sample) -> Proposal:
     if errors and options.asks_for_a_table:
         raise errors[0]
     if not isinstance(folders, Proposal):
-        others = [*side_files.beside_each_image(sample), *side_files.about_many_images(sample, (), (), tables)]
-        others += [Doubt(f"A table beside them cannot be read: {error}") for error in errors[:1]]
-        raise _together([folders if isinstance(folders, Doubt) else Doubt(str(folders)), *others])
+        problems = [folders, *side_files.all_unused(sample, (), tables)]
+        problems += [Doubt(f"A table beside them cannot be read: {error}") for error in errors[:1]]
+        raise Doubt(" ".join(map(str, problems)), _offers(*problems))
     if options.labels or options.is_unlabelled:
         return folders
     repeated = [table.name for table in tables if side_files.repeats_the_labels(sample, parts, table)]
@@ -124,13 +124,10 @@ def _classes_or_annotations(sample: Sample, classes: Outcome, annotations: Outco
         if sample.options.asks_for_annotations and not annotations:
             raise unreadable.no_annotations(sample, unknown)
         if unknown:
-            raise Doubt(
-                f"{sample.path} cannot be read as it is. {unknown}",
-                classes.offers if isinstance(classes, Doubt) else [],
-            )
+            raise Doubt(f"{sample.path} cannot be read as it is. {unknown}", _offers(classes))
         raise annotations or classes or unreadable.why_nothing(sample)
     if isinstance(annotations, ShardmillError):
-        raise Doubt(str(annotations), [*(annotations.offers if isinstance(annotations, Doubt) else ()), AS_CLASSES])
+        raise Doubt(str(annotations), [*_offers(annotations), AS_CLASSES])
     if unknown:
         raise Doubt(f"{sample.path} can be read as classes, but has more than those. {unknown}", [AS_CLASSES])
     if not annotations or classes.parts[0].patterns[0] in annotations.parts[0].split_lists:
@@ -151,16 +148,12 @@ def _classes_or_annotations(sample: Sample, classes: Outcome, annotations: Outco
 def _classes(sample: Sample, parts: Sequence[Part]) -> list[str]:
     """Returns the label of each of some items."""
     reader = opening.unprepared(sample.files.whole_tree, parts, sample.options)
-    return [
-        one
-        for number, roles in enumerate(reader.roles)
-        for row in roles.values(reader.sampled_fields(number))
-        for one in row[:1]
-    ]
+    rows = (row for number, roles in enumerate(reader.roles) for row in roles.values(reader.sampled_fields(number)))
+    return [row[0] for row in rows if row]
 
 
-def _together(doubts: list[Doubt]) -> Doubt:
-    return Doubt(" ".join(one.problem for one in doubts), [offered for one in doubts for offered in one.offers])
+def _offers(*outcomes: Outcome) -> list[Offer]:
+    return [offered for one in outcomes if isinstance(one, Doubt) for offered in one.offers]
 
 
 def _from_the_input(sample: Sample, part: Part) -> Part:

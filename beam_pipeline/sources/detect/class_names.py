@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 
 from beam_pipeline.sources import base, words
+from beam_pipeline.sources.detect import shards
 from beam_pipeline.sources.detect.proposals import Doubt, offer
-from beam_pipeline.sources.detect.sample import Sample
+from beam_pipeline.sources.detect.sample import YAML, Sample
 from beam_pipeline.sources.read import class_files
 from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.recipe.parts import Part
@@ -16,29 +17,16 @@ from shardmill.text import abbreviate
 NO_CLASS = re.compile(r"_*(background|bg|unlabell?ed|void|none|ignored?)_*", re.IGNORECASE)
 _FOLDERS_COMPARED = 50
 _LIST = re.compile(r"(^|/)(_?classes\.txt|class_?names\.txt|labels\.txt|[^/]*\.names|_darknet\.labels)$", re.IGNORECASE)
+_NAMES_CLASSES = re.compile(r"""(?m)^[\s{"']*(names|classes)["']?\s*:""")
 _NOT_A_NAME = re.compile(r"\.(jpe?g|png|bmp|tiff?|webp)\b|([0-9.]+[ \t]+){4}[0-9.]", re.IGNORECASE)
 _OF_A_TABLE = frozenset("class classes label labels labelmap color colors colour colours colormap palette".split())
-_NUMBERED_FIELDS = (
-    "cls",
-    "class",
-    "label",
-    "class_name",
-    "category",
-    "labels",
-    "tags",
-    "target",
-    examples.CLASS_ID_KEY,
-)
+_NUMBERED_FIELDS = (*shards.LABEL_FIELDS["webdataset"], "target", examples.CLASS_ID_KEY)
 
 
 def configuration(sample: Sample, folder: str) -> str | None:
     """Returns the nearest YAML file that names classes."""
-    names = (
-        name for name in sample.nearby(folder) if name.endswith((".yaml", ".yml")) and not name.endswith("recipe.yaml")
-    )
-    return next(
-        (name for name in names if re.search(r"""(?m)^[\s{"']*(names|classes)["']?\s*:""", sample.start_of(name))), None
-    )
+    names = (name for name in sample.nearby(folder) if name.endswith(YAML) and not name.endswith("recipe.yaml"))
+    return next((name for name in names if _NAMES_CLASSES.search(sample.start_of(name))), None)
 
 
 def _text(sample: Sample, name: str) -> str:
@@ -67,7 +55,7 @@ def of_annotations(sample: Sample, part: Part, files: Iterable[str]) -> str | No
 
     def nearest(folder: str) -> str | None:
         found = _table(sample, folder) if part.mask else None
-        found = found or (None if part.boxes and part.boxes.format == "labelme" else configuration(sample, folder))
+        found = found or (None if part.boxes_format == "labelme" else configuration(sample, folder))
         return found or _list(sample, folder, bool(part.mask))
 
     folders = base.sample_evenly(sorted(set(map(base.folder_of, files))), _FOLDERS_COMPARED)

@@ -13,11 +13,10 @@ from beam_pipeline.sources import base
 from beam_pipeline.sources.detect import box_numbers, class_names, mask_values, shards
 from beam_pipeline.sources.detect.annotations import tables
 from beam_pipeline.sources.detect.proposals import Doubt
-from beam_pipeline.sources.detect.sample import Sample
+from beam_pipeline.sources.detect.sample import YAML, Sample
 from beam_pipeline.sources.detect.tables import image_column, roles
-from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.read import class_files, fields, opening
-from beam_pipeline.sources.read.annotations import conventions, mask_coding
+from beam_pipeline.sources.read.annotations import conventions
 from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.read.records.tfrecords import DatasetReader
 from beam_pipeline.sources.read.table import TableReader
@@ -25,10 +24,9 @@ from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.recipe.parts import HAVE_NUMBERS, Part
 from beam_pipeline.sources.tables import table_files
 from shardmill.errors import UsageError
-from shardmill.options import as_list
 from shardmill.targets import tags
 
-_FILES_SAMPLED, _MASKS_OPENED = 40, 200
+_FILES_SAMPLED = 40
 _CARRIED_OVER = ("mask_values", "separator", "keep_decimals")
 
 
@@ -37,7 +35,7 @@ def completed(sample: Sample, parts: Sequence[Part]) -> tuple[list[Part], list[D
     steps = (_with_record_roles, _with_classes, _with_mask_values, _with_keypoints, _with_box_numbers, _with_separator)
     for step in steps:
         parts = step(sample, parts, opening.unprepared(sample.files, parts, sample.options))
-    are_numbered = any(_format(part) == "yolo" and not part.classes for part in parts)
+    are_numbered = any(part.boxes_format == "yolo" and not part.classes for part in parts)
     warning = Doubt("No data.yaml or classes.txt names the classes, so they are named by their numbers.")
     return list(parts), [warning] if are_numbered else []
 
@@ -50,10 +48,6 @@ def carried_over(part: Part, stored: Sequence[Part]) -> Part:
             if part.boxes and one.boxes:
                 part = part.with_boxes(numbers=part.boxes.numbers or one.boxes.numbers)
     return part
-
-
-def _format(part: Part) -> str | None:
-    return part.boxes.format if part.boxes else None
 
 
 def _with_record_roles(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
@@ -92,7 +86,8 @@ def _file_of_classes(sample: Sample, reader: Reader[Any], number: int) -> str | 
     if part.records and part.has_labels and not isinstance(reader, DatasetReader):
         shard = next((name for name, own in reader.matching_files().items() if own == number), None)
         return shard and class_names.of_records(sample, part, reader.kind, shard)
-    needs_ids = part.mask or _format(part) == "yolo" or (_format(part), reader.target.name) == ("labelme", "mask")
+    draws_shapes = part.boxes_format == "labelme" and reader.target.name == "mask"
+    needs_ids = part.mask or part.boxes_format == "yolo" or draws_shapes
     if part.records or not needs_ids:
         return None
     files = (one.name for one in reader.sampled_annotations(number))
@@ -109,8 +104,7 @@ def _with_mask_values(sample: Sample, parts: Sequence[Part], reader: Reader[Any]
     if all(part.mask_values and not part.mask_values[0].isdigit() for part in parts):
         return parts
     examples = [one for number in range(len(parts)) for one in reader.sampled_annotations(number)]
-    chosen = [*base.sample_evenly(examples, mask_coding.MASKS_SAMPLED), *examples[:_MASKS_OPENED]]
-    masks = mask_coding.sampled(one.annotation() for one in chosen)
+    masks = mask_values.sampled(examples, lambda one: one.annotation())
     if any(part.mask_values for part in parts) and mask_values.are_coloured(masks):
         raise UsageError(f"--mask_values is for grey masks, and those of {sample.path} are in colour.")
     own = (class_files.of_part(part, reader.files.tree, sample.options.table_encoding) for part in reader.parts)
@@ -122,10 +116,8 @@ def _with_mask_values(sample: Sample, parts: Sequence[Part], reader: Reader[Any]
 
 def _has_several_masks(part: Part) -> bool:
     """A wildcard for the extension alone stands for one file."""
-    known = [name for text in part.patterns for name in patterns.pattern(text).fields]
-    return any(
-        templates.has_wildcards(text.removesuffix(".*"), known) for text in as_list(part.mask) if not part.records
-    )
+    files = part.annotation_files if part.mask else []
+    return any(templates.has_wildcards(text.removesuffix(".*"), part.captured_fields) for text in files)
 
 
 def _with_keypoints(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
@@ -137,7 +129,7 @@ def _with_keypoints(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) 
         examples = base.sample_evenly(list(reader.sampled_annotations(number)), _FILES_SAMPLED)
         lines = box_numbers.yolo_lines(base.text_of(one.annotation(), "replace") for one in examples)
         are_long_and_alike = len(set(map(len, lines))) == 1 and len(lines[0]) > 5
-        is_yaml = isinstance(part.classes, str) and part.classes.endswith((".yaml", ".yml"))
+        is_yaml = isinstance(part.classes, str) and part.classes.endswith(YAML)
         settings = class_files.configuration(reader.files.tree, str(part.classes)) if is_yaml else {}
         if "kpt_shape" in settings or (are_long_and_alike and part.boxes.numbers in conventions.FORMATS):
             found[number] = parts[number].with_boxes(keypoints=True)

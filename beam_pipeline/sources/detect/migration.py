@@ -131,4 +131,4 @@ def _as_before(part: Part, spec: dict[str, Any], manifest: Manifest) -> Part:
         keep_decimals=bool(spec.get("keeps_decimals")),
         group_copies=part.group_copies and info.grouped and spec.get("groups_copies") is not False,
         transposed=bool(spec.get("is_transposed")),
-    ).with_boxes(numbers=spec.get("box_format") if part.boxes and part.boxes.format in ("coco", "objects") else None)
+    ).with_boxes(numbers=spec.get("box_format") if part.boxes_format in ("coco", "objects") else None)

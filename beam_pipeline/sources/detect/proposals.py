@@ -39,6 +39,11 @@ class Doubt(ShardmillError):
         self.problem, self.offers = problem, list(offers)
 
 
+def boxes_or_masks(where: str) -> Doubt:
+    """Returns the question about an input that has both."""
+    return Doubt(f"{where} has both boxes and masks.", [offer(target="boxes"), offer(target="mask")])
+
+
 class Proposal(NamedTuple):
     """Parts whose paths start at the sample's tree, and what a user should know about them."""
 

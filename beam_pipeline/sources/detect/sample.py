@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import posixpath
 import re
+from collections.abc import Iterable
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import base
@@ -12,12 +13,14 @@ from beam_pipeline.sources.files import archives
 from beam_pipeline.sources.files.inputs import Input
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.files.tree import Tree
+from beam_pipeline.sources.recipe import regexes
 from beam_pipeline.sources.tables.delimited import Dialect
 from shardmill.images import image_names
 
 NOT_DATA = re.compile(
     r"(^|/)(readme|licen[sc]e|requirements|[^/]*submission|[^/]*corrections|recipe\.ya?ml$)[^/]*$", re.IGNORECASE
 )
+YAML = (".yaml", ".yml")
 _BYTES_LOOKED_AT = 1 << 18
 
 
@@ -79,11 +82,15 @@ class Sample:
         """Returns the start of a file as text, or nothing if it cannot be read."""
         return base.text_of(self.tree.start_of(name, _BYTES_LOOKED_AT), "replace")
 
+    def groups_copies(self, images: Iterable[str]) -> bool:
+        """Whether the names of some images show copies that an export made, and those are to be groups."""
+        return self.options.may_group and any(map(regexes.exported_from, images))
+
     def nearby(self, folder: str) -> list[str]:
         """Returns the files that are not images in a folder and in those above it, the nearest first."""
         above = [one for one in self.tree.top.walk() if folder.startswith(one.path)]
-        own = [self.file] if self.file.endswith((".yaml", ".yml")) else []
-        own += [path for path in self.other_paths if path.endswith((".yaml", ".yml")) and self._is_asked_for(path)]
+        own = [self.file] if self.file.endswith(YAML) else []
+        own += [path for path in self.other_paths if path.endswith(YAML) and self._is_asked_for(path)]
         return own + [one.path + name for one in reversed(above) for name in sorted(one.others)]
 
     def _is_asked_for(self, path: str) -> bool:

@@ -25,7 +25,7 @@ from shardmill.images import image_names
 from shardmill.targets import TARGETS, mask
 from shardmill.text import abbreviate
 
-_LABEL_FIELDS = {
+LABEL_FIELDS = {
     "webdataset": ("cls", "class", "label", "class_name", "category", "labels", "tags"),
     "tfrecord": examples.LABEL_KEYS,
 }
@@ -139,7 +139,7 @@ def _labels(sample: Sample, parts: Sequence[Part], field: str) -> list[list[list
 def label_field(sample: Sample, parts: Sequence[Part]) -> str | None:
     """Returns the field of some shards that has a label's usual name, and values."""
     names = _field_names(sample, parts)
-    usual = (name for name in _LABEL_FIELDS.get(_reader(sample, parts).kind, ()) if name in names)
+    usual = (name for name in LABEL_FIELDS.get(_reader(sample, parts).kind, ()) if name in names)
     return next((name for name in usual if any(map(any, _labels(sample, parts, name)))), None)
 
 

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from beam_pipeline.options import SPLITS
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.detect.proposals import Doubt, Offer, offer
 from beam_pipeline.sources.detect.sample import NOT_DATA, Sample
@@ -24,11 +25,15 @@ _FILES_OPENED, _FEWEST_MENTIONS = 20, 3
 _RECIPE = "A recipe can join tables to the images, as the page on recipes shows."
 
 
-def beside_each_image(sample: Sample) -> Iterator[Doubt]:
-    """Yields a warning for each kind of file that most images have. A build that goes on has its exact inventory."""
+def all_unused(sample: Sample, labels: Collection[str], tables: list[Candidate]) -> Iterator[Doubt]:
+    """Yields a warning for each kind of file that most images have, and then those `about_many_images`.
+
+    It is for a build that stops. One that goes on has its exact inventory.
+    """
     for extension, paths in sample.sidecars.items():
         order = " In a WebDataset they must be neighbours, as `tar --sort=name` makes them." * (extension == ".cls")
         yield Doubt(f"The images have {extension} files, such as {paths[0]}, which are not used.{order} {_RECIPE}")
+    yield from about_many_images(sample, labels, (), tables)
 
 
 def about_many_images(
@@ -56,7 +61,7 @@ def _table_offers(sample: Sample, tables: list[Candidate]) -> Iterator[Offer]:
     own = {table.name: table.name.removeprefix(sample.files.within) for table in tables}
     subsets = {table.subset: own[table.name] for table in reversed(tables) if table.subset}
     if len(subsets) > 1:
-        names = [subsets[subset] for subset in sorted(subsets, key="train eval test".index)]
+        names = [subsets[subset] for subset in sorted(subsets, key=SPLITS.index)]
         yield offer("reads those tables", choice=",".join(names))
     else:
         yield from (offer("reads that table", choice=own[table.name]) for table in tables[:3])
@@ -94,16 +99,13 @@ def repeats_the_labels(sample: Sample, parts: Sequence[Part], table: Candidate) 
     wanted = image_paths.as_templates(table.image.name, table.image.path_patterns, f"{{{column}}}", labels)
     files = fields.located(first, wanted, sample.tree.find)
     paths = [file and posixpath.relpath(sample.tree.path(file.source), sample.tree.root) for file in files]
-    own, by_folder = (
-        labels_of(parts, filter(None, paths)),
-        collections.defaultdict[str, collections.Counter[str]](collections.Counter),
-    )
+    own = labels_of(parts, filter(None, paths))
+    by_folder: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for path, label in zip(paths, labels, strict=True):
         if path and own.get(path):
             by_folder[own[path]][label] += 1
-    if sum(max(found.values()) for found in by_folder.values()) < 0.9 * sum(
-        found.total() for found in by_folder.values()
-    ):
+    agreeing = sum(max(found.values()) for found in by_folder.values())
+    if agreeing < 0.9 * sum(found.total() for found in by_folder.values()):
         method = parts[0].regex or "folder"
         raise Doubt(
             f"{sample.path} has labels both in its {'names' if parts[0].regex else 'folders'} and in {table.name}, and "

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from beam_pipeline.options import BuildOptions
-from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.recipe import regexes, templates
 from beam_pipeline.sources.recipe.parts import HAVE_NUMBERS, Part, one_or_list
 from beam_pipeline.sources.tables import columns
@@ -47,13 +46,10 @@ def _labels(part: Part, method: str, names: FieldNames) -> Part | None:
 
 
 def _has_fields(part: Part) -> bool:
-    return not part.saved_labels and bool(not part.files or part.join or part.regex or any(_captures(part)))
-
-
-def _captures(part: Part) -> Iterator[str]:
-    """Yields the fields of a path that have no role yet."""
-    used = part.fields_in(())
-    return (name for text in part.patterns for name in patterns.pattern(text).fields if name not in used)
+    """Those of a path count only if they have no role yet."""
+    if not part.files:
+        return not part.saved_labels
+    return bool(part.join or part.regex or part.captured_fields - part.fields_in(()))
 
 
 def _field(flag: str, wanted: str, names: FieldNames) -> str:
@@ -65,12 +61,11 @@ def _label_column(part: Part, wanted: str, names: FieldNames) -> Part | None:
         return _without_labels(part)
     if part.mask and part.records:
         return part.but(mask=_field("label_column", wanted, names))
-    if not _has_fields(part) or part.mask or (part.boxes and part.boxes.format != "columns"):
+    if not _has_fields(part) or part.mask or part.boxes_format not in (None, "columns"):
         return None
     if part.boxes and wanted == ONE_CLASS and ONE_CLASS not in names():
         return part.but(label=None)
-    first, *others = found = columns.label_columns(names(), wanted)
-    edited = part.but(label=None if others else templates.of_field(first), label_columns=found if others else [])
+    edited = part.with_labels_in(columns.label_columns(names(), wanted))
     # The names of the classes and their ids were those of the earlier field.
     return edited if edited.label == part.label else edited.but(classes=None, class_id=None)
 
@@ -110,7 +105,7 @@ def _image_root(part: Part, folder: str, names: FieldNames) -> Part | None:
 
 
 def _box_format(part: Part, numbers: str, names: FieldNames) -> Part | None:
-    return part.with_boxes(numbers=numbers) if part.boxes and part.boxes.format in HAVE_NUMBERS else None
+    return part.with_boxes(numbers=numbers) if part.boxes_format in HAVE_NUMBERS else None
 
 
 def _mask_values(part: Part, values: str, names: FieldNames) -> Part | None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from beam_pipeline.sources.files.patterns import pattern
 from beam_pipeline.sources.recipe import templates
 from shardmill.options import as_list
 
@@ -85,6 +86,12 @@ class Part(_Keys, frozen=True):
         """Returns the part with other values for some keys of its `boxes`."""
         return self.but(boxes=self.boxes and msgspec.structs.replace(self.boxes, **keys))
 
+    def with_labels_in(self, fields: list[str]) -> "Part":
+        """Returns the part with one field as its label, or with several as its `label_columns`."""
+        if fields[1:]:
+            return self.but(label=None, label_columns=fields)
+        return self.but(label=templates.of_field(fields[0]) if fields else None, label_columns=[])
+
     @property
     def origin(self) -> str:
         """The key that says what its items are."""
@@ -96,8 +103,17 @@ class Part(_Keys, frozen=True):
         return as_list(getattr(self, self.origin))
 
     @property
+    def captured_fields(self) -> set[str]:
+        """The fields that those patterns take from a path."""
+        return {name for text in self.patterns for name in pattern(text).fields}
+
+    @property
     def is_annotated(self) -> bool:
         return bool(self.mask or self.boxes)
+
+    @property
+    def boxes_format(self) -> str | None:
+        return self.boxes.format if self.boxes else None
 
     @property
     def has_labels(self) -> bool:

@@ -45,7 +45,7 @@ class Recipe:
 
     def as_yaml(self) -> str:
         """Returns the text of its file."""
-        return _dumped(self.as_dict())
+        return yaml.dump(self.as_dict(), Dumper=_Dumper, **_STYLE)
 
 
 def in_one_line(part: Part) -> str:
@@ -62,10 +62,6 @@ class _Dumper(yaml.SafeDumper):
 
     def choose_scalar_style(self) -> str:
         return super().choose_scalar_style().replace("'", '"') if "\\" not in self.event.value else "'"  # type: ignore[union-attr]
-
-
-def _dumped(content: dict[str, Any]) -> str:
-    return yaml.dump(content, Dumper=_Dumper, **_STYLE)
 
 
 class _Loader(yaml.BaseLoader):

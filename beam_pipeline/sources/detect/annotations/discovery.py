@@ -7,11 +7,10 @@ from beam_pipeline.sources import words
 from beam_pipeline.sources.detect import mask_content
 from beam_pipeline.sources.detect.annotations import documents, masks, own_split, sidecars, tables
 from beam_pipeline.sources.detect.annotations.scope import Found, Scope, scopes
-from beam_pipeline.sources.detect.proposals import Doubt, Proposal, offer
+from beam_pipeline.sources.detect.proposals import Doubt, Proposal, boxes_or_masks, offer
 from beam_pipeline.sources.detect.sample import Sample
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.read import opening
-from beam_pipeline.sources.recipe import regexes
 from beam_pipeline.sources.recipe.parts import Part
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.images import image_names
@@ -47,7 +46,7 @@ def propose(sample: Sample, may_look_above: bool) -> Proposal | None:
     for scope in scopes(sample, may_look_above) if sample.other_paths or sample.top.total else ():
         found, errors = _candidates(scope)
         if len({target for target, _ in found} | errors.keys()) > 1:
-            raise Doubt(f"{sample.path} has both boxes and masks.", [offer(target="boxes"), offer(target="mask")])
+            raise boxes_or_masks(sample.path)
         # Masks that are in doubt are not passed over for outlines.
         if found and not (errors and scope.draws_masks and found[0][1].parts[0].boxes):
             return _proposal(scope, *(one for _, one in found))
@@ -84,7 +83,8 @@ def _proposal(scope: Scope, found: Found, *other_formats: Found) -> Proposal:
     sample = scope.sample
     if found.ties:
         problem = f"{sample.path} has several sets of {found.title} for the same images: {abbreviate(found.ties)}."
-        raise Doubt(problem, map(scope.offer_of, found.ties))
+        places = (place.removeprefix(sample.top.path).rstrip("/") or "." for place in found.ties)
+        raise Doubt(problem, [offer(annotations=place) for place in places])
     if folders := found.image_folders:
         offered = folders if len(set(map(posixpath.dirname, folders))) == 1 else []  # The flag names only one folder.
         raise Doubt(
@@ -92,7 +92,7 @@ def _proposal(scope: Scope, found: Found, *other_formats: Found) -> Proposal:
             f"{abbreviate(folders)}. The build would prefer a folder that is called `images`.",
             [offer("takes the images there", image_root=sample.tree.path(one)) for one in offered],
         )
-    has_copies = sample.options.may_group and any(map(regexes.exported_from, found.images))
+    has_copies = sample.groups_copies(found.images)
     parts = [_below_image_root(scope, part).but(group_copies=has_copies) for part in own_split.with_split(scope, found)]
     lists, named = parts[0].split_lists, found.parts[0].table and found.parts[0].mask
     places = (one.places[0] for one in other_formats if not (named and one.parts[0].mask))

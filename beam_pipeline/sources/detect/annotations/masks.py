@@ -5,20 +5,17 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from beam_pipeline.sources import base, words
+from beam_pipeline.sources import words
 from beam_pipeline.sources.detect import mask_content, mask_values
 from beam_pipeline.sources.detect.annotations import folder_pairs
-from beam_pipeline.sources.detect.annotations.folder_pairs import Pair
 from beam_pipeline.sources.detect.annotations.scope import Found, Scope
 from beam_pipeline.sources.detect.proposals import Doubt, offer
-from beam_pipeline.sources.read.annotations import mask_coding
 from shardmill.images import image_names
 
 OF_MASKS = words.MASKS | frozenset(
     "seg segs ann anno groundtruth target targets manual trimap labelids labeled".split()
 )
 _OF_OTHER_TASKS = frozenset("object objects instance instances panoptic depth".split())
-_MOST_SAMPLED = 200
 
 
 def _is_named_as_masks(match: folder_pairs.Match, is_asked_for: bool) -> bool:
@@ -37,8 +34,7 @@ def _of_photos(scope: Scope) -> list[folder_pairs.Match]:
     found = [match for match in named if not match.pattern.has_beginnings] or list(_twins(scope))
     if not found:
         doubtful = matches if mask_content.may_have_any(sample.tree, sample.top) else named
-        paths = ([(pair.image, pair.file) for pair in match.pairs] for match in doubtful)
-        found = list(itertools.compress(doubtful, mask_content.are_masks(sample.tree, paths)))
+        found = list(itertools.compress(doubtful, mask_content.are_masks(sample.tree, (one.pairs for one in doubtful))))
     masks = {pair.file for match in found for pair in match.pairs}
 
     def fits(match: folder_pairs.Match) -> bool:
@@ -59,8 +55,7 @@ def _twins(scope: Scope) -> Iterator[folder_pairs.Match]:
     for folder in scope.annotation_folders():
         if twins := mask_content.twins(scope.sample.tree, folder):
             pattern = folder_pairs.PairingPattern(folder.path, "", "")
-            pairs = [Pair(photo, mask) for photo, mask in twins]
-            yield folder_pairs.Match(pattern, 0, pairs, folder.path)
+            yield folder_pairs.Match(pattern, 0, list(map(folder_pairs.Pair._make, twins)), folder.path)
 
 
 def _refuse_further_masks(scope: Scope, found: list[folder_pairs.Match]) -> None:
@@ -78,9 +73,10 @@ def _refuse_further_masks(scope: Scope, found: list[folder_pairs.Match]) -> None
 
 def look_like_masks(scope: Scope, files: Sequence[str]) -> bool:
     """Whether some files are no photos. With --target=mask, that is taken on trust."""
-    chosen = [*base.sample_evenly(files, mask_coding.MASKS_SAMPLED), *files[:_MOST_SAMPLED]]
-    masks = [] if scope.draws_masks else mask_coding.sampled(map(scope.sample.tree.start_of, chosen))
-    return scope.draws_masks or bool(masks) and not mask_values.are_photos(masks)
+    if scope.draws_masks:
+        return True
+    masks = mask_values.sampled(files, scope.sample.tree.start_of)
+    return bool(masks) and not mask_values.are_photos(masks)
 
 
 def find(scope: Scope) -> Found | None:

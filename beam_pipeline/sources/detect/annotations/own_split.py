@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from beam_pipeline.options import SPLITS
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.detect import class_names
 from beam_pipeline.sources.detect.annotations.scope import Found, Scope
@@ -13,12 +14,10 @@ from beam_pipeline.sources.detect.tables import roles
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.read import class_files, fields, split_lists
 from beam_pipeline.sources.recipe import templates
-from beam_pipeline.sources.recipe.parts import BY_FOLDER, Part, one_or_list
+from beam_pipeline.sources.recipe.parts import BY_FOLDER, Part
 from beam_pipeline.sources.tables import table_files
 from shardmill.errors import ShardmillError
-from shardmill.options import as_list
 
-_ORDER = ("train", "eval", "test")  # An image that two subsets name is in the first.
 _EXTENSIONS = (".txt", ".csv", ".tsv", ".lst", ".list")
 _MOST_OPENED = 40
 
@@ -32,55 +31,46 @@ def with_split(scope: Scope, found: Found) -> list[Part]:
         parts = [part.but(split=part.split or BY_FOLDER) for part in parts]
     if len(set(folders.values()) | set(lists.values())) > 1:
         parts = [one for part in parts for one in _by_configuration(part, found, folders)]
-    for candidate in (
-        [lists]
-        if lists
-        else ()
-        if any(part.split not in (None, BY_FOLDER) for part in parts)
-        else _candidates(scope, found, images)
-    ):
-        subsets = set(
-            split_lists.subsets(
-                split_lists.lines(sample.tree, candidate, sample.options.table_encoding), images
-            ).values()
-        )
+    if not lists and any(part.split not in (None, BY_FOLDER) for part in parts):
+        return parts
+    for candidate in [lists] if lists else _candidates(scope, found, images):
+        lines = split_lists.lines(sample.tree, candidate, sample.options.table_encoding)
+        subsets = set(split_lists.subsets(lines, images).values())
         if subsets and len({*subsets, *folders.values()}) > 1:
-            return [part if part.split in _ORDER else part.but(split_lists=candidate) for part in parts]
+            return [part if part.split in SPLITS else part.but(split_lists=candidate) for part in parts]
     return parts
 
 
 def _by_configuration(part: Part, found: Found, folders: dict[str, str]) -> Iterator[Part]:
     """Yields a part for each folder that the configuration names, unless the names of the folders say the same."""
     subsets = {}
-    for image in (
-        image for image in found.images if part.files and patterns.first_match(part.patterns, image) is not None
-    ):
-        ends = (end for end in folders if f"/{end}/" in f"/{image}")
-        if end := max(ends, key=len, default=None):
+    for image in found.images if part.files else ():
+        end = max((end for end in folders if f"/{end}/" in f"/{image}"), key=len, default=None)
+        if end and patterns.first_match(part.patterns, image) is not None:
             subsets[image[: f"/{image}".index(f"/{end}/") + len(end) + 1]] = folders[end]
     if all(words.subset_in_path(folder) == subset for folder, subset in subsets.items()):
         yield part
         return
     for folder, subset in subsets.items():
-        captured = (
-            patterns.first_match(part.patterns, next(one for one in found.images if one.startswith(folder))) or {}
-        )
-        known = {name: patterns.escaped(value and f"{value}/") for name, value in captured.items() if name != "name"}
+        yield _narrowed(part, next(one for one in found.images if one.startswith(folder))).but(split=subset)
 
-        def narrowed(texts: list[str], known: dict[str, str] = known) -> list[str]:
-            return [re.sub(r"\{(\w+)\*\*\}/", lambda field: known[field[1]], text) for text in texts]
 
-        own = part.but(
-            files=one_or_list(narrowed(part.patterns)), mask=one_or_list(narrowed(as_list(part.mask))), split=subset
-        )
-        yield own.with_boxes(file=one_or_list(narrowed(part.annotation_files)))
+def _narrowed(part: Part, image: str) -> Part:
+    """Returns a part that has the folders of one image in the place of its fields for any folders."""
+    captured = patterns.first_match(part.patterns, image) or {}
+    known = {name: patterns.escaped(value and f"{value}/") for name, value in captured.items()}
+
+    def narrowed(text: str) -> str:
+        return re.sub(r"\{(\w+)\*\*\}/", lambda field: known[field[1]], text)
+
+    return part.with_paths(narrowed, narrowed)
 
 
 def _configured(scope: Scope, folder: str) -> tuple[dict[str, str], dict[str, str]]:
     """Returns the subset of each folder and of each list that the configuration names."""
     named, name = dict[str, str](), class_names.configuration(scope.sample, folder)
     configuration = class_files.configuration(scope.sample.tree, name) if name else {}
-    for key in sorted(filter(words.is_subset, configuration), key=lambda key: _ORDER.index(words.subset(key))):
+    for key in sorted(filter(words.is_subset, configuration), key=lambda key: SPLITS.index(words.subset(key))):
         value = configuration[key].get("images") if isinstance(configuration[key], dict) else configuration[key]
         for path in value if isinstance(value, list) else [value]:
             if isinstance(path, str) and (end := re.sub(r"^[./]+", "", fields.tidy(path))):
@@ -115,7 +105,8 @@ def _candidates(scope: Scope, found: Found, images: list[str]) -> Iterator[dict[
     task = "segmentation" if found.parts[0].mask or scope.draws_masks else "main"  # Pascal VOC has lists for several.
     ranked = sorted(together, key=lambda key: (len(key[1]), task not in key[0].lower(), key[0], sorted(key[1])))
     for key in ranked[:_MOST_OPENED]:
-        lists = {path: subset for one in _ORDER for path, subset in together[key].items() if subset == one}
+        # An image that two subsets name is in the first.
+        lists = {path: subset for one in SPLITS for path, subset in together[key].items() if subset == one}
         if "train" not in lists.values():
             lists |= {path: "train" for path, subset in together[key].items() if subset == "trainval"}
         if len(set(lists.values())) > 1 and len(lists) <= _MOST_OPENED:

@@ -8,8 +8,8 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from beam_pipeline.sources.detect.proposals import Offer, offer
-from beam_pipeline.sources.detect.sample import Sample
+from beam_pipeline.sources import base
+from beam_pipeline.sources.detect.sample import YAML, Sample
 from beam_pipeline.sources.files.inputs import STRAY_IMAGES
 from beam_pipeline.sources.files.sampling import Folder
 from beam_pipeline.sources.files.tree import Tree
@@ -18,7 +18,6 @@ from shardmill import storage
 from shardmill.errors import UsageError
 
 _MOST_SMALL_FILE_BYTES = 1 << 20
-
 _FEW_DOCUMENTS = 12
 
 
@@ -86,7 +85,7 @@ class Scope:
 
     def annotation_folders(self) -> Iterator[Folder]:
         """Yields the folders that may hold a file for each image. A YAML file as the input stands for its folder."""
-        start = self.chosen[: self.chosen.rfind("/") + 1] if self.chosen.endswith((".yaml", ".yml")) else self.chosen
+        start = base.folder_of(self.chosen) if self.chosen.endswith(YAML) else self.chosen
         return (folder for folder in self.sample.top.walk() if folder.path.startswith(start))
 
     def documents(self, extensions: tuple[str, ...], is_document: Callable[[str], bool] = lambda _: False) -> list[str]:
@@ -102,10 +101,6 @@ class Scope:
             if len(names) <= _FEW_DOCUMENTS or is_document(folder.path + names[0]):
                 found += [folder.path + name for name in names]
         return list(filter(self.allows, found))
-
-    def offer_of(self, place: str) -> Offer:
-        """Returns the flag that confines the annotations to a file or folder."""
-        return offer(annotations=place.removeprefix(self.sample.top.path).rstrip("/") or ".")
 
     def read(self, name: str) -> bytes:
         """Returns the start of a file that should be small."""
@@ -138,5 +133,5 @@ def scopes(sample: Sample, may_look_above: bool) -> Iterator[Scope]:
 
 def _lacks_photos(sample: Sample) -> bool:
     """Whether the input holds annotations alone, as a folder of masks and its configuration does."""
-    has_settings = any(path.endswith((".yaml", ".yml")) for path in sample.other_paths)
+    has_settings = any(path.endswith(YAML) for path in sample.other_paths)
     return bool(sample.file) or has_settings or sample.top.total <= STRAY_IMAGES or sample.options.target == "mask"

@@ -9,7 +9,7 @@ from beam_pipeline.sources.detect import shards
 from beam_pipeline.sources.detect.annotations import documents, masks
 from beam_pipeline.sources.detect.annotations.documents import Document
 from beam_pipeline.sources.detect.annotations.scope import Found, Scope
-from beam_pipeline.sources.detect.proposals import Doubt, Proposal, offer
+from beam_pipeline.sources.detect.proposals import Doubt, Proposal, boxes_or_masks, offer
 from beam_pipeline.sources.detect.sample import Sample
 from beam_pipeline.sources.detect.tables import image_column, image_paths, roles, selection
 from beam_pipeline.sources.detect.tables.image_paths import PathPattern
@@ -195,7 +195,7 @@ def of_parquet_shards(sample: Sample) -> Proposal | None:
     if not (held and (objects or named)):
         return None
     if objects and named:
-        raise Doubt(f"{sample.path} has both boxes and masks.", [offer(target="boxes"), offer(target="mask")])
+        raise boxes_or_masks(sample.path)
     if named[1:]:
         raise Doubt(
             f"{sample.path} has several columns of masks.", [offer(target="mask", label_column=one) for one in named]

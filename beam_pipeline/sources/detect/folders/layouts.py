@@ -36,10 +36,10 @@ def propose(sample: Sample) -> Proposal:
     roots = structure.pieces(structure.unwrapped(ranked[0]) if subsets else start)
     labels = asked or _method(sample, roots[0], has_subsets=bool(subsets))
     if labels == "folder":
-        layout = _by_folder(sample.tree, start, roots, subsets, ranked[1:], is_forced=bool(asked))
+        layout = _by_folder(sample.tree, start, roots, subsets, ranked, is_forced=bool(asked))
     else:
         layout = _by_name(sample.tree, labels, [top] if asked and not subsets else roots, subsets, ranked)
-    has_copies = sample.options.may_group and any(map(regexes.exported_from, sample.top.image_paths(20)))
+    has_copies = sample.groups_copies(sample.top.image_paths(20))
     layout = dataclasses.replace(layout, left_out=_left_out(top, layout) | left_out, groups_copies=has_copies)
     return Proposal(layout.parts(), list(map(Doubt, layout.warnings())))
 
@@ -50,7 +50,7 @@ def _only_leaves(folder: Folder) -> bool:
 
 def _method(sample: Sample, root: Folder, has_subsets: bool) -> str:
     """Returns where the labels are, when no flag says so."""
-    by_name, classes, here = name_labels.method(root.images), structure.inner(root), root.path
+    by_name, classes = name_labels.method(root.images), structure.inner(root)
     if classes and (by_name == "filename" or (by_name and not root.is_nested)):
         raise Doubt(
             f"{sample.tree.path(root.path)} holds both files named {regexes.FORMS[by_name]} "
@@ -71,10 +71,8 @@ def _method(sample: Sample, root: Folder, has_subsets: bool) -> str:
         offers.append(offer("takes the labels from the names", labels=method))
     if described:
         raise Doubt(f"{sample.path} holds images with {described}, which cannot be read or paired with them.", offers)
-    if not has_subsets and not here and words.could_be_a_class(posixpath.basename(sample.path)):
-        hint = " If this folder is one class of several, give the folder above it as --input."
-    else:
-        hint = ""
+    may_be_one_class = not (has_subsets or root.path) and words.could_be_a_class(posixpath.basename(sample.path))
+    hint = " If this folder is one class of several, give the folder above it as --input." if may_be_one_class else ""
     raise Doubt(
         f"The images in {sample.tree.path(root.path)} have no labels: they are not in label folders, no table "
         f"beside them gives any, and names such as {abbreviate(sorted(root.images)[:2])} do not plainly hold "
@@ -117,12 +115,7 @@ def _check_classes(sample: Sample, classes: list[Folder]) -> None:
 
 
 def _by_folder(
-    tree: Tree,
-    start: Folder,
-    roots: list[Folder],
-    subsets: dict[Folder, str],
-    rest: list[Folder],
-    is_forced: bool,
+    tree: Tree, start: Folder, roots: list[Folder], subsets: dict[Folder, str], ranked: list[Folder], is_forced: bool
 ) -> Layout:
     classes = [one for root in roots for one in structure.inner(root)]
     if not subsets and (below := structure.subsets_below(classes)):
@@ -131,9 +124,8 @@ def _by_folder(
     spelled = collections.defaultdict(set)
     for one in classes:
         spelled[structure.folded(one.name)].add(base.label_name(one.name))
-    main = next((subset for folder, subset in subsets.items() if folder not in rest), "")
-    found, left_out, spellings = dict.fromkeys(roots, main), {}, {}
-    for subset in rest:
+    found, left_out, spellings = dict.fromkeys(roots, subsets[ranked[0]] if ranked else ""), {}, {}
+    for subset in ranked[1:]:
         for root in structure.pieces(structure.unwrapped(subset, spelled)):
             names = [base.label_name(one.name) for one in structure.inner(root)]
             # A test subset often has one folder, such as `unknown`, only because some loaders need one.

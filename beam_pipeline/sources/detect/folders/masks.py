@@ -11,7 +11,7 @@ from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.words import ANY
 from shardmill.images import image_names
 
-MASK_SUFFIXES = ("_mask", "_segmentation", "_gt")
+_MASK_SUFFIXES = ("_mask", "_segmentation", "_gt")
 _COCO = re.compile(r"(coco|instances_|annotations)[^/]*\.json$", re.IGNORECASE)
 _PHOTOS = words.IMAGES | {"photos", "pictures", "frames", "originals", "rgb", "scans"}
 
@@ -39,7 +39,7 @@ def _are_masks_of(masks: Folder, images: Folder) -> bool:
 def mask_names(tree: Tree, folder: Folder) -> str | None:
     """Returns a pattern for the masks that lie among their images, as `a_mask.png` does beside `a.png`."""
     stems = set(map(_stem, folder.images))
-    paired = (suffix for suffix in MASK_SUFFIXES if sum(stem + suffix in stems for stem in stems) * 4 > len(stems))
+    paired = (suffix for suffix in _MASK_SUFFIXES if sum(stem + suffix in stems for stem in stems) * 4 > len(stems))
     if suffix := next(paired, None):
         return f"{ANY}{suffix}{ANY}"
     return ANY + mask_content.TWIN_EXTENSION if mask_content.twins(tree, folder) else None

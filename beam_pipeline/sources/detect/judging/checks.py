@@ -35,7 +35,7 @@ def _odd_labels(trial: Trial) -> Iterator[Doubt]:
     are_pieces = all(words.is_packaging(name) and not name.isdigit() for name in labels)
     if not (trial.is_label_guessed and trial.parts[0].files and labels) or (labels[1:] and not are_pieces):
         return
-    others = [*side_files.beside_each_image(sample), *side_files.about_many_images(sample, labels, (), [])]
+    others = list(side_files.all_unused(sample, labels, []))
     problem = f"The classes {abbreviate(labels, 3)} look like dates or numbered pieces."
     problem = problem if labels[1:] else f"Every image would get the label {labels[0]}."
     if others or labels[1:]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from beam_pipeline.sources import words
+from beam_pipeline.sources import base, words
 from beam_pipeline.sources.detect.proposals import Doubt, offer
 from beam_pipeline.sources.detect.sample import Sample
 from beam_pipeline.sources.detect.tables import image_paths
@@ -47,26 +47,22 @@ def find(sample: Sample, images: Tree, table: str, first: pa.Table) -> ImageColu
     if table.endswith(".parquet") and (held := embedded(first.select(names))):
         return ImageColumn(held[0])
 
-    folder = "" if images is not sample.tree else table[: table.rfind("/") + 1]
+    folder = "" if images is not sample.tree else base.folder_of(table)
     search = functools.cache(lambda: image_paths.Search(images, folder, words.subset_in_path(table)))
-    usual = [name for name in columns.usual(names, columns.PATH_NAMES) if column_types.is_text(first[name])]
-    plain = list(dict.fromkeys([*usual, *filter(functools.partial(_has_extensions, first), names)]))
-    likely = (
-        names if wanted else list(dict.fromkeys([*plain, *columns.usual(names, (*columns.PATH_NAMES, *_ID_NAMES))]))
-    )
-    likely = [name for name in likely if column_types.could_be_names(first[name])]
+    possible = [name for name in names if column_types.could_be_names(first[name])]
+    usual = [name for name in columns.usual(possible, columns.PATH_NAMES) if column_types.is_text(first[name])]
+    of_files = (name for name in possible if _has_extensions(first, name))
+    named = columns.usual(possible, (*columns.PATH_NAMES, *_ID_NAMES))
+    likely = possible if wanted else list(dict.fromkeys([*usual, *of_files, *named]))
     # Ids under any heading count too, if they are the names of images nearby.
-    others = [name for name in names[:_MOST_TRIED] if name not in likely and _are_ids(first, name)] if table else []
+    tried = names[:_MOST_TRIED] if table else []
+    others = [name for name in tried if name in possible and name not in likely and _are_ids(first, name)]
 
-    found = []
+    found, direct = [], PathPattern(0, folder)
     for name in [*likely, *others]:
         values = [fields.tidy(value) for value in column_types.names_in(first, name) if value]
-        direct = [PathPattern(0, folder)] if name in likely else []
-        if (
-            path_patterns := direct
-            if image_paths.lead_to_files(images, values, direct)
-            else search().path_patterns(values)
-        ):
+        is_direct = name in likely and image_paths.lead_to_files(images, values, [direct])
+        if path_patterns := [direct] if is_direct else search().path_patterns(values):
             found.append(ImageColumn(name, tuple(path_patterns)))
             if wanted or name in usual:
                 return found[-1]
@@ -75,14 +71,13 @@ def find(sample: Sample, images: Tree, table: str, first: pa.Table) -> ImageColu
     if len(found) > 1:
         offers = [offer(path_column=one.name) for one in found]
         raise Doubt(f"Several columns of {sample.tree.path(table)} name images.", offers)
-    return found[0] if found else ImageColumn(likely[0], (PathPattern(0, folder),), is_found=False) if likely else None
+    return found[0] if found else ImageColumn(likely[0], (direct,), is_found=False) if likely else None
 
 
 def _has_extensions(first: pa.Table, name: str) -> bool:
-    values = column_types.names_in(first.slice(0, 20), name) if column_types.could_be_names(first[name]) else []
+    values = column_types.names_in(first.slice(0, 20), name)
     return any(posixpath.splitext(value)[1].lower() in image_names.IMAGE_EXTENSIONS for value in values)
 
 
 def _are_ids(first: pa.Table, name: str) -> bool:
-    values = column_types.names_in(first, name) if column_types.could_be_names(first[name]) else ()
-    return len(set(values)) * 2 > len(first) > 1
+    return len(set(column_types.names_in(first, name))) * 2 > len(first) > 1

@@ -35,7 +35,7 @@ def lead_to_files(tree: Tree, values: list[str], path_patterns: Sequence[PathPat
     by_pattern = (tree.find([one.name(value) for value in tried]) for one in path_patterns[:_MAX_PATTERNS_TRIED])
     found = list(map(any, zip(*by_pattern, strict=True)))
     share = min(1, _MAX_PATTERNS_TRIED / max(1, len(path_patterns)))
-    return any(found) and sum(map(bool, found)) >= len(found) * share / 2
+    return any(found) and sum(found) >= len(found) * share / 2
 
 
 def as_templates(

@@ -18,8 +18,8 @@ from shardmill.errors import UsageError
 from shardmill.targets import TARGETS, number
 from shardmill.text import abbreviate
 
-LABEL_NAMES = ("label", "class", "classname")
-_MORE_LABEL_NAMES = ("labels", "labelname", "category", "target", "classid", "finelabel", "diagnosis", "tags")
+_LABEL_NAMES = ("label", "class", "classname")
+_ALL_LABEL_NAMES = (*_LABEL_NAMES, *"labels labelname category target classid finelabel diagnosis tags".split())
 _SPLIT_NAMES = ("set", "subset", "partition", "dataset", "usage")
 _BOX_NAMES = ("xmin", "x1", "xcenter", "cx", "bbox", "bboxes", "box", "boxes", "bboxx", "objects")
 _MASK_NAMES = ("encodedpixels", "rle", "rlemask", "mask", "maskpath", "annotation", "segmentation")
@@ -45,12 +45,8 @@ def find(sample: Sample, where: str, first: pa.Table, image: str | None) -> Part
         taken = [columns.simplified(name or "") for name in (split, options.group)]
         labels = _GUESSES[target](where, first, [name for name in free if columns.simplified(name) not in taken])
     else:  # In a plain table, a `label` may be a measurement.
-        labels = [name for name in columns.usual(free, LABEL_NAMES) if _are_categories(first, name)][:1]
-    part = (
-        part.but(label_columns=labels)
-        if labels[1:]
-        else part.but(label=templates.of_field(labels[0]) if labels else None)
-    )
+        labels = [name for name in columns.usual(free, _LABEL_NAMES) if _are_categories(first, name)][:1]
+    part = part.with_labels_in(labels)
     if target == "class":
         _refuse_several(where, first, part)
     elif not (image and labels) or (labels[1:] and target != "tags"):
@@ -64,7 +60,7 @@ def split_column(sample: Sample, first: pa.Table, free: list[str], has_images: b
     if wanted := sample.options.split_column:
         return None if wanted == "none" else columns.named(first.column_names, "split_column", wanted)
     usual = [name for name in columns.usual(free, ("split",)) if column_types.is_text(first[name])]
-    of_labels = {*columns.usual(free, (*LABEL_NAMES, *_MORE_LABEL_NAMES)), sample.options.label_column}
+    of_labels = {*columns.usual(free, _ALL_LABEL_NAMES), sample.options.label_column}
     subsets = {name: subsets_in(first, name) for name in free if has_images and name not in of_labels}
     named = [name for name in columns.usual(list(subsets), _SPLIT_NAMES) if subsets[name]]
     return next(iter([*usual, *named, *(name for name, found in subsets.items() if "train" in found)]), None)
@@ -72,9 +68,8 @@ def split_column(sample: Sample, first: pa.Table, free: list[str], has_images: b
 
 def subsets_in(first: pa.Table, name: str) -> set[str]:
     """Returns the subsets that a column names, if each of its values names one."""
-    values = (
-        {value.lower() for value in set(names_in(first, name))} - {""} if column_types.is_text(first[name]) else set()
-    )
+    cells = set(names_in(first, name)) if column_types.is_text(first[name]) else set()
+    values = {cell.lower() for cell in cells if cell}
     return {words.SUBSETS[value] for value in values} if values <= words.SUBSETS.keys() else set()
 
 
@@ -85,7 +80,7 @@ def _are_categories(first: pa.Table, name: str) -> bool:
 
 def usual_label(first: pa.Table, names: list[str]) -> str | None:
     """Returns the column whose name says that it holds the labels of images. One of categories comes first."""
-    usual = columns.usual(names, (*LABEL_NAMES, *_MORE_LABEL_NAMES))
+    usual = columns.usual(names, _ALL_LABEL_NAMES)
     fitting = [name for name in usual if not pa.types.is_struct(first[name].type)]
     return min(fitting, key=lambda name: not _are_categories(first, name), default=None)
 
@@ -98,7 +93,7 @@ def _image_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
     if usual := usual_label(first, names):
         return [usual]
     possible = [name for name in names if column_types.could_be_names(first[name]) and name != "unnamed"]
-    binary = [name for name in possible if {cell.lower() for cell in names_in(first, name)} <= YES | NO]
+    binary = _holding_only(first, possible, YES | NO)
     marked = _labels_in(first, Part(label_columns=binary)) if len(binary) > 1 else []
     if marked and (binary == possible or sum(len(labels) == 1 for labels in marked) >= 0.9 * len(first)):
         return binary
@@ -109,18 +104,18 @@ def _image_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
     offers = [offer("takes the labels from that column", label_column=name) for name in (repeating or possible)[:8]]
     numbers = [name for name in possible if not _are_categories(first, name)]
     offers += [offer("takes it as a number", target="number", label_column=name) for name in numbers[:3]]
-    offers += [AS_TAGS] if len(_tag_columns(first, possible)) > 1 else []
+    offers += [AS_TAGS] if len(_holding_only(first, possible, TAG_YES | TAG_NO)) > 1 else []
     problem = f"has masks in {masks[0]!r}." if masks else "has no column that is plainly the label."
     raise Doubt(f"{where} {problem}", [*offers, offer("stores the images without labels", label_column="none")])
 
 
-def _tag_columns(first: pa.Table, names: list[str]) -> list[str]:
+def _holding_only(first: pa.Table, names: list[str], cells: set[str]) -> list[str]:
     possible = (name for name in names if column_types.could_be_names(first[name]))
-    return [name for name in possible if {cell.lower() for cell in names_in(first, name)} <= TAG_YES | TAG_NO]
+    return [name for name in possible if {cell.lower() for cell in names_in(first, name)} <= cells]
 
 
 def _tag_labels(where: str, first: pa.Table, names: list[str]) -> list[str]:
-    each = _tag_columns(first, names)
+    each = _holding_only(first, names, TAG_YES | TAG_NO)
     usual = next(iter(columns.usual(names, ("tags", "labels"))), None) or usual_label(first, names)
     if usual and usual not in each:
         return [usual]

@@ -19,7 +19,7 @@ from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.read import fields, saved_labels
 from beam_pipeline.sources.read.class_files import Classes
 from beam_pipeline.sources.read.roles import Roles
-from beam_pipeline.sources.recipe import regexes, templates
+from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.recipe.parts import Part, one_or_list
 from beam_pipeline.sources.tables import column_types, columns, in_memory, table_files
 from beam_pipeline.sources.tables.table_files import RowsTree
@@ -90,7 +90,7 @@ def beside_images(sample: Sample) -> tuple[list[Candidate], list[ShardmillError]
     return [one for one in named if not columns.usual(one.first.column_names, ["newlabel"])], errors
 
 
-def images_of(sample: Sample) -> Tree:
+def _images_of(sample: Sample) -> Tree:
     """Returns the tree that a table's paths start from."""
     root, own = sample.options.image_root, sample.tree
     return Tree(storage.normalise(root) if root else own.root, own.output) if root or isinstance(own, RowsTree) else own
@@ -99,7 +99,7 @@ def images_of(sample: Sample) -> Tree:
 def _candidate(sample: Sample, name: str, own_patterns: list[str]) -> Candidate:
     first = table_files.first_chunk(sample.tree, name, sample.dialect)
     in_tree = "" if sample.path == in_memory.DATAFRAME else name
-    return Candidate(name, own_patterns, first, image_column.find(sample, images_of(sample), in_tree, first))
+    return Candidate(name, own_patterns, first, image_column.find(sample, _images_of(sample), in_tree, first))
 
 
 def proposal(sample: Sample, candidates: Sequence[Candidate]) -> Proposal:
@@ -118,11 +118,9 @@ def proposal(sample: Sample, candidates: Sequence[Candidate]) -> Proposal:
             unlabelled.append(one.name)
     chosen = _belonging_together(sample, found)
     unused = [one.name for one, _ in found if one.name not in {kept.name for kept, _ in chosen}]
-    warnings = [
-        *([f"These tables are left out, as they have no labels: {abbreviate(unlabelled)}."] if unlabelled else []),
-        *([f"These tables also name images, and are left out: {abbreviate(unused)}."] if unused else []),
-        *_other_folder(main),
-    ]
+    said = {"are left out, as they have no labels": unlabelled, "also name images, and are left out": unused}
+    warnings = [f"These tables {text}: {abbreviate(names)}." for text, names in said.items() if names]
+    warnings += _other_folder(main)
     parts = [with_subset(part, one.subset if chosen[1:] else "") for one, part in chosen]
     if main.image and main.image.path_patterns and (are_ours := _are_digests(sample, main, first)) is not None:
         parts = [
@@ -154,10 +152,9 @@ def _part(sample: Sample, candidate: Candidate) -> Part:
     part = part.but(table=one_or_list(own))
     if not image:
         return part
-    values = fields.texts(first, image.name)
     labels = fields.rendered(first, part.label) if templates.only_field(part.label) in first.column_names else []
     found = image_paths.as_templates(image.name, image.path_patterns, part.label, labels)
-    has_copies = sample.options.may_group and any(map(regexes.exported_from, values[:100]))
+    has_copies = sample.groups_copies(fields.texts(first[:100], image.name))
     return part.but(image=one_or_list(found), group_copies=has_copies)
 
 
@@ -173,7 +170,7 @@ def _are_digests(sample: Sample, main: Candidate, part: Part) -> bool | None:
     filled = [row for row, cell in enumerate(fields.texts(main.first, "digest")) if cell]
     if not filled:
         return None
-    rows, images = main.first.take(base.sample_evenly(filled, _DIGESTS_TRIED)), images_of(sample)
+    rows, images = main.first.take(base.sample_evenly(filled, _DIGESTS_TRIED)), _images_of(sample)
     if not all(map(_DIGEST.fullmatch, digests := fields.texts(rows, "digest"))):
         return None
     files = fields.located(rows, as_list(part.image), images.find)
@@ -199,7 +196,7 @@ def _refuse_lost_ids(sample: Sample, where: str, first: pa.Table, image: ImageCo
     if values and not sample.options.path_column and not any(image_names.extension(value) for value in values[:20]):
         raise Doubt(
             f"Column {image.name!r} of {where} seems to name images, such as {abbreviate(values[:2])}, but no such "
-            f"files were found in {images_of(sample).root}. If they lie elsewhere, give their folder as --image_root.",
+            f"files were found in {_images_of(sample).root}. If they lie elsewhere, give their folder as --image_root.",
             [offer("stores the table as it is", path_column="none")],
         )
 
