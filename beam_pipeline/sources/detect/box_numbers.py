@@ -72,11 +72,11 @@ def refuse_keypoints(where: str, lines: list[list[float]]) -> None:
         x, y, width, height = numbers[:4]
         points = [point for point in zip(numbers[4::step], numbers[5::step], strict=False) if any(point)]
         inside = [abs(across - x) <= 0.6 * width and abs(down - y) <= 0.6 * height for across, down in points]
-        is_in_picture = width / 2 <= min(x, 1 - x) + 0.02 and height / 2 <= min(y, 1 - y) + 0.02
+        is_in_image = width / 2 <= min(x, 1 - x) + 0.02 and height / 2 <= min(y, 1 - y) + 0.02
         is_turned_box = len(numbers) == 8 and np.allclose(
             np.add(numbers[:2], numbers[4:6]), np.add(numbers[2:4], numbers[6:]), atol=0.005
         )
-        return len(numbers[4:]) % step == 0 and is_in_picture and sum(inside) >= 0.8 * len(inside) and not is_turned_box
+        return len(numbers[4:]) % step == 0 and is_in_image and sum(inside) >= 0.8 * len(inside) and not is_turned_box
 
     if any(sum(fits(numbers, step) for numbers in lines) >= 0.9 * len(lines) for step in (2, 3)):
         raise Doubt(

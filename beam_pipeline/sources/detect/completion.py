@@ -139,7 +139,7 @@ def _with_keypoints(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) 
 
 
 def _with_box_numbers(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
-    """Takes the convention of the format or of the columns' names, and checks it against the pictures."""
+    """Takes the convention of the format or of the columns' names, and checks it against the images."""
     found, unstated = list(parts), collections.defaultdict(list)
     for number, part in enumerate(parts):
         boxes = part.boxes

@@ -26,12 +26,12 @@ PhotoAndMask = tuple[str, str]
 
 
 def may_have_any(tree: Tree, top: Folder) -> bool:
-    """Whether some picture looks like a mask, and is named as another one is. Only a few such files are opened."""
+    """Whether some image looks like a mask, and is named as another one is. Only a few such files are opened."""
     return any(twins(tree, folder) for folder in top.walk()) or any(flat_namesakes(tree, top))
 
 
 def flat_namesakes(tree: Tree, top: Folder) -> Iterator[PhotoAndMask]:
-    """Yields a few flat pictures, each after another picture whose name is the same but for its ending."""
+    """Yields a few flat images, each after another image whose name is the same but for its ending."""
     folders = sorted((one for one in top.walk() if one.images), key=lambda one: all(map(_is_jpeg, one.images)))
     by_stem = collections.defaultdict(list)
     for folder in folders:
@@ -48,7 +48,7 @@ def flat_namesakes(tree: Tree, top: Folder) -> Iterator[PhotoAndMask]:
 
 
 def are_masks(tree: Tree, candidates: Iterable[Sequence[PhotoAndMask]]) -> list[bool]:
-    """Takes lists of pairs of paths, and returns for each whether it pairs photos with flat pictures of their size."""
+    """Takes lists of pairs of paths, and returns for each whether it pairs photos with flat images of their size."""
     is_flat = functools.cache(lambda path: _is_flat(tree.start_of(path)))
 
     def fits(photo: str, mask: str) -> bool:
@@ -76,7 +76,7 @@ def _stem(path: str) -> str:
 
 
 def _is_flat(data: bytes) -> bool:
-    """Whether a picture is all black, or consists of a few flat areas."""
+    """Whether an image is all black, or consists of a few flat areas."""
     try:
         if data.startswith(decoding.JPEG_START):
             return _is_black_and_white(data)

@@ -38,7 +38,7 @@ class Boxes(_Keys, frozen=True):
     file: Texts = None
     columns: list[str] = []  # Four, or one that has four numbers or a list of objects in each cell.
     numbers: Literal["xyxy", "xywh", "cxcywh", "polygon"] | None = None
-    size: list[str] = []  # The columns of the picture's width and height.
+    size: list[str] = []  # The columns of the image's width and height.
     crowd: str | None = None
     keypoints: bool = False  # Whether the numbers after the fourth of a YOLO line are points, and no polygon.
 

@@ -119,7 +119,7 @@ class _Rank(NamedTuple):
 
 
 def _without_namesakes(scope: Scope, found: list[Match]) -> tuple[list[Match], list[str]]:
-    """Chooses among folders whose pictures have the same names, as photos and their visualisations do.
+    """Chooses among folders whose images have the same names, as photos and their visualisations do.
 
     Returns the matches that remain, and the folders among which the user has to choose.
     """

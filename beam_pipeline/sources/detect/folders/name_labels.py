@@ -7,7 +7,7 @@ from beam_pipeline.sources import base, words
 from beam_pipeline.sources.recipe import regexes
 
 _DATE = re.compile(r"(19|20)[0-9]{2}-[01][0-9]-[0-3][0-9]|[0-9]{8}-[0-9]{6}")
-# The words with which cameras, phones and programs number their pictures.
+# The words with which cameras, phones and programs number their images.
 _NUMBERING = words.IMAGES | frozenset(
     "dsc dscn dscf dsci dcim mg imgp imag cimg mvimg pxl pano gopr gp dji sam pict pic image photo p wp vid burst "
     "frame scan screenshot screen shot capture snapshot untitled download unnamed file copy whatsapp".split()

@@ -9,7 +9,7 @@ from beam_pipeline.sources.files.sampling import Folder
 
 
 def inner(folder: Folder) -> list[Folder]:
-    """Returns the folders inside that hold the data, and not its masks or the pictures of its README."""
+    """Returns the folders inside that hold the data, and not its masks or the images of its README."""
     mask_folders = set(masks.mask_folders(folder.with_images))
     folders = [one for one in folder.with_images if one not in mask_folders and not words.says_unlabelled(one.name)]
     small = {one for one in folders if one.is_listed and one.total <= max(3, folder.total // 10)}

@@ -166,7 +166,7 @@ def _labels(sample: Sample, candidate: Candidate, part: Part) -> list[list[str]]
 
 
 def _are_digests(sample: Sample, main: Candidate, part: Part) -> bool | None:
-    """Whether a column `digest` says which picture each row is about, or is another hash. None if there is no such."""
+    """Whether a column `digest` says which image each row is about, or is another hash. None if there is no such."""
     filled = [row for row, cell in enumerate(fields.texts(main.first, "digest")) if cell]
     if not filled:
         return None
