@@ -52,9 +52,9 @@ def carried_over(part: Part, stored: Sequence[Part]) -> Part:
 
 def _with_record_roles(sample: Sample, parts: Sequence[Part], reader: Reader[Any]) -> Sequence[Part]:
     """The label of a record, and the image of a Parquet file's row, are under their usual names."""
-    if not parts[0].records:
+    if not (parts[0].records and (names := list(reader.matching_files()))):
         return parts
-    name, image = next(iter(reader.matching_files())), None
+    name, image = names[0], None
     lack_labels = [part.label is None and not part.has_labels for part in parts]
     if name.endswith(".parquet"):
         first = table_files.first_chunk(sample.tree, name, sample.dialect)

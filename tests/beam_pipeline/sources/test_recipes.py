@@ -203,6 +203,7 @@ MISTAKES = [
     ("input: images\nparts: [{files: '/etc/*'}]", "leaves the input"),
     ("input: images\nparts: [{files: '**/a/**/b/**/*'}]", "more than 2"),
     ("input: images\nparts: [{records: '*.tar'}]", "matches nothing"),
+    ("input: images\nparts: [{records: t.csv, exclude: t.csv}]", "records: t.csv matches nothing"),
     ("input: lost\nparts: [{files: '*'}]", "does not exist or is empty"),
     ("parts: [{files: '*'}]", "names no input"),
     (FILES + "    label: kind", 'constant. For the field, write "{kind}"'),
