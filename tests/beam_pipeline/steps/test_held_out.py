@@ -1,11 +1,13 @@
 """What the input itself holds out stays held out, and nothing like it stays in train."""
 
 import collections
+import json
 import shutil
 
 import pytest
-from helpers import build, edited, index, photo, photo_folders, put, splits, splits_by
+from helpers import build, edited, index, label_folders, photo, photo_folders, put, splits, splits_by
 
+from beam_pipeline.sources import base
 from beam_pipeline.tools.verify import verify
 from shardmill import ShardmillError
 
@@ -127,6 +129,13 @@ def test_a_table_beside_label_folders_gives_the_groups(src, out, key):
     put(src / "metadata.csv", "scan,patient_id\n" + "".join(f"scan{key.format(n=n)},p{n // 4}\n" for n in range(48)))
     assert not build(src, out).warnings and is_each_group_whole(out)
     assert build(src, out).version == 1 and not build(src, out.with_name("other"), group="none").groups
+
+
+def test_a_table_of_other_images_is_searched_for_groups_one_chunk_at_a_time(src, out, monkeypatch):
+    monkeypatch.setattr(base, "CHUNK_ROWS", 24)
+    rows = ({"scan": f"scan{n}", "patient_id": f"p{n // 4}", "age": 40 if n < 24 else "old"} for n in range(48))
+    put(src / "metadata.jsonl", "\n".join(map(json.dumps, rows)))
+    assert not build(label_folders(src, a=5, b=5), out).groups
 
 
 def test_a_written_recipe_gets_the_group_of_its_joined_table_unless_it_declines(src, out, tmp_path):

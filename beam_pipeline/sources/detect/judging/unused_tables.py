@@ -5,10 +5,8 @@ import itertools
 import re
 from collections.abc import Iterator
 
-import pyarrow as pa
-
 from beam_pipeline.sources.detect.judging.trial import Trial
-from beam_pipeline.sources.detect.sample import NOT_DATA
+from beam_pipeline.sources.detect.sample import NOT_DATA, Sample
 from beam_pipeline.sources.detect.tables import group_hints
 from beam_pipeline.sources.read import fields, opening
 from beam_pipeline.sources.recipe import templates
@@ -47,22 +45,26 @@ def _joins(trial: Trial, name: str) -> Iterator[list[Part]]:
     if not groups:
         return
     group = min(groups, key=lambda one: len(set(cells[one])))
-    whole = pa.concat_tables(table_files.read(sample.tree, name, sample.dialect), promote_options="permissive")
     distinct = [one for one in cells if len(set(cells[one])) == len(first)][:_COLUMNS_TRIED]
-    keys = {one: set(column_types.names_in(whole, one)) for one in distinct}
-    for parts in _with_file_names(trial):
-        items = opening.unprepared(sample.files, parts, sample.options.for_any_target).sampled_fields(0)
-        own = [one for one in fields.names(items) if column_types.could_be_names(items[one])]
-        for field, column in itertools.product(own, keys):
-            values = fields.texts(items, field)
-            is_of_a_class = field in parts[0].fields_in(own, "label", "split")
-            if (
-                values
-                and not is_of_a_class
-                and sum(one in keys[column] for one in values) >= _LEAST_FOUND * len(values)
-            ):
+    possible = [(parts, _possible_keys(sample, parts)) for parts in _with_file_names(trial)]
+    wanted = {value for _, keys in possible for values in keys.values() for value in values}
+    found = {column: set[str]() for column in distinct}  # Only the sample's values, as the table may be huge.
+    for chunk in table_files.read(sample.tree, name, sample.dialect):
+        for column in distinct:
+            found[column] |= wanted.intersection(column_types.names_in(chunk, column))
+    for parts, keys in possible:
+        for (field, values), column in itertools.product(keys.items(), distinct):
+            if values and sum(one in found[column] for one in values) >= _LEAST_FOUND * len(values):
                 join = Join(name.removeprefix(sample.files.within), field, None if column == field else column)
                 yield [part.but(join=[*part.join, join], group=templates.of_field(group)) for part in parts]
+
+
+def _possible_keys(sample: Sample, parts: list[Part]) -> dict[str, list[str]]:
+    """Returns the sampled values of each field that is neither the label nor the split."""
+    items = opening.unprepared(sample.files, parts, sample.options.for_any_target).sampled_fields(0)
+    own = [one for one in fields.names(items) if column_types.could_be_names(items[one])]
+    of_a_class = parts[0].fields_in(own, "label", "split")
+    return {one: fields.texts(items, one) for one in own if one not in of_a_class}
 
 
 def _with_file_names(trial: Trial) -> Iterator[list[Part]]:
