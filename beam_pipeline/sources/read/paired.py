@@ -1,6 +1,5 @@
 """Images that have to be paired with other files. This reader does that for a sample."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Iterable, Iterator
@@ -9,10 +8,10 @@ from typing import Any
 from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.tree import File, Tree, is_hidden, lies_in
-from beam_pipeline.sources.read import folder, reader, split_lists
+from beam_pipeline.sources.read import folder, split_lists
 from beam_pipeline.sources.read.annotations import pairing, parsing
 from beam_pipeline.sources.read.annotations.pairing import Pairing
-from beam_pipeline.sources.read.annotations.parsing import Item, Parser
+from beam_pipeline.sources.read.annotations.parsing import Item
 from beam_pipeline.sources.read.fields import Fields, Finder
 from beam_pipeline.sources.read.listing import Listing
 from beam_pipeline.sources.read.table import TableReader
@@ -31,11 +30,6 @@ class PairedReader(TableReader):
     """It reads any mix of files and tables. An image belongs to the first part that has an annotation for it."""
 
     kind, lists_every_file = "annotated", True
-    parsers: list[Parser]
-    examples: list[Item]  # The annotated items of the sample. They do not travel in the job graph.
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"examples": []}
 
     @property
     def images(self) -> Tree:
@@ -45,17 +39,16 @@ class PairedReader(TableReader):
         return {}
 
     def _sampled(self) -> Iterator[Rows]:
-        self.parsers = [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
-        pairs, self.examples = Pairing(self._sampled_listing(), self.parsers, self.options.table_encoding), []
+        self.parsers = self._new_parsers()
+        pairs, examples = Pairing(self._sampled_listing(), self.parsers, self.options.table_encoding), list[Item]()
         for number, part in enumerate(self.parts):
             for listed, items in self.rows_of_part(number, pairs, self._chunks(number, pairs.listing)):
-                self.examples += items
+                examples += items
                 yield listed.take(base.sample_evenly(range(len(listed)), _ITEMS_SAMPLED))
             if part.is_annotated and number not in self.empty_parts:
-                self.empty_parts += [] if any(item.part == number for item in self.examples) else [number]
+                self.empty_parts += [] if any(item.part == number for item in examples) else [number]
         if self.parts[0].is_annotated:
-            found = parsing.describe(self.parsers, self.examples, self.read_sampled, pairs.classes)
-            self.class_list, self._classes, self.assumptions = found
+            self._describe_annotations(examples, lambda file: self.images.start_of(file.source), pairs.classes)
 
     def sampled_fields(self, number: int) -> Fields:
         part = self.parts[number]
@@ -68,23 +61,12 @@ class PairedReader(TableReader):
         return self.files.tree.once(key, lambda: list(self._sampled_annotations(number)))
 
     def _sampled_annotations(self, number: int) -> Iterator[parsing.Example]:
-        pairs = Pairing(
-            self._sampled_listing(),
-            [Parser(roles.part, roles.classes, self.target) for roles in self.roles],
-            self.options.table_encoding,
-        )
+        pairs = Pairing(self._sampled_listing(), self._new_parsers(), self.options.table_encoding)
         for item in pairs.annotated(number, self.roles[number], self._chunks(number, pairs.listing))[1]:
-            name = item.files[0][1].source if item.files else item.document
+            name = item.annotation_file
             # Opening an image of an archive may cost a pass through it.
             image = bytes if self.images.containers else functools.partial(self.images.start_of, item.image)
             yield parsing.Example(name, item.boxes, functools.partial(self.images.start_of, name), image)
-
-    def read_sampled(self, file: File) -> bytes:
-        """Returns a file of the sample, or nothing."""
-        return self.images.start_of(file.source)
-
-    def sampled_classes(self) -> collections.Counter[str]:
-        return self._classes or reader.Reader.sampled_classes(self)
 
     def _sampled_listing(self) -> Listing:
         """The classes that the paths of masks give must all be known, so such an input is listed in full."""
@@ -141,18 +123,18 @@ class PairedReader(TableReader):
             for one in files
             if base.label_name(one.source).startswith(starts) and folder.may_be_an_image(one.source)
         )
-        return folder.matched(part, (file for file in named if self._is_image(file, part.files)))[:2]
+        return folder.matched(part, (file for file in named if self._is_image(file, part.patterns)))[:2]
 
     def rows_in(self, table: int, items: Fields, listing: Listing) -> Rows:
         """Returns a ListedRow for each of some rows of a table, whose images are sought in a listing."""
         finder = self._images_of(self.tables[table][0], items, listing)
         return self.rows_of(table, items, self.files_of(table, items, finder))
 
-    def _is_image(self, file: File, texts: Any) -> bool:
+    def _is_image(self, file: File, texts: list[str]) -> bool:
         """Only a file of an unknown kind that the part matches is opened."""
         if image_names.has_image_extension(file.source):
             return True
-        return patterns.first_match(as_list(texts), file.source) is not None and self.images.is_image(file.source)
+        return patterns.first_match(texts, file.source) is not None and self.images.is_image(file.source)
 
     def _images_of(self, number: int, items: Fields, listing: Listing) -> Finder:
         """Returns what finds the images of a table's rows. A template with wildcards has to match exactly one."""
@@ -190,6 +172,3 @@ class PairedReader(TableReader):
         kept = [bool(subset or self.options.split) for subset in subsets]
         pairs.leave_out(name for name, stays in zip(names, kept, strict=True) if not stays)
         return kept, rows.put(listed, input_split=subsets).filter(kept)
-
-    def annotations(self, table: Rows) -> Iterator[Any]:
-        return parsing.read(table, self.parsers, self.read)

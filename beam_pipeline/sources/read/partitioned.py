@@ -13,7 +13,7 @@ from beam_pipeline.sources import base, words
 from beam_pipeline.sources.files import patterns, tree
 from beam_pipeline.sources.files.tree import File, Walk
 from beam_pipeline.sources.read import fields, file_joins, pairing_keys, reader, split_lists
-from beam_pipeline.sources.read.annotations import pairing, parsing
+from beam_pipeline.sources.read.annotations import pairing
 from beam_pipeline.sources.read.annotations.conventions import Document, Entry
 from beam_pipeline.sources.read.annotations.pairing import Pairing
 from beam_pipeline.sources.read.annotations.parsing import Item
@@ -191,8 +191,7 @@ class PartitionedReader(PairedReader):
             for listed, items in self.rows_of_part(number, pairs, self._items(number, received, listing)):
                 yield file_joins.claims(listed["source"].to_pylist(), Claim.INPUT)
                 yield file_joins.claims([file.source for item in items for _, file in item.files], Claim.USED)
-                own = parsing.columns([(self.parsers[item.part], item) for item in items])
-                yield rows.put(listed, **own, position=0) if items else listed
+                yield rows.put(listed, **self.parsers[number].columns(items), position=0) if items else listed
         yield file_joins.claims(list(pairs.reasons), Claim.LEFT_OUT, list(pairs.reasons.values()))
         yield reader.other_rows([(name, inventory.NO_FILE) for name in pairs.without_image()])
 

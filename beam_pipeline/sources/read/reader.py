@@ -14,7 +14,8 @@ from beam_pipeline.sources.files import patterns, tree
 from beam_pipeline.sources.files.inputs import Input
 from beam_pipeline.sources.files.tree import File
 from beam_pipeline.sources.read import class_files, fields
-from beam_pipeline.sources.read.annotations.parsing import Example, Parser
+from beam_pipeline.sources.read.annotations import parsing
+from beam_pipeline.sources.read.annotations.parsing import Example, Item, Parser
 from beam_pipeline.sources.read.field_use import FieldUse
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.read.joined_tables import JoinedTable
@@ -63,6 +64,8 @@ class Reader(abc.ABC, Generic[Task]):
         self.empty_parts: list[int] = []  # The numbers of those that match nothing.
         self.subsets: set[str] = set()  # The predefined splits. An empty name stands for items that have none.
         self.class_list: Sequence[str] = ()  # The classes that the input lists, in its order.
+        self._classes = collections.Counter[str]()  # Those that its tables or its annotations show.
+        self.parsers: list[Parser] = []  # That of each part, if its items can have annotations.
         self.survey = Survey(self.root, options.needs_all_fields, self.stores_columns)
         self.field_use: FieldUse | None = None  # It is set once all the inputs have been surveyed.
         self.warnings: list[str] = []
@@ -106,6 +109,14 @@ class Reader(abc.ABC, Generic[Task]):
     @abc.abstractmethod
     def _sampled(self) -> Iterable[Rows]: ...
 
+    def _new_parsers(self) -> list[Parser]:
+        return [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
+
+    def _describe_annotations(
+        self, examples: list[Item], read: parsing.Read, listed: Mapping[int, Iterable[str]]
+    ) -> None:
+        self.class_list, self._classes, self.assumptions = parsing.describe(self.parsers, examples, read, listed)
+
     @abc.abstractmethod
     def sampled_fields(self, number: int) -> Fields:
         """Returns some items of one part. This needs no `prepare`."""
@@ -131,7 +142,7 @@ class Reader(abc.ABC, Generic[Task]):
 
     def sampled_classes(self) -> collections.Counter[str]:
         """Returns how often each class or number occurs in a bounded sample."""
-        return base.count_values(self.target, self.sample["input_label"].to_pylist())
+        return self._classes or base.count_values(self.target, self.sample["input_label"].to_pylist())
 
     def sampled_images(self) -> Iterable[bytes]:
         """Returns the files of a few images, if they can be had cheaply."""
@@ -186,7 +197,7 @@ class Reader(abc.ABC, Generic[Task]):
 
     def annotations(self, table: Rows) -> Iterator[Any]:
         """Yields, for each row, what an AnnotatedTarget's `fit` takes, or a Rejected."""
-        raise NotImplementedError
+        return parsing.read(table, self.parsers, self.read)
 
     def origin(self, task: Task) -> str:
         """Returns the one of `containers` that alone decides a task's rows. An unchanged one is not listed."""

@@ -1,6 +1,5 @@
 """Tables whose rows are the records. A large one is surveyed and listed in sections, by the workers."""
 
-import collections
 import copy
 import dataclasses
 import functools
@@ -60,7 +59,6 @@ class TableReader(reader.Reader[Any]):
     kind = "table"
     joined_chunks: int | None = LAUNCHER_CHUNKS
     _pieces: Sequence[Piece] = ()  # They are known once the workers have surveyed the tables.
-    _classes: collections.Counter[str]
 
     @functools.cached_property
     def tables(self) -> list[tuple[int, str]]:
@@ -248,9 +246,6 @@ class TableReader(reader.Reader[Any]):
             )
             chosen = chosen.slice(0, _ROWS_SAMPLED)
             yield self.rows_of(table, chosen, self.files_of(table, chosen, self.images.find))
-
-    def sampled_classes(self) -> collections.Counter[str]:
-        return self._classes
 
     def details(self) -> dict[str, Any]:
         return {"image_root": self.images.root} if self.has_images else {}

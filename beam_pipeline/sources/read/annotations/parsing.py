@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,6 +38,11 @@ class Item:
     boxes: BoxAnnotation | None = None
     document: str = ""  # The file that holds the annotation among others.
 
+    @property
+    def annotation_file(self) -> str:
+        """The name of the first file that holds its annotation, if any does."""
+        return self.files[0][1].source if self.files else self.document
+
 
 class Example(NamedTuple):
     """An item of a sample. Its files are opened only when they are asked for."""
@@ -66,7 +70,7 @@ class Parser:
     def draws_masks(self) -> bool:
         return bool(self.part.boxes) and self.target.name == "mask"
 
-    def settings(self) -> bytes:
+    def _settings(self) -> bytes:
         """Returns all that `annotation` rests on besides its arguments. When that changes, each is read again."""
         coding = self.coding and (self.coding.kind, self.coding.values, self.coding.colours)
         names = [name for name in self.class_list if not name.isdigit()]  # More numbers change no annotation.
@@ -91,17 +95,22 @@ class Parser:
             found.boxes = [box._replace(name=renamed.get(box.name, box.name)) for box in found.boxes]
         return outlines.as_mask(found, self.class_list) if self.draws_masks else found
 
-    def sampled_boxes(self, items: Iterable[Item], read: Read) -> Iterator[tuple[Item, BoxAnnotation]]:
-        """Yields those of some items whose objects can be read, each with them."""
+    def sampled_boxes(self, items: Iterable[Item], read: Read) -> Iterator[BoxAnnotation]:
+        """Yields the objects of those of some items that can be read."""
         for item in items:
             with contextlib.suppress(Rejected):
-                yield item, item.boxes or self.boxes(read(item.files[0][1]))
+                yield item.boxes or self.boxes(read(item.files[0][1]))
 
-
-def sampled_masks(items: Sequence[Item], read: Read) -> list[mask_coding.SampledMask]:
-    """Returns a few masks of some items."""
-    chosen = itertools.chain(base.sample_evenly(items, mask_coding.MASKS_SAMPLED), items[:_MASKS_OPENED])
-    return mask_coding.sampled(read(item.files[0][1]) for item in chosen)
+    def columns(self, items: Sequence[Item]) -> dict[str, list[Any]]:
+        """Returns the columns of ListedRows that hold the annotations of some of the part's items."""
+        settings, packed, stamps = self._settings(), [], []
+        for item in items:
+            boxes = msgspec.msgpack.encode(item.boxes) if item.boxes else b""
+            packed.append(msgpack.packb((item.part, boxes, item.files), unicode_errors="surrogateescape"))
+            files = repr([(name, file[:3]) for name, file in item.files]).encode()
+            stamps.append(rows.hash_bytes(settings + boxes + files))
+        names = [tree.as_utf8(item.annotation_file) for item in items]
+        return {"annotation": packed, "annotation_stamp": stamps, "annotation_file": names}
 
 
 def describe(
@@ -111,7 +120,9 @@ def describe(
 
     Returns the input's list of classes, those of the sample, and sentences on how the annotations are read.
     """
-    masks = sampled_masks([item for item in examples if parsers[item.part].part.mask], read)
+    masked = [item for item in examples if parsers[item.part].part.mask]
+    chosen = [*base.sample_evenly(masked, mask_coding.MASKS_SAMPLED), *masked[:_MASKS_OPENED]]
+    masks = mask_coding.sampled(read(item.files[0][1]) for item in chosen)
     counts, found = collections.Counter[str](), list[BoxAnnotation]()
     for number, parser in enumerate(parsers):
         if parser.part.mask:
@@ -124,11 +135,11 @@ def describe(
         names = list(stated or dict.fromkeys(name for own in listed.values() for name in own))
         own = [item for item in examples if item.part == number]
         if parser.draws_masks and not names:  # A mask needs the id of each class before any is drawn.
-            names = _classes_in([one for _, one in parser.sampled_boxes(examples, read)], parser.part)
+            names = _classes_in(parser.sampled_boxes(examples, read), parser.part)
         renamed = parser.part.rename.get("label", {})
         names = [renamed.get(name, name) for name in names]
         parser.class_list = outlines.with_background(dict.fromkeys(names)) if parser.draws_masks else names
-        found += (one for _, one in parser.sampled_boxes(base.sample_evenly(own, _BOXES_SAMPLED), read))
+        found += parser.sampled_boxes(base.sample_evenly(own, _BOXES_SAMPLED), read)
     class_list = list(dict.fromkeys(name for parser in parsers for name in parser.class_list))
     if parsers[0].target.name == "mask":
         mask_coding.check_count(len(class_list))
@@ -141,24 +152,10 @@ def describe(
     return class_list, counts, [said]
 
 
-def _classes_in(annotations: list[BoxAnnotation], part: Part) -> list[str]:
+def _classes_in(annotations: Iterable[BoxAnnotation], part: Part) -> list[str]:
     names = sorted({box.name for one in annotations for box in one.boxes}, key=natural_key)
     is_numbered = names and part.boxes and part.boxes.format == "yolo"
     return list(map(str, range(min(int(names[-1]), 255) + 1))) if is_numbered else names
-
-
-def columns(items: Sequence[tuple[Parser, Item]]) -> dict[str, list[Any]]:
-    """Returns the columns of ListedRows that hold the annotations of some items."""
-    settings = {id(parser): parser for parser, _ in items}
-    stamps = {key: parser.settings() for key, parser in settings.items()}
-    packed, versions = [], []
-    for parser, item in items:
-        boxes = msgspec.msgpack.encode(item.boxes) if item.boxes else b""
-        packed.append(msgpack.packb((item.part, boxes, item.files), unicode_errors="surrogateescape"))
-        files = repr([(name, file[:3]) for name, file in item.files]).encode()
-        versions.append(rows.hash_bytes(stamps[id(parser)] + boxes + files))
-    names = [tree.as_utf8(item.files[0][1].source if item.files else item.document) for _, item in items]
-    return {"annotation": packed, "annotation_stamp": versions, "annotation_file": names}
 
 
 def read(table: Rows, parsers: Sequence[Parser], read_files: Callable[[Rows], Iterator[base.Image]]) -> Iterator[Any]:

@@ -1,11 +1,10 @@
 """Shards that can be read only from front to back. Each shard is a task, which copies its images to staging."""
 
 import abc
-import collections
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -15,7 +14,7 @@ from beam_pipeline.sources.files.copies import Copies
 from beam_pipeline.sources.files.tree import File
 from beam_pipeline.sources.read import fields, reader
 from beam_pipeline.sources.read.annotations import parsing
-from beam_pipeline.sources.read.annotations.parsing import Item, Parser
+from beam_pipeline.sources.read.annotations.parsing import Item
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.recipe.parts import Part
@@ -51,7 +50,6 @@ class ShardReader(reader.Reader[str]):
     """A format says how to get the `records` of one shard."""
 
     images_are_files = stores_columns = False
-    parsers: list[Parser]
 
     @abc.abstractmethod
     def records(self, shard: str, number: int) -> Iterator[Record]:
@@ -95,7 +93,7 @@ class ShardReader(reader.Reader[str]):
         self.containers = dict(zip(paths, storage.at(self.root).each(tree.version_at, paths.values()), strict=True))
 
     def _sampled(self) -> Iterator[Rows]:
-        self.parsers = [Parser(roles.part, roles.classes, self.target) for roles in self.roles]
+        self.parsers = self._new_parsers()
         examples, masks = list[Item](), dict[str, bytes]()
         for number in range(len(self.parts)):
             if records := self.sampled_records(number):
@@ -105,15 +103,11 @@ class ShardReader(reader.Reader[str]):
                 examples += (_item(number, one, File(one.file.source)) for _, one in records if one.boxes or one.mask)
                 masks |= {record.file.source: record.mask for _, record in records}
         if self.parts[0].is_annotated:
-            found = parsing.describe(self.parsers, examples, lambda file: masks[file.source], {})
-            self.class_list, self._classes, self.assumptions = found
+            self._describe_annotations(examples, lambda file: masks[file.source], {})
 
     def sampled_annotations(self, number: int) -> Iterator[parsing.Example]:
         for _, record in self.sampled_records(number):
             yield parsing.Example("", record.boxes, lambda one=record: one.mask, lambda one=record: one.data or b"")  # type: ignore[misc]
-
-    def sampled_classes(self) -> collections.Counter[str]:
-        return self._classes if self.parts[0].is_annotated else super().sampled_classes()
 
     def sampled_images(self) -> Iterator[bytes]:
         for _, (file, data, *_) in self.sampled_records(next(iter(self.shards.values())))[: base.SAMPLED_IMAGES]:
@@ -138,7 +132,7 @@ class ShardReader(reader.Reader[str]):
                 records = [(task, record) for record, _ in chunk]
                 listed = self.listed(number, self._items(number, records), [record.file for record, _ in chunk])
                 if self.parts[number].is_annotated:
-                    own = parsing.columns([(self.parsers[number], _item(number, *one)) for one in chunk])
+                    own = self.parsers[number].columns([_item(number, *one) for one in chunk])
                     listed = rows.put(listed, **own | {"annotation_file": ""})
                 yield rows.put(listed, position=range(start, start := start + len(chunk)))
 
@@ -153,9 +147,6 @@ class ShardReader(reader.Reader[str]):
 
     def read(self, table: Rows) -> Iterator[base.Image]:
         return archives.read_within(table)
-
-    def annotations(self, table: Rows) -> Iterator[Any]:
-        return parsing.read(table, self.parsers, archives.read_within)
 
 
 def _item(number: int, record: Record, mask: File) -> Item:
