@@ -24,10 +24,6 @@ from shardmill.images import image_names
 from shardmill.text import abbreviate
 
 
-class MatchesNothing(ShardmillError):
-    """A part finds no items in its input."""
-
-
 def unprepared(files: Input, parts: Sequence[Part], options: BuildOptions) -> Reader[Any]:
     """Returns the reader of some parts before it has checked them. It can only say which fields their items have."""
     _check_agree(parts, options)
@@ -112,12 +108,12 @@ def _bucket(path: str) -> list[str]:
     return path.split("/")[:3] if storage.is_remote(path) else []
 
 
-def _matches_nothing(files: Input, part: Part, has_others: bool) -> MatchesNothing:
+def _matches_nothing(files: Input, part: Part, has_others: bool) -> ShardmillError:
     top = files.top
     images = [name.removeprefix(files.within) for name in top.image_paths(1)]
     others = [name.removeprefix(files.within) for name in files.other_paths()]
     if not (images or others or has_others):
-        return MatchesNothing(
+        return ShardmillError(
             f"{files.path} does not exist or is empty. Check the input, and that its disk is mounted."
         )
     wanted = f"{part.origin}: {abbreviate(part.patterns, 3)}"
@@ -127,7 +123,7 @@ def _matches_nothing(files: Input, part: Part, has_others: bool) -> MatchesNothi
     hint = (
         " An archive's files count as lying in a folder of its name." if any(map(archives.SUFFIX.search, shown)) else ""
     )
-    return MatchesNothing(
+    return ShardmillError(
         f"The recipe's {wanted} matches nothing in {files.path}, which has paths such as {', '.join(shown)}. Paths "
         f"start at the input, * stays within one name, and **/ stands for any folders.{hint}"
     )

@@ -70,9 +70,9 @@ def read(
         yield pa.table(arrays, schema=pa.schema(column_types.untyped(names[place]) for place in named))
 
 
-def rows(path: str, text: Iterator[str], delimiter: str | None = None) -> Iterator[Line]:
+def rows(path: str, text: Iterator[str]) -> Iterator[Line]:
     """Yields the number and the cells of each line that is not blank."""
-    parse, text = _parser(path, text, delimiter)
+    parse, text = _parser(path, text, None)
     return _not_blank(parse(text, 0))
 
 

@@ -3,7 +3,7 @@
 import collections
 import re
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -14,7 +14,6 @@ from beam_pipeline.sources.read.annotations.conventions import Document, Entry
 from shardmill.errors import ShardmillError
 from shardmill.targets.boxes import Box, BoxAnnotation
 
-T = TypeVar("T")
 _SIGNS = (b'"images"', b'"annotations"', b'"categories"')
 
 
@@ -61,10 +60,10 @@ _OUTLINE = msgspec.json.Decoder(list[list[float]] | dict[str, Any] | None, stric
 _NOT_FINITE = re.compile(rb"(?<=[:,\[\s])(NaN|-?Infinity)(?=\s*[,\]}])")
 
 
-def read(tree: Tree, name: str, numbers: str | None, draws_masks: bool) -> Document:
+def read(tree: Tree, name: str, box_format: str, draws_masks: bool) -> Document:
     """Returns a file's classes and images. Category ids may have gaps, so classes go by their names."""
     content = _decoded(tree, name, _File)
-    return Document(_names(content)[1], _entries(content, name, numbers or "xywh", draws_masks))
+    return Document(_names(content)[1], _entries(content, name, box_format, draws_masks))
 
 
 def image_names(tree: Tree, name: str) -> list[str]:
@@ -128,7 +127,7 @@ def _names(header: _Header) -> tuple[dict[str, str], list[str]]:
     return project | names, list(names.values())
 
 
-def _decoded(tree: Tree, name: str, kind: type[T]) -> T:
+def _decoded(tree: Tree, name: str, kind: type[base.T]) -> base.T:
     with tree.open(name) as file:
         data = file.read()
     try:

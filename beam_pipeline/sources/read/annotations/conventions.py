@@ -38,7 +38,7 @@ def numbers_of(part: Part) -> str:
     return stated if stated in FORMATS else _USUAL.get(form, "xyxy")
 
 
-def box(name: str, numbers: Sequence[float], box_format: str | None, is_crowd: bool = False) -> Box:
+def box(name: str, numbers: Sequence[float], box_format: str, is_crowd: bool = False) -> Box:
     """Returns the box that four numbers give. Raises ValueError if there are not four."""
     x, y, third, fourth = numbers
     if box_format == "xyxy":
@@ -70,12 +70,12 @@ def size_of(image: bytes) -> Size:
     return 0, 0
 
 
-def assumption(found: Iterable[BoxAnnotation], box_format: str | None) -> str:
+def assumption(found: Iterable[BoxAnnotation], box_format: str) -> str:
     """Returns the sentence that says how these annotations were read."""
     annotations = [one for one in found if one.boxes]
     units = "shares" if sum(one.is_relative for one in annotations) * 2 > len(annotations) else "pixels"
     form = (
-        f"Boxes were read as {FORMATS[box_format or 'xyxy']}"
+        f"Boxes were read as {FORMATS[box_format]}"
         if not any(one.outlines for one in annotations)
         else "Outlines were read"
     )

@@ -85,9 +85,8 @@ class Pairing:
     def document(self, number: int, name: str) -> conventions.Document:
         """Returns a file that has the annotations of many images of a part."""
         parser = self.parsers[number]
-        assert parser.part.boxes is not None
-        read = coco.read if parser.part.boxes.format == "coco" else cvat.read
-        return read(self.listing.tree, name, parser.part.boxes.numbers, parser.draws_masks)
+        read = coco.read if parser.part.boxes and parser.part.boxes.format == "coco" else cvat.read
+        return read(self.listing.tree, name, conventions.numbers_of(parser.part), parser.draws_masks)
 
     def images(self) -> Iterable[str]:
         """Returns the listed images, whether or not they are items."""
