@@ -29,7 +29,7 @@ def followed(settings: Settings, files: Input, is_trial: bool) -> Settled:
     try:
         return _followed(settings, files, is_trial)
     except MissingColumn as error:
-        is_further = any(one == files.path for one in settings.inputs[1:])
+        is_further = files.path in settings.paths[1:]
         if not (is_further and list(error.names) == ["path", "label"] and getattr(settings.options, error.flag)):
             raise
         without: dict[str, Any] = {error.flag: None}
@@ -67,7 +67,7 @@ def _followed(settings: Settings, files: Input, is_trial: bool) -> Settled:
 
 def _moved_from(settings: Settings, files: Input) -> str | None:
     """Returns the one input of the recipe whose place this one takes, or an empty text if there is none."""
-    given = [one if isinstance(one, str) else None for one in settings.inputs]
+    given = settings.paths
     gone = [path for path in settings.recipe.inputs if path not in given]
     if len(gone) != 1:
         return ""

@@ -87,10 +87,8 @@ def _planned(settings: Settings, found: list[Settled]) -> tuple[Plan, list[Doubt
     if options.resplit and options.split and source.has_own_test and "keep_test" not in settings.insisted:
         options = dataclasses.replace(options, keep_test=False)
     said = [f"The sampled 16-bit images hold {bits}-bit values, so --bit_depth is {bits}." for bits in depth.values()]
-    paths = (one if isinstance(one, str) else None for one in settings.inputs)
-    recipe = Recipe(
-        dict(zip(paths, (one.parts for one in found), strict=True)), in_a_recipe(options) | settings.insisted
-    )
+    parts = dict(zip(settings.paths, (one.parts for one in found), strict=True))
+    recipe = Recipe(parts, in_a_recipe(options) | settings.insisted)
     edits = dict.fromkeys(note for one in found for note in one.notes)
     warnings = [
         Doubt(f"{name}: {doubt.problem}" if name else doubt.problem, doubt.offers)

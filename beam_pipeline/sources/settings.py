@@ -82,6 +82,11 @@ class Settings:
         return cls(inputs, recipe, origin, options, _with_values(edits), previous, insisted, transform)
 
     @property
+    def paths(self) -> list[str | None]:
+        """The inputs as a recipe names them. A DataFrame or a collection has no path."""
+        return [one if isinstance(one, str) else None for one in self.inputs]
+
+    @property
     def stored_parts(self) -> list[Part]:
         """The parts that the last version was built by."""
         return [part for own in stored_parts(self.previous) for part in own] if self.previous else []

@@ -17,9 +17,8 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.files import zip_names
+from beam_pipeline.sources.files import tree, zip_names
 from beam_pipeline.sources.files.tree import File
-from beam_pipeline.staging import rows
 from beam_pipeline.staging.rows import Rows
 from shardmill import storage
 from shardmill.errors import Rejected, ShardmillError
@@ -161,8 +160,7 @@ def _tar_members(path: str, stream: IO[bytes], entry: storage.Entry, is_packed: 
 
 def read_within(table: Rows) -> Iterator[base.Image]:
     """Yields the bytes of each row, out of its `container`. A container that was cut short gives fewer."""
-    files = map(File._make, rows.tuples(table, *File._fields))
-    for path, together in itertools.groupby(files, lambda file: file.container):
+    for path, together in itertools.groupby(tree.from_rows(table), lambda file: file.container):
         with storage.at(path).open(path) as stream:
             for file in together:
                 try:

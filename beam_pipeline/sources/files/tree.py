@@ -151,7 +151,7 @@ class Tree:
                 shown = posixpath.basename(self.root) + "/" + name if name.startswith("/") else name
                 yield File(shown, problem="its name has a doubled slash, which leaves its folder in doubt; rename it")
                 continue
-            folder = name[: name.rfind("/") + 1]
+            folder = base.folder_of(name)
             if folder != last_folder and not image_names.is_hidden(folder):
                 yield File(last_folder := folder)
             yield File(name, size, stamp)
@@ -231,7 +231,7 @@ def as_rows(files: Sequence[File]) -> Rows:
 
 
 def from_rows(table: Rows) -> Iterator[File]:
-    """Yields the file of each FileRow."""
+    """Yields the file of each FileRow or ListedRow."""
     return map(File._make, rows.tuples(table, *File._fields))
 
 

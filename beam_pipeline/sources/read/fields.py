@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.tree import File, as_rows
 from beam_pipeline.sources.recipe import regexes, templates
 from beam_pipeline.sources.recipe.parts import Part
@@ -82,6 +83,12 @@ def with_captures(items: Fields, wanted: Iterable[str], captures: Sequence[Mappi
             values = pa.array([found.get(name, "") if found else "" for found in captures], pa.string())
             items = items.append_column(pa.field(name, pa.string(), metadata=_OF_A_PATH), values)
     return items
+
+
+def with_captures_of_file(items: Fields, part: Part, name: str) -> Fields:
+    """Adds the fields that a part's patterns capture in the name of the file that holds all these items."""
+    captures = patterns.first_match(part.patterns, name) or {}
+    return with_captures(items, captures, [captures] * len(items))
 
 
 def with_regex(items: Fields, part: Part, paths: Sequence[str]) -> Fields:

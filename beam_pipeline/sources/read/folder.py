@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import patterns, tree
 from beam_pipeline.sources.files.inputs import Input
@@ -104,7 +106,7 @@ class FolderReader(reader.Reader[Walk]):
             yield rows.concat(*self._rows(chunk))
 
     def _rows(self, files: list[File]) -> Iterator[Rows]:
-        skipped, folders, rest = [], [], []
+        skipped, folders, rest, broken = [], [], [], []
         for file in files:
             if image_names.is_hidden(name := file.source):
                 skipped.append((name, inventory.HIDDEN))
@@ -118,10 +120,13 @@ class FolderReader(reader.Reader[Walk]):
             items, own, rest = matched(part, rest)
             yield from [self._without_other_files(self.listed(number, items, own))] if own else ()
             yield from self._label_folders(number, folders)
-        broken = [reader.with_valid_name(file) for file in rest if file.problem and self.images.is_image(file.source)]
+        for file in rest:
+            if file.problem and self.images.is_image(file.source):
+                broken.append(reader.with_valid_name(file))
+            else:
+                is_left_out = any(is_excluded(part, file.source) for part in self.parts)
+                skipped.append((file.source, inventory.LEFT_OUT * is_left_out))
         yield from [self.listed(0, fields.blank(len(broken)), broken)] if broken else ()
-        for name in (file.source for file in rest if not (file.problem and self.images.is_image(file.source))):
-            skipped.append((name, inventory.LEFT_OUT * any(is_excluded(part, name) for part in self.parts)))
         yield reader.other_rows(skipped)
 
     def _without_other_files(self, listed: Rows) -> Rows:
@@ -129,8 +134,7 @@ class FolderReader(reader.Reader[Walk]):
         good, bad = rows.partition(listed, rows.are_empty(listed, "problem"))
         if not len(bad):
             return good
-        kinds = [Kind.INPUT if self.images.is_image(name) else Kind.SKIPPED for name in bad["source"].to_pylist()]
-        images, others = rows.partition(bad, rows.isin(rows.put(bad, kind=kinds), "kind", Kind.INPUT))
+        images, others = rows.partition(bad, np.array(list(map(self.images.is_image, bad["source"].to_pylist()))))
         images = rows.put(images, size=0, stamp=0, input_label="", input_split="", group="")
         return rows.concat(good, images, reader.other_rows([(name, "") for name in others["source"].to_pylist()]))
 

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from beam_pipeline.sources import base
 from beam_pipeline.sources.read import fields
-from beam_pipeline.sources.read import roles as role_values
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.read.joined_tables import NO_ROW
-from beam_pipeline.sources.read.roles import WHOLE, WHOLE_FLOAT, Roles
+from beam_pipeline.sources.read.roles import TAG_NO, TAG_YES, WHOLE, WHOLE_FLOAT, Roles
 from beam_pipeline.sources.recipe.parts import BY_FOLDER, ROW_FORMATS, Part
 from beam_pipeline.sources.tables import chunking, column_types, in_memory
 from shardmill.errors import ShardmillError
@@ -81,7 +80,7 @@ class Survey:
     def _see_tag_columns(self, names: Iterable[str], items: Fields) -> None:
         for name in names:
             cells = {cell.lower().removesuffix(".0") for cell in fields.texts(items, name)}
-            if odd := cells - role_values.TAG_YES - role_values.TAG_NO:
+            if odd := cells - TAG_YES - TAG_NO:
                 raise ShardmillError(
                     f"Column {name!r} of {self.where} has the value {min(odd)!r}. A tag's column takes 1, true or "
                     "yes, and 0, -1, false, no or nothing. Correct it, or leave the column out of --label_column."
@@ -161,9 +160,8 @@ class Survey:
 
     def warnings(self) -> Iterator[str]:
         """Yields what a user should know about how the columns are read."""
-        for name in sorted(name for name, cell in self._tag_cells if cell == "0" and (name, "-1") in self._tag_cells)[
-            :1
-        ]:
+        if mixed := [name for name, cell in self._tag_cells if cell == "0" and (name, "-1") in self._tag_cells]:
+            name = min(mixed)
             yield f"Column {name!r} has both 0 and -1, and both were read as no. -1 may mean that it is uncertain."
         yield from (warning for name, warning in self._unusable.items() if name in self._stored)
         stored = (self._types[one.name] for one in self.columns if one.name not in self._as_text)

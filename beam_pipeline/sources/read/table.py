@@ -13,7 +13,6 @@ import msgpack
 import pyarrow as pa
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.sources.read import fields, folder, joined_tables, reader
 from beam_pipeline.sources.read.class_files import Classes
@@ -88,7 +87,7 @@ class TableReader(reader.Reader[Any]):
 
     def _survey(self) -> None:
         survey = self.survey
-        for table in self._first_tables:
+        for table in self._first_tables.values():
             (number, name), first = self.tables[table], self.first_items(table)
             roles = self.roles[number]
             self.check_fields(number, first)
@@ -127,7 +126,7 @@ class TableReader(reader.Reader[Any]):
         """For each part, no items, but with the fields that they have before each of its joins."""
         found = []
         for number, part in enumerate(self.parts):
-            table = self._first_table_of(number)
+            table = self._first_tables.get(number)
             if part.join and table is not None:
                 items = self._with_captures(table, table_files.first_chunk(*self._source_of(table)))
             else:
@@ -191,12 +190,12 @@ class TableReader(reader.Reader[Any]):
         return count
 
     @property
-    def _first_tables(self) -> list[int]:
-        """The first table of each part."""
-        return sorted({number: table for table, (number, _) in reversed(list(enumerate(self.tables)))}.values())
-
-    def _first_table_of(self, number: int) -> int | None:
-        return next((table for table, (own, _) in enumerate(self.tables) if own == number), None)
+    def _first_tables(self) -> dict[int, int]:
+        """The first table of each part that has one."""
+        found: dict[int, int] = {}
+        for table, (number, _) in enumerate(self.tables):
+            found.setdefault(number, table)
+        return found
 
     def _source_of(self, table: int) -> tuple[Tree, str, Dialect, str | None]:
         if place := self._joined.get(table):
@@ -212,8 +211,7 @@ class TableReader(reader.Reader[Any]):
 
     def _with_captures(self, table: int, chunk: pa.Table) -> Fields:
         number, name = self.tables[table]
-        captures = patterns.first_match(self.parts[number].patterns, name) or {}
-        return fields.with_captures(chunk, captures, [captures] * len(chunk))
+        return fields.with_captures_of_file(chunk, self.parts[number], name)
 
     def _completed(self, table: int, chunk: pa.Table, is_checked: bool = False) -> Fields:
         return self.joined(self.tables[table][0], self._with_captures(table, chunk), is_checked)
@@ -228,11 +226,11 @@ class TableReader(reader.Reader[Any]):
         return (self._completed(table, chunk) for chunk in self._chunks_of(Piece(table)))
 
     def sampled_fields(self, number: int) -> Fields:
-        table = self._first_table_of(number)
+        table = self._first_tables.get(number)
         return fields.blank(0) if table is None else self.first_items(table)
 
     def _sampled(self) -> Iterator[Rows]:
-        for table in self._first_tables:
+        for table in self._first_tables.values():
             first = self.first_items(table)
             chosen = (
                 first.take(base.sample_evenly(range(len(first)), _ROWS_SAMPLED)) if self.images_are_files else first

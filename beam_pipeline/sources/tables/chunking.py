@@ -1,15 +1,14 @@
 """Cuts a table into chunks that are bounded in rows and in bytes, so that no shape of table fills the memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import pyarrow as pa
 
 from beam_pipeline.sources import base
+from beam_pipeline.sources.base import T
 from beam_pipeline.staging import batches
 from shardmill.errors import ShardmillError
 
-T = TypeVar("T")
 CHUNK_BYTES = 16 << 20
 MAX_COLUMNS = 10_000
 _CELL_BYTES = 16  # Even an empty cell costs memory once Python holds it.

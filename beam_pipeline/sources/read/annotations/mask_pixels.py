@@ -1,6 +1,7 @@
 """Opens the file of a mask. Its pixels are numbers or colours, which `mask_coding.py` turns into classes."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,15 @@ def read(data: bytes, colours: Mapping[int, int] | None = None) -> tuple[Ids, bo
     With a table of `colours` it always gives colours. Raises Rejected.
     """
     in_colour = bool(colours)
-    try:
-        with decoding.opened(data) as file:
-            decoding.check_size(*file.size)
-            image = ImageOps.exif_transpose(file)
-            if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-                return _from_deep(np.asarray(image)), False
-            palette = image.getpalette() or []
-            if colours and len(palette) == 768 and int.from_bytes(bytes(palette[-3:])) not in colours:
-                image.putpalette([*palette[:-3], *VOID.to_bytes(3)])  # Index 255 is to be ignored, whatever its colour.
-            is_indexed = image.mode == "P" and not in_colour and not _is_black_and_white(image)
-            pixels = np.asarray(image if is_indexed or image.mode == "L" and not in_colour else _opaque(image))
-    except Rejected as reason:
-        raise Rejected(f"its mask cannot be read: {reason}") from None
+    with _opened(data) as file:
+        image = ImageOps.exif_transpose(file)
+        if _is_deep(image):
+            return _from_deep(np.asarray(image)), False
+        palette = image.getpalette() or []
+        if colours and len(palette) == 768 and int.from_bytes(bytes(palette[-3:])) not in colours:
+            image.putpalette([*palette[:-3], *VOID.to_bytes(3)])  # Index 255 is to be ignored, whatever its colour.
+        is_indexed = image.mode == "P" and not in_colour and not _is_black_and_white(image)
+        pixels = np.asarray(image if is_indexed or image.mode == "L" and not in_colour else _opaque(image))
     is_lossy = data.startswith(decoding.JPEG_START)
     is_grey = pixels.ndim == 3 and not in_colour and np.ptp(pixels, axis=2).max() <= (32 if is_lossy else 0)
     return np.ascontiguousarray(pixels[..., 0]) if is_grey else pixels, is_lossy
@@ -40,13 +37,9 @@ def read(data: bytes, colours: Mapping[int, int] | None = None) -> tuple[Ids, bo
 
 def nonzero(data: bytes) -> Any:
     """Returns where a mask is not black, whatever its values or colours. Raises Rejected."""
-    try:
-        with decoding.opened(data) as file:
-            decoding.check_size(*file.size)
-            if file.mode in ("I", "F") or file.mode.startswith("I;16"):  # These may number over 255 objects.
-                return np.asarray(ImageOps.exif_transpose(file)) != 0
-    except Rejected as reason:
-        raise Rejected(f"its mask cannot be read: {reason}") from None
+    with _opened(data) as file:
+        if _is_deep(file):  # It may number over 255 objects.
+            return np.asarray(ImageOps.exif_transpose(file)) != 0
     pixels, is_lossy = read(data)
     return np.atleast_3d(pixels).max(axis=2) > (127 if is_lossy else 0)
 
@@ -56,6 +49,20 @@ def are_flat(pixels: Ids) -> Any:
     cells = np.atleast_3d(pixels)
     inner = cells[1:, 1:]
     return ((inner == cells[:-1, 1:]) & (inner == cells[1:, :-1]) & (inner == cells[:-1, :-1])).all(axis=2)
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        with decoding.opened(data) as file:
+            decoding.check_size(*file.size)
+            yield file
+    except Rejected as reason:
+        raise Rejected(f"its mask cannot be read: {reason}") from None
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode in ("I", "F") or image.mode.startswith("I;16")
 
 
 def _from_deep(values: Any) -> Ids:

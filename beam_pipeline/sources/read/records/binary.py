@@ -18,7 +18,7 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from beam_pipeline.sources import base
-from beam_pipeline.sources.files import archives, patterns
+from beam_pipeline.sources.files import archives
 from beam_pipeline.sources.files.tree import File
 from beam_pipeline.sources.read import fields, reader
 from beam_pipeline.sources.read.fields import Fields
@@ -90,8 +90,7 @@ class BinaryReader(reader.Reader[RecordRange]):
         file = self._files[name]
         labels = {field: pa.array(list(numbers)) for field, numbers in self._labels(file, start, stop).items()}
         own = file.path.removeprefix(f"{self.files.tree.root}/")
-        captures = patterns.first_match(self.parts[file.part].patterns, own) or {}
-        return self.joined(file.part, fields.with_captures(pa.table(labels), captures, [captures] * (stop - start)))
+        return self.joined(file.part, fields.with_captures_of_file(pa.table(labels), self.parts[file.part], own))
 
     def sampled_fields(self, number: int) -> Fields:
         name = next((name for name, file in self._files.items() if file.part == number), None)
