@@ -12,7 +12,7 @@ from beam_pipeline.sources.detect.sample import Sample
 from beam_pipeline.sources.detect.settling import Settled
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.inputs import Input
-from beam_pipeline.sources.read import opening
+from beam_pipeline.sources.read import fields, opening
 from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.recipe import edits
 from beam_pipeline.sources.recipe.parts import Part
@@ -105,7 +105,7 @@ def _by_stored_parts(
 def _check_still_fits(reader: Reader[Any], previous: Manifest) -> None:
     """Raises if an input has been rearranged. Folders that were moved one level down would still match."""
     problems = reader.sample["problem"].to_pylist()
-    if problems and all(problem.startswith("there is no file") for problem in problems):
+    if problems and all(problem.startswith(fields.NO_FILE) for problem in problems):
         raise ShardmillError(f"None of the sampled images of {reader.root} is where its recipe says: {problems[0]}.")
     classes = reader.sampled_classes() if reader.parts[0].files and reader.target.is_one_class else {}
     folders = {name for path in reader.sample["source"].to_pylist() for name in path.split("/")[:-1]}

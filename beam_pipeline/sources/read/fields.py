@@ -23,6 +23,7 @@ from shardmill.text import abbreviate
 
 Fields: TypeAlias = pa.Table
 Finder = Callable[[list[str]], list[File | None]]
+NO_FILE, NO_PATH = "there is no file", "its path is empty"  # How the problem of a row without its image begins.
 _OF_A_PATH = {**column_types.untyped("").metadata, b"path": b""}
 # A column whose name begins with this is no field.
 _NO_FIELD = "\0"

@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from beam_pipeline.sources import base
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, Tree, Walk
+from beam_pipeline.sources.read import reader
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.joins import Keyed, Received
 from beam_pipeline.staging.row_types import FileRow
@@ -43,9 +44,10 @@ def walks(files: Tree, tops: list[str]) -> list[Walk]:
     return [*files.walks(tops), *([Walk([""])] if files.containers else [])]
 
 
-def is_a_file(name: str) -> bool:
-    """Whether a listed name counts as a file. A hidden folder is not entered, and counts as one."""
-    return name[-1:] not in "/" or tree.is_hidden(name)
+def in_chunks(walked: Iterable[File]) -> Iterator[list[File]]:
+    """Takes what a walk gives, and yields its files under valid names. A hidden folder is not entered, and is one."""
+    files = (one for one in walked if one.source[-1:] not in "/" or tree.is_hidden(one.source))
+    return base.chunks(map(reader.with_valid_name, files), base.CHUNK_ROWS)
 
 
 def keys(names: Iterable[str]) -> Ints:

@@ -14,7 +14,7 @@ from beam_pipeline.sources.files.tree import File, Walk
 from beam_pipeline.sources.read import fields, file_joins, reader
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.read.file_joins import FILES, FOLDERS, ITEMS, NAMES, Claim
-from beam_pipeline.sources.read.table import TableReader
+from beam_pipeline.sources.read.table import Piece, TableReader
 from beam_pipeline.sources.tables.table_files import RowsTree
 from beam_pipeline.staging import batches, rows
 from beam_pipeline.staging.files import Staging
@@ -47,13 +47,12 @@ class ImageTableReader(TableReader):
             starts = [patterns.pattern(text).folder for text in texts if self.images == self.files.tree]
             yield from file_joins.walks(self.files.tree, tree.with_those_above(starts, [top]))
 
-    def scan(self, task: Any, staging: Staging) -> Iterator[Rows | Keyed]:
+    def scan(self, task: Walk | list[Piece], staging: Staging) -> Iterator[Rows | Keyed]:
         if not isinstance(task, Walk):
             yield from super().scan(task, staging)
             return
         own = self.files.tree
-        found = (reader.with_valid_name(one) for one in own.files(task, staging) if file_joins.is_a_file(one.source))
-        for chunk in base.chunks(found, base.CHUNK_ROWS):
+        for chunk in file_joins.in_chunks(own.files(task, staging)):
             inside = [file for file in chunk if self.files.holds(file.source)]
             outside = [file for file in chunk if not self.files.holds(file.source)]
             yield from _offered(inside, f"{own.root}/", Claim.LISTED, bool(own.containers))

@@ -21,7 +21,7 @@ from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.read.file_joins import FILES, ITEMS, NAMES, Claim
 from beam_pipeline.sources.read.listing import Listing
 from beam_pipeline.sources.read.paired import Chunks, PairedReader
-from beam_pipeline.sources.read.table import OF_FILES
+from beam_pipeline.sources.read.table import OF_FILES, Piece
 from beam_pipeline.sources.recipe import templates
 from beam_pipeline.sources.recipe.parts import DOCUMENT_FORMATS, Part
 from beam_pipeline.staging import rows
@@ -43,6 +43,12 @@ class Wanted(NamedTuple):
     template: str
     is_annotation: bool
     known: list[str] | None
+
+
+class SideFiles(NamedTuple):
+    """A task: claims the files that the parts name, and reads these lists, which several parts may share."""
+
+    split_lists: dict[str, str]
 
 
 class PartitionedReader(PairedReader):
@@ -88,19 +94,17 @@ class PartitionedReader(PairedReader):
     def tasks(self, staging: Staging) -> Iterator[Any]:
         yield from super().tasks(staging)
         yield from file_joins.walks(self.files.tree, tree.with_those_above(self.starts, self.folders))
-        yield from {repr(part.split_lists): number for number, part in enumerate(self.parts)}.values()
+        yield from {repr(part.split_lists): SideFiles(part.split_lists) for part in self.parts}.values()
 
-    def scan(self, task: Any, staging: Staging) -> Iterator[Rows | Keyed]:
-        """A task is a walk, the number of a part whose side files are to be read, or pieces of tables."""
+    def scan(self, task: Walk | SideFiles | list[Piece], staging: Staging) -> Iterator[Rows | Keyed]:
         if isinstance(task, Walk):
             tops = tuple(self.folders)
             found = (one for one in self.files.tree.files(task, staging) if one.source.startswith(tops))
-            files = (reader.with_valid_name(one) for one in found if file_joins.is_a_file(one.source))
-            for chunk in base.chunks(files, base.CHUNK_ROWS):
+            for chunk in file_joins.in_chunks(found):
                 yield from self._of_files(chunk)
-        elif isinstance(task, int):
+        elif isinstance(task, SideFiles):
             yield file_joins.claims([*self.side_files, *(name for _, name in self.tables)], Claim.USED)
-            yield from self._of_lists(self.parts[task].split_lists)
+            yield from self._of_lists(task.split_lists)
         else:
             yield from super().scan(task, staging)
 
@@ -111,13 +115,10 @@ class PartitionedReader(PairedReader):
         own = _that_may_fit(files, exact)
         yield Keyed(FILES, ("files",), tree.as_rows(own), file_joins.keys(file.source for file in own))
         for wanted in (one for one in self._wanted if one.known is not None):
-            own, key = (
-                _that_may_fit(files, [wanted.template]),
-                pairing_keys.of_template(wanted.template, wanted.known or ()),
-            )
-            yield Keyed(
-                FILES, ("files",), tree.as_rows(own), file_joins.keys(key(base.label_name(one.source)) for one in own)
-            )
+            own = _that_may_fit(files, [wanted.template])
+            key = pairing_keys.of_template(wanted.template, wanted.known or ())
+            keys = file_joins.keys(key(base.label_name(one.source)) for one in own)
+            yield Keyed(FILES, ("files",), tree.as_rows(own), keys)
         if any(part.split_lists for part in self.parts):  # A line may mean any namesake of an item's image.
             names = [file.source for file in files if image_names.has_image_extension(file.source)]
             yield Keyed(ITEMS, ("images",), _named(names), self._homes(names))
@@ -196,16 +197,13 @@ class PartitionedReader(PairedReader):
         yield reader.other_rows([(name, inventory.NO_FILE) for name in pairs.without_image()])
 
     def _items(self, number: int, received: Received, listing: Listing) -> Chunks:
-        for table, items in (
-            (role[1], fields.in_order(one)) for role, one in received.of("items") if role[0] == number
-        ):
-            is_of_files = table == OF_FILES
-            yield (
-                items,
-                self.listed(number, items, fields.own_files(items))
-                if is_of_files
-                else self.rows_in(table, items, listing),
-            )
+        for (part, table), unordered in received.of("items"):
+            if part == number:
+                items = fields.in_order(unordered)
+                if table == OF_FILES:
+                    yield items, self.listed(number, items, fields.own_files(items))
+                else:
+                    yield items, self.rows_in(table, items, listing)
 
     def _others(self, received: Received) -> Iterator[Rows]:
         found = list(file_joins.unclaimed(received))

@@ -305,12 +305,12 @@ class TableReader(reader.Reader[Any]):
         found = fields.located(items, wanted, *finders)
         expected = [""] * len(items) if all(found) else fields.paths(items, wanted[0])
         return [
-            file or File(path or f"{name}#{row}", problem=self._no_file(path) if path else "its path is empty")
+            file or File(path or f"{name}#{row}", problem=self._no_file(path) if path else fields.NO_PATH)
             for file, path, row in zip(found, expected, numbers, strict=True)
         ]
 
     def _no_file(self, name: str) -> str:
-        return f"there is no file at {self.images.path(name)} (see --image_root)"
+        return f"{fields.NO_FILE} at {self.images.path(name)} (see --image_root)"
 
     @property
     def used_paths(self) -> frozenset[str]:

@@ -110,7 +110,7 @@ class Pairing:
     def _without_lost_images(self, listed: Rows, items: list[Item], part: Part) -> Rows:
         """A row of a table whose image is missing counts as an annotation without an image."""
         are_there = [
-            not problem.startswith(("there is no file", "its path")) for problem in listed["problem"].to_pylist()
+            not problem.startswith((fields.NO_FILE, fields.NO_PATH)) for problem in listed["problem"].to_pylist()
         ]
         for item in (item for item, is_there in zip(items, are_there, strict=True) if not is_there):
             self._have_images.setdefault(f"{item.image} in {part.patterns[0]}", False)
@@ -208,7 +208,7 @@ def images_by_wildcard(items: Fields, wanted: Sequence[str], listing: Listing) -
     for text, files in zip(fields.paths(items, wanted[0], True), _by_wildcard(items, wanted, listing), strict=True):
         images = [file for _, file in files if image_names.has_image_extension(file.source)]
         problem = (
-            f"both {images[0].source} and {images[1].source} match" if images[1:] else "there is no file that matches"
+            f"both {images[0].source} and {images[1].source} match" if images[1:] else f"{fields.NO_FILE} that matches"
         )
         found.append(images[0] if len(images) == 1 else File(text or "*", problem=f"{problem} {text}"))
     return found
