@@ -15,7 +15,6 @@ from beam_pipeline.sources import base, words
 from beam_pipeline.sources.read import condition_checks, field_use
 from beam_pipeline.sources.read.field_use import FieldUse
 from beam_pipeline.sources.read.reader import Reader
-from beam_pipeline.sources.read.saved_labels import SavedLabelsReader
 from beam_pipeline.sources.read.table import TableReader
 from beam_pipeline.sources.recipe import describing
 from beam_pipeline.sources.recipe.parts import Part
@@ -89,13 +88,9 @@ class Source:
         self._splits = _splits(self.inputs)
         self.splits = {split for own in self._splits.values() for split in own.values() if split}
         for reader in readers:
-            reader.is_only_input = not names[0]
-            if isinstance(reader, SavedLabelsReader):
-                reader.group_of_other_inputs = next((part.group for own in parts for part in own if part.group), None)
-        # Saved labels take the types that the other inputs give their fields.
-        typed = sorted(readers, key=lambda reader: isinstance(reader, SavedLabelsReader))
-        self.fields = _merged(typed)
+            reader.meet(parts)
         stored = {column.name for reader in readers for column in reader.survey.columns}
+        self.fields = _merged(readers, stored)
         self.columns = self._named([column for column in self.fields if column.name in stored])
         self.date_orders: set[str | None] = set()  # Those of all the fields of times.
         for reader in readers:
@@ -359,14 +354,15 @@ def _splits(readers: Mapping[str, Reader[Any]]) -> dict[str, dict[str, str]]:
     }
 
 
-def _merged(readers: Sequence[Reader[Any]]) -> list[Column]:
+def _merged(readers: Sequence[Reader[Any]], stored: set[str]) -> list[Column]:
+    """Returns the fields of all the inputs. Borrowed ones take the types that the other inputs give them."""
     merged: dict[str, Column] = {}
-    stored = {column.name for reader in readers for column in reader.survey.columns}
-    for reader, column in ((one, column) for one in readers for column in one.survey.known_fields):
+    ordered = sorted(readers, key=lambda reader: reader.borrows_fields)
+    for reader, column in ((one, column) for one in ordered for column in one.survey.known_fields):
         first = merged.setdefault(column.name, column)
         if {first.kind, column.kind} == {"int", "float"} and first.is_list == column.is_list:
             merged[column.name] = dataclasses.replace(first, kind="float", dtype="")
-        elif (first.kind, first.is_list) == (column.kind, column.is_list) or isinstance(reader, SavedLabelsReader):
+        elif (first.kind, first.is_list) == (column.kind, column.is_list) or reader.borrows_fields:
             continue
         elif column.name in stored:
             raise ShardmillError(

@@ -29,7 +29,7 @@ def _check_compares_times(reader: Reader[Any], known: Sequence[Column]) -> None:
 def _check_has_the_compared_fields(reader: Reader[Any], known: Sequence[Column]) -> None:
     """Raises if a condition names a field that one of several inputs lacks, and does not say what that means."""
     own = {"source", "label", *(column.name.lower() for column in reader.survey.known_fields)}
-    lacking = [column.name for column in known if column.name.lower() not in own and reader.kind != "labels"]
+    lacking = [column.name for column in known if column.name.lower() not in own and not reader.borrows_fields]
     for name, condition in itertools.product(lacking, filter(None, [reader.options.where, reader.options.holdout])):
         if conditions.may_name(condition, name) and not conditions.may_name(condition, "null"):
             raise UsageError(

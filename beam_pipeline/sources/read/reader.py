@@ -53,6 +53,7 @@ class Reader(abc.ABC, Generic[Task]):
     is_trial = False  # Whether only the start of each table is looked at.
     is_surveyed = True  # Otherwise its tables are too large for the launcher, and the workers survey them first.
     is_only_input = True
+    borrows_fields = False  # Whether its fields are copies of some that the other inputs have, as in saved labels.
     joined_chunks: int | None = None  # How much of each joined table it holds. Without a limit it needs no `joins`.
     lists_every_file = False  # Whether `scan` also gives rows for the files that are not images.
 
@@ -259,7 +260,7 @@ class Reader(abc.ABC, Generic[Task]):
             self.survey.see_columns(self.parts[number], items)
             return listed
         labels = listed["input_label"].to_pylist() if self._knows_its_class_as_label(number, items) else None
-        return self.field_use.applied(listed, items, labels, keeps_unknown=self.kind == "labels")
+        return self.field_use.applied(listed, items, labels, keeps_unknown=self.borrows_fields)
 
     def _knows_its_class_as_label(self, number: int, items: Fields) -> bool:
         """A field called `label` keeps that name in a condition, unless it only numbers or misspells the classes."""
@@ -268,6 +269,10 @@ class Reader(abc.ABC, Generic[Task]):
         return (
             self.options.needs_all_fields and self.has_labels and self.target.is_one_class and (is_renamed or not own)
         )
+
+    def meet(self, parts: Sequence[Sequence[Part]]) -> None:
+        """Takes the parts of each of the inputs, among which are its own."""
+        self.is_only_input = len(parts) == 1
 
     def use_fields(self, use: FieldUse) -> None:
         """Settles what is done with the fields. A condition is then tried on the sample, which shows its mistakes."""

@@ -13,6 +13,7 @@ from beam_pipeline.sources import base
 from beam_pipeline.sources.files import tree
 from beam_pipeline.sources.files.tree import File, Tree
 from beam_pipeline.sources.read import fields, reader
+from beam_pipeline.sources.recipe.parts import Part
 from beam_pipeline.sources.tables import column_types, table_files
 from beam_pipeline.sources.tables.delimited import Dialect
 from beam_pipeline.staging.files import Staging
@@ -56,7 +57,7 @@ def files_in(folder: str) -> list[str]:
     )
 
 
-def read(files: Tree, names: list[str]) -> list[SavedLabel]:
+def _holding(files: Tree, names: list[str]) -> list[SavedLabel]:
     """Returns the labels that hold after all these files, where the later of two rows about a picture wins."""
     return [one for one in _latest(files, names) if one.label is not None]
 
@@ -87,7 +88,7 @@ def _check_fields(files: Tree, name: str, chunk: pa.Table) -> None:
 def at(path: str) -> list[tuple[SavedLabel, File | None]]:
     """Returns the labels of one file or of a folder, each with its picture if that is still there."""
     files, names = _files_at(path)
-    return _with_pictures(files, read(files, names))
+    return _with_images(files, _holding(files, names))
 
 
 def dropped_at(path: str) -> list[str]:
@@ -100,7 +101,7 @@ def _files_at(path: str) -> tuple[Tree, list[str]]:
     return (Tree(folder, ""), [name]) if storage.at(path).stat(path) else (Tree(path, ""), files_in(path))
 
 
-def _with_pictures(files: Tree, labels: list[SavedLabel]) -> list[tuple[SavedLabel, File | None]]:
+def _with_images(files: Tree, labels: list[SavedLabel]) -> list[tuple[SavedLabel, File | None]]:
     """Gives each label the copy of its picture, under whichever name it was copied, or else the original."""
     folder = files.path(PICTURES)
     names = sorted(entry.name for entry in storage.at(folder).walk(folder) if not image_names.is_hidden(entry.name))
@@ -136,22 +137,30 @@ def copy_pictures(folder: str, inboxes: Sequence[str]) -> None:
 class SavedLabelsReader(reader.Reader[int]):
     """People wrote these one by one, so they fit in one task."""
 
-    kind = "labels"
-    group_of_other_inputs: str | None = None  # A template over the fields.
+    kind, borrows_fields = "labels", True
+    _group_of_other_inputs: str | None = None  # A template over the fields.
 
     @property
     def _names(self) -> list[str]:
         return [self.files.file] if self.files.file else files_in(self.root)
 
+    @property
+    def _labels(self) -> list[SavedLabel]:
+        names = self._names
+        return self.images.once(("saved labels", names), lambda: _holding(self.images, names))
+
     def _look(self) -> None:
-        self.empty_parts = [] if self._names else [0]
-        labels = read(self.images, self._names)
+        self.empty_parts, labels = [] if self._names else [0], self._labels
         self.survey.see_columns(self.parts[0], _fields_of(labels))
         self._has_groups = any(self._groups(labels))
 
+    def meet(self, parts: Sequence[Sequence[Part]]) -> None:
+        super().meet(parts)
+        self._group_of_other_inputs = next((part.group for own in parts for part in own if part.group), None)
+
     def _groups(self, labels: Sequence[SavedLabel]) -> list[str]:
         """A group that a person has typed outranks the one that follows from the fields."""
-        derived = fields.rendered(_fields_of(labels), self.parts[0].group or self.group_of_other_inputs)
+        derived = fields.rendered(_fields_of(labels), self.parts[0].group or self._group_of_other_inputs)
         return [one.group or base.label_name(other) for one, other in zip(labels, derived, strict=True)]
 
     @property
@@ -179,7 +188,7 @@ class SavedLabelsReader(reader.Reader[int]):
         return self._rows()
 
     def _rows(self) -> Iterator[Rows]:
-        found = _with_pictures(self.images, read(self.images, self._names))
+        found = _with_images(self.images, self._labels)
         for chunk in base.chunks(enumerate(found), base.CHUNK_ROWS):
             positions, pairs = zip(*chunk, strict=True)
             saved = [one for one, _ in pairs]
@@ -215,7 +224,7 @@ class SavedLabelsReader(reader.Reader[int]):
     def unlisted_paths(self) -> Iterator[str]:
         """A copy whose label has been taken back is no loss."""
         copies = self.images.path(PICTURES) + "/"
-        originals = {fields.tidy(self.images.path(one.path)) for one in read(self.images, self._names)}
+        originals = {fields.tidy(self.images.path(one.path)) for one in self._labels}
         return (path for path in super().unlisted_paths() if not (path.startswith(copies) or path in originals))
 
 
