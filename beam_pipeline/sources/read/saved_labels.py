@@ -38,12 +38,12 @@ class SavedLabel(NamedTuple):
     digest: str
     label: Any
     group: str
-    fields: dict[str, Any]  # Those that its picture had where it was predicted.
+    fields: dict[str, Any]  # Those that its image had where it was predicted.
     is_dropped: bool = False
 
     @property
     def copy_folder(self) -> str:
-        """Where a copy of its picture would lie. A row of an earlier release has no digest, and so no copy."""
+        """Where a copy of its image would lie. A row of an earlier release has no digest, and so no copy."""
         return self.digest and PICTURES + self.digest[:16]
 
 
@@ -58,7 +58,7 @@ def files_in(folder: str) -> list[str]:
 
 
 def _holding(files: Tree, names: list[str]) -> list[SavedLabel]:
-    """Returns the labels that hold after all these files, where the later of two rows about a picture wins."""
+    """Returns the labels that hold after all these files, where the later of two rows about an image wins."""
     return [one for one in _latest(files, names) if one.label is not None]
 
 
@@ -86,13 +86,13 @@ def _check_fields(files: Tree, name: str, chunk: pa.Table) -> None:
 
 
 def at(path: str) -> list[tuple[SavedLabel, File | None]]:
-    """Returns the labels of one file or of a folder, each with its picture if that is still there."""
+    """Returns the labels of one file or of a folder, each with its image if that is still there."""
     files, names = _files_at(path)
     return _with_images(files, _holding(files, names))
 
 
 def dropped_at(path: str) -> list[str]:
-    """Returns the digest of each picture that one file or a folder of them drops."""
+    """Returns the digest of each image that one file or a folder of them drops."""
     return [one.digest for one in _latest(*_files_at(path)) if one.is_dropped]
 
 
@@ -102,7 +102,7 @@ def _files_at(path: str) -> tuple[Tree, list[str]]:
 
 
 def _with_images(files: Tree, labels: list[SavedLabel]) -> list[tuple[SavedLabel, File | None]]:
-    """Gives each label the copy of its picture, under whichever name it was copied, or else the original."""
+    """Gives each label the copy of its image, under whichever name it was copied, or else the original."""
     folder = files.path(PICTURES)
     names = sorted(entry.name for entry in storage.at(folder).walk(folder) if not image_names.is_hidden(entry.name))
     copies = {PICTURES + posixpath.dirname(name): PICTURES + name for name in reversed(names)}
@@ -110,9 +110,9 @@ def _with_images(files: Tree, labels: list[SavedLabel]) -> list[tuple[SavedLabel
 
 
 def copy_pictures(folder: str, inboxes: Sequence[str]) -> None:
-    """Copies each labelled picture into the folder of labels, so that its label outlasts the original.
+    """Copies each labelled image into the folder of labels, so that its label outlasts the original.
 
-    A picture that has been moved is sought by its name in the `inboxes`.
+    An image that has been moved is sought by its name in the `inboxes`.
     """
 
     def copy(label: SavedLabel, path: str) -> bool:

@@ -44,7 +44,7 @@ def usual(names: Sequence[str], spellings: Sequence[str]) -> list[str]:
 
 
 def looks_like_geometry(name: str) -> bool:
-    """Whether a column's name suggests boxes, points or masks, which are tied to a picture's pixels."""
+    """Whether a column's name suggests boxes, points or masks, which are tied to an image's pixels."""
     return _GEOMETRY.fullmatch(simplified(name)) is not None
 
 

@@ -49,7 +49,7 @@ def box(name: str, numbers: Sequence[float], box_format: str, is_crowd: bool = F
 
 
 def stated_size(width: object, height: object) -> Size:
-    """Returns the size that an annotation gives its picture, or zeros if it gives none. Raises ValueError."""
+    """Returns the size that an annotation gives its image, or zeros if it gives none. Raises ValueError."""
     across, down = (float(str(side or 0)) for side in (width, height))
     if math.isnan(across + down):
         return 0, 0

@@ -1,4 +1,4 @@
-"""Turns the annotation of a row into what its target fits to the picture."""
+"""Turns the annotation of a row into what its target fits to the image."""
 
 import collections
 import contextlib

@@ -1,4 +1,4 @@
-"""YOLO: a text file for each image, with a line for each object, normalised to the picture's size."""
+"""YOLO: a text file for each image, with a line for each object, normalised to the image's size."""
 
 from collections.abc import Sequence
 
