@@ -709,6 +709,18 @@ def test_an_unknown_split_in_a_table_of_boxes_is_refused(src, tmp_path):
         listed(src, tmp_path, split_column="fold")
 
 
+def test_a_pattern_may_name_the_parquet_tables_that_hold_objects(src, tmp_path):
+    rows = [{"path": f"images/{n}.jpg", "objects": hub_objects(n, range(3))} for n, _ in enumerate(scenes(src))]
+    about = {
+        "huggingface": json.dumps({"info": {"features": {"objects": {"feature": {"category": {"names": NAMES}}}}}})
+    }
+    for half in (0, 1):
+        pq.write_table(pa.Table.from_pylist(rows[half::2]).replace_schema_metadata(about), src / f"rows-{half}.parquet")
+    part = {"table": "rows-*.parquet", "image": "{path}", "boxes": {"format": "objects"}}
+    written = put(tmp_path / "recipe.yaml", json.dumps({"parts": [part]}))
+    assert_all_fit(fitted(src, tmp_path, recipe=written)[1])
+
+
 def test_a_test_split_whose_boxes_are_withheld_is_left_out(src, tmp_path):
     table = pq.read_table(parquet_of_boxes(src) / "data/train-00000-of-00001.parquet")
     withheld = pa.nulls(len(table), table["objects"].type)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from beam_pipeline.sources import base
+from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.tree import Tree
 from beam_pipeline.sources.read import fields
 from beam_pipeline.sources.read.annotations import conventions
@@ -14,11 +15,12 @@ from beam_pipeline.sources.read.annotations.parsing import Item
 from beam_pipeline.sources.read.fields import Fields
 from beam_pipeline.sources.read.roles import Roles
 from beam_pipeline.sources.recipe.edits import ONE_CLASS
-from beam_pipeline.sources.recipe.parts import Boxes
+from beam_pipeline.sources.recipe.parts import Boxes, Part
 from beam_pipeline.sources.tables import column_types, columns, table_files
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.rows import Rows
 from shardmill.errors import UsageError
+from shardmill.images import image_names
 from shardmill.targets.boxes import BoxAnnotation
 
 _MOST_BOXES = 100_000  # Of one image.
@@ -46,9 +48,7 @@ def annotations(items: Fields, roles: Roles, tree: Tree) -> Iterator[BoxAnnotati
     numbers = conventions.numbers_of(part)
     if spec.format == "objects":
         column = objects_column(items.schema, spec)
-        names = roles.classes.names or base.distinct_names(
-            table_files.class_names(tree, part.patterns[0], column.name, column.label) if part.table else {}
-        )
+        names = roles.classes.names or _stored_names(tree, part, column)
         yield from (column.annotation(cell, names, numbers) for cell in items[column.name].to_pylist())
         return
     labels = roles.values(items) if part.label else [[ONE_CLASS]] * len(items)
@@ -110,6 +110,16 @@ class ObjectsColumn(NamedTuple):
             return BoxAnnotation(boxes, is_relative=conventions.are_normalised(boxes))
         except (ValueError, TypeError, AttributeError) as error:
             return BoxAnnotation(problem=f"its {self.name} cannot be read as boxes ({error})")
+
+
+def _stored_names(tree: Tree, part: Part, column: ObjectsColumn) -> dict[int, str]:
+    """Returns the names that a part's first table gives to the classes of its objects, if it is a Parquet file."""
+    text = part.patterns[0]
+    if not part.table or image_names.extension(text) != ".parquet":
+        return {}
+    pattern = patterns.pattern(text)
+    name = pattern.literal or tree.once(("first table", text), lambda: min(tree.matching(pattern), default=""))
+    return base.distinct_names(table_files.class_names(tree, name, column.name, column.label))
 
 
 def _class_name(value: Any, class_names: Mapping[int, str]) -> str:
