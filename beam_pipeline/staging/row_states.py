@@ -1,13 +1,11 @@
 """What follows from the facts in InputRows. It is worked out where it is needed, and never stored."""
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import Kind
 from beam_pipeline.staging.rows import Mask, Rows
-from shardmill.images import sketches
 
 _OTHER_PICTURE = "the file now holds another image than the one that its row has the digest of"
 
@@ -40,11 +38,6 @@ def reasons_to_leave_out(table: Rows) -> pa.ChunkedArray:
 def needs_image(table: Rows) -> Mask:
     """Returns which images have yet to be decoded."""
     return is_input(table) & rows.are_empty(table, "digest", "problem", "image_problem", "left_out", "skipped_for")
-
-
-def has_sketch(table: Rows) -> Mask:
-    """Returns which decoded images are large enough for the search for altered copies."""
-    return np.minimum(table["original_width"].to_numpy(), table["original_height"].to_numpy()) >= sketches.LEAST_SIDE
 
 
 def needs_annotation(table: Rows) -> Mask:

@@ -12,7 +12,7 @@ from beam_pipeline.sources.base import NotAnImage
 from beam_pipeline.staging import batches, row_states, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.row_types import InputRow
-from beam_pipeline.staging.rows import Rows
+from beam_pipeline.staging.rows import Mask, Rows
 from beam_pipeline.steps import annotations
 from shardmill import storage
 from shardmill.errors import Rejected, Skip, Unavailable
@@ -111,6 +111,11 @@ def read(job: Job, table: Rows) -> Rows:
             found[place]["sketch_offset"] = offset
             offset += file.write(sketches.sketch(to_sketch[place]).tobytes())
     return rows.put(rows.update(table, found), payload_file=name, **perceptual_hash.appearance(thumbnails)._asdict())
+
+
+def has_sketch(table: Rows) -> Mask:
+    """Returns which decoded images are large enough for the search for altered copies."""
+    return np.minimum(table["original_width"].to_numpy(), table["original_height"].to_numpy()) >= sketches.LEAST_SIDE
 
 
 def _preparer(job: Job, table: Rows) -> Callable[[int, bytes | Pixels], Picture]:

@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.job import Job
-from beam_pipeline.staging import partitions, row_states, rows
+from beam_pipeline.staging import partitions, rows
 from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered
 from beam_pipeline.staging.row_types import Age, HashRow, InputRow, LinkRow, MemberRow, PairRow, Status
 from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps import ingest
 from beam_pipeline.steps.plan import components, sketch_files
 from beam_pipeline.steps.plan.sketch_files import SketchFile
 from shardmill.format.index import Conflict
@@ -81,7 +82,7 @@ def collect(job: Job, partition: Partition) -> list[Collected]:
     is_remembered = job.previous is not None and job.previous.options["seed"] == job.options.seed
     linked = table.filter(~rows.are_empty(table, "altered_copies") & is_remembered)
     table = table.filter(~rows.isin(table, "status", Status.REMOVED)) if job.options.resplit else table
-    table = table.filter(~rows.are_empty(table, "likeness") | row_states.has_sketch(table))
+    table = table.filter(~rows.are_empty(table, "likeness") | ingest.has_sketch(table))
     table = table if job.target.is_one_class else rows.put(table, label="")
     table = table.append_column("is_no_record", [np.where(rows.isin(table, "status", Status.PRESENT), 0, 1)])
     newly_read = table.filter(~rows.isin(table, "sketch_offset", 0))
@@ -92,7 +93,7 @@ def collect(job: Job, partition: Partition) -> list[Collected]:
 
     found = HashRow.cast(table.filter(~rows.are_empty(table, "likeness")))
     (where,) = job.staging.save([found])
-    files = _sketch_files(job, partition.id, table.filter(row_states.has_sketch(table)), newly_read)
+    files = _sketch_files(job, partition.id, table.filter(ingest.has_sketch(table)), newly_read)
     links = job.staging.save([_known_links(linked, table)]) if len(linked) else []
     return [Collected(partition, where, len(found), rows.counts(table["label_hash"]), files, links)]
 

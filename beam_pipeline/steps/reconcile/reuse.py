@@ -13,6 +13,7 @@ from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.partitions import Partition, Scattered, ScatterTask
 from beam_pipeline.staging.row_types import Age, InputRow, Kind, Status
 from beam_pipeline.staging.rows import Rows
+from beam_pipeline.steps import ingest
 from shardmill.format import file_stamps, index, upgrade
 
 _SAME_FILE = ("source", "size", "stamp")
@@ -42,7 +43,7 @@ def look_up(job: Job, partition: Partition) -> list[RowBatch]:
     has_changes = _has_changes(listed, cache) or Age.JUST_GONE in rows.counts(history["age"])
     table = _from_cache(job, _with_record_of_same_name(job, listed, cache), cache)
     format_version = job.previous.format_version if job.previous else upgrade.DATASET.version
-    is_partly_read = upgrade.is_partly_read(table, format_version) | row_states.has_sketch(table) & job.lacks_sketches
+    is_partly_read = upgrade.is_partly_read(table, format_version) | ingest.has_sketch(table) & job.lacks_sketches
     partly_read, table = rows.partition(table, is_partly_read)
     unread, table = rows.partition(table, row_states.needs_image(table) | row_states.needs_annotation(table))
     found = job.save([rows.concat(table, history), *_in_order(unread)])
