@@ -209,11 +209,8 @@ class Request:
 
     def _has_same_side_files(self, previous: Manifest) -> bool:
         """Whether the tables and the lists of classes that give records their labels are unchanged."""
-        before = {
-            path: (one.other_files or {}).get(path)
-            for one in previous.source_info.each_input().values()
-            for path in one.other_files or {}
-        }
+        inputs = previous.source_info.each_input().values()
+        before = {path: version for one in inputs for path, version in (one.other_files or {}).items()}
         return all(before.get(path) == version for own in self.other_files.values() for path, version in own.items())
 
     def _unchanged_origins(self, previous: Manifest) -> frozenset[str]:

@@ -11,7 +11,7 @@ from shardmill.errors import UsageError
 from shardmill.format import upgrade
 from shardmill.format.manifest import Manifest
 from shardmill.images.options import ImageOptions, NamedFunction, function_name
-from shardmill.options import Options, as_list, one_of, option, switch, whole_number
+from shardmill.options import Options, one_of, option, switch, whole_number
 
 SPLITS = ("train", "eval", "test")
 OF_ONE_RUN = ("resplit", "max_rejected", "keep", "force", "reread", "workers")
@@ -255,11 +255,6 @@ class BuildOptions(ImageOptions):
     def leaves_target_open(self) -> bool:
         """Whether no flag says what kind of labels the input has."""
         return not (self.target or self.labels or self.is_unlabelled)
-
-    @property
-    def correction_paths(self) -> list[str]:
-        """The files and folders that --corrections names."""
-        return as_list(self.corrections)
 
     @property
     def may_store_raw(self) -> bool:

@@ -1,6 +1,7 @@
 """Joins through files, for tables of any schema. They let a reader match its rows, files and annotations in parallel.
 
 A reader yields `Keyed` tables. Each join then gives it, partition by partition, all the rows that have an equal key.
+Unlike those of `partitions.scatter`, the staged tables carry their schemas, since no row type describes them.
 """
 
 import collections
@@ -10,10 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgpack
-import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.staging import batches, rows
+from beam_pipeline.staging import batches, partitions, rows
 from beam_pipeline.staging.batches import RowBatch
 from beam_pipeline.staging.files import Staging
 from beam_pipeline.staging.partitions import Partition, PartitionId, Scattered, ScatterTask
@@ -108,11 +108,9 @@ def by_key(job: Any, task: ScatterTask) -> list[Scattered]:
                 scattered += (Scattered(PartitionId(number, count), where) for number in range(count))
                 continue
             targets = rows.hash_range(table[_KEY].to_numpy(), count)
-            order = np.argsort(targets, kind="stable")
-            slices = rows.slices(table.drop_columns(_KEY).take(order), targets[order])
-            for number, piece in zip(np.unique(targets).tolist(), slices, strict=True):
-                pieces[number].append(_serialised(piece.combine_chunks()))
-        scattered += (Scattered(PartitionId(number, count), append(b"".join(own))) for number, own in pieces.items())
+            for partition, piece in partitions.divide(table.drop_columns(_KEY), targets, count).items():
+                pieces[partition].append(_serialised(piece.combine_chunks()))
+        scattered += (Scattered(partition, append(b"".join(own))) for partition, own in pieces.items())
     return scattered
 
 

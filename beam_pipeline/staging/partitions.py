@@ -60,12 +60,17 @@ def scatter_tasks(staged: list[RowBatch]) -> list[ScatterTask]:
     return [ScatterTask([batch.where for batch in pack], count) for pack in packs]
 
 
+def divide(table: Rows, targets: Ints, count: int) -> dict[PartitionId, Rows]:
+    """Returns the rows of each partition that has any. `targets` has the number of each row's partition."""
+    order = np.argsort(targets.astype(np.min_scalar_type(count)), kind="stable")  # Small types get a radix sort.
+    ids = (PartitionId(number, count) for number in np.flatnonzero(np.bincount(targets)).tolist())
+    return dict(zip(ids, rows.slices(table.take(order) if count > 1 else table, targets[order]), strict=True))
+
+
 def scatter(staging: Staging, table: Rows, targets: Ints, count: int) -> list[Scattered]:
     """Sends each row to the partition whose number stands in `targets`."""
-    order = np.argsort(targets.astype(np.min_scalar_type(count)), kind="stable")  # Small types get a radix sort.
-    places = staging.save(rows.slices(table.take(order) if count > 1 else table, targets[order]))
-    ids = (PartitionId(number, count) for number in np.flatnonzero(np.bincount(targets)).tolist())
-    return [Scattered(partition, where) for partition, where in zip(ids, places, strict=True)]
+    pieces = divide(table, targets, count)
+    return list(map(Scattered, pieces, staging.save(pieces.values())))
 
 
 def scatter_by(staging: Staging, table: Rows, keys: pa.ChunkedArray, count: int, seed: int) -> list[Scattered]:

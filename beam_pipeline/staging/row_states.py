@@ -30,11 +30,6 @@ def given_labels(table: Rows) -> pa.ChunkedArray:
     return rows.coalesce(table["input_label"], table["annotation_label"])
 
 
-def reasons_to_leave_out(table: Rows) -> pa.ChunkedArray:
-    """Returns why --where, --limit or the transform does without each row, if one does."""
-    return rows.coalesce(table["left_out"], table["skipped_for"])
-
-
 def needs_image(table: Rows) -> Mask:
     """Returns which images have yet to be decoded."""
     return is_input(table) & rows.are_empty(table, "digest", "problem", "image_problem", "left_out", "skipped_for")

@@ -93,6 +93,11 @@ def has_match(table: Rows, other: Rows, *columns: str) -> Mask:
     return pc.is_in(joined(table, *columns), joined(other, *columns).combine_chunks()).to_numpy()
 
 
+def shares_key(keys: pa.ChunkedArray, chosen: Mask) -> Mask:
+    """Returns a mask of the rows that have the key of some chosen row."""
+    return pc.is_in(keys, keys.filter(chosen).combine_chunks()).to_numpy()
+
+
 def look_up(table: Rows, other: Rows, *columns: str) -> tuple[Mask, Rows]:
     """Matches each row with the first row of `other` that is equal in these columns.
 

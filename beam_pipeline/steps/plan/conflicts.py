@@ -15,8 +15,9 @@ def mark_pictures(table: Rows) -> Rows:
 
     The table must hold all the copies and near-duplicates of each of its pictures.
     """
-    has_company = rows.occurrences(_of_records(table, rows.picture_keys(table))) > 1
-    copies, others = rows.partition(table, has_company & rows.isin(table, "status", Status.PRESENT))
+    is_record = rows.isin(table, "status", Status.PRESENT)
+    has_company = rows.occurrences(pc.if_else(is_record, rows.picture_keys(table), "")) > 1
+    copies, others = rows.partition(table, has_company & is_record)
     keys = rows.picture_keys(copies)
     leaks = _differ(keys, copies["split"])
     # Groups are the cause unless one of them lies on both sides, which only a higher rule brings about.
@@ -31,7 +32,7 @@ def mark_pictures(table: Rows) -> Rows:
             _differ(rows.coalesce(copies["same_as"], copies["digest"]), rows.joined(copies, "fitted_hash")),
         ),
         Conflict.picture_in_two_splits: leaks,
-        Conflict.parted_by_groups: leaks & ~pc.is_in(keys, keys.filter(group_is_parted).combine_chunks()).to_numpy(),
+        Conflict.parted_by_groups: leaks & ~rows.shares_key(keys, group_is_parted),
     }
     return rows.concat(_marked(copies, marks), others)
 
@@ -47,10 +48,6 @@ def mark_groups(table: Rows) -> Rows:
     return rows.concat(
         _marked(grouped, {Conflict.group_in_two_splits: _differ(grouped["group"], grouped["split"])}), others
     )
-
-
-def _of_records(table: Rows, keys: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(rows.isin(table, "status", Status.PRESENT), keys, "")
 
 
 def _differ(keys: pa.ChunkedArray, values: pa.ChunkedArray) -> Mask:

@@ -10,6 +10,7 @@ from beam_pipeline.steps.ingest import ReadResult
 from beam_pipeline.steps.plan.statistics import Statistics
 from shardmill.errors import ShardmillError
 from shardmill.format import examples
+from shardmill.options import as_list
 from shardmill.text import abbreviate, printable
 
 _LOG = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ def enough_was_read(job: Job, ingested: list[ReadResult]) -> list[RowBatch]:
     if dropped and not accepted:
         options = job.options
         causes = [
-            *options.correction_paths,
+            *as_list(options.corrections),
             *(f"--{name}={value}" for name in ("where", "transform") if (value := getattr(options, name))),
         ]
         raise ShardmillError(f"{' or '.join(causes)} drops all that can be read. Check it. Nothing was published.")

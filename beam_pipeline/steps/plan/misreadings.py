@@ -58,7 +58,8 @@ def multi_hot_lists(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
         )
 
 
-CHECKS: list[Callable[[VersionPlan, BuildOptions], Iterator[str]]] = [bit_depth, spellings, multi_hot_lists]
+Check = Callable[[VersionPlan, BuildOptions], Iterator[str]]
+CHECKS: list[Check] = [bit_depth, spellings, multi_hot_lists]
 
 
 def refuse(job: Job, plan: VersionPlan) -> None:

@@ -79,10 +79,8 @@ def _staged(job: Job, split: str, table: Rows) -> StagedSplit:
     is_in_split = rows.isin(table, "earlier_shard", *(shard.path for shard in earlier))
     previous_shards = pc.if_else(is_in_split, table["earlier_shard"], "")
     is_in_main = rows.isin(table, "earlier_shard", *(shard.path for shard in main))
-    by_previous_shard, by_shard = (
-        table.take(pc.sort_indices(previous_shards)),
-        dict(sorted(rows.counts(previous_shards).items())),
-    )
+    by_previous_shard = table.take(pc.sort_indices(previous_shards))
+    by_shard = dict(sorted(rows.counts(previous_shards).items()))
     forms = [
         table,
         table.filter(~is_in_main),

@@ -5,6 +5,7 @@ import dataclasses
 import heapq
 import posixpath
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +47,9 @@ PICTURED = (
     *Repair.__members__,
 )
 _SETS_SHOWN = {"picture_in_two_splits": 200, "two_labels": 200, ADDED: 100}
-_ADDED_UP = (
+# The fields that `total` combines alike: numbers, and then counters and sets.
+_SUMMED = "rejected relabelled rows_hash turned unwatched used_files without_own_split".split()
+_MERGED = (
     "split_bytes encodings shapes original_sizes changes deep_bits label_folders groups dropped "
     "dropped_labels input_labels origins_with_drops by_input class_ids aspects records target_counts names"
 ).split()
@@ -70,10 +73,8 @@ def _most_sets(kind: str) -> int:
 
 
 def _unused_files(table: Rows) -> dict[str, list[UnusedFiles]]:
-    unused, by_origin = (
-        rows.isin(table, "kind", Kind.SKIPPED) | rows.isin(table, "is_no_image", 1),
-        collections.defaultdict(list),
-    )
+    unused = rows.isin(table, "kind", Kind.SKIPPED) | rows.isin(table, "is_no_image", 1)
+    by_origin = collections.defaultdict(list)
     for origin, name, reason in rows.tuples(table.filter(unused), "origin", "source", "skipped_as"):
         by_origin[origin].append((name, reason))
     return {origin: inventory.grouped(files) for origin, files in by_origin.items()}
@@ -97,7 +98,7 @@ def _unwatched(inputs: Rows) -> int:
     )
 
 
-def _counter() -> collections.Counter[str]:
+def _counter() -> collections.Counter[Any]:
     return dataclasses.field(default_factory=collections.Counter)
 
 
@@ -111,7 +112,7 @@ class Statistics:
     turned: int = 0  # Records whose pixels were turned by an EXIF orientation.
     used_files: int = 0
     # The distinct names of the inputs, by the name of their input and by whether a file of that name is known.
-    names: collections.Counter[tuple[str, bool]] = dataclasses.field(default_factory=collections.Counter)
+    names: collections.Counter[tuple[str, bool]] = _counter()
     unwatched: int = 0  # Inputs that may change while the listing of the input does not.
     unused_files: dict[str, list[UnusedFiles]] = dataclasses.field(default_factory=dict)  # By their `origin`.
     without_own_split: int = 0
@@ -120,11 +121,11 @@ class Statistics:
     shapes: collections.Counter[str] = _counter()
     original_sizes: collections.Counter[str] = _counter()
     changes: collections.Counter[str] = _counter()
-    deep_bits: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
+    deep_bits: collections.Counter[int] = _counter()
     extremes: list[list[int]] = dataclasses.field(default_factory=list)  # Least and greatest height, width, channels.
     label_folders: set[str] = dataclasses.field(default_factory=set)
     class_ids: set[tuple[str, str, str]] = dataclasses.field(default_factory=set)  # Name, folder of shards and id.
-    aspects: collections.Counter[float] = dataclasses.field(default_factory=collections.Counter)  # Width over height.
+    aspects: collections.Counter[float] = _counter()  # Width over height.
     rejected: int = 0
     rejects: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     # A kind is the name of a conflict or a flag. These are its records by split, and a few of them.
@@ -136,9 +137,7 @@ class Statistics:
     dropped_labels: set[str] = dataclasses.field(default_factory=set)
     relabelled: int = 0
     origins_with_drops: set[str] = dataclasses.field(default_factory=set)
-    by_input: collections.Counter[tuple[str, str]] = dataclasses.field(
-        default_factory=collections.Counter
-    )  # And split.
+    by_input: collections.Counter[tuple[str, str]] = _counter()  # And split.
     input_labels: set[str] = dataclasses.field(default_factory=set)
     # The `order`, source and label of a few records of each class. Other targets also have some under "".
     samples: dict[str, list[tuple[int, str, str]]] = dataclasses.field(default_factory=dict)
@@ -181,7 +180,7 @@ class Statistics:
                 (name.partition("/")[0], split) for name, split in rows.tuples(present, "source", "split")
             )
         stats._count_kinds(present, has_history)
-        stats._count_corrections(inputs, target)
+        stats._count_corrections(inputs, dropped, target)
         if len(present) and present["encoding"][0].as_py():
             stats._count_images(present, target)
         stats._prune()
@@ -214,8 +213,7 @@ class Statistics:
         self.groups.update(rows.counts(groups["split"]))
         self.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, rows.tuples(groups, "group_size", "group", "split"))
 
-    def _count_corrections(self, inputs: Rows, target: Target) -> None:
-        dropped = rows.select(inputs, "status", Status.DROPPED)
+    def _count_corrections(self, inputs: Rows, dropped: Rows, target: Target) -> None:
         copies = int((~rows.isin(dropped, "kept_instead", "")).sum())
         leaks = int(pc.starts_with(dropped["reason"], WOULD_LEAK).to_numpy().sum())
         reasons = {"where": NOT_SELECTED, "limit": OVER_THE_LIMIT}
@@ -250,7 +248,9 @@ class Statistics:
         """Returns the statistics of all the partitions."""
         total = cls()
         for stats in all_stats:
-            for name in _ADDED_UP:
+            for name in _SUMMED:
+                setattr(total, name, getattr(total, name) + getattr(stats, name))
+            for name in _MERGED:
                 getattr(total, name).update(getattr(stats, name))
             for split, classes in stats.classes.items():
                 total.classes.setdefault(split, collections.Counter()).update(classes)
@@ -260,20 +260,13 @@ class Statistics:
                     total.examples.get(kind, {}), stats.examples[kind], _most_sets(kind)
                 )
             total.largest_groups = heapq.nlargest(MAX_GROUPS_LISTED, total.largest_groups + stats.largest_groups)
-            total.relabelled += stats.relabelled
-            total.turned += stats.turned
-            total.unwatched += stats.unwatched
-            total.used_files += stats.used_files
-            total.without_own_split += stats.without_own_split
             for origin, groups in stats.unused_files.items():
                 total.unused_files[origin] = inventory.merged([*total.unused_files.get(origin, ()), *groups])
             for label, samples in stats.samples.items():
                 total.samples[label] = sorted(total.samples.get(label, []) + samples)[: _samples_kept(label)]
             if seen := total.extremes + stats.extremes:
                 total.extremes = [np.min(seen, axis=0).tolist(), np.max(seen, axis=0).tolist()]
-            total.rejected += stats.rejected
             total.rejects = sorted(total.rejects + stats.rejects)[:MAX_REJECTS_LISTED]
-            total.rows_hash += stats.rows_hash
             total._prune()
         return total
 

@@ -29,7 +29,8 @@ class ShardTask:
     records: list[RowSlice]
     addition: int
     labels: list[str]
-    thumbnails: dict[tuple[int, str], int]  # By `order`, the side of each record that the report shows, in any shard.
+    # The side of each record that the report shows, in any shard, by its `order` and the class that it is a sample of.
+    thumbnails: dict[tuple[int, str], int]
 
     @property
     def progress(self) -> tuple[str, int]:

@@ -6,11 +6,12 @@ A new check is a function from the plan and the options to its warnings, and a l
 import collections
 import re
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources.tables import columns
 from beam_pipeline.steps.plan import flags, misreadings
+from beam_pipeline.steps.plan.misreadings import Check
 from beam_pipeline.steps.plan.version_plan import VersionPlan
 from shardmill.options import width_and_height
 from shardmill.text import abbreviate, counted, first_of, natural_key
@@ -146,7 +147,6 @@ def _stale_columns(plan: VersionPlan, options: BuildOptions) -> Iterator[str]:
         )
 
 
-Check = Callable[[VersionPlan, BuildOptions], Iterator[str]]
 # A sample is enough for these, so `--preview` runs them too.
 SAMPLE_CHECKS: list[Check] = [
     _one_label,

@@ -54,10 +54,6 @@ def take_inventory(job: Job, stats: Statistics) -> Inventory:
     return Inventory(images, used, unused)
 
 
-def _is_image(extension: str) -> bool:
-    return extension in image_names.IMAGE_EXTENSIONS
-
-
 def warnings(found: Inventory, source: Source, options: BuildOptions) -> Iterator[str]:
     """Yields a warning for each kind of unused image, and for each kind of unused file that most images have."""
     fix = _TO_EDIT + ("" if options.recipe else _TO_DETECT)  # Detection would discard a recipe that a user wrote.
@@ -68,7 +64,7 @@ def warnings(found: Inventory, source: Source, options: BuildOptions) -> Iterato
         if groups := by_reason[reason]:
             yield f"Left out {counted(_count(groups), noun)} {why}: {_names(groups)}."
     for group in by_reason[""]:
-        by_extension["images" if _is_image(group.extension) else group.extension].append(group)
+        by_extension["images" if group.extension in image_names.IMAGE_EXTENSIONS else group.extension].append(group)
     if (images := by_extension.pop("images", [])) and not _are_illustrations(images):
         how_many = counted(_count(images), "image")
         part = _part_for(images, source)

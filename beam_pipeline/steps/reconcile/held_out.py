@@ -40,7 +40,7 @@ def drop_copies_of_newly_split(job: Job, table: Rows) -> Rows:
     is_record, keys = rows.isin(table, "status", Status.PRESENT), rows.picture_keys(table)
     is_new = (~rows.isin(table, "change", "unchanged") | job.options.resplit) & rows.isin(table, "input_split", "")
     is_crossing = _is_crossing(table, _by_split)
-    crossing, others = rows.partition(table, is_crossing & _shares_key(keys, is_crossing & is_record & is_new))
+    crossing, others = rows.partition(table, is_crossing & rows.shares_key(keys, is_crossing & is_record & is_new))
     return rows.concat(others, _drop_copies(job, crossing, _by_split))
 
 
@@ -67,17 +67,13 @@ def _by_own_test(table: Rows) -> tuple[Mask, Mask]:
     return is_record & is_test, is_record & ~is_test
 
 
-def _shares_key(keys: pa.ChunkedArray, chosen: Mask) -> Mask:
-    return pc.is_in(keys, keys.filter(chosen).combine_chunks()).to_numpy()
-
-
 def _is_crossing(table: Rows, sides: Sides) -> Mask:
     """Returns a mask of today's rows whose cluster of near-duplicates has records on both sides."""
     keys, (held_out, may_go) = rows.picture_keys(table), sides(table)
     if not (held_out.any() and may_go.any()):
         return np.zeros(len(table), bool)
     is_today = rows.isin(table, "status", Status.PRESENT, Status.DROPPED) & ~rows.isin(table, "digest", "")
-    return _shares_key(keys, held_out & _shares_key(keys, may_go)) & is_today
+    return rows.shares_key(keys, held_out & rows.shares_key(keys, may_go)) & is_today
 
 
 def _drop_copies(job: Job, table: Rows, sides: Sides) -> Rows:

@@ -25,7 +25,7 @@ def decide(job: Job, table: Rows) -> Rows:
         as_duplicate = pc.binary_join_element_wise("it is a duplicate of", today["kept_instead"], " ")
         dropped_by = pc.if_else(pc.equal(today["kept_instead"], ""), dropped_by, as_duplicate)
     if not rows.are_empty(today, "left_out", "skipped_for").all():
-        dropped_by = rows.coalesce(row_states.reasons_to_leave_out(today), dropped_by)
+        dropped_by = rows.coalesce(today["left_out"], today["skipped_for"], dropped_by)
     problems = row_states.problems(today)
     is_dropped, is_rejected = (pc.not_equal(texts, "").to_numpy() for texts in (dropped_by, problems))
     today = rows.put(

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import hashlib
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,7 +44,7 @@ class WrittenShard:
     split: str
     shard: Shard
     file: str  # In staging, or the earlier version's shard if nothing in it changed.
-    thumbnails: dict[tuple[int, str], str]  # Data URIs, by `order`.
+    thumbnails: dict[tuple[int, str], str]  # Data URIs, with the keys of `ShardTask.thumbnails`.
     counters: dict[str, int]
 
 
@@ -137,7 +136,7 @@ def _thumbnails(job: Job, table: Rows, task: ShardTask) -> dict[tuple[int, str],
     with contextlib.closing(Payloads(job)) as payloads:
         for batch in _batches(job, table):
             described = rows.tuples(batch, "order", "height", "width", "channels", "encoding")
-            for payload, annotation, (order, *form) in itertools.zip_longest(*payloads.fetch(batch), described):
+            for payload, annotation, (order, *form) in zip(*payloads.fetch(batch), described, strict=True):
                 for name, side in wanted[order]:
                     thumbnails[order, name] = _thumbnail(
                         job, Picture(payload, *form), annotation, name, side, task.labels
@@ -145,7 +144,7 @@ def _thumbnails(job: Job, table: Rows, task: ShardTask) -> dict[tuple[int, str],
     return thumbnails
 
 
-def _thumbnail(job: Job, picture: Picture, packed: bytes | None, name: str, side: int, class_names: list[str]) -> str:
+def _thumbnail(job: Job, picture: Picture, packed: bytes, name: str, side: int, class_names: list[str]) -> str:
     """Returns a data URI. With boxes or a mask, a sample of the class `name` is the part that shows that class."""
     if not (packed and isinstance(job.target, AnnotatedTarget)):
         return pages.thumbnail(picture.pixels(side), side)
