@@ -67,13 +67,13 @@ def make_request(
     settings = Settings.of(inputs, output, flags, previous := versions.current(output))
     last = (stamps.listing(output, previous) or previous.source_info.listing) if previous else None
     hashes = _Hashes(output, begun or {})
-    found = hashes.of(last.paths if last else [])
+    found = hashes.of(watched := last.paths if last else [])
     if previous and last and found == last.hash and _is_repeated(settings, output, previous):
         info = previous.source_info
         opening = [job.opening_line(info.path, info.description), *(f"Warning: {text}" for text in last.warnings)]
         return UpToDate(output, previous.version, settings.options.keep, opening)
     # Before the input is read, so that a file that changes meanwhile counts as a change next time.
-    hashes.of(one for one in settings.inputs if isinstance(one, str) and not last)
+    hashes.of(one for one in settings.inputs if isinstance(one, str) and not watched)
     request = Request.from_inputs(inputs, output, flags)
     paths = _watched_paths(request)
     found = hashes.of(paths) if paths else None

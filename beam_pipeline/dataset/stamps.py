@@ -44,5 +44,5 @@ def listing(root: str, version: Manifest) -> Listing | None:
 
 
 def note_listing(root: str, version: Manifest, found: Listing) -> None:
-    """Keeps the listing of a build that has made no version."""
+    """Keeps the listing and the warnings of a build that has made no version."""
     storage.write(storage.join(root, FOLDER, _LISTING), msgspec.json.encode({version.build_id: found}))

@@ -1,10 +1,10 @@
 """Accounts for every file of the input: those found, less the images and the files that were used, are unused."""
 
 import collections
-import json
 import posixpath
 from collections.abc import Iterator
 
+from beam_pipeline.dataset import stamps
 from beam_pipeline.job import Job
 from beam_pipeline.options import BuildOptions
 from beam_pipeline.sources import base, words
@@ -20,7 +20,6 @@ from shardmill.format.manifest import MANIFEST
 from shardmill.images import image_names
 from shardmill.text import counted, first_of
 
-_NEW_WARNINGS = ".new-warnings.json"
 _TO_EDIT = "Add a part to the recipe, or an exclude."
 _TO_DETECT = " --recipe=auto would detect it afresh."
 _LEFT_OUT = {
@@ -105,23 +104,10 @@ def _part_for(images: list[UnusedFiles], source: Source) -> str:
     return f" This further part would read {posixpath.basename(path)}: {recipe_file.in_one_line(part)}."
 
 
-def leave_new_warnings(job: Job, stats: Statistics) -> list[str]:
-    """Leaves warnings for the launcher of a build that made no version, though files that it cannot use have come."""
-    if not (previous := job.previous):
-        return []
-    found = warnings(take_inventory(job, stats), job.source, job.options)
-    if new := [warning for warning in found if warning not in previous.warnings]:
-        storage.write(job.path(_NEW_WARNINGS), json.dumps({job.build_id: new}).encode())
-    return new
-
-
 def collect_new_warnings(job: Job) -> list[str]:
-    """Returns what `leave_new_warnings` left for this build."""
-    path = job.path(_NEW_WARNINGS)
-    if not (data := storage.at(path).read_if_present(path)):
-        return []
-    storage.at(path).delete(path)
-    return json.loads(data).get(job.build_id, [])
+    """Returns what a build that made no version has noted, beyond the warnings that its launcher knew."""
+    noted = stamps.listing(job.output, job.previous) if job.previous else None
+    return [warning for warning in noted.warnings if warning not in job.warnings] if noted else []
 
 
 def _are_illustrations(groups: list[UnusedFiles]) -> bool:

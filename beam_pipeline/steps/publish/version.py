@@ -21,7 +21,7 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format import stored_corrections, upgrade
 from shardmill.format.index import Conflict, Flag
-from shardmill.format.manifest import MANIFEST, Dataset, Manifest, SourceInfo, Split
+from shardmill.format.manifest import MANIFEST, Dataset, Listing, Manifest, SourceInfo, Split
 from shardmill.targets.annotated import Repair
 from shardmill.text import abbreviate, csv_text
 
@@ -47,17 +47,23 @@ def publish(job: Job, results: list[Written]) -> list[str]:
         stamps.replace(job.output, job.build_id, [] if plan.is_new else [item.file for item in written])
     if plan.is_new:
         sketch_files.delete_earlier(job)
-    else:
-        warnings = [*job.warnings, *unused_files.leave_new_warnings(job, plan.stats)]
-        if job.previous and job.listing and not plan.stats.unwatched:
-            stamps.note_listing(job.output, job.previous, msgspec.structs.replace(job.listing, warnings=warnings))
-        if not storage.at(job.output).stat(path := job.path(f"v{version}/{recipe_file.NAME}")):
-            storage.write(path, job.recipe.as_yaml().encode())  # The version is from before recipes.
+    elif job.previous:
+        _note_unchanged(job, plan, job.previous)
     versions.release(job.claim)
     if job.options.keep and version:
         versions.prune(job.claim.root, version, job.options.keep)
     _LOG.info("Publish: version %s of %s is current.", version, job.output)
     return [job.path(f"v{version}")]
+
+
+def _note_unchanged(job: Job, plan: VersionPlan, current: Manifest) -> None:
+    """Ends a build that made no version. Its launcher, and any build that ends early, repeat the noted warnings."""
+    inventory = unused_files.take_inventory(job, plan.stats)
+    new = (one for one in unused_files.warnings(inventory, job.source, job.options) if one not in current.warnings)
+    listing = (None if plan.stats.unwatched else job.listing) or Listing(paths=[], hash="")  # This matches no input.
+    stamps.note_listing(job.output, current, msgspec.structs.replace(listing, warnings=[*job.warnings, *new]))
+    if not storage.at(job.output).stat(path := job.path(f"v{current.version}/{recipe_file.NAME}")):
+        storage.write(path, job.recipe.as_yaml().encode())  # The version is from before recipes.
 
 
 def _is_published(job: Job) -> bool:
