@@ -43,6 +43,7 @@ class Request:
     recipe: Recipe = Recipe()
     notes: tuple[str, ...] = ()  # What was assumed, and each edit to the recipe.
     listing: Listing | None = None  # Of the files as they were when the build was set up.
+    listed_files: int = 0  # How many there were.
     # For each input of files of records, by its path: the versions of the other files that it reads.
     other_files: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     build_id: str = ""

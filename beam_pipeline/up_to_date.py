@@ -77,14 +77,29 @@ def make_request(
     request = Request.from_inputs(inputs, output, flags)
     paths = _watched_paths(request)
     found = hashes.of(paths) if paths else None
-    return dataclasses.replace(request, listing=Listing(paths, found) if found else None).with_new_id()
+    if found:
+        request = dataclasses.replace(request, listing=Listing(paths, found), listed_files=hashes.count(paths))
+    return request.with_new_id()
+
+
+def listing_to_keep(request: Request, scanned_files: int) -> Listing | None:
+    """Returns the request's listing, unless files came or went before the workers had scanned the input.
+
+    Otherwise the input could return to that listing, and pass for the one that was built. It is listed again only if
+    the two counts differ, as they also do if it is an archive.
+    """
+    listing = request.listing
+    if listing is None or scanned_files == request.listed_files:
+        return listing
+    return listing if _Hashes(request.output, {}).of(listing.paths) == listing.hash else None
 
 
 class _Hashes:
     """Hashes the name, the size and the stamp of each file at some paths. Each path is listed once."""
 
     def __init__(self, output: str, begun: Listings) -> None:
-        self._output, self._begun, self._sums, self._count = output, begun, dict[str, int | None](), 0
+        self._output, self._begun, self._total = output, begun, 0
+        self._sums, self._counts = dict[str, int | None](), dict[str, int]()
 
     def of(self, paths: Iterable[str]) -> str | None:
         """Returns None if there are too many files. Another release may read them differently, so that counts too."""
@@ -93,11 +108,16 @@ class _Hashes:
             None if None in sums.values() else xxhash.xxh3_128_hexdigest(ascii([shardmill.__version__, sums]).encode())
         )
 
+    def count(self, paths: Iterable[str]) -> int:
+        """Returns the number of files at paths that have been hashed."""
+        return sum(self._counts[path] for path in paths)
+
     def _sum(self, path: str) -> int | None:
         if path not in self._sums:
-            room, begun = MOST_FILES[storage.is_remote(path)] - self._count, self._begun.get(path)
+            room, begun = MOST_FILES[storage.is_remote(path)] - self._total, self._begun.get(path)
             total, count = begun.result() if begun else _sum_and_count(path, self._output, room)
-            self._sums[path], self._count = total if count <= room else None, self._count + count
+            self._sums[path], self._counts[path] = total if count <= room else None, count
+            self._total += count
         return self._sums[path]
 
 

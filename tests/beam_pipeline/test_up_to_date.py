@@ -8,6 +8,7 @@ import pytest
 from helpers import build, label_folders, noise, put
 
 from beam_pipeline import up_to_date
+from beam_pipeline.job import Request
 from beam_pipeline.options import BuildOptions
 
 
@@ -45,6 +46,29 @@ def test_a_file_that_is_written_again_is_noticed_once(src, out, kind):
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert not ends_early(out)
     assert build(None, out).version == 1 and ends_early(out)
+
+
+def test_a_file_that_came_after_the_listing_leaves_the_dataset_when_it_is_deleted(pets, out, monkeypatch):
+    start, late = Request.start, pets / "cat/late.png"
+
+    def start_with_one_more_file(request):
+        put(late, noise("late"))
+        return start(request)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Request, "start", start_with_one_more_file)
+        first = build(pets, out)
+    late.unlink()
+    assert build(None, out).records == first.records - 1 and ends_early(out)
+
+
+def test_a_plain_input_is_listed_only_once(pets, out, monkeypatch):
+    listed, list_files = [], up_to_date._sum_and_count
+    monkeypatch.setattr(
+        up_to_date, "_sum_and_count", lambda path, *rest: listed.append(path) or list_files(path, *rest)
+    )
+    build(pets, out, workers=1)
+    assert listed == [str(pets)]
 
 
 def test_other_settings_and_damage_are_noticed(pets, out, tmp_path):

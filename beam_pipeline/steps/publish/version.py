@@ -7,6 +7,7 @@ import logging
 
 import msgspec
 
+from beam_pipeline import up_to_date
 from beam_pipeline.dataset import stamps, versions
 from beam_pipeline.job import Job
 from beam_pipeline.sources.recipe import recipe_file
@@ -21,6 +22,7 @@ from shardmill import storage
 from shardmill.errors import ShardmillError
 from shardmill.format import stored_corrections, upgrade
 from shardmill.format.index import Conflict, Flag
+from shardmill.format.inventory import Inventory
 from shardmill.format.manifest import MANIFEST, Dataset, Listing, Manifest, SourceInfo, Split
 from shardmill.targets.annotated import Repair
 from shardmill.text import abbreviate, csv_text
@@ -60,7 +62,7 @@ def _note_unchanged(job: Job, plan: VersionPlan, current: Manifest) -> None:
     """Ends a build that made no version. Its launcher, and any build that ends early, repeat the noted warnings."""
     inventory = unused_files.take_inventory(job, plan.stats)
     new = (one for one in unused_files.warnings(inventory, job.source, job.options) if one not in current.warnings)
-    listing = (None if plan.stats.unwatched else job.listing) or Listing(paths=[], hash="")  # This matches no input.
+    listing = _listing(job, plan, inventory) or Listing(paths=[], hash="")  # This matches no input.
     stamps.note_listing(job.output, current, msgspec.structs.replace(listing, warnings=[*job.warnings, *new]))
     if not storage.at(job.output).stat(path := job.path(f"v{current.version}/{recipe_file.NAME}")):
         storage.write(path, job.recipe.as_yaml().encode())  # The version is from before recipes.
@@ -143,7 +145,7 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
         shapes=commonest(stats.shapes, _MOST_SHAPES),
         shape_range=dict(zip(("min", "max"), stats.extremes, strict=False)),
         options=job.options.recorded(),
-        source=msgspec.to_builtins(_source_info(job, plan)),
+        source=msgspec.to_builtins(_source_info(job, plan, inventory)),
         index=index,
         rejected=stats.rejected,
         passed_over=inventory.passed_over(),
@@ -171,14 +173,19 @@ def _manifest(job: Job, plan: VersionPlan, shards: list[WrittenShard], index: li
     )
 
 
-def _source_info(job: Job, plan: VersionPlan) -> SourceInfo:
+def _listing(job: Job, plan: VersionPlan, inventory: Inventory) -> Listing | None:
+    """Returns the listing by which a later build may end early, if there is one."""
+    return None if plan.stats.unwatched else up_to_date.listing_to_keep(job, inventory.found)
+
+
+def _source_info(job: Job, plan: VersionPlan, inventory: Inventory) -> SourceInfo:
     recorded, by_input = job.recorded_input(), plan.stats.by_input
     return SourceInfo(
         **msgspec.structs.asdict(recorded),
         split=job.split,
         grouped=job.is_grouped,
         corrections=job.corrections_fingerprint,
-        listing=None if plan.stats.unwatched else job.listing,
+        listing=_listing(job, plan, inventory),
         containers_to_list=sorted(plan.stats.origins_with_drops),
         unused_in_containers={
             name: found for name, found in unused_files.unused_by_origin(job, plan.stats).items() if name
