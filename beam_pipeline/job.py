@@ -190,7 +190,7 @@ class Request:
         return bool(shared) and all(before[name] == now[name] for name in shared)
 
     def _has_same_images(self, previous: Manifest) -> bool:
-        """Whether an unchanged file still gives the same picture. In a container, that depends on the recipe."""
+        """Whether an unchanged file still gives the same image. In a container, that depends on the recipe."""
         before, now = previous.source_info.each_input(), self.source.recorded().each_input()
         is_read_alike = all(
             before[name].image_choices == now[name].image_choices for name in before.keys() & now.keys()
@@ -256,7 +256,7 @@ class Job(Request):
     repeats_last_build: bool  # Whether only a change in the input can make a new version.
     corrections_fingerprint: str
     unchanged_origins: frozenset[str]
-    lacks_sketches: bool  # Whether the last version's large pictures must be read again in order to be searched.
+    lacks_sketches: bool  # Whether the last version's large images must be read again in order to be searched.
 
     def start(self) -> "Job":
         """Returns the job itself, which has started already."""
@@ -286,7 +286,7 @@ class Job(Request):
 
     @property
     def target(self) -> Target:
-        """What the records say about their pictures."""
+        """What the records say about their images."""
         return self.source.target
 
     @property

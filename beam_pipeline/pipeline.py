@@ -173,7 +173,7 @@ class ApplyCorrections(_Phase):
 @with_input_types(Scattered)
 @with_output_types(Scattered)
 class FindNearDuplicates(_Phase):
-    """Takes rows that are partitioned by picture, and gives them partitioned by cluster of near-duplicates."""
+    """Takes rows that are partitioned by image, and gives them partitioned by cluster of near-duplicates."""
 
     def expand(self, pictures: beam.PCollection) -> beam.PCollection:
         context, collected = self._context, near_duplicates.Collected

@@ -1,4 +1,4 @@
-"""`DIR/.stamps/`: the files that have been touched since the current version, and whose pictures are the same.
+"""`DIR/.stamps/`: the files that have been touched since the current version, and whose images are the same.
 
 Such files make no new version, so the index cannot learn their new stamps. Without these notes, which have the
 index's own form, they would be read again by every build. The listing that such a build has seen lies here too.

@@ -13,7 +13,7 @@ a column has one meaning and one writer, and is empty or zero until that writer 
 
 A row of the last index is loaded whole, by `staging/index_rows.py`, and is known by its `kind`. The
 writers above are those of today's rows. `steps/listing.py` also adds the class corrections to `annotation_stamp`, and
-`reconcile/pictures.py` has ingest decode a picture that becomes a record again.
+`reconcile/pictures.py` has ingest decode an image that becomes a record again.
 """
 
 import enum
@@ -35,7 +35,7 @@ class Kind:
     SKIPPED = "skipped"  # Any other file.
     LABEL_FOLDER = "label folder"  # It may turn out to be empty.
     EARLIER = "earlier"  # A row of the last version's index.
-    NOTED_STAMP = "noted stamp"  # A later build found this picture under this size and stamp, and made no version.
+    NOTED_STAMP = "noted stamp"  # A later build found this image under this size and stamp, and made no version.
 
 
 class Status:
@@ -44,7 +44,7 @@ class Status:
     PRESENT = index.PRESENT  # It becomes a record.
     REJECTED = index.REJECTED
     DROPPED = index.DROPPED  # It could be a record, and is left out on purpose.
-    REMOVED = index.REMOVED  # An earlier row, which is remembered in case its picture returns.
+    REMOVED = index.REMOVED  # An earlier row, which is remembered in case its image returns.
 
 
 class Age(enum.IntEnum):
@@ -87,7 +87,7 @@ class Listed(index.ListedColumns):
 
     kind: str
     problem: str  # Why it cannot be used, if that is known without opening it.
-    expected_digest: str  # If the input says which picture it means, any other one is rejected.
+    expected_digest: str  # If the input says which image it means, any other one is rejected.
     skipped_as: str  # Of a skipped file: one of the reasons in `format/inventory.py`, if it has one.
     position: int  # Its number within a table or a file of records, which is its natural order.
     # Where the input's bytes are, if it is not a file of its own.
@@ -113,7 +113,7 @@ class DecodedImage(index.ImageColumns):
 
 
 class FittedAnnotation(index.AnnotationColumns):
-    """What the boxes or the mask hold, once they have followed their picture."""
+    """What the boxes or the mask hold, once they have followed their image."""
 
     annotation_problem: str
     annotation_label: str  # The classes that it holds, as the input names them.
@@ -141,7 +141,7 @@ class Decided(index.DecidedColumns):
     | Columns | Writer |
     |---|---|
     | `correction` | `reconcile/corrections.py` |
-    | `same_as`, `kept_instead` | `reconcile/duplicates.py`, which also lends a `correction` to a picture's copies |
+    | `same_as`, `kept_instead` | `reconcile/duplicates.py`, which also lends a `correction` to an image's copies |
     | `status`, `reason`, `label`, `values_hash`, `values_size` | `reconcile/row_status.py`, and then `held_out.py` |
     | `change`, `is_superseded` | `reconcile/history.py` |
     | `set`, `altered_copies` | `plan/near_duplicates.py` |
@@ -155,7 +155,7 @@ class Decided(index.DecidedColumns):
 
     correction: int  # The number of the correction that applies to this image, counted from 1.
     change: str  # How it differs from the last version, such as added or renamed.
-    is_superseded: int  # Of an earlier row: whether its picture is still present, so that it can be forgotten.
+    is_superseded: int  # Of an earlier row: whether its image is still present, so that it can be forgotten.
     copy_split: str  # Of a row with a group: where an earlier version had one of its near-duplicates.
     group_size: int  # The size of this (group, split) on its first row, and 0 on the others.
     order: int  # Records are written in the order of this hash.
@@ -198,10 +198,10 @@ class RankRow(RowType):
 
 
 class HashRow(RowType):
-    """One distinct picture, in the search for near-duplicates."""
+    """One distinct image, in the search for near-duplicates."""
 
     picture: int  # A hash of its digest.
-    label_hash: int  # 0 for a picture that is no record.
+    label_hash: int  # 0 for an image that is no record.
     likeness: bytes
 
 
@@ -238,9 +238,9 @@ class LinkRow(RowType):
 
 
 class MemberRow(RowType):
-    """A picture that belongs to a cluster of near-duplicates."""
+    """An image that belongs to a cluster of near-duplicates."""
 
     picture: int
-    first: int  # The lowest picture of the cluster, which gives it its name.
+    first: int  # The lowest `picture` of the cluster, which gives it its name.
     is_cut: int  # Whether the cluster is a piece of a longer chain.
     altered_copies: str

@@ -1,4 +1,4 @@
-"""The end of ingest: boxes and masks follow their picture. Its geometry is in the row, so no image is opened."""
+"""The end of ingest: boxes and masks follow their image. Its geometry is in the row, so it is not opened."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
@@ -28,7 +28,7 @@ def fit(job: Job, table: Rows) -> Rows:
 
 
 def read(job: Job, table: Rows, sizes: Iterable[Size], fit: str) -> Iterator[annotated.Fitted | Rejected]:
-    """Yields each row's annotation, fitted to a picture of its own one of the `sizes`, or why it cannot be used."""
+    """Yields each row's annotation, fitted to the size that `sizes` has for the row, or why it cannot be used."""
     target, vocabulary = cast(AnnotatedTarget, job.target), job.vocabulary
     originals = rows.tuples(table, "orientation", "original_width", "original_height")
     for annotation, (orientation, width, height), size in zip(

@@ -105,7 +105,7 @@ def read(job: Job, table: Rows) -> Rows:
                 offset += file.write(picture.payload)
                 if job.finds_near_duplicates and min(picture.geometry.original_size) >= sketches.LEAST_SIDE:
                     to_sketch[place] = sketches.shrunk_grey(picture)
-        # In the order of the partitions of pictures, each of which can then fetch its own in one request.
+        # In the order of the partitions of images, each of which can then fetch its own in one request.
         order = rows.hashes([found[place]["digest"] for place in to_sketch], job.options.seed)
         for _, place in sorted(zip(order.tolist(), to_sketch, strict=True)):
             found[place]["sketch_offset"] = offset

@@ -1,6 +1,6 @@
 """The steps that find cropped, tilted and shifted copies, by a join on the descriptors in their sketches.
 
-Only pairs with a new picture are examined. The index remembers what earlier builds have found.
+Only pairs with a new image are examined. The index remembers what earlier builds have found.
 """
 
 import dataclasses
@@ -22,8 +22,8 @@ from shardmill.storage import Range
 
 SKETCHES_PER_PARTITION = 5000
 _FEWEST_PARTITIONS, _FEWEST_SKETCHES = 16, 500  # So that a small input still keeps several cores busy.
-_MOST_OWNERS = 16  # A descriptor that more pictures have says little, and would make the join quadratic.
-_FEWEST_VOTES, _MANY_VOTES = 3, 6  # With fewer than many, only a picture's best candidate is worth the time.
+_MOST_OWNERS = 16  # A descriptor that more images have says little, and would make the join quadratic.
+_FEWEST_VOTES, _MANY_VOTES = 3, 6  # With fewer than many, only an image's best candidate is worth the time.
 _CANDIDATES = 4
 _NEW = 1 << 31  # Added to the number of a new sketch. Of two sketches, the one with the higher sum examines the pair.
 _FILTER_BITS = 24
@@ -37,7 +37,7 @@ class KeyTask:
     start: int
     first_number: int  # That of the file's first entry.
     partitions: int
-    new_keys: list[Range]  # If few pictures are new: their descriptors, which are all that the others can match.
+    new_keys: list[Range]  # If few images are new: their descriptors, which are all that the others can match.
 
 
 def make_key_tasks(job: Job, collected: list[Collected]) -> list[KeyTask | Collected]:

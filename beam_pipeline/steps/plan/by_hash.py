@@ -1,6 +1,6 @@
 """The stratified split, with the rules of docs/splits.md applied from the highest down.
 
-Rows first meet by picture, then by cluster of near-duplicates, and then by group if there are groups.
+Rows first meet by image, then by cluster of near-duplicates, and then by group if there are groups.
 """
 
 import collections
@@ -27,18 +27,18 @@ def make_scatter_tasks(job: Job, ingested: list[ReadResult]) -> list[ScatterTask
 
 
 def by_picture(job: Job, task: ScatterTask) -> list[Scattered]:
-    """Sends the copies of a picture, and its rows from earlier versions, to one partition."""
+    """Sends the copies of an image, and its rows from earlier versions, to one partition."""
     table = assignment.load_decided(job, task.places)
     return partitions.scatter_by(job.staging, table, table["digest"], task.partitions, job.options.seed)
 
 
 def count_pictures(job: Job, partition: Partition) -> list[Counts]:
-    """Reconciles and counts a partition of pictures, which holds whole clusters if there are no groups."""
+    """Reconciles and counts a partition of images, which holds whole clusters if there are no groups."""
     return [_count(job, partition.id, _clustered(job, partition))]
 
 
 def assign_pictures(job: Job, quota: Quota) -> list[Scattered]:
-    """Gives a partition of pictures their splits, and sends them on to be sharded."""
+    """Gives a partition of images their splits, and sends them on to be sharded."""
     return _on_to_sharding(job, _assign_splits(job, quota), quota.partition)
 
 
@@ -54,7 +54,7 @@ def count_groups(job: Job, partition: Partition) -> list[Counts]:
 
 
 def assign_groups(job: Job, quota: Quota) -> list[Scattered]:
-    """Gives groups their splits. That may part the copies of a picture, so these are sent to meet once more."""
+    """Gives groups their splits. That may part the copies of an image, so these are sent to meet once more."""
     table = conflicts.mark_groups(held_out.drop_groups(job, _assign_splits(job, quota)))
     return partitions.scatter_by(job.staging, table, rows.picture_keys(table), quota.partition.total, job.options.seed)
 
@@ -70,7 +70,7 @@ def _on_to_sharding(job: Job, table: Rows, partition: PartitionId) -> list[Scatt
 
 
 def _clustered(job: Job, partition: Partition) -> Rows:
-    """Reconciles a partition of pictures, and gives each row its cluster."""
+    """Reconciles a partition of images, and gives each row its cluster."""
     table = reconcile(job, job.staging.load(InputRow, partition.places))
     table = rows.put(
         table, cluster=pc.if_else(pc.equal(table["status"], Status.REJECTED), "", rows.picture_keys(table))
@@ -79,7 +79,7 @@ def _clustered(job: Job, partition: Partition) -> Rows:
 
 
 def _with_group_clusters(table: Rows) -> Rows:
-    """Makes each group a cluster. A picture with no group joins the group of one of its copies."""
+    """Makes each group a cluster. An image with no group joins the group of one of its copies."""
     table, unread = rows.partition(table, ~rows.isin(table, "cluster", ""))
     grouped = rows.ordered(
         table.filter(rows.isin(table, "status", Status.PRESENT) & ~rows.isin(table, "group", "")), "group"
@@ -121,7 +121,7 @@ def _without_strays_in_test(job: Job, table: Rows, mark: Conflict) -> Rows:
 
 
 def _with_ungrouped_in_train(table: Rows) -> Rows:
-    """A picture without a group may belong to any group of train, so it cannot be held out."""
+    """An image without a group may belong to any group of train, so it cannot be held out."""
     has_no_group = ~pc.starts_with(table["cluster"], "group ").to_numpy() & rows.isin(table, "status", Status.PRESENT)
     return rows.put(table, split=pc.if_else(has_no_group & rows.isin(table, "split", ""), "train", table["split"]))
 

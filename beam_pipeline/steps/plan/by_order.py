@@ -58,7 +58,7 @@ def cut_in_order(job: Job, counted: list[Counts]) -> list[Quota]:
 
 
 def assign_in_order(job: Job, quota: Quota) -> list[Scattered]:
-    """Gives a partition's rows their splits, and sends the copies of a picture to one partition."""
+    """Gives a partition's rows their splits, and sends the copies of an image to one partition."""
     table = job.staging.load(InputRow, [quota.where])
     table = assignment.assign_splits(table, _free_rows(job, table), quota)
     return partitions.scatter_by(job.staging, table, table["digest"], quota.partition.total, job.options.seed)

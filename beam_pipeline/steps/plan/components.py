@@ -9,9 +9,9 @@ from beam_pipeline.staging import rows
 from beam_pipeline.staging.row_types import MemberRow, PairRow
 from beam_pipeline.staging.rows import Ints, Mask, Rows
 
-MOST_PAIRS = 2_000_000  # Beyond this, a pair is forgotten if closer ones already join its pictures.
+MOST_PAIRS = 2_000_000  # Beyond this, a pair is forgotten if closer ones already join its images.
 MOST_PICTURES = 10_000  # In one cluster, whose rows must fit in one partition.
-_NEVER_CUT = 16  # So many copies of a picture stay together, however small their class is.
+_NEVER_CUT = 16  # So many copies of an image stay together, however small their class is.
 _PIECES = 20  # A chain is cut into at least so many, which lets the quotas be met.
 
 
@@ -70,7 +70,7 @@ def connected_components(found: Iterable[Rows], classes: Mapping[int, int], larg
 
 
 def _joined(ends: Ints, largest: Ints) -> tuple[Ints, Mask]:
-    """Returns the lowest member of each picture's cluster, and which pairs joined two clusters.
+    """Returns the lowest member of each image's cluster, and which pairs joined two clusters.
 
     Pairs are taken in order, unless a cluster would outgrow `largest`.
     """

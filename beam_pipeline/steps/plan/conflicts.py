@@ -13,7 +13,7 @@ from shardmill.format.index import Conflict
 def mark_pictures(table: Rows) -> Rows:
     """Sets the conflict bits of copies.
 
-    The table must hold all the copies and near-duplicates of each of its pictures.
+    The table must hold all the copies and near-duplicates of each of its images.
     """
     is_record = rows.isin(table, "status", Status.PRESENT)
     has_company = rows.occurrences(pc.if_else(is_record, rows.picture_keys(table), "")) > 1
@@ -28,7 +28,7 @@ def mark_pictures(table: Rows) -> Rows:
         Conflict.two_labels: np.where(
             rows.isin(copies, "fitted_size", 0),
             _differ(keys, copies["label"]),
-            # The boxes and masks of alike pictures, such as neighbouring frames, differ with good reason.
+            # The boxes and masks of alike images, such as neighbouring frames, differ with good reason.
             _differ(rows.coalesce(copies["same_as"], copies["digest"]), rows.joined(copies, "fitted_hash")),
         ),
         Conflict.picture_in_two_splits: leaks,

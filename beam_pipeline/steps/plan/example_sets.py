@@ -30,7 +30,7 @@ class Member(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ExampleSet:
-    """Records that belong together, such as a picture and its copies."""
+    """Records that belong together, such as an image and its copies."""
 
     records: int
     members: list[Member]  # The first few.

@@ -66,13 +66,13 @@ def enough_is_kept(job: Job, changes: Mapping[str, int]) -> None:
 
 
 def no_class_vanishes(job: Job, stats: Statistics) -> None:
-    """Stops a build that has lost all the pictures of a class, unless a correction or an edit to the recipe says so."""
+    """Stops a build that has lost all the images of a class, unless a correction or an edit to the recipe says so."""
     previous = job.previous
     if not (previous and job.target.is_one_class and previous.target == job.target.name) or job.options.force:
         return
     before = {name: sum(split.classes.get(name, 0) for split in previous.splits.values()) for name in previous.labels}
     remaining = {*stats.per_label, *stats.input_labels, *stats.dropped_labels}
-    # A class whose pictures have all got other labels has been renamed, and one picture may simply be deleted.
+    # A class whose images have all got other labels has been renamed, and one image may simply be deleted.
     gone = [name for name, count in before.items() if count > 1 and name not in remaining]
     lost = stats.changes["removed"] + max(0, stats.rejected - previous.rejected)
     if (gone := [name for name in gone if before[name] <= lost]) and job.has_same_parts(previous) is not False:

@@ -1,6 +1,6 @@
 """The steps that find near-duplicates, and bring each cluster of them into one partition.
 
-The rows wait in their partitions of pictures while their perceptual hashes are searched here, and their sketches in
+The rows wait in their partitions of images while their perceptual hashes are searched here, and their sketches in
 `altered_copies.py`.
 """
 
@@ -27,7 +27,7 @@ from shardmill.images.matching import BANDS, Band
 from shardmill.storage import Range
 
 SEARCH_PICTURES = 1_000_000  # The most that one worker searches. More are shared out by bucket, once for each band.
-_PICTURES_PER_SEARCH = 16_000  # Below the limit, each worker takes all the pictures and some of the bands.
+_PICTURES_PER_SEARCH = 16_000  # Below the limit, each worker takes all the images and some of the bands.
 _COLLECTED = (
     "digest status age label likeness original_width original_height payload_file sketch_offset altered_copies".split()
 )
@@ -35,12 +35,12 @@ _COLLECTED = (
 
 @dataclasses.dataclass(frozen=True)
 class Collected:
-    """A partition of InputRows, and the HashRows of its pictures."""
+    """A partition of InputRows, and the HashRows of its images."""
 
     partition: Partition
     hashes: Range
     pictures: int
-    classes: dict[int, int]  # The distinct pictures of each label's hash.
+    classes: dict[int, int]  # The distinct images of each label's hash.
     sketches: list[SketchFile]
     known_links: list[Range]  # The LinkRows that the last index has.
 
@@ -69,14 +69,14 @@ class Pairs:
 
 @dataclasses.dataclass(frozen=True)
 class SetTask:
-    """A partition of InputRows, and the MemberRows of its pictures if there are any."""
+    """A partition of InputRows, and the MemberRows of its images if there are any."""
 
     partition: Partition
     members: Range | None
 
 
 def collect(job: Job, partition: Partition) -> list[Collected]:
-    """Stages a hash and a sketch of each picture. Those of earlier versions count, since new copies must join them."""
+    """Stages a hash and a sketch of each image. Those of earlier versions count, since new copies must join them."""
     table = job.staging.load(InputRow, partition.places).select(_COLLECTED)
     table = rows.select(table, "status", Status.PRESENT, Status.DROPPED, Status.REMOVED)
     is_remembered = job.previous is not None and job.previous.options["seed"] == job.options.seed
@@ -107,7 +107,7 @@ def _sketch_files(job: Job, partition: PartitionId, large: Rows, newly_read: Row
 
 
 def _known_links(linked: Rows, pictures: Rows) -> Rows:
-    """Returns LinkRows for the `altered_copies` of those rows of the last index whose picture is among `pictures`."""
+    """Returns LinkRows for the `altered_copies` of those rows of the last index whose image is among `pictures`."""
     is_searched, own = rows.look_up(linked, pictures, "digest")
     own = rows.put(own, altered_copies=linked["altered_copies"]).filter(is_searched)
     others = pc.split_pattern(own["altered_copies"], " ")
@@ -125,7 +125,7 @@ def make_band_tasks(job: Job, waiting: list[Collected | Links]) -> list[BandTask
 
 
 def by_band(job: Job, task: BandTask) -> list[Scattered]:
-    """Sends the pictures of one bucket to one search."""
+    """Sends the images of one bucket to one search."""
     if task.searches <= BANDS:
         return [Scattered(PartitionId(number, task.searches), task.hashes) for number in range(task.searches)]
     table = job.staging.load(HashRow, [task.hashes])
@@ -155,7 +155,7 @@ def search(job: Job, partition: Partition) -> list[Pairs]:
 
 
 def join(job: Job, found: list[Pairs | Links | Collected]) -> list[SetTask]:
-    """Joins the pairs into clusters, and gives each partition the clusters of its own pictures."""
+    """Joins the pairs into clusters, and gives each partition the clusters of its own images."""
     collected = [one for one in found if isinstance(one, Collected)]
     classes: collections.Counter[int] = collections.Counter()
     for one in collected:
@@ -178,7 +178,7 @@ def join(job: Job, found: list[Pairs | Links | Collected]) -> list[SetTask]:
 
 
 def _mutual(links: Rows) -> Rows:
-    """Returns a PairRow for each link that has its reverse, which one to a forgotten picture lacks."""
+    """Returns a PairRow for each link that has its reverse, which one to a forgotten image lacks."""
     links = rows.ordered(links.filter(rows.first_occurrences(rows.joined(links, "picture", "other"))), "other")
     has_reverse, reverse = rows.look_up(
         links, rows.put(links, picture=links["other"], other=links["picture"]), "picture", "other"

@@ -1,6 +1,6 @@
 """How many clusters of each composition go to each split.
 
-Only counts are involved, never rows. A cluster is what must stay together: one picture, its copies, or a group. Its
+Only counts are involved, never rows. A cluster is what must stay together: one image, its copies, or a group. Its
 composition is its number of records for each label.
 """
 

@@ -153,7 +153,7 @@ def _shard_tasks(job: Job, plan: VersionPlan, parts: list[SortedPartition]) -> I
 
 
 def _thumbnails(job: Job, plan: VersionPlan) -> dict[tuple[int, str], int]:
-    """Returns the side of each picture of the report, by its record's `order` and the class that it is a sample of."""
+    """Returns the side of each thumbnail, by its record's `order` and the class that it is a sample of."""
     stats = plan.stats
     shown = [label for label in ["", *plan.labels] if label in stats.samples]
     samples = {

@@ -1,4 +1,4 @@
-"""The files of sketches, one for each partition of pictures.
+"""The files of sketches, one for each partition of images.
 
 The current version keeps them in `sketches/`, so that the next build need not open its images. They are only a cache.
 """
@@ -32,9 +32,9 @@ class SketchFile:
 
     path: str
     entries: int
-    name: str  # Follows from what it holds. Empty for pictures that have just gone, which are searched but not kept.
+    name: str  # Follows from what it holds. Empty for images that have just gone, which are searched but not kept.
     new: bytes = b""  # A bit for each entry that no earlier build has searched, or empty if there is none.
-    is_complete: bool = True  # Otherwise a picture was neither in the last version's files nor read by this build.
+    is_complete: bool = True  # Otherwise an image was neither in the last version's files nor read by this build.
 
     @property
     def is_new(self) -> NDArray[np.bool_]:
@@ -48,7 +48,7 @@ class SketchFile:
 
 
 def gather(job: Job, partition: PartitionId, wanted: Rows, is_kept: bool) -> list[SketchFile]:
-    """Takes a partition's distinct pictures with their `picture`, `label_hash` and where a new sketch of each lies."""
+    """Takes a partition's distinct images with their `picture`, `label_hash` and where a new sketch of each lies."""
     if not len(wanted):
         return []
     wanted = rows.ordered(wanted, "picture")
@@ -77,7 +77,7 @@ def gather(job: Job, partition: PartitionId, wanted: Rows, is_kept: bool) -> lis
 
 
 def _earlier_files(job: Job, partition: PartitionId) -> Iterator[SketchFile]:
-    """Yields those of the last version's files whose range of pictures overlaps the partition's."""
+    """Yields those of the last version's files whose range of `picture` overlaps the partition's."""
     if not (job.previous and job.previous.sketches and job.reuses_payloads) or job.lacks_sketches:
         return
     for path, size in job.previous.sketches.items():

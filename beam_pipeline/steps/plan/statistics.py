@@ -32,11 +32,11 @@ OTHER = "other"
 SAMPLES_PER_CLASS, GALLERY_SAMPLES = 8, 12
 _STEPS_PER_DOUBLING = 64  # Aspect ratios are rounded to these, which bounds how many differ.
 RECORD_CONTENT = ("source", "label", "height", "width", "channels", "encoding", "payload_hash", "values_hash")
-PARTED_OTHERWISE = "parted_otherwise"  # Pictures in two splits, for which groups are not to blame.
+PARTED_OTHERWISE = "parted_otherwise"  # Images in two splits, for which groups are not to blame.
 ADDED = "added"  # Records that the last version did not have.
 COPIES = ("picture_in_two_splits", "two_labels", "near_duplicate", "duplicate")
 MOST_PICTURES, _FEWEST_SETS_SHOWN = 1000, 6
-# The kinds of records that the report pictures, in its order.
+# The kinds of records that the report shows, in its order.
 PICTURED = (
     "picture_in_two_splits",
     "two_labels",

@@ -1,4 +1,4 @@
-"""Counts the pictures and groups that lie in two splits, and names the rule that put them there and its fix."""
+"""Counts the images and groups that lie in two splits, and names the rule that put them there and its fix."""
 
 from beam_pipeline.job import Job
 from beam_pipeline.options import SPLITS

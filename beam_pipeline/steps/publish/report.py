@@ -27,13 +27,13 @@ _HEADINGS = {
 
 
 class Section(NamedTuple):
-    """The records of one kind that the page pictures."""
+    """The records of one kind that the page shows."""
 
     heading: str
     records: int
     sets: list[tuple[list[Card], int]]  # The cards of each, and how many more records it has.
     are_copies: bool
-    elsewhere: int  # Records that another section pictures.
+    elsewhere: int  # Records that another section shows.
     left_out: int  # Records that none does.
     marked_by: str  # How to find them all.
 
@@ -82,7 +82,7 @@ def _sections(manifest: Manifest, stats: Statistics, thumbnails: Thumbnails) -> 
     for kind, found in pictured.items():
         records, own = stats.kinds[kind].total(), [member for one in found.values() for member in one.members]
         here = anywhere = len(own)
-        if kind in COPIES:  # A duplicate cluster is pictured once, under the gravest of its kinds.
+        if kind in COPIES:  # A duplicate cluster is shown once, under the gravest of its kinds.
             here, anywhere = (sum(bool(one.conflicts & Conflict[kind]) for one in shown) for shown in (own, copies))
         heading = _HEADINGS.get(kind) or kind.replace("_", " ").capitalize() + (
             " images" if kind in Flag.__members__ else ""

@@ -111,7 +111,7 @@ def collect_new_warnings(job: Job) -> list[str]:
 
 
 def _are_illustrations(groups: list[UnusedFiles]) -> bool:
-    """Whether they are the few pictures of a README. The summary names those too, but not in a warning."""
+    """Whether they are the few images of a README. The summary names those too, but not in a warning."""
     places = (words.tokens(group.folder) for group in groups)
     return _count(groups) <= STRAY_IMAGES and all(not place or place & words.ILLUSTRATIONS for place in places)
 

@@ -1,8 +1,8 @@
 """Decides which image each correction is about.
 
-A correction with a digest is about the file that it names while that file holds this picture, and otherwise follows the
-picture. A correction without one is about whatever has its name. Of several corrections about one image, the last wins.
-Earlier versions only show that a file whose tags were edited is still that picture, and stop the build when a name has
+A correction with a digest is about the file that it names while that file holds this image, and otherwise follows the
+image. A correction without one is about whatever has its name. Of several corrections about one image, the last wins.
+Earlier versions only show that a file whose tags were edited is still that image, and stop the build when a name has
 come to mean another one.
 """
 
@@ -106,7 +106,7 @@ def match(
 
 
 def _with_other_tags(named: list[Candidate], digest: str) -> Candidate | None:
-    """Returns today's row of a name, if it looks exactly like the picture with this digest that had the name."""
+    """Returns today's row of a name, if it looks exactly like the image with this digest that had the name."""
     before = [perceptual_hash.words(row.likeness) for row in named if row.digest == digest and row.likeness]
     today = (row for row in named if before and row.age == Age.NOW and row.likeness)
     return next(
@@ -115,13 +115,13 @@ def _with_other_tags(named: list[Candidate], digest: str) -> Candidate | None:
 
 
 def _fit(row: Candidate, correction: Correction, taken: set[Candidate]) -> tuple[bool, bool, float]:
-    """Ranks the identical files that a renamed picture may have become."""
+    """Ranks the identical files that a renamed image may have become."""
     similarity = difflib.SequenceMatcher(None, row.source, correction.source).ratio()
     return row not in taken, row.label.strip() == correction.label, similarity
 
 
 def _is_edited_copy(image: Candidate, before: Candidate) -> bool:
-    if image.digest in ("", before.digest):  # A file that cannot be read is no other picture.
+    if image.digest in ("", before.digest):  # A file that cannot be read is no other image.
         return True
     words = [perceptual_hash.words(row.likeness) for row in (image, before) if row.likeness]
     return len(words) == 2 and perceptual_hash.distances(*words)[0] <= matching.MATCH_BITS

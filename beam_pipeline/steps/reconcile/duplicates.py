@@ -1,4 +1,4 @@
-"""`--duplicates=drop`: of the pictures that are the same beyond doubt and have one target, one stays."""
+"""`--duplicates=drop`: of the images that are the same beyond doubt and have one target, one stays."""
 
 import collections
 import dataclasses
@@ -26,7 +26,7 @@ from shardmill.targets import AnnotatedTarget
 
 T = TypeVar("T")
 _OPENED_AT_ONCE = 4096
-_CANDIDATES = 3  # A picture is compared with so many others, the closest by perceptual hash.
+_CANDIDATES = 3  # An image is compared with so many others, the closest by perceptual hash.
 
 
 def drop_duplicates(job: Job, table: Rows) -> Rows:
@@ -40,9 +40,9 @@ def drop_duplicates(job: Job, table: Rows) -> Rows:
 
 
 def _copy_keys(job: Job, copies: Rows) -> pa.Array:
-    """Returns a key that the copies of a picture share if their boxes or masks, if any, say the same."""
+    """Returns a key that the copies of an image share if their boxes or masks, if any, say the same."""
     keys = rows.joined(copies, "same_as", "fitted_hash").to_pylist()
-    # For each picture, a row with each of its annotations.
+    # For each image, a row with each of its annotations.
     variants: dict[str, dict[str, int]] = collections.defaultdict(dict)
     ranked = _largest_first(rows.put(copies, order=np.arange(len(copies))), np.zeros(len(copies)))
     for row, picture in rows.tuples(ranked.filter(~rows.isin(ranked, "fitted_hash", 0)), "order", "same_as"):
@@ -54,7 +54,7 @@ def _copy_keys(job: Job, copies: Rows) -> pa.Array:
 
 
 def _first_agreeing(job: Job, copies: Rows) -> list[int]:
-    """Returns, for each copy of one picture, the first copy whose annotation says the same as its own."""
+    """Returns, for each copy of one image, the first copy whose annotation says the same as its own."""
     target, sizes = cast(AnnotatedTarget, job.target), list(rows.tuples(copies, "original_width", "original_height"))
     smallest = min(sizes)
     fitted = list(annotations.read(job, copies, [smallest] * len(sizes), "stretch"))
@@ -94,7 +94,7 @@ def _share_corrections(job: Job, copies: Rows) -> Rows:
 
 
 def _keep_best(copies: Rows) -> Rows:
-    """Keeps the held-out copy of each picture and label, or else the largest, or else the first by name."""
+    """Keeps the held-out copy of each image and label, or else the largest, or else the first by name."""
     held_out = 2 * rows.isin(copies, "split", "test") + rows.isin(copies, "split", "eval").astype(np.int64)
     copies = _largest_first(copies, -held_out)
     is_kept = rows.first_occurrences(rows.joined(copies, "copy_key", "label"))
@@ -111,7 +111,7 @@ def _largest_first(table: Rows, rank: np.ndarray) -> Rows:
 
 
 def with_same_as(job: Job, table: Rows) -> Rows:
-    """Gives pictures that are the same one key. Only the clusters that have gained or lost such a key are opened."""
+    """Gives images that are the same one key. Only the clusters that have gained or lost such a key are opened."""
     table = rows.put(table, same_as=table["earlier_same_as"])
     own_keys = pc.utf8_slice_codeunits(table["digest"], 0, KEY_LENGTH)
     is_known = rows.has_match(table, rows.put(table, same_as=own_keys), "set", "same_as")
@@ -129,7 +129,7 @@ def with_same_as(job: Job, table: Rows) -> Rows:
 
 
 def _same_pairs(job: Job, table: Rows) -> Iterator[tuple[int, int]]:
-    """Yields each row that is the same picture as an earlier row of its cluster, with that row."""
+    """Yields each row that is the same image as an earlier row of its cluster, with that row."""
     names = table["set"].to_pylist()
     sets = (list(members) for _, members in itertools.groupby(range(len(table)), names.__getitem__))
     for pack in batches.packed((one for one in sets if len(one) > 1), lambda one: len(one) / _OPENED_AT_ONCE):
@@ -140,7 +140,7 @@ def _same_pairs(job: Job, table: Rows) -> Iterator[tuple[int, int]]:
             originals: list[int] = []
             for number, row in enumerate(readable):
                 distances = perceptual_hash.distances(words[:, [number]], words[:, originals])
-                # Only direct matches count, since a picture that is gone may be what links the others.
+                # Only direct matches count, since an image that is gone may be what links the others.
                 nearest = [one for one in np.argsort(distances, kind="stable") if distances[one] <= matching.MATCH_BITS]
                 candidates = (readable[originals[one]] for one in nearest[:_CANDIDATES])
                 original = next(

@@ -1,4 +1,4 @@
-"""What earlier versions say about the pictures of one partition: their splits, and what has changed."""
+"""What earlier versions say about the images of one partition: their splits, and what has changed."""
 
 import collections
 from collections.abc import Iterator
@@ -14,9 +14,9 @@ from shardmill.format.index import Conflict
 
 
 def restore_splits(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
-    """Gives today's rows the splits that their pictures had, and marks the earlier rows that they supersede."""
+    """Gives today's rows the splits that their images had, and marks the earlier rows that they supersede."""
     known = rows.ordered(history.filter(~rows.isin(history, "split", "")), "age", "source", "split")
-    # One picture can lie in two splits, as when two groups hold it, so the closest match decides.
+    # One image can lie in two splits, as when two groups hold it, so the closest match decides.
     records = rows.select(known, "age", Age.LAST_VERSION, Age.JUST_GONE)
     earlier = rows.coalesce(
         rows.look_up(inputs, records, "digest", "source")[1]["split"],
@@ -27,7 +27,7 @@ def restore_splits(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
     split = rows.coalesce(inputs["split"], earlier)
     moved = pc.and_(pc.not_equal(earlier, ""), pc.not_equal(earlier, split)).to_numpy()
     inputs = rows.put(inputs, split=split, conflicts=inputs["conflicts"].to_numpy() | moved * int(Conflict.moved))
-    # A name that a correction has lost is remembered, in case another picture takes it.
+    # A name that a correction has lost is remembered, in case another image takes it.
     is_superseded = rows.has_match(history, inputs, "digest", "group") & rows.isin(history, "correction", 0)
     return inputs, rows.put(history, is_superseded=is_superseded.astype(np.int64))
 
@@ -35,7 +35,7 @@ def restore_splits(inputs: Rows, history: Rows) -> tuple[Rows, Rows]:
 def name_changes(inputs: Rows, history: Rows, aliases: Aliases) -> tuple[Rows, Rows]:
     """Fills in `change`: added, changed, renamed or unchanged for a record, and removed for one that is no more.
 
-    An earlier record is `replaced` if its name now holds another picture.
+    An earlier record is `replaced` if its name now holds another image.
     """
     if not len(history):
         return rows.put(inputs, change=np.where(rows.isin(inputs, "status", Status.PRESENT), "added", "")), history

@@ -1,4 +1,4 @@
-"""Reconciles one partition of pictures, in which each has met its near-duplicates and its earlier rows."""
+"""Reconciles one partition of images, in which each has met its near-duplicates and its earlier rows."""
 
 from beam_pipeline.job import Job
 from beam_pipeline.staging import rows

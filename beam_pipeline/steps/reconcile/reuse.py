@@ -32,7 +32,7 @@ def by_source(job: Job, task: ScatterTask) -> list[Scattered]:
 
 
 def look_up(job: Job, partition: Partition) -> list[RowBatch]:
-    """Returns batches of today's rows, filled in from the cache, and of the earlier rows that know a picture."""
+    """Returns batches of today's rows, filled in from the cache, and of the earlier rows that know an image."""
     table = job.staging.load(InputRow, partition.places)
     earlier, table = rows.partition(table, rows.isin(table, "kind", Kind.EARLIER))
     noted, listed = rows.partition(table, rows.isin(table, "kind", Kind.NOTED_STAMP))
@@ -56,7 +56,7 @@ def _from_cache(job: Job, listed: Rows, cache: Rows) -> Rows:
     is_same_file, cached = rows.look_up(listed, cache, *_SAME_FILE, *(["fields_hash"] if job.transform else []))
     is_hit = is_same_file & row_states.needs_image(listed) & ~rows.isin(listed, "stamp", 0) & job.reuses_payloads
     (hits, misses), cached = rows.partition(listed, is_hit), rows.partition(cached, is_hit)[0]
-    # Which pictures are the same is known only within the clusters that the last build made.
+    # Which images are the same is known only within the clusters that the last build made.
     searched = job.previous is not None and BuildOptions.recorded_in(job.previous)["near_duplicates"]
     hits = rows.put(
         hits,
@@ -106,7 +106,7 @@ def _with_full_stamps(stored: Rows, listed: Rows) -> Rows:
 
 
 def _with_noted_stamps(cache: Rows, noted: Rows, listed: Rows) -> Rows:
-    """Gives the cache the sizes and stamps under which a later build found the same pictures."""
+    """Gives the cache the sizes and stamps under which a later build found the same images."""
     if not len(noted):
         return cache
     is_noted, note = rows.look_up(cache, noted.filter(rows.has_match(noted, listed, *_SAME_FILE)), "source", "digest")
@@ -114,7 +114,7 @@ def _with_noted_stamps(cache: Rows, noted: Rows, listed: Rows) -> Rows:
 
 
 def _history(earlier: Rows, listed: Rows) -> Rows:
-    """Returns the index's rows that know a picture, each with its age."""
+    """Returns the index's rows that know an image, each with its age."""
     history = earlier.filter(~rows.isin(earlier, "digest", "") & ~rows.isin(earlier, "status", Status.REJECTED))
     is_listed = rows.has_match(history, rows.select(listed, "kind", Kind.INPUT), "source")
     was_record, was_dropped = (rows.isin(history, "status", status) for status in (Status.PRESENT, Status.DROPPED))
