@@ -189,7 +189,7 @@ class FindNearDuplicates(_Phase):
             | OnEach(near_duplicates.by_band, context, carried=waiting)
             | OnEachPartition(near_duplicates.search, context, carried=waiting)
             | OnAll(near_duplicates.join, context)
-            | OnEach(near_duplicates.by_duplicate_cluster, context)
+            | OnEach(near_duplicates.by_duplicate_set, context)
         )
 
 

@@ -1,4 +1,4 @@
-"""`manifest.json`: what one version of a dataset holds. docs/format.md describes each field."""
+"""`manifest.json`: what one version of a dataset holds. docs/format.md describes the main fields."""
 
 import dataclasses
 import functools

@@ -40,7 +40,10 @@ class JoinedTable:
     """Some numbered chunks of a table in memory, whose rows are found by their key."""
 
     def __init__(self, join: Join, chunks: Sequence[pa.Table], is_whole: bool = False) -> None:
-        table = fields.in_order(pa.concat_tables(chunks, promote_options="permissive"))
+        try:
+            table = fields.in_order(pa.concat_tables(chunks, promote_options="permissive"))
+        except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+            raise ShardmillError(f"A column of {join.table} mixes types of values. Give it one type. {error}") from None
         self._join, self._rows, self.is_whole = join, dict[str, int](), is_whole
         self._table = table.select([name for name in fields.names(table) if name != (join.column or join.key)])
         for row, key in enumerate(keys_of_rows(join, table)):

@@ -173,7 +173,7 @@ class PartitionedReader(PairedReader):
             yield Keyed(ITEMS, ("files",), tree.as_rows([file for _, file in found]), homes)
             if is_annotation and part.mask:
                 yield Keyed(ITEMS, ("masks", number), _named(names), self._homes(names))
-            elif is_annotation and part.boxes and part.boxes.format == "yolo":
+            elif is_annotation and part.boxes_format == "yolo":
                 yield file_joins.folder_marks(ITEMS, (number,), names)
 
     def _entries(self, number: int, documents: list[str]) -> Iterator[Keyed]:
@@ -272,7 +272,7 @@ def _unpacked(tables: Iterable[pa.Table], kind: type[base.T]) -> Iterator[base.T
 
 
 def _has_documents(part: Part) -> bool:
-    return bool(part.boxes and part.boxes.format in DOCUMENT_FORMATS)
+    return part.boxes_format in DOCUMENT_FORMATS
 
 
 def _names_in(line: split_lists.Line) -> list[str]:

@@ -118,7 +118,7 @@ class Survey:
         consumed |= pairing.intersection(columns) if part.is_annotated else set()
         consumed |= {name for name in pairing if any(_names_a_file(text, name) for text in part.patterns)}
         # In a table with a row for each box, a column says something about that box.
-        if not self.stores_columns or (part.boxes and part.boxes.format in ROW_FORMATS):
+        if not self.stores_columns or part.boxes_format in ROW_FORMATS:
             consumed |= set(columns) - (part.fields_in(names, "group") if self.stores_columns else set())
         return [name for name in names if name not in consumed or (is_plain and name in columns)]
 

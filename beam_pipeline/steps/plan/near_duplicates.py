@@ -194,8 +194,8 @@ def _mutual(links: Rows) -> Rows:
     return pairs.filter(has_reverse)
 
 
-def by_duplicate_cluster(job: Job, task: SetTask) -> list[Scattered]:
-    """Names each row's duplicate cluster, and sends the rows of one cluster to one partition."""
+def by_duplicate_set(job: Job, task: SetTask) -> list[Scattered]:
+    """Names each row's duplicate set, and sends the rows of one set to one partition."""
     partition = task.partition
     if task.members is None:
         return [Scattered(partition.id, where) for where in partition.places]

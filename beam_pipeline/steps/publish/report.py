@@ -82,7 +82,7 @@ def _sections(manifest: Manifest, stats: Statistics, thumbnails: Thumbnails) -> 
     for kind, found in pictured.items():
         records, own = stats.kinds[kind].total(), [member for one in found.values() for member in one.members]
         here = anywhere = len(own)
-        if kind in COPIES:  # A duplicate cluster is shown once, under the gravest of its kinds.
+        if kind in COPIES:  # A duplicate set is shown once, under the gravest of its kinds.
             here, anywhere = (sum(bool(one.conflicts & Conflict[kind]) for one in shown) for shown in (own, copies))
         heading = _HEADINGS.get(kind) or kind.replace("_", " ").capitalize() + (
             " images" if kind in Flag.__members__ else ""

@@ -34,6 +34,7 @@ from PIL import Image
 
 import beam_pipeline
 from beam_pipeline.cli import main
+from beam_pipeline.sources import base
 from beam_pipeline.sources.detect import choosing
 from beam_pipeline.sources.files import patterns
 from beam_pipeline.sources.files.tree import Tree
@@ -435,3 +436,12 @@ def test_a_suggested_part_keeps_the_groups(src, out, tmp_path):
     part = {"files": "{c}/{serial}_*.png", "label": "{c}", "group": "{serial}"}
     said = " ".join(build(None, out, recipe=recipe(tmp_path, part)).warnings)
     assert '{files: "{c}/{serial}_*.PNG", label: "{c}", group: "{serial}"}' in said and "=auto" not in said
+
+
+def test_a_joined_column_that_changes_its_type_is_named(src, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "CHUNK_ROWS", 4)
+    label_folders(src, cat=8)
+    put(src / "ages.jsonl", "\n".join(json.dumps({"id": n, "age": 40 if n < 4 else "old"}) for n in range(8)))
+    parts = '[{files: "{kind}/{id}.png", label: "{kind}", join: [{table: ages.jsonl, key: id}]}]'
+    with pytest.raises(ShardmillError, match=r"ages.jsonl mixes types.*\bage\b"):
+        build(None, out, recipe=put(tmp_path / "recipe.yaml", f"input: images\nparts: {parts}"))

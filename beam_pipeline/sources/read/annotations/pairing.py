@@ -50,7 +50,7 @@ class Pairing:
         for own, listed in chunks:
             tables.append(listed)
             names = listed["source"].to_pylist()
-            if part.boxes and part.boxes.format in ROW_FORMATS:
+            if part.boxes_format in ROW_FORMATS:
                 found = box_rows.annotations(own, roles, self.listing.tree)
                 items += (Item(number, name, boxes=one) for name, one in zip(names, found, strict=True))
             else:
@@ -63,7 +63,7 @@ class Pairing:
         listed = self._without_lost_images(listed, items, part)
         if part.boxes and part.boxes.format in ROW_FORMATS:
             box_rows.merge(items, listed, part.boxes)
-        elif part.boxes and part.boxes.format in DOCUMENT_FORMATS:
+        elif part.boxes_format in DOCUMENT_FORMATS:
             listed = self._with_entries(number, listed, items)
         masks, kept = self.masks(number, items), []
         for row, item in enumerate(items):
@@ -121,14 +121,14 @@ class Pairing:
         """Returns the files of each item, or else what it means that it has none."""
         part = self.parsers[number].part
         wanted, known = part.annotation_files, items.schema.names
-        if part.boxes and part.boxes.format in DOCUMENT_FORMATS:
+        if part.boxes_format in DOCUMENT_FORMATS:
             texts = list(zip(*(fields.paths(items, text, as_pattern=True) for text in wanted), strict=True))
             matches = {row: [("", file) for text in row for file, _ in self.listing.glob(text)] for row in set(texts)}
             return [(matches[row], None) for row in texts]
         if any(templates.has_wildcards(text, known) for text in wanted):
             return [(files, None) for files in _by_wildcard(items, wanted, self.listing)]
         found = fields.located(items, wanted, self.listing.find)
-        if not (part.boxes and part.boxes.format == "yolo"):
+        if part.boxes_format != "yolo":
             return [([("", file)] if file else [], None) for file in found]
         # YOLO has no file for an image without objects. That counts only in a folder where other images have one.
         counts = self.are_in_folders_of_labels(number, fields.paths(items, wanted[0]), filter(None, found))

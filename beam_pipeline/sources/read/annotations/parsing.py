@@ -154,7 +154,7 @@ def describe(
 
 def _classes_in(annotations: Iterable[BoxAnnotation], part: Part) -> list[str]:
     names = sorted({box.name for one in annotations for box in one.boxes}, key=natural_key)
-    is_numbered = names and part.boxes and part.boxes.format == "yolo"
+    is_numbered = names and part.boxes_format == "yolo"
     return list(map(str, range(min(int(names[-1]), 255) + 1))) if is_numbered else names
 
 
