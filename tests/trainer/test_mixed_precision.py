@@ -21,8 +21,8 @@ INPUTS = {
 }
 
 
-@pytest.mark.parametrize("freeze", [False, True])
-@pytest.mark.parametrize("target", INPUTS)
+# A frozen backbone is the same for all targets that have one answer, and for all that have a grid of them.
+@pytest.mark.parametrize(("target", "freeze"), [*((name, False) for name in INPUTS), ("class", True), ("mask", True)])
 def test_steps_in_mixed_precision_give_the_loss_of_float32(
     src, out, tmp_path, backbones, capsys, monkeypatch, target, freeze
 ):
@@ -38,7 +38,8 @@ def test_steps_in_mixed_precision_give_the_loss_of_float32(
     model = model if freeze or target in ("boxes", "mask") else {"preset": "quick", "augment": "strong"}
     losses = []
     for precision in ("float32", "mixed_bfloat16", "mixed_float16"):
-        run, devices = runs.Run(tmp_path / precision), Devices("CPU", tf.distribute.get_strategy(), precision, True)
+        run = runs.Run(tmp_path / precision)
+        devices = Devices("CPU", tf.distribute.get_strategy(), precision, jit=precision != "float32")
         train.train(str(out), run, TrainOptions(steps=2, batch_size=4, learning_rate=1e-5, **model), devices)
         history = json.loads((tmp_path / precision / "history.json").read_text())
         assert precision in history["device"] and "without XLA" not in capsys.readouterr().err
