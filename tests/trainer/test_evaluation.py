@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import build, edited, index, photo, photo_folders, put, run, scans, striped_folder, stripes
+from helpers import build, command, edited, index, photo, photo_folders, put, run, scans, striped_folder, stripes
 
 import trainer
 from shardmill import ShardmillError
@@ -228,3 +228,9 @@ def test_of_many_classes_only_the_best_are_stored():
     columns = Classification(list(map(str, range(1001)))).prediction_columns(outputs)
     assert "probabilities" not in columns
     assert columns["top_labels"].to_pylist() == np.argsort(-outputs)[:, :10].astype(str).tolist()
+
+
+def test_comparing_scored_runs_does_not_load_tensorflow(trained):
+    program = "import sys; sys.modules['tensorflow'] = None; from shardmill.commands import main; sys.exit(main())"
+    done = command("-c", program, "compare", *[trained[0] / "run"] * 2, "--max_drop=0.01")
+    assert (done.returncode, done.stderr) == (0, "") and "accuracy" in done.stdout

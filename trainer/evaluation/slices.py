@@ -5,7 +5,7 @@ import datetime
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from shardmill.errors import UsageError
 from shardmill.format import columns, examples, fields, record_lookup
 from shardmill.format.manifest import Dataset
 from shardmill.targets import TARGETS
-from trainer.evaluation.predictions import Predictions
 from trainer.objectives.base import Objective
 from trainer.objectives.scoring import Score
+
+if TYPE_CHECKING:  # It loads TensorFlow, which `compare` does not need.
+    from trainer.evaluation.predictions import Predictions
 
 _FEW_PERIODS, _MOST_PERIODS, _RECORDS_A_PERIOD = 6, 12, 20
 _PERIODS: list[Callable[[datetime.datetime], str]] = [
@@ -68,7 +70,7 @@ def feature_for(dataset: Dataset, by: str) -> str | None:
     return columns.chosen(manifest, by)[by]
 
 
-def score_by(dataset: Dataset, by: str, found: Predictions, objective: Objective) -> dict[str, Score]:
+def score_by(dataset: Dataset, by: str, found: "Predictions", objective: Objective) -> dict[str, Score]:
     """Returns the score for each value, starting with those whose score is most surely poor."""
     feature = feature_for(dataset, by)
     if feature is None and by in _OF_THE_SOURCE:
