@@ -16,7 +16,7 @@ from beam_pipeline.sources.detect.proposals import Doubt
 from beam_pipeline.sources.detect.sample import YAML, Sample
 from beam_pipeline.sources.detect.tables import image_column, roles
 from beam_pipeline.sources.read import class_files, fields, opening
-from beam_pipeline.sources.read.annotations import conventions
+from beam_pipeline.sources.read.annotations import conventions, mask_coding
 from beam_pipeline.sources.read.reader import Reader
 from beam_pipeline.sources.read.records.tfrecords import DatasetReader
 from beam_pipeline.sources.read.table import TableReader
@@ -104,7 +104,7 @@ def _with_mask_values(sample: Sample, parts: Sequence[Part], reader: Reader[Any]
     if all(part.mask_values and not part.mask_values[0].isdigit() for part in parts):
         return parts
     examples = [one for number in range(len(parts)) for one in reader.sampled_annotations(number)]
-    masks = mask_values.sampled(examples, lambda one: one.annotation())
+    masks = mask_coding.sampled(examples, lambda one: one.annotation())
     if any(part.mask_values for part in parts) and mask_values.are_coloured(masks):
         raise UsageError(f"--mask_values is for grey masks, and those of {sample.path} are in colour.")
     own = (class_files.of_part(part, reader.files.tree, sample.options.table_encoding) for part in reader.parts)

@@ -1,10 +1,9 @@
 """Works out from some masks what their pixels mean."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from beam_pipeline.sources import base
 from beam_pipeline.sources.detect.class_names import NO_CLASS
 from beam_pipeline.sources.detect.proposals import Doubt, offer
 from beam_pipeline.sources.read.annotations import mask_coding, mask_pixels
@@ -15,13 +14,6 @@ from shardmill.text import abbreviate
 
 _MOST_IGNORED = 0.5  # A value that covers more of the pixels is more likely a class than a mark to ignore them.
 _FEWEST_COUNTS = 3  # Masks with so many different numbers of values may be counting their objects.
-_MOST_OPENED = 200
-
-
-def sampled(items: Sequence[base.T], read: Callable[[base.T], bytes]) -> list[SampledMask]:
-    """Returns the masks of an even sample of some items. If that is not enough, the first items follow it."""
-    chosen = [*base.sample_evenly(items, mask_coding.MASKS_SAMPLED), *items[:_MOST_OPENED]]
-    return mask_coding.sampled(map(read, chosen))
 
 
 def are_photos(masks: list[SampledMask]) -> bool:

@@ -54,7 +54,7 @@ class ImageTableReader(TableReader):
         own = self.files.tree
         for chunk in file_joins.in_chunks(own.files(task, staging)):
             inside = [file for file in chunk if self.files.holds(file.source)]
-            outside = [file for file in chunk if not self.files.holds(file.source)]
+            outside = [file for file in chunk if not self.files.holds(file.source)] if chunk != inside else []
             yield from _offered(inside, f"{own.root}/", Claim.LISTED, bool(own.containers))
             yield from _offered(outside, f"{own.root}/", Claim.NEARBY, bool(own.containers))
 

@@ -70,8 +70,16 @@ class TableReader(reader.Reader[Any]):
         places = ((number, step) for number, part in enumerate(self.parts) for step in range(len(part.join)))
         return dict(enumerate(places, len(self.tables)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_image_tree"}
+
     @property
     def images(self) -> Tree:
+        return self._image_tree
+
+    @functools.cached_property
+    def _image_tree(self) -> Tree:
+        """It is made once, since a tree remembers its sample."""
         own, root = self.files.tree, self.parts[0].image_root
         return Tree(root or own.root, own.output) if root or isinstance(own, RowsTree) else own
 

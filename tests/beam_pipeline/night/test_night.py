@@ -181,7 +181,8 @@ def test_losses_that_add_up(src, tmp_path, monkeypatch, capsys, in_this_process,
     assert "Small losses have added up" in capsys.readouterr().err
     assert link.resolve().stem == "v3"
     put(tmp_path / "inbox.yaml", "input: unmounted")
-    assert night("--max_drop=0.02", f"--inbox={tmp_path}/inbox.yaml") and link.resolve().stem == "v4"
+    assert (night("--max_drop=0.02", f"--inbox={tmp_path}/inbox.yaml"), link.resolve().stem) == (1, "v4")
+    assert (night("--max_drop=0.02"), link.resolve().stem) == (0, "v4")
 
     page.goto((tmp_path / "space/report.html").as_uri())
     table = page.locator(".wide").last

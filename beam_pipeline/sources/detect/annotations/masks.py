@@ -10,6 +10,7 @@ from beam_pipeline.sources.detect import mask_content, mask_values
 from beam_pipeline.sources.detect.annotations import folder_pairs
 from beam_pipeline.sources.detect.annotations.scope import Found, Scope
 from beam_pipeline.sources.detect.proposals import Doubt, offer
+from beam_pipeline.sources.read.annotations import mask_coding
 from shardmill.images import image_names
 
 OF_MASKS = words.MASKS | frozenset(
@@ -75,7 +76,7 @@ def look_like_masks(scope: Scope, files: Sequence[str]) -> bool:
     """Whether some files are no photos. With --target=mask, that is taken on trust."""
     if scope.draws_masks:
         return True
-    masks = mask_values.sampled(files, scope.sample.tree.start_of)
+    masks = mask_coding.sampled(files, scope.sample.tree.start_of)
     return bool(masks) and not mask_values.are_photos(masks)
 
 

@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from beam_pipeline.sources import base
 from beam_pipeline.sources.read.annotations import mask_pixels
 from beam_pipeline.sources.read.class_files import Classes
 from beam_pipeline.sources.recipe.parts import Part
@@ -17,7 +18,7 @@ from shardmill.targets.decoding import IGNORE
 from shardmill.targets.mask import Ids, MaskAnnotation
 from shardmill.text import abbreviate
 
-MASKS_SAMPLED = 12
+_MASKS_SAMPLED, _MASKS_OPENED = 12, 200
 NO_COLOURS = (
     "no colour table says which class each colour is. Put a class_dict.csv beside their folder, with the columns "
     "name, r, g and b, or give the recipe the key colours"
@@ -100,14 +101,17 @@ def _has_a_third_class(pixels: Ids) -> bool:
     return bool((mask_pixels.are_flat(pixels) & is_grey[1:, 1:]).any())
 
 
-def sampled(files: Iterable[bytes]) -> list[SampledMask]:
-    """Returns the first few masks that are not all black. Most of a medical set's may be."""
+def sampled(items: Sequence[base.T], read: Callable[[base.T], bytes]) -> list[SampledMask]:
+    """Returns a few masks that are not all black, from an even sample of some items and then from the first of them.
+
+    Most of a medical set's masks may be black.
+    """
     found = []
-    for data in files:
+    for data in map(read, [*base.sample_evenly(items, _MASKS_SAMPLED), *items[:_MASKS_OPENED]]):
         with contextlib.suppress(Rejected):
             mask = SampledMask(*mask_pixels.read(data), has_palette=data[25:26] == b"\3")  # A PNG's colour type.
             found += [mask] if mask.pixels.any() else []
-        if len(found) == MASKS_SAMPLED:
+        if len(found) == _MASKS_SAMPLED:
             break
     return found
 

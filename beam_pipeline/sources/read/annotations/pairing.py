@@ -85,7 +85,7 @@ class Pairing:
     def document(self, number: int, name: str) -> conventions.Document:
         """Returns a file that has the annotations of many images of a part."""
         parser = self.parsers[number]
-        read = coco.read if parser.part.boxes and parser.part.boxes.format == "coco" else cvat.read
+        read = coco.read if parser.part.boxes_format == "coco" else cvat.read
         return read(self.listing.tree, name, conventions.numbers_of(parser.part), parser.draws_masks)
 
     def images(self) -> Iterable[str]:

@@ -25,7 +25,7 @@ from shardmill.targets.boxes import BoxAnnotation
 from shardmill.text import natural_key
 
 _DECODER = msgspec.msgpack.Decoder(BoxAnnotation)
-_BOXES_SAMPLED, _MASKS_OPENED = 40, 200
+_BOXES_SAMPLED = 40
 
 
 @dataclasses.dataclass(slots=True)
@@ -121,8 +121,7 @@ def describe(
     Returns the input's list of classes, those of the sample, and sentences on how the annotations are read.
     """
     masked = [item for item in examples if parsers[item.part].part.mask]
-    chosen = [*base.sample_evenly(masked, mask_coding.MASKS_SAMPLED), *masked[:_MASKS_OPENED]]
-    masks = mask_coding.sampled(read(item.files[0][1]) for item in chosen)
+    masks = mask_coding.sampled(masked, lambda item: read(item.files[0][1]))
     counts, found = collections.Counter[str](), list[BoxAnnotation]()
     for number, parser in enumerate(parsers):
         if parser.part.mask:
